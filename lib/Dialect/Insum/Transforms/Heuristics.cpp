@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Schedules.h"
+#include "Chooser.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::insum {
@@ -14,17 +14,8 @@ namespace mlir::insum {
 static constexpr int64_t kLoadsInFlight = 8;
 /// Lanes that a multiprocessor keeps resident with this kernel's registers.
 static constexpr int64_t kResidentLanes = 1024;
-/// Terms that pay for waking a CPU thread.
-static constexpr double kCpuGrain = 1 << 17;
 
-static int64_t roundUp(double value) {
-  return llvm::PowerOf2Ceil(std::clamp(std::ceil(value), 1.0, 0x1p40));
-}
-
-static int64_t getBytes(Type type) { return type.getIntOrFloatBitWidth() / 8; }
-
-/// The index along which `access` is contiguous in memory, or -1.
-static int64_t getContiguousIndex(const Access &access) {
+int64_t getContiguousIndex(const Access &access) {
   MemRefLayoutAttrInterface layout;
   if (auto buffer = dyn_cast<MemRefType>(access.type))
     layout = buffer.getLayout();
@@ -40,42 +31,6 @@ static int64_t getContiguousIndex(const Access &access) {
       return access.subscripts[axis].index;
   return -1;
 }
-
-namespace {
-/// The fields of a schedule while they are being chosen.
-class Chooser {
-public:
-  explicit Chooser(const Problem &problem);
-  ScheduleAttr choose();
-
-private:
-  bool chooseTensorCores();
-  void chooseLanes();
-  void chooseCores();
-
-  void chooseVector(const IndexSet &excluded);
-  void chooseReuse();
-  void chooseSegment();
-  void chooseFetch();
-  void splitReduction(double wanted, int64_t shortest);
-
-  int64_t getExtent(unsigned index) const {
-    return accesses.getEstimate(index);
-  }
-  double countValues(const IndexSet &indices) const;
-  double countWorkers() const;
-
-  const Problem &problem;
-  const Accesses &accesses;
-  IndexSet direct, scattered, reduced;
-  /// The access that moves the most bytes along the vector index.
-  const Access *widest = nullptr;
-
-  Family family = Family::Lanes;
-  SmallVector<int64_t> run, tile, lanes, fetch;
-  int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1;
-};
-} // namespace
 
 Chooser::Chooser(const Problem &problem)
     : problem(problem), accesses(problem.accesses),
@@ -256,97 +211,6 @@ void Chooser::chooseLanes() {
   chooseFetch();
 }
 
-void Chooser::chooseCores() {
-  family = Family::Cores;
-  // Gathering a vector element by element is slower than scalar code.
-  IndexSet excluded(accesses.getNumIndices());
-  for (const Access &tensor : accesses.getTensors())
-    excluded |= accesses.getIndices(tensor);
-  chooseVector(excluded);
-  double terms = countValues(direct | scattered | reduced);
-  if (widest) {
-    int64_t whole = roundUp(getExtent(vector));
-    width = std::min(whole, problem.target.vectorBytes / getBytes(problem.sum));
-    chooseReuse();
-    bool reuse = llvm::any_of(tile, [](int64_t size) { return size > 1; });
-    // Spilling one sum costs less than a second pass over the gathered rows.
-    int64_t registers = reuse ? 2 : reduced[vector] ? 4 : 16;
-    tile[vector] = std::min(whole, width * registers);
-    // Without a plan, threads can only share the direct indices.
-    if (scattered.any() && !problem.hasRuns && terms > 2 * kCpuGrain)
-      tile[vector] = std::min(
-          tile[vector], std::max(2 * width, roundUp(double(getExtent(vector)) /
-                                                    problem.target.units)));
-  } else {
-    vector = -1;
-  }
-  chooseSegment();
-  if (problem.hasRuns) {
-    run[0] = 1;
-    return;
-  }
-  // A worker takes whole direct indices, innermost first, up to a grain.
-  double work = countValues(scattered | reduced);
-  SmallVector<unsigned> order = llvm::to_vector(direct.set_bits());
-  if (llvm::is_contained(order, vector)) {
-    llvm::erase(order, vector);
-    order.push_back(vector);
-  }
-  for (unsigned index : llvm::reverse(order)) {
-    int64_t length = std::max(tile[index], roundUp(kCpuGrain / work));
-    bool dynamic = ShapedType::isDynamic(accesses.getStaticExtent(index));
-    if (length < getExtent(index) || dynamic)
-      run[index] = length;
-    work *= std::min(length, getExtent(index));
-  }
-  if (scattered.none() && problem.target.units > 1)
-    splitReduction(4.0 * problem.target.units, int64_t(kCpuGrain));
-}
-
-bool Chooser::chooseTensorCores() {
-  MatrixRoles roles = findMatrixRoles(accesses, problem.sum, problem.plainTerm,
-                                      problem.zeroFill);
-  for (IndexSet &role : roles.free)
-    if (problem.deterministic)
-      role &= direct;
-  SmallVector<unsigned, 3> chosen;
-  for (const IndexSet &role :
-       {roles.free[0], roles.free[1], roles.contracted}) {
-    SmallVector<unsigned> members = llvm::to_vector(role.set_bits());
-    auto *found = llvm::max_element(members, [&](auto left, auto right) {
-      return getExtent(left) < getExtent(right);
-    });
-    // Below this, most of each instruction would multiply padding.
-    if (role.none() || getExtent(*found) < 8)
-      return false;
-    chosen.push_back(*found);
-  }
-  if (problem.hasRuns && !problem.singleRuns)
-    return false;
-  family = Family::Tiles;
-  for (unsigned index : chosen)
-    tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
-  unsigned m = chosen[0], n = chosen[1], k = chosen[2];
-  tile[k] = std::min<int64_t>(tile[k], 32);
-  // Each warp keeps 2048 sums, which is 64 registers a lane.
-  constexpr int64_t kWarpSums = 2048;
-  int64_t mostWarps = std::min(tile[m], tile[n]) >= 64 ? 8 : 4;
-  while (tile[m] * tile[n] > mostWarps * kWarpSums)
-    tile[tile[m] > tile[n] ? m : n] /= 2;
-  auto getShare = [&](unsigned index) { return tile[index] / lanes[index]; };
-  while (getShare(m) * getShare(n) > kWarpSums ||
-         (lanes[m] * lanes[n] < 4 && getShare(m) * getShare(n) > 512))
-    lanes[getShare(m) > getShare(n) ? m : n] *= 2;
-  threads = 32 * lanes[m] * lanes[n];
-  stages = 3;
-
-  IndexSet parallel = problem.deterministic ? direct : direct | scattered;
-  for (unsigned index : parallel.set_bits())
-    run[index] = tile[index];
-  splitReduction(problem.target.units, 1024);
-  return true;
-}
-
 ScheduleAttr Chooser::choose() {
   if (!problem.target.isGpu())
     chooseCores();
@@ -376,7 +240,7 @@ void chooseRuns(const Problem &problem, ScheduleAttr schedule,
   double groups = accesses.getEstimate(0) * copies / problem.target.units;
   int64_t run = 1, split = 0;
   if (schedule.getFamily() == Family::Cores) {
-    run = roundUp(kCpuGrain / std::max(terms, 8.0));
+    run = chooseRunOnCores(problem, terms);
   } else if (schedule.getFamily() == Family::Tiles) {
     // No thread block should outlast a multiprocessor's fair share by much.
     split = std::max<int64_t>(roundUp(groups / 4), 32);

@@ -1,0 +1,58 @@
+//===- Chooser.h - A schedule while it is being chosen --------------------===//
+
+#ifndef INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
+#define INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
+
+#include "Schedules.h"
+
+namespace mlir::insum {
+
+inline int64_t roundUp(double value) {
+  return llvm::PowerOf2Ceil(std::clamp(std::ceil(value), 1.0, 0x1p40));
+}
+
+inline int64_t getBytes(Type type) { return type.getIntOrFloatBitWidth() / 8; }
+
+/// The index along which `access` is contiguous in memory, or -1.
+int64_t getContiguousIndex(const Access &access);
+
+/// The groups in a CPU's run, if each has this many terms.
+int64_t chooseRunOnCores(const Problem &problem, double terms);
+
+/// The fields of a schedule while they are being chosen.
+class Chooser {
+public:
+  explicit Chooser(const Problem &problem);
+  ScheduleAttr choose();
+
+private:
+  bool chooseTensorCores();
+  void chooseLanes();
+  void chooseCores();
+
+  void chooseVector(const IndexSet &excluded);
+  void chooseReuse();
+  void chooseSegment();
+  void chooseFetch();
+  void splitReduction(double wanted, int64_t shortest);
+
+  int64_t getExtent(unsigned index) const {
+    return accesses.getEstimate(index);
+  }
+  double countValues(const IndexSet &indices) const;
+  double countWorkers() const;
+
+  const Problem &problem;
+  const Accesses &accesses;
+  IndexSet direct, scattered, reduced;
+  /// The access that moves the most bytes along the vector index.
+  const Access *widest = nullptr;
+
+  Family family = Family::Lanes;
+  SmallVector<int64_t> run, tile, lanes, fetch;
+  int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1;
+};
+
+} // namespace mlir::insum
+
+#endif // INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
