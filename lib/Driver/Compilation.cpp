@@ -153,6 +153,8 @@ std::string Compilation::explain() {
     for (mlir::StringAttr name : accesses.indexNames)
       text += " " + name.str();
     text += "\n  schedule: " + llvm::to_string(op.getScheduleAttr()) + "\n";
+    if (std::string used = ir::describeInstruction(op); !used.empty())
+      text += "  tensor cores: " + used + "\n";
   });
   return text;
 }

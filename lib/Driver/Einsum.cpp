@@ -73,6 +73,7 @@ Einsum::prepare(const Operands &operands, const Machine &machine) const {
       if (operand.sparse) {
         argument +=
             2 * operand.sparse->pattern->getNumModes() +
+            (call->kernel->format.panel > 1) +
             (call->kernel->format.run > 0 ? 2 + call->kernel->format.ordered
                                           : 0);
       } else if (!isFloat(operand.array.dtype)) {

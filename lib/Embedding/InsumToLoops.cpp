@@ -1,6 +1,7 @@
 //===- InsumToLoops.cpp - Indirect einsums in upstream ops alone ----------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Embedding/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -46,6 +47,12 @@ private:
 } // namespace
 
 Value LoopNest::evaluate(const Subscript &subscript) {
+  if (subscript.divisor > 0)
+    return arith::DivUIOp::create(b, loops[subscript.index],
+                                  index(subscript.divisor));
+  if (subscript.modulus > 0)
+    return arith::RemUIOp::create(b, loops[subscript.index],
+                                  index(subscript.modulus));
   if (subscript.tensor < 0)
     return subscript.index < 0 ? index(subscript.constant)
                                : loops[subscript.index];
@@ -162,15 +169,6 @@ static Value mapInto(ImplicitLocOpBuilder &b, ValueRange from, Value to,
       .getResult(0);
 }
 
-static Value combine(ImplicitLocOpBuilder &b, Combiner combiner, Value old,
-                     Value term) {
-  if (combiner == Combiner::Max)
-    return arith::MaximumFOp::create(b, old, term);
-  if (combiner == Combiner::Min)
-    return arith::MinimumFOp::create(b, old, term);
-  return arith::AddFOp::create(b, old, term);
-}
-
 /// The statement that visits the cells which the output's access addresses.
 static Accesses getAddressedCells(Accesses accesses) {
   accesses.all.erase(accesses.all.begin() + accesses.numTensors,
@@ -192,9 +190,9 @@ static LogicalResult lower(IndirectEinsumOp op) {
            << stringifyCombiner(combiner);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Accesses accesses(op);
-  FloatType sum = op.getAccumulatorType();
+  Type sum = op.getAccumulatorType();
   auto constant = [&](double value) -> Value {
-    return arith::ConstantOp::create(b, b.getFloatAttr(sum, value));
+    return createNumber(b, b.getLoc(), sum, value);
   };
   auto count = [&](int64_t value) -> Value {
     return arith::ConstantIntOp::create(b, value, 64);
@@ -221,7 +219,8 @@ static LogicalResult lower(IndirectEinsumOp op) {
     mapping.map(op.getBody().getArguments(), elements);
     for (Operation &scalar : op.getBody().front().without_terminator())
       b.clone(scalar, mapping);
-    return combine(b, combiner, old, mapping.lookup(op.getTerm()));
+    return createCombination(b, b.getLoc(), combiner, old,
+                             mapping.lookup(op.getTerm()));
   };
   if (!op.isClear())
     sums = LoopNest(b, accesses, op.getLimits(), addTerm).build(sums);

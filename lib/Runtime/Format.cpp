@@ -15,7 +15,8 @@ template <typename... Parts>
 [[noreturn]] static void refuse(std::string_view text, const Parts &...parts) {
   fail("bad format '", text, "': ", parts...,
        "; a format is auto, coo, group:N or block:NxN, then any of ,group:N "
-       ",mode:N ,run:N ,split:N ,bits:32 ,bits:64 ,complete and ,ordered");
+       ",mode:N ,run:N ,split:N ,panel:N ,bits:32 ,bits:64 ,complete and "
+       ",ordered");
 }
 
 static std::vector<std::string_view> splitAt(std::string_view text,
@@ -69,6 +70,8 @@ Format Format::parse(std::string_view text) {
       format.run = parseInteger(text, key, value, 0, kMaxCount);
     } else if (key == "split") {
       format.split = parseInteger(text, key, value, 0, kMaxCount);
+    } else if (key == "panel" && format.block.size() > 1) {
+      format.panel = parseInteger(text, key, value, 1, 32);
     } else if (part == "bits:32" || part == "bits:64") {
       format.bits = value == "32" ? 32 : 64;
     } else if (part == "complete") {
@@ -97,6 +100,8 @@ std::string Format::str(bool brief) const {
     text += concat(",run:", run);
   if (split)
     text += concat(",split:", split);
+  if (panel > 1)
+    text += concat(",panel:", panel);
   if (bits != 32)
     text += concat(",bits:", bits);
   if (complete)
@@ -107,9 +112,10 @@ std::string Format::str(bool brief) const {
 }
 
 bool Format::operator==(const Format &other) const {
-  return std::tie(block, group, mode, bits, complete, run, split, ordered) ==
-         std::tie(other.block, other.group, other.mode, other.bits,
-                  other.complete, other.run, other.split, other.ordered);
+  return std::tie(block, group, mode, bits, complete, run, split, ordered,
+                  panel) == std::tie(other.block, other.group, other.mode,
+                                     other.bits, other.complete, other.run,
+                                     other.split, other.ordered, other.panel);
 }
 
 } // namespace insum

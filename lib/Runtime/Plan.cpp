@@ -115,6 +115,14 @@ static void addRuns(Plan &plan, const Format &format) {
 // Groups
 //===----------------------------------------------------------------------===//
 
+/// The part of the tensor that one slot covers.
+static Shape getSlotBlock(const Format &format) {
+  Shape block = format.block;
+  if (format.mode < int64_t(block.size()))
+    block[format.mode] *= format.panel;
+  return block;
+}
+
 namespace {
 
 /// Deals sorted entries to slots: each to its own, or with blocks, all the
@@ -124,7 +132,7 @@ class Planner {
 public:
   Planner(const Pattern &pattern, const Format &format)
       : pattern(pattern), format(format),
-        sorted(pattern, format.block, format.mode),
+        sorted(pattern, getSlotBlock(format), format.mode),
         blocked(!format.block.empty()) {}
 
   Plan build() {
@@ -133,6 +141,8 @@ public:
     checkSize();
     allocate();
     fillSlots();
+    if (format.panel > 1)
+      numberBlocks();
     if (blocked)
       addOffsetsInBlocks();
     if (format.run > 0)
@@ -211,7 +221,8 @@ private:
                            format.block.end());
     int64_t values = countElements(plan.valueShape);
     if (blocked)
-      plan.positions = Array::allocate(getTypeHolding(values), {sorted.size()});
+      plan.positions = Array::allocate(getTypeHolding(values * format.panel),
+                                       {sorted.size()});
     else if (values != sorted.size() ||
              !std::is_sorted(sorted.entries.begin(), sorted.entries.end()))
       plan.sources = allocatePadding(getTypeHolding(sorted.size()), slots);
@@ -246,6 +257,31 @@ private:
       put(*plan.sources, slot, sorted.entries[at]);
     if (plan.positions)
       put(*plan.positions, sorted.entries[at], slot);
+  }
+
+  /// Lists the blocks of each slot's panel, and turns each entry's slot into
+  /// the position of its block.
+  void numberBlocks() {
+    const Array &positions = *plan.positions;
+    const Array &members = plan.coordinates.emplace_back(allocatePadding(
+        plan.coordinates[0].dtype, {groups, format.group, format.panel}));
+    withCoordinates(pattern, format.mode, [&](const auto *coordinates) {
+      Int size = format.block[format.mode], panel = format.panel;
+      for (int64_t entry = 0; entry < sorted.size(); ++entry) {
+        int64_t member =
+            get(positions, entry) * panel + coordinates[entry] / size % panel;
+        put(positions, entry, member);
+        put(members, member, 0);
+      }
+    });
+    int64_t blocks = 0;
+    for (int64_t member = 0; member < members.getNumElements(); ++member)
+      if (get(members, member) == 0)
+        put(members, member, blocks++);
+    for (int64_t entry = 0; entry < sorted.size(); ++entry)
+      put(positions, entry, get(members, get(positions, entry)));
+    plan.valueShape.erase(plan.valueShape.begin());
+    plan.valueShape[0] = blocks;
   }
 
   /// Extends each entry's slot to its position, axis by axis.

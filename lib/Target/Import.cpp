@@ -46,7 +46,8 @@ static Type getType(Builder builder, const OperandSignature &operand) {
                       format.complete,
                       format.run,
                       format.split,
-                      format.ordered}
+                      format.ordered,
+                      format.panel}
       .getType();
 }
 
@@ -58,7 +59,8 @@ Format toFormat(const SparseFormat &format) {
           format.complete,
           format.run,
           format.split,
-          format.ordered};
+          format.ordered,
+          format.panel};
 }
 
 namespace {

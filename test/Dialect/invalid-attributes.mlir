@@ -95,8 +95,8 @@
 
 // -----
 
-// expected-error @below {{f16, bf16, f32 or f64 values}}
-!type = !insum.group_coo<tensor<?xi32>>
+// expected-error @below {{i32 or i64 values}}
+!type = !insum.group_coo<tensor<?xi16>>
 
 // -----
 

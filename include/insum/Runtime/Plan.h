@@ -18,10 +18,11 @@ struct Format {
   int64_t run = 0;
   int64_t split = 0;
   bool ordered = false;
+  int64_t panel = 1;
 
   /// Reads "auto", "coo", "group:8" or "block:32x32", then any of ",group:2",
-  /// ",mode:1", ",run:32", ",split:128", ",bits:64", ",complete" and
-  /// ",ordered".
+  /// ",mode:1", ",run:32", ",split:128", ",bits:64", ",panel:8",
+  /// ",complete" and ",ordered".
   static Format parse(std::string_view text);
   /// What `parse` reads back. With `brief`, only the block and the group.
   std::string str(bool brief = false) const;
@@ -53,13 +54,15 @@ PatternStatistics measure(const Pattern &pattern, const Shape &block);
 /// The host arrays of a chosen format, apart from the values. All are row-major
 /// and have the format's `bits`, except as said.
 struct Plan {
-  /// The group coordinates, then the slot coordinates of each other mode.
+  /// The group coordinates, then the slot coordinates of each other mode, then
+  /// with panels, the blocks in each slot.
   std::vector<Array> coordinates;
   /// Present if the format has a `run`.
   std::optional<Array> runs, shared;
   /// Present if it is also `ordered`.
   std::optional<Array> merges;
   /// Groups, slots and the block's axes: the packed values without dense axes.
+  /// With panels, the blocks and their axes.
   Shape valueShape;
 
   /// How to pack the values, in i32 or i64. Without blocks, `sources` has the

@@ -15,10 +15,6 @@ static bool variesAlong(ValueRange tiles, int64_t axis) {
   });
 }
 
-static int64_t getElementBytes(Value buffer) {
-  return getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
-
 /// The axis of the buffer along which the tile's `axis` is contiguous, or -1.
 int64_t Addressing::findUnitAxis(int64_t axis) const {
   auto uses = [&](const Subscript &subscript) {
@@ -29,7 +25,7 @@ int64_t Addressing::findUnitAxis(int64_t axis) const {
   int64_t found = llvm::find_if(subscripts, uses) - subscripts.begin();
   auto [strides, offset] =
       cast<MemRefType>(buffer.getType()).getStridesAndOffset();
-  return strides[found] == 1 ? found : -1;
+  return strides[found] == 1 && !subscripts[found].isCut() ? found : -1;
 }
 
 void Addressing::widen(int64_t axis, int64_t most) {
@@ -37,11 +33,11 @@ void Addressing::widen(int64_t axis, int64_t most) {
   if (unit < 0)
     return;
   // Pieces that divide the alignment also divide the axis, so none is cut.
-  alignment = std::max(alignment, getElementBytes(buffer));
+  alignment = std::max(alignment, getBytes(buffer.getType()));
   if (subscripts[unit].isBlocked())
-    alignment =
-        std::gcd(alignment, subscripts[unit].scale * getElementBytes(buffer));
-  int64_t aligned = alignment / getElementBytes(buffer);
+    alignment = std::gcd(alignment,
+                         subscripts[unit].scale * getBytes(buffer.getType()));
+  int64_t aligned = alignment / getBytes(buffer.getType());
   width = onGpu ? std::min(most, aligned) : most;
   if (width == 1)
     return;
@@ -59,8 +55,16 @@ void Addressing::widen(int64_t axis, int64_t most) {
       AffineMapAttr::get(AffineMap::getPermutationMap(order, b.getContext())));
 }
 
+void Addressing::widen(ScatterOp op, int64_t axis, int64_t most) {
+  bool hasWideAtomics = onGpu && op.getCombiner() == Combiner::Add &&
+                        !getElementTypeOrSelf(buffer).isInteger();
+  if (op.getAtomic())
+    most = std::min<int64_t>(most, hasWideAtomics ? 4 : 1);
+  widen(axis, most);
+}
+
 llvm::Align Addressing::getAlignment() const {
-  return llvm::Align(std::min(alignment, width * getElementBytes(buffer)));
+  return llvm::Align(std::min(alignment, width * getBytes(buffer.getType())));
 }
 
 bool Addressing::isGuardedAlong(int64_t axis) const {
@@ -79,6 +83,10 @@ Values Addressing::getPlace(const Site &site) {
   for (const Subscript &subscript : subscripts) {
     Value sum = subscript.index >= 0 ? getPosition(site, subscript.index)
                                      : b.index(subscript.constant);
+    if (subscript.divisor > 0)
+      sum = b.div(sum, subscript.divisor);
+    if (subscript.modulus > 0)
+      sum = b.rem(sum, subscript.modulus);
     if (subscript.tensor >= 0)
       sum = b.add(
           b.mul(b.toIndex(site.indices[subscript.tensor]), subscript.scale),
@@ -137,42 +145,49 @@ Value Addressing::getFill(GatherOp op) {
 
 /// Lanes that find bad values at once may each overwrite the status word, and
 /// any of their reports will do.
-Value Addressing::check(GatherOp op, Value value, ValueRange place) {
+void Addressing::report(GatherOp op, ValueRange place) {
+  Value status = scalars.lookup(op.getStatus());
+  Value old = memref::LoadOp::create(b, status, ValueRange());
+  b.when(b.compare(Predicate::eq, old, b.zero(old.getType())), [&] {
+    Value report = b.index(0);
+    for (auto [axis, coordinate] : llvm::enumerate(place)) {
+      Value last = b.add(b.createOrFold<memref::DimOp>(buffer, axis), -1);
+      Value spare = math::CountLeadingZerosOp::create(
+          b, arith::IndexCastOp::create(b, old.getType(), last));
+      Value bits = arith::SubIOp::create(b, b.index(64), b.toIndex(spare));
+      report = b.add(b.createOrFold<arith::ShLIOp>(report, bits), coordinate);
+    }
+    report = b.add(report, (op.getTag() + 1) << 56);
+    memref::StoreOp::create(
+        b, arith::IndexCastOp::create(b, old.getType(), report), status,
+        ValueRange());
+  });
+}
+
+Values Addressing::peek(GatherOp op, const Site &site) {
+  Value value = load(site, getPlace(site));
+  if (!op.getBound())
+    return {value, b.zero(b.getI1Type())};
   Value outside = b.compare(Predicate::uge, b.toIndex(value),
                             scalars.lookup(op.getBound()));
   Value bad = outside;
   if (op.getPadded())
-    bad = b.both(bad, b.compare(Predicate::ne, value,
-                                arith::ConstantOp::create(
-                                    b, b.getIntegerAttr(value.getType(), -1))));
-  b.when(bad, [&] {
-    Value status = scalars.lookup(op.getStatus());
-    Value old = memref::LoadOp::create(b, status, ValueRange());
-    b.when(b.compare(Predicate::eq, old, b.zero(old.getType())), [&] {
-      Value report = b.index(0);
-      for (auto [axis, coordinate] : llvm::enumerate(place)) {
-        Value last = b.add(b.createOrFold<memref::DimOp>(buffer, axis), -1);
-        Value spare = math::CountLeadingZerosOp::create(
-            b, arith::IndexCastOp::create(b, old.getType(), last));
-        Value bits = arith::SubIOp::create(b, b.index(64), b.toIndex(spare));
-        report = b.add(b.createOrFold<arith::ShLIOp>(report, bits), coordinate);
-      }
-      report = b.add(report, (op.getTag() + 1) << 56);
-      memref::StoreOp::create(
-          b, arith::IndexCastOp::create(b, old.getType(), report), status,
-          ValueRange());
-    });
-  });
-  return arith::SelectOp::create(b, outside, getFill(op), value);
+    bad = b.both(bad,
+                 b.compare(Predicate::ne, value,
+                           createNumber(b, b.getLoc(), value.getType(), -1)));
+  return {b.select(outside, getFill(op), value), bad};
 }
 
 Value Addressing::read(GatherOp op, const Site &site) {
-  Values place = getPlace(site);
-  Value value = load(site, place);
-  return op.getBound() ? check(op, value, place) : value;
+  Values found = peek(op, site);
+  if (op.getBound())
+    b.when(found[1], [&] { report(op, getPlace(site)); });
+  return found[0];
 }
 
-static arith::AtomicRMWKind getKind(Combiner combiner) {
+static arith::AtomicRMWKind getKind(Combiner combiner, Value sums) {
+  if (getElementTypeOrSelf(sums).isInteger())
+    return arith::AtomicRMWKind::addi;
   return combiner == Combiner::Max   ? arith::AtomicRMWKind::maximumf
          : combiner == Combiner::Min ? arith::AtomicRMWKind::minimumf
                                      : arith::AtomicRMWKind::addf;
@@ -190,7 +205,7 @@ static Value differInBits(Emit &b, Value left, Value right) {
 void Addressing::writeAtomically(Combiner combiner, const Site &site,
                                  Value sums) {
   Values place = getPlace(site);
-  if (combiner == Combiner::Add && onGpu) {
+  if (combiner == Combiner::Add && onGpu && !sums.getType().isInteger()) {
     if (width == 1)
       sums = vector::BroadcastOp::create(b, VectorType::get(1, sums.getType()),
                                          sums);
@@ -202,13 +217,13 @@ void Addressing::writeAtomically(Combiner combiner, const Site &site,
   Value wins;
   if (isExtreme(combiner)) {
     Value old = load(site, place);
-    Value best =
-        arith::getReductionOp(getKind(combiner), b, b.getLoc(), old, sums);
+    Value best = createCombination(b, b.getLoc(), combiner, old, sums);
     wins = arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, old, old);
     wins = b.both(wins, differInBits(b, old, best));
   }
   b.when(wins, [&] {
-    memref::AtomicRMWOp::create(b, getKind(combiner), sums, buffer, place);
+    memref::AtomicRMWOp::create(b, getKind(combiner, sums), sums, buffer,
+                                place);
   });
 }
 
@@ -221,8 +236,8 @@ void Addressing::write(ScatterOp op, const Site &site, Value sums) {
   auto store = [&](Value mask) {
     Value result = sums;
     if (combiner != Combiner::Assign)
-      result = arith::getReductionOp(getKind(combiner), b, b.getLoc(),
-                                     b.convert(load(site, place), sum), sums);
+      result = createCombination(b, b.getLoc(), combiner,
+                                 b.convert(load(site, place), sum), sums);
     result = b.convert(result, getElementTypeOrSelf(buffer));
     if (width == 1 || (mask && onGpu))
       for (int64_t element = 0; element < width; ++element) {
@@ -243,8 +258,7 @@ void Addressing::write(ScatterOp op, const Site &site, Value sums) {
   Value mask = masked ? getMask(site, place) : Value();
   if (!op.getSparing())
     return store(mask);
-  Value identity =
-      arith::ConstantOp::create(b, b.getFloatAttr(sum, getIdentity(combiner)));
+  Value identity = createNumber(b, b.getLoc(), sum, getIdentity(combiner));
   mask = b.both(mask, differInBits(b, sums, b.splat(identity, width)));
   if (width == 1)
     return store(mask);

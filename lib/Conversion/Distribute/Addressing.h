@@ -34,6 +34,7 @@ public:
   bool isContiguous(int64_t axis) const { return findUnitAxis(axis) >= 0; }
   /// Makes the pieces as wide along `axis` as is legal, up to `most`.
   void widen(int64_t axis, int64_t most);
+  void widen(ScatterOp op, int64_t axis, int64_t most);
   int64_t getWidth() const { return width; }
 
   /// Whether the guard varies along this axis of the tile.
@@ -44,10 +45,14 @@ public:
   /// The buffer, with the pieces along its last axis, and a piece's place in
   /// it.
   Value getBuffer() const { return buffer; }
+  ArrayRef<Subscript> getSubscripts() const { return subscripts; }
   Values getPlace(const Site &site);
 
   /// These expect the guard to hold.
   Value read(GatherOp op, const Site &site);
+  /// As `read`, but gives a second value, which is true where `read` would
+  /// report. With no branch after it, the load need not be waited for.
+  Values peek(GatherOp op, const Site &site);
   void write(ScatterOp op, const Site &site, Value sums);
   /// What a gather gives for a piece that does not exist.
   Value getFill(GatherOp op);
@@ -58,7 +63,7 @@ private:
   Value getMask(const Site &site, ValueRange place);
   Value load(const Site &site, ValueRange place);
   void writeAtomically(Combiner combiner, const Site &site, Value sums);
-  Value check(GatherOp op, Value value, ValueRange place);
+  void report(GatherOp op, ValueRange place);
   llvm::Align getAlignment() const;
 
   Emit &b;

@@ -124,7 +124,7 @@ Value Distributor::shuffle(Value value, Value operand, bool butterfly) {
         butterfly ? NVVM::ShflKind::bfly : NVVM::ShflKind::idx, UnitAttr());
   };
   value = b.createOrFold<arith::BitcastOp>(whole, value);
-  if (bits == 16) {
+  if (bits < 32) {
     value = arith::TruncIOp::create(
         b, whole, move(arith::ExtUIOp::create(b, word, value)));
   } else if (bits == 32) {
@@ -249,7 +249,9 @@ LogicalResult Distributor::emitGather(GatherOp op) {
       }))
     return refuse(op);
   Addressing addressing(b, op, scalars, bool(thread));
-  if (tile->getWidth() > 1 && isa<FloatType>(op.getFill().getType()))
+  // An index tile's elements are checked, and used, one at a time.
+  if (tile->getWidth() > 1 && !op.getBound() &&
+      op.getFill() == b.getZeroAttr(op.getFill().getType()))
     addressing.widen(tile->layout.getVector(), tile->getWidth());
 
   int64_t count = tile->getWidth() / addressing.getWidth();
@@ -275,11 +277,8 @@ LogicalResult Distributor::emitGather(GatherOp op) {
 LogicalResult Distributor::emitScatter(ScatterOp op) {
   Tile tile = getTile(op.getTile());
   Addressing addressing(b, op, scalars, bool(thread));
-  int64_t most = !op.getAtomic()                               ? tile.getWidth()
-                 : thread && op.getCombiner() == Combiner::Add ? 4
-                                                               : 1;
   if (tile.getWidth() > 1)
-    addressing.widen(layout.getVector(), std::min(most, tile.getWidth()));
+    addressing.widen(op, layout.getVector(), tile.getWidth());
   // Of the lanes that hold copies of an element, the first writes it.
   Value owner;
   for (auto [axis, size] : llvm::enumerate(tile.shape))
@@ -352,6 +351,8 @@ static Value multiplyAdd(Emit &b, Value left, Value right, Value sum) {
   };
   left = fit(left);
   right = fit(right);
+  if (getElementTypeOrSelf(sum).isInteger())
+    return b.add(sum, arith::MulIOp::create(b, left, right));
   // A separate product would be emitted as mul.rn, which ptxas never fuses.
   if (isa<VectorType>(sum.getType()))
     return vector::FMAOp::create(b, left, right, sum);
@@ -430,8 +431,7 @@ LogicalResult Distributor::emitContraction(vector::ContractionOp op) {
   Tile space{{}, layout, {}};
   op.getIterationBounds(space.shape);
   if (space.shape.size() != sums.shape.size() ||
-      op.getKind() != vector::CombiningKind::ADD ||
-      !isa<FloatType>(getElementTypeOrSelf(op.getAcc())))
+      op.getKind() != vector::CombiningKind::ADD)
     return refuse(op);
   for (auto [map, tile] : llvm::zip_equal(op.getIndexingMapsArray(), operands))
     for (auto [axis, size] : llvm::enumerate(tile.shape))
@@ -455,7 +455,7 @@ LogicalResult Distributor::emitReduction(vector::MultiDimReductionOp op) {
   Coordinates shape = source.shape;
   for (int64_t axis : op.getReductionDims())
     shape[axis] = 1;
-  if (shape != sums.shape || !isa<FloatType>(getElementTypeOrSelf(op.getAcc())))
+  if (shape != sums.shape)
     return refuse(op);
 
   auto combine = [&](Value left, Value right) {

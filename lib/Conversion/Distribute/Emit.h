@@ -3,6 +3,7 @@
 #ifndef INSUM_LIB_CONVERSION_DISTRIBUTE_EMIT_H
 #define INSUM_LIB_CONVERSION_DISTRIBUTE_EMIT_H
 
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -87,15 +88,19 @@ struct Emit : ImplicitLocOpBuilder {
         *this, VectorType::get(elements.size(), elements[0].getType()),
         elements);
   }
-  /// Changes the precision of a register's floats.
   Value convert(Value value, Type element) {
-    Type from = getElementTypeOrSelf(value);
-    Type type = getRegisterType(element, getWidth(value));
-    if (from == element)
-      return value;
-    if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
-      return arith::ExtFOp::create(*this, type, value);
-    return arith::TruncFOp::create(*this, type, value);
+    return convertNumber(*this, getLoc(), value, element);
+  }
+  Value i32(int64_t value) {
+    return arith::ConstantIntOp::create(*this, int32_t(value), 32);
+  }
+  Value equal(Value left, int64_t right) {
+    return compare(arith::CmpIPredicate::eq, left, index(right));
+  }
+  Value select(Value condition, Value ifTrue, Value otherwise) {
+    if (!condition)
+      return ifTrue;
+    return createOrFold<arith::SelectOp>(condition, ifTrue, otherwise);
   }
 
   /// What `body` gives if `condition` holds, else `otherwise`.

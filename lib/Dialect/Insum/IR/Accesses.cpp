@@ -4,11 +4,22 @@
 
 namespace mlir::insum {
 
-std::optional<Subscript> Subscript::of(AffineExpr expr) {
+std::optional<Subscript> Subscript::of(AffineExpr expr, bool mayCut) {
   Subscript subscript;
   if (auto constant = dyn_cast<AffineConstantExpr>(expr)) {
     subscript.constant = constant.getValue();
     return subscript.constant >= 0 ? std::optional(subscript) : std::nullopt;
+  }
+  bool divides = expr.getKind() == AffineExprKind::FloorDiv;
+  if (mayCut && (divides || expr.getKind() == AffineExprKind::Mod)) {
+    auto cut = cast<AffineBinaryOpExpr>(expr);
+    auto dim = dyn_cast<AffineDimExpr>(cut.getLHS());
+    auto size = dyn_cast<AffineConstantExpr>(cut.getRHS());
+    if (!dim || !size || size.getValue() < 1)
+      return std::nullopt;
+    subscript.index = dim.getPosition();
+    (divides ? subscript.divisor : subscript.modulus) = size.getValue();
+    return subscript;
   }
   SmallVector<AffineExpr, 2> parts = {expr};
   if (expr.getKind() == AffineExprKind::Add) {
@@ -43,13 +54,15 @@ AffineExpr Subscript::getExpr(MLIRContext *context) const {
     expr = expr + getAffineSymbolExpr(tensor, context) * scale;
   if (index >= 0)
     expr = expr + getAffineDimExpr(index, context);
-  return expr;
+  if (divisor > 0)
+    return expr.floorDiv(divisor);
+  return modulus > 0 ? expr % modulus : expr;
 }
 
 SmallVector<Subscript> getSubscripts(AffineMap map) {
   SmallVector<Subscript> subscripts;
   for (AffineExpr expr : map.getResults())
-    subscripts.push_back(*Subscript::of(expr));
+    subscripts.push_back(*Subscript::of(expr, /*mayCut=*/true));
   return subscripts;
 }
 
@@ -155,12 +168,17 @@ Accesses::findAxis(unsigned index) const {
 }
 
 int64_t Accesses::getStaticExtent(unsigned index) const {
+  if (llvm::is_contained(unrolled, index))
+    return 1;
   if (auto found = findAxis(index))
     return all[found->first].type.getDimSize(found->second);
   for (const Access &access : all)
     for (const Subscript &subscript : access.subscripts)
-      if (subscript.index == index)
+      if (subscript.isBlocked() && subscript.index == index)
         return subscript.scale;
+  for (const Subscript &guard : guards)
+    if (guard.index == index)
+      return guard.scale;
   return ShapedType::kDynamic;
 }
 
@@ -237,6 +255,9 @@ static void print(const Accesses &accesses, const Access &access,
       os << '+';
     if (subscript.index >= 0)
       os << accesses.indexNames[subscript.index].getValue();
+    if (subscript.isCut())
+      os << (subscript.divisor > 0 ? '/' : '%')
+         << subscript.divisor + subscript.modulus;
     if (subscript.index < 0 && subscript.tensor < 0)
       os << subscript.constant;
   };

@@ -54,7 +54,7 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
-                                int64_t alignment) {
+                                int64_t alignment, DenseElementsAttr) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -67,12 +67,17 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             alignment);
+             alignment, getValues());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
-             getAlignment());
+             getAlignment(), getValues());
+}
+
+FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
+  return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
+             getAlignment(), values);
 }
 
 LogicalResult StatisticsAttr::verify(EmitError emitError,
@@ -115,11 +120,11 @@ int64_t LayoutAttr::getLaneStride(unsigned axis) const {
   return stride;
 }
 
-LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
-                                   ArrayRef<int64_t> run,
-                                   ArrayRef<int64_t> tile, LayoutAttr layout,
-                                   int64_t segment, ArrayRef<int64_t> fetch,
-                                   int64_t threads, int64_t stages) {
+LogicalResult
+ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
+                     ArrayRef<int64_t> tile, LayoutAttr layout, int64_t segment,
+                     ArrayRef<int64_t> fetch, int64_t threads, int64_t stages,
+                     int64_t producers, ArrayRef<int64_t> unroll) {
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
@@ -164,6 +169,16 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
                        << " warps, found " << threads;
   if (family == Family::Tiles && (stages < 2 || stages > 16))
     return emitError() << "expected 2 to 16 stages, found " << stages;
+  if (producers != 0 && (family != Family::Tiles || threads > 512 ||
+                         !llvm::is_contained({32, 64, 128}, producers)))
+    return emitError() << "expected 32, 64 or 128 producers, beside at most "
+                          "512 threads on tensor cores";
+  for (int64_t index : unroll)
+    if (index < 0 || index >= static_cast<int64_t>(tile.size()) ||
+        tile[index] != 1 || run[index] != 0 || index == segment ||
+        llvm::count(unroll, index) > 1 || family == Family::Tiles)
+      return emitError() << "expected different unrolled indices, with tile 1 "
+                            "and run 0, outside the segment and tensor cores";
   return success();
 }
 
@@ -176,10 +191,14 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
                                   int64_t bits, bool complete, int64_t run,
                                   int64_t split) {
   int64_t modes = tensor.getRank() - dense;
-  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(
-          tensor.getElementType()))
-    return emitError() << "expected f16, bf16, f32 or f64 values, found "
-                       << tensor.getElementType();
+  Type element = tensor.getElementType();
+  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type,
+           Float8E4M3FNType, Float8E5M2Type>(element) &&
+      !element.isSignlessInteger(8) && !element.isSignlessInteger(32) &&
+      !element.isSignlessInteger(64))
+    return emitError() << "expected f16, bf16, f32, f64, fp8, i8, i32 or i64 "
+                          "values, found "
+                       << element;
   if (dense < 0 || modes < 1)
     return emitError() << "expected at least one mode, found " << dense
                        << " dense axes of " << tensor.getRank();
@@ -205,12 +224,14 @@ LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                       run, split);
 }
 
-LogicalResult BlockGroupCOOType::verify(EmitError emitError,
-                                        RankedTensorType tensor,
-                                        ArrayRef<int64_t> block, int64_t dense,
-                                        int64_t group, int64_t mode,
-                                        int64_t bits, bool complete,
-                                        int64_t run, int64_t split, bool) {
+LogicalResult
+BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
+                          ArrayRef<int64_t> block, int64_t dense, int64_t group,
+                          int64_t mode, int64_t bits, bool complete,
+                          int64_t run, int64_t split, bool, int64_t panel) {
+  if (panel < 1 || panel > 32 || (panel > 1 && tensor.getRank() - dense < 2))
+    return emitError() << "expected a panel of 1 to 32 blocks, and of 1 in a "
+                          "tensor with one mode";
   if (static_cast<int64_t>(block.size()) != tensor.getRank() - dense ||
       llvm::any_of(block, [](int64_t size) { return size < 1; }))
     return emitError() << "expected a positive block size for each of "
@@ -220,17 +241,23 @@ LogicalResult BlockGroupCOOType::verify(EmitError emitError,
 }
 
 std::optional<SparseFormat> SparseFormat::of(Type type) {
-  auto read = [](auto sparse, ArrayRef<int64_t> block) {
-    return SparseFormat{sparse.getTensor(),   llvm::to_vector(block),
-                        sparse.getDense(),    sparse.getGroup(),
-                        sparse.getMode(),     sparse.getBits(),
-                        sparse.getComplete(), sparse.getRun(),
-                        sparse.getSplit(),    sparse.getOrdered()};
+  auto read = [](auto sparse, ArrayRef<int64_t> block, int64_t panel) {
+    return SparseFormat{sparse.getTensor(),
+                        llvm::to_vector(block),
+                        sparse.getDense(),
+                        sparse.getGroup(),
+                        sparse.getMode(),
+                        sparse.getBits(),
+                        sparse.getComplete(),
+                        sparse.getRun(),
+                        sparse.getSplit(),
+                        sparse.getOrdered(),
+                        panel};
   };
   if (auto sparse = dyn_cast<GroupCOOType>(type))
-    return read(sparse, {});
+    return read(sparse, {}, 1);
   if (auto sparse = dyn_cast<BlockGroupCOOType>(type))
-    return read(sparse, sparse.getBlock());
+    return read(sparse, sparse.getBlock(), sparse.getPanel());
   return std::nullopt;
 }
 
@@ -240,7 +267,7 @@ Type SparseFormat::getType() const {
     return GroupCOOType::get(context, tensor, dense, group, mode, bits,
                              complete, run, split, ordered);
   return BlockGroupCOOType::get(context, tensor, block, dense, group, mode,
-                                bits, complete, run, split, ordered);
+                                bits, complete, run, split, ordered, panel);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {
@@ -252,6 +279,11 @@ SmallVector<Type> SparseFormat::getPartTypes() const {
   SmallVector<Type> types(getNumModes(), IndexType::get(context));
   types.push_back(list);
   types.append(getNumModes() - 1, RankedTensorType::get(shape, coordinate));
+  if (panel > 1) {
+    shape.push_back(panel);
+    types.push_back(RankedTensorType::get(shape, coordinate));
+    shape.truncate(1);
+  }
   llvm::append_range(shape, block);
   llvm::append_range(shape, tensor.getShape().take_back(dense));
   types.push_back(RankedTensorType::get(shape, tensor.getElementType()));

@@ -1,6 +1,8 @@
 //===- InsumOps.cpp - Verifiers, folders and effects ----------------------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
+#include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/OpImplementation.h"
@@ -23,7 +25,7 @@ static LogicalResult verifyMap(Operation *op, const Twine &what, AffineMap map,
            << " symbols and " << results << " results, found "
            << AffineMapAttr::get(map);
   for (auto [axis, expr] : llvm::enumerate(map.getResults()))
-    if (!Subscript::of(expr))
+    if (!Subscript::of(expr, /*mayCut=*/!isa<EinsumOp>(op)))
       return op->emitOpError("expected subscript ")
              << axis << " of " << what
              << " to be a constant, d, s or s * c + d, found "
@@ -48,6 +50,9 @@ template <typename Op>
 static LogicalResult verifyMaps(Op op) {
   if (op.getOverwrite() && !isExtreme(op.getCombiner()))
     return op.emitOpError("expected only max and min to overwrite");
+  if (getElementTypeOrSelf(op.getOutput()).isInteger() &&
+      (isExtreme(op.getCombiner()) || op.getCombiner() == Combiner::Mean))
+    return op.emitOpError("expected a float output under max, min and mean");
   size_t count = op.getIndices().size() + op.getFactors().size() + 1;
   if (failed(verifyLength(op, "maps", op.getMaps().size(), count)))
     return failure();
@@ -71,10 +76,24 @@ static LogicalResult verifyMaps(Op op) {
                                      statistics.getExtents().size(), dims))));
 }
 
+/// Whether an axis of `size` is just what a cut index takes, in whole parts.
+static bool fitsCut(const Accesses &accesses, const Subscript &cut,
+                    int64_t size) {
+  int64_t extent = accesses.getStaticExtent(cut.index);
+  int64_t part = cut.divisor + cut.modulus;
+  return !accesses.findAxis(cut.index) && extent > 0 && extent % part == 0 &&
+         size == (cut.divisor > 0 ? extent / part : part);
+}
+
 /// Constraints 3 and 4.
 static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
   IndexSet seen(accesses.getNumIndices());
   for (auto [position, access] : llvm::enumerate(accesses.all)) {
+    if (DenseElementsAttr values = access.facts.getValues();
+        values && (values.getType().getShape() != access.type.getShape() ||
+                   values.getElementType() != access.type.getElementType()))
+      return op->emitOpError("expected the values of operand ")
+             << position << " to have its shape and element type";
     for (auto [axis, subscript] : llvm::enumerate(access.subscripts)) {
       if (subscript.tensor >= static_cast<int64_t>(position))
         return op->emitOpError("expected index tensor ")
@@ -87,7 +106,14 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
         return op->emitOpError("expected index ")
                << subscript.index << " to have the static extent "
                << subscript.scale << " of its block";
-      if (access.type.isDynamicDim(axis) || subscript.tensor >= 0)
+      if (subscript.isCut() &&
+          (position + 1 == accesses.all.size() ||
+           !fitsCut(accesses, subscript, access.type.getDimSize(axis))))
+        return op->emitOpError("expected axis ")
+               << axis << " of operand " << position
+               << " to be an input's, and to hold whole parts of a block";
+      if (access.type.isDynamicDim(axis) || subscript.tensor >= 0 ||
+          subscript.isCut())
         continue;
       int64_t size = access.type.getDimSize(axis);
       if (subscript.index < 0 && subscript.constant >= size)
@@ -114,11 +140,21 @@ LogicalResult EinsumOp::verify() {
     return emitOpError("expected no more conditions than factors");
   if (failed(verifyMaps(*this)))
     return failure();
+  if (getElementTypeOrSelf(getOutput()).isInteger() &&
+      (!getScale().isInteger() || getConditions() > 0 ||
+       llvm::any_of(getFactors().getTypes(), [](Type type) {
+         return !getShapedType(type).getElementType().isInteger();
+       })))
+    return emitOpError("expected integer factors, a whole scale and no "
+                       "conditions for an integer output");
   return verifyAccesses(*this, Accesses(*this));
 }
 
-FloatType EinsumOp::getAccumulatorType() {
-  bool wide = getElementTypeOrSelf(getOutput()).isF64();
+Type EinsumOp::getAccumulatorType() {
+  Type cell = getElementTypeOrSelf(getOutput());
+  if (cell.isInteger())
+    return cell.isInteger(64) ? cell : IntegerType::get(getContext(), 32);
+  bool wide = cell.isF64();
   for (Type type : getFactors().getTypes()) {
     ShapedType shaped = getShapedType(type);
     wide |= shaped.getRank() > 0 && shaped.getElementType().isF64();
@@ -188,9 +224,11 @@ LogicalResult IndirectEinsumOp::verifyRegions() {
       return emitOpError("expected elementwise scalar ops, found ")
              << op.getName();
   }
-  if (getElementTypeOrSelf(getOutput()).getIntOrFloatBitWidth() >
-      getAccumulatorType().getWidth())
+  if (getBytes(getOutput().getType()) > getBytes(getAccumulatorType()))
     return emitOpError("expected a term at least as wide as the output");
+  if (getElementTypeOrSelf(getOutput()).isInteger() !=
+      getAccumulatorType().isInteger())
+    return emitOpError("expected an integer term just for an integer output");
   if (getPartials() &&
       getPartials().getType().getElementType() != getAccumulatorType())
     return emitOpError("expected partials of the term's type");
@@ -202,8 +240,7 @@ Value IndirectEinsumOp::getTerm() {
 }
 
 bool IndirectEinsumOp::isClear() {
-  return getCombiner() == Combiner::Assign &&
-         matchPattern(getTerm(), m_PosZeroFloat());
+  return getCombiner() == Combiner::Assign && isPositiveZero(getTerm());
 }
 
 void IndirectEinsumOp::getEffects(Effects &effects) {
@@ -314,6 +351,10 @@ LogicalResult ScatterOp::verify() {
     return emitOpError("expected the combiner assign, add, max or min");
   if (cell.getIntOrFloatBitWidth() > sum.getIntOrFloatBitWidth())
     return emitOpError("expected a tile at least as wide as ") << cell;
+  if (cell.isInteger() != sum.isInteger() ||
+      (sum.isInteger() && isExtreme(getCombiner())))
+    return emitOpError("expected integers on both sides or neither, and no "
+                       "extreme of them");
   if (getAtomic() && (getCombiner() == Combiner::Assign || cell != sum))
     return emitOpError(
         "expected an atomic scatter to combine without rounding");
@@ -341,4 +382,22 @@ LogicalResult AtomicAddOp::verify() {
       (buffer.getRank() == 0 || !buffer.isLastDimUnitStride()))
     return emitOpError("expected a buffer whose last axis is contiguous");
   return verifyLength(*this, "indices", getIndices().size(), buffer.getRank());
+}
+
+LogicalResult TensorMapOp::verify() {
+  MemRefType buffer = getBuffer().getType();
+  if (!isa<LLVM::LLVMPointerType>(getType()))
+    return emitOpError("expected a result of type !llvm.ptr");
+  if (!buffer.getLayout().isIdentity() || buffer.getRank() < 1 ||
+      buffer.getRank() > 5)
+    return emitOpError("expected a row-major buffer with 1 to 5 axes");
+  if (failed(verifyLength(*this, "sizes in the box", getBox().size(),
+                          buffer.getRank())))
+    return failure();
+  if (llvm::any_of(getBox(),
+                   [](int64_t size) { return size < 1 || size > 256; }) ||
+      !llvm::is_contained({32, 64, 128}, getBox().back() * getBytes(buffer)))
+    return emitOpError("expected a box of sizes from 1 to 256, whose rows have "
+                       "32, 64 or 128 bytes");
+  return success();
 }

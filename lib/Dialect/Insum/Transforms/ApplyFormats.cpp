@@ -30,9 +30,10 @@ static IndirectEinsumOp rewriteSparse(OpBuilder &builder, EinsumOp op,
                                  plain.all[sparse].value);
   unsigned modes = format.getNumModes();
   Accesses accesses = substituteFormat(plain, sparse, format);
-  for (unsigned mode = 0; mode < modes; ++mode)
-    accesses.all[mode].value = parts[modes + mode];
-  accesses.all[modes + sparse].value = parts[2 * modes];
+  unsigned arrays = format.getNumCoordinateArrays(), values = modes + arrays;
+  for (unsigned array = 0; array < arrays; ++array)
+    accesses.all[array].value = parts[modes + array];
+  accesses.all[arrays + sparse].value = parts[values];
   bool useRuns = format.run > 0 && accesses.getSortedRowTensor() == 0u;
 
   Combiner combiner = op.getCombiner();
@@ -49,13 +50,13 @@ static IndirectEinsumOp rewriteSparse(OpBuilder &builder, EinsumOp op,
   for (unsigned mode : getModeOrder(format))
     result.getLimitsMutable().append(parts[mode]);
   if (useRuns) {
-    result.getRunsMutable().assign(parts[2 * modes + 1]);
+    result.getRunsMutable().assign(parts[values + 1]);
     result.setSingleRuns(format.run == 1);
     result.setWholeRuns(format.split == 0);
     if (format.split > 0)
-      result.getSharedMutable().assign(parts[2 * modes + 2]);
+      result.getSharedMutable().assign(parts[values + 2]);
     if (format.split > 0 && format.ordered)
-      result.getMergesMutable().assign(parts[2 * modes + 3]);
+      result.getMergesMutable().assign(parts[values + 3]);
   }
   return result;
 }

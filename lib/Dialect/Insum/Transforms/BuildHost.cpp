@@ -55,8 +55,7 @@ private:
   Access countTerms(IndirectEinsumOp op, Accesses accesses);
   void fill(Location loc, const Access &array, const Accesses &names,
             double value);
-  Access takeWorkspace(IndirectEinsumOp op, FloatType sum,
-                       ArrayRef<Length> lengths,
+  Access takeWorkspace(IndirectEinsumOp op, Type sum, ArrayRef<Length> lengths,
                        ArrayRef<Subscript> subscripts);
 
   func::FuncOp function, sizeFunction;
@@ -72,7 +71,7 @@ private:
 /// Views more of the workspace as an array, and makes the size function cover
 /// it. That function knows only the lengths of arguments, so an array of any
 /// other length is a temporary.
-Access HostBuilder::takeWorkspace(IndirectEinsumOp op, FloatType sum,
+Access HostBuilder::takeWorkspace(IndirectEinsumOp op, Type sum,
                                   ArrayRef<Length> lengths,
                                   ArrayRef<Subscript> subscripts) {
   Location loc = op.getLoc();
@@ -98,7 +97,7 @@ Access HostBuilder::takeWorkspace(IndirectEinsumOp op, FloatType sum,
     return describe(memref::AllocOp::create(builder, loc, type, sizes));
 
   auto sizer = OpBuilder::atBlockEnd(&sizeFunction.front());
-  Value bytes = arith::ConstantIndexOp::create(sizer, loc, sum.getWidth() / 8);
+  Value bytes = arith::ConstantIndexOp::create(sizer, loc, getBytes(sum));
   for (const Length &length : lengths) {
     Value size;
     if (ShapedType::isDynamic(length.size)) {
@@ -114,7 +113,7 @@ Access HostBuilder::takeWorkspace(IndirectEinsumOp op, FloatType sum,
   }
   Value view =
       memref::ViewOp::create(builder, loc, type, workspace, taken, sizes);
-  Value here = arith::ConstantIndexOp::create(builder, loc, sum.getWidth() / 8);
+  Value here = arith::ConstantIndexOp::create(builder, loc, getBytes(sum));
   for (int64_t axis = 0; axis < type.getRank(); ++axis)
     here = builder.createOrFold<arith::MulIOp>(
         loc, here, builder.createOrFold<memref::DimOp>(loc, view, axis));
@@ -150,14 +149,14 @@ void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
   whole.guards.clear();
   whole.prune();
   createProduct(builder, loc, whole, Combiner::Assign,
-                cast<FloatType>(array.type.getElementType()), value);
+                array.type.getElementType(), value);
 }
 
 void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
   Location loc = op.getLoc();
   Value shared = op.getShared(), merges = op.getMerges();
   Combiner combiner = op.getCombiner();
-  FloatType sum = op.getAccumulatorType();
+  Type sum = op.getAccumulatorType();
   op.getSharedMutable().clear();
   // The same output cells, but for the shared rows alone.
   Access &rows = accesses.all[*accesses.getSortedRowTensor()];
@@ -224,7 +223,7 @@ Access HostBuilder::countTerms(IndirectEinsumOp op, Accesses accesses) {
   for (const Access &access : accesses.all)
     for (const Subscript &subscript : access.subscripts)
       if (subscript.index >= 0 &&
-          (subscript.isBlocked() ||
+          (!subscript.isPlainIndex() ||
            accesses.getStaticExtent(subscript.index) == 0 ||
            llvm::count(output.subscripts, subscript) > 1))
         free.reset(subscript.index);
@@ -268,7 +267,7 @@ Access HostBuilder::countTerms(IndirectEinsumOp op, Accesses accesses) {
 void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
                                    const Accesses &accesses) {
   Location loc = op.getLoc();
-  FloatType sum = op.getAccumulatorType();
+  Type sum = op.getAccumulatorType();
   bool mean = op.getCombiner() == Combiner::Mean, overwrite = op.getOverwrite();
   Accesses whole = getWholeOutput(accesses);
   Access output = whole.all.pop_back_val();
@@ -301,7 +300,7 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
       return arith::ConstantOp::create(builder, loc,
                                        builder.getFloatAttr(sum, value));
     };
-    Value count = convertFloat(builder, loc, elements[1], sum),
+    Value count = convertNumber(builder, loc, elements[1], sum),
           value = elements[0];
     if (mean)
       value = arith::DivFOp::create(builder, loc, value, count);

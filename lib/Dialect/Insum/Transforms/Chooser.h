@@ -4,14 +4,13 @@
 #define INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
 
 #include "Schedules.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 
 namespace mlir::insum {
 
 inline int64_t roundUp(double value) {
   return llvm::PowerOf2Ceil(std::clamp(std::ceil(value), 1.0, 0x1p40));
 }
-
-inline int64_t getBytes(Type type) { return type.getIntOrFloatBitWidth() / 8; }
 
 /// The index along which `access` is contiguous in memory, or -1.
 int64_t getContiguousIndex(const Access &access);

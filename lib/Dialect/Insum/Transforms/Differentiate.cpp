@@ -84,9 +84,9 @@ static Value differentiate(func::FuncOp function, IndirectEinsumOp op,
   OpBuilder builder(op);
   Accesses accesses =
       transpose(function, Accesses(op), position, /*extreme=*/false);
-  FloatType sum = accesses.getOutput().type.getElementType().isF64()
-                      ? builder.getF64Type()
-                      : op.getAccumulatorType();
+  Type sum = accesses.getOutput().type.getElementType().isF64()
+                 ? builder.getF64Type()
+                 : op.getAccumulatorType();
   IndirectEinsumOp gradient = createProduct(
       builder, op.getLoc(), accesses, Combiner::Add, sum, *matchProduct(op));
   gradient.setGuardsAttr(op.getGuardsAttr());
@@ -124,6 +124,13 @@ static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
     return op->emitError("expected a factor below ")
            << count << ", found " << factor;
   unsigned position = accesses.numTensors + factor;
+  if (Type element = accesses.all[position].type.getElementType();
+      element.isInteger() || getBytes(element) == 1)
+    return op->emitError("expected a factor of f16, bf16, f32 or f64, found ")
+           << element;
+  if (llvm::any_of(accesses.all[position].subscripts,
+                   [](const Subscript &each) { return each.isCut(); }))
+    return op->emitError("expected a factor that is not stored in panels");
   if (!isa<RankedTensorType>(op->getOperand(position).getType()))
     return op->emitError(
         "expected a dense factor; run insum-apply-formats first");

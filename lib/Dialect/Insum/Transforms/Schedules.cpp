@@ -2,6 +2,7 @@
 
 #include "Schedules.h"
 #include "Statements.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
 
@@ -71,6 +72,10 @@ MatrixRoles findMatrixRoles(const Accesses &accesses, Type sum, bool plainTerm,
   free.reset(guarded);
   return {{first & ~second & free, second & ~first & free},
           first & second & accesses.getReduced()};
+}
+
+std::string describeInstruction(IndirectEinsumOp op) {
+  return op.getScheduleAttr().getFamily() == Family::Tiles ? "mma.sync" : "";
 }
 
 static LogicalResult verifyMatrixTiles(IndirectEinsumOp op,

@@ -49,7 +49,7 @@ bool isPlainSum(IndirectEinsumOp op);
 struct Problem {
   Accesses accesses;
   Target target;
-  FloatType sum;
+  Type sum;
   /// The term is the product of the factors and nothing else.
   bool plainTerm = false;
   bool deterministic = false;

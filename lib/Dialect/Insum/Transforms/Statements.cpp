@@ -58,7 +58,8 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   const Access &source = plain.all[sparse];
   unsigned modes = format.getNumModes();
   Accesses result;
-  result.numTensors = plain.numTensors + modes;
+  unsigned arrays = format.getNumCoordinateArrays();
+  result.numTensors = plain.numTensors + arrays;
   auto addIndex = [&](std::string name, int64_t estimate) -> int64_t {
     while (llvm::is_contained(plain.indexNames, name) ||
            llvm::is_contained(result.indexNames, name))
@@ -83,9 +84,15 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   SmallVector<Subscript> stored = {group, slot};
   for (auto [mode, size] : llvm::enumerate(format.block)) {
     int64_t index = source.subscripts[mode].index;
-    replacements[index].index = addIndex(plain.indexNames[index].str(), size);
-    replacements[index].scale = size;
-    stored.push_back({replacements[index].index});
+    bool cut = format.panel > 1 && int64_t(mode) == format.mode;
+    Subscript &whole = replacements[index];
+    whole.scale = cut ? size * format.panel : size;
+    whole.index = addIndex(plain.indexNames[index].str(), whole.scale);
+    stored.push_back({whole.index});
+    if (cut && size == 1)
+      stored.back() = Subscript();
+    else if (cut)
+      stored.back().modulus = size;
   }
 
   SmallVector<Type> parts = format.getPartTypes();
@@ -105,6 +112,18 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
                              : getName("K");
     result.guards.push_back(replacements[source.subscripts[mode].index]);
   }
+  if (format.panel > 1) {
+    Subscript member{result.guards[0].index};
+    if (int64_t size = format.block[format.mode]; size > 1)
+      member.divisor = size;
+    result.all.push_back({Value(),
+                          cast<ShapedType>(parts[2 * modes]),
+                          {group, slot, member},
+                          result.all.back().facts,
+                          getName("S")});
+    stored.erase(stored.begin());
+    stored.front() = {-1, modes};
+  }
   for (const Access &access : plain.all) {
     for (Subscript &subscript : result.all.emplace_back(access).subscripts) {
       if (subscript.isPlainIndex()) {
@@ -112,30 +131,19 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
         continue;
       }
       if (subscript.tensor >= 0)
-        subscript.tensor += modes;
+        subscript.tensor += arrays;
       if (subscript.index >= 0)
         subscript.index = replacements[subscript.index].index;
     }
   }
-  Access &values = result.all[modes + sparse];
+  Access &values = result.all[arrays + sparse];
   llvm::append_range(stored, ArrayRef(values.subscripts).drop_front(modes));
-  auto type = cast<ShapedType>(parts[2 * modes]);
+  auto type = cast<ShapedType>(parts[modes + arrays]);
   values = {Value(), type, stored,
             FactsAttr::get(context, false, /*padded=*/true, false, false,
                            getRowMajorAlignment(type)),
             getName("V")};
   return result;
-}
-
-Value convertFloat(OpBuilder &builder, Location loc, Value value, Type type) {
-  if (auto vector = dyn_cast<VectorType>(value.getType()))
-    type = vector.clone(type);
-  if (value.getType() == type)
-    return value;
-  if (getElementTypeOrSelf(value).getIntOrFloatBitWidth() <
-      getElementTypeOrSelf(type).getIntOrFloatBitWidth())
-    return arith::ExtFOp::create(builder, loc, type, value);
-  return arith::TruncFOp::create(builder, loc, type, value);
 }
 
 IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
@@ -180,22 +188,21 @@ IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
 }
 
 static Value multiply(OpBuilder &builder, Location loc, ValueRange elements,
-                      FloatType type, double scale) {
+                      Type type, double scale) {
   Value product;
   if (scale != 1 || elements.empty())
-    product = arith::ConstantOp::create(builder, loc,
-                                        builder.getFloatAttr(type, scale));
+    product = createNumber(builder, loc, type, scale);
   for (Value element : elements) {
-    element = convertFloat(builder, loc, element, type);
-    product = product ? arith::MulFOp::create(builder, loc, product, element)
-                      : element;
+    element = convertNumber(builder, loc, element, type);
+    product =
+        product ? createMultiply(builder, loc, product, element) : element;
   }
   return product;
 }
 
 IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
                                const Accesses &accesses, Combiner combiner,
-                               FloatType sum, double scale) {
+                               Type sum, double scale) {
   return createStatement(builder, loc, accesses, combiner,
                          [&](ValueRange elements) {
                            return multiply(builder, loc, elements, sum, scale);
@@ -205,7 +212,7 @@ IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
 IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
                             const Accesses &accesses, Combiner combiner) {
   Location loc = source.getLoc();
-  FloatType sum = source.getAccumulatorType();
+  Type sum = source.getAccumulatorType();
   size_t count = source.getConditions();
   return createStatement(
       builder, loc, accesses, combiner, [&](ValueRange all) -> Value {
@@ -227,7 +234,7 @@ IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
                                  source.getConditionScale().convertToDouble());
         Value equal = arith::CmpFOp::create(
             builder, loc, arith::CmpFPredicate::OEQ, tested[0],
-            convertFloat(builder, loc, product, tested[0].getType()));
+            convertNumber(builder, loc, product, tested[0].getType()));
         return arith::SelectOp::create(builder, loc, equal, term,
                                        multiply(builder, loc, {}, sum, 0));
       });
@@ -239,9 +246,10 @@ IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
                      accesses.all.end() - 1);
   accesses.guards.clear();
   accesses.prune();
-  bool wide = accesses.getOutput().type.getElementType().isF64();
-  return createProduct(builder, loc, accesses, Combiner::Assign,
-                       wide ? builder.getF64Type() : builder.getF32Type(), 0);
+  Type sum = accesses.getOutput().type.getElementType();
+  if (getBytes(sum) < 4)
+    sum = sum.isInteger() ? Type(builder.getI32Type()) : builder.getF32Type();
+  return createProduct(builder, loc, accesses, Combiner::Assign, sum, 0);
 }
 
 std::optional<double> matchProduct(IndirectEinsumOp op) {
@@ -250,8 +258,8 @@ std::optional<double> matchProduct(IndirectEinsumOp op) {
   SmallVector<Value> pending = {op.getTerm()};
   while (!pending.empty()) {
     Value value = pending.pop_back_val();
-    if (auto product = value.getDefiningOp<arith::MulFOp>()) {
-      llvm::append_range(pending, product.getOperands());
+    if (isa_and_present<arith::MulFOp, arith::MulIOp>(value.getDefiningOp())) {
+      llvm::append_range(pending, value.getDefiningOp()->getOperands());
       continue;
     }
     if (APFloat constant(0.0);
@@ -259,7 +267,16 @@ std::optional<double> matchProduct(IndirectEinsumOp op) {
       scale *= constant.convertToDouble();
       continue;
     }
-    if (isa_and_present<arith::ExtFOp, arith::TruncFOp>(value.getDefiningOp()))
+    if (APInt constant; matchPattern(value, m_ConstantInt(&constant))) {
+      scale *= double(constant.getSExtValue());
+      // Past this, a double would drop the low bits, which are all that count.
+      if (std::abs(scale) >= 0x1p53)
+        return std::nullopt;
+      continue;
+    }
+    if (isa_and_present<arith::ExtFOp, arith::TruncFOp, arith::ExtSIOp,
+                        arith::TruncIOp, arith::SIToFPOp>(
+            value.getDefiningOp()))
       value = value.getDefiningOp()->getOperand(0);
     auto argument = dyn_cast<BlockArgument>(value);
     if (!argument || seen[argument.getArgNumber()])

@@ -4,7 +4,7 @@
 #define INSUM_LIB_DIALECT_INSUM_TRANSFORMS_STATEMENTS_H
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
-#include "mlir/IR/Builders.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 
 namespace mlir::insum {
 
@@ -34,7 +34,7 @@ IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
 /// Builds the op whose term is `scale` times its factors, in the type `sum`.
 IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
                                const Accesses &accesses, Combiner combiner,
-                               FloatType sum, double scale = 1);
+                               Type sum, double scale = 1);
 
 /// Builds the op that zeroes the cells which the output's access addresses.
 IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
@@ -42,9 +42,6 @@ IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
 
 /// If the op's term is a finite constant times each factor once, the constant.
 std::optional<double> matchProduct(IndirectEinsumOp op);
-
-/// Converts a float, or a vector of them, to another precision.
-Value convertFloat(OpBuilder &builder, Location loc, Value value, Type type);
 
 /// The indices that subscript `partials`, after the slot.
 SmallVector<unsigned> getPartialIndices(const Accesses &accesses);

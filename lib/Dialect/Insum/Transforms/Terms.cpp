@@ -307,11 +307,8 @@ Value TermBuilder::createStart(ArrayRef<int64_t> shape) {
   // A lone term is kept to the bit, even -0, but an empty sum is +0.
   bool lone =
       accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0;
-  return arith::ConstantOp::create(
-      b,
-      SplatElementsAttr::get(
-          RankedTensorType::get(shape, sum),
-          b.getFloatAttr(sum, lone ? getIdentity(op.getCombiner()) : nothing)));
+  return createNumber(b, b.getLoc(), RankedTensorType::get(shape, sum),
+                      lone ? getIdentity(op.getCombiner()) : nothing);
 }
 
 /// Applies `body` to each element of `tiles`, broadcast to one another and to
@@ -351,18 +348,13 @@ Value TermBuilder::sumInto(ValueRange tiles, Value sums) {
              b, sums.getType(), tiles, sums, getBroadcastMaps(operands, shape),
              iterators,
              [&](OpBuilder &inner, Location loc, ValueRange elements) {
-               Value term = convertFloat(inner, loc, elements[0], sum);
+               Value term = convertNumber(inner, loc, elements[0], sum);
                if (tiles.size() == 2)
-                 term = arith::MulFOp::create(
+                 term = createMultiply(
                      inner, loc, term,
-                     convertFloat(inner, loc, elements[1], sum));
-               Value total =
-                   arith::getReductionOp(op.getCombiner() == Combiner::Max
-                                             ? arith::AtomicRMWKind::maximumf
-                                         : op.getCombiner() == Combiner::Min
-                                             ? arith::AtomicRMWKind::minimumf
-                                             : arith::AtomicRMWKind::addf,
-                                         inner, loc, elements.back(), term);
+                     convertNumber(inner, loc, elements[1], sum));
+               Value total = createCombination(inner, loc, op.getCombiner(),
+                                               elements.back(), term);
                linalg::YieldOp::create(inner, loc, total);
              })
       .getResult(0);
@@ -378,19 +370,19 @@ Value TermBuilder::createSide(Window &window, ArrayRef<unsigned> factors,
   for (const Mask &mask : getMasks(window, factors, always))
     tiles.push_back(createMaskTile(window, mask));
   if (!body && tiles.size() == 1 &&
-      getElementTypeOrSelf(tiles[0]).getIntOrFloatBitWidth() <= sum.getWidth())
+      getElementTypeOrSelf(tiles[0]).isInteger() == sum.isInteger() &&
+      getBytes(tiles[0].getType()) <= getBytes(sum))
     return tiles[0];
   SmallVector<int64_t> unit(window.sizes.size(), 1);
   return map(tiles, unit, sum, [&](ValueRange elements) {
     Value term = body ? body(elements.take_front(factors.size()))
-                      : convertFloat(b, b.getLoc(), elements[0], sum);
+                      : convertNumber(b, b.getLoc(), elements[0], sum);
     for (Value mask : elements.drop_front(factors.size())) {
       Value exists = arith::CmpIOp::create(
           b, Predicate::sge, mask,
           arith::ConstantOp::create(b, b.getZeroAttr(mask.getType())));
-      term = arith::SelectOp::create(
-          b, exists, term,
-          arith::ConstantOp::create(b, b.getFloatAttr(sum, nothing)));
+      term = arith::SelectOp::create(b, exists, term,
+                                     createNumber(b, b.getLoc(), sum, nothing));
     }
     return term;
   });
@@ -483,10 +475,13 @@ Value TermBuilder::addTerms(Window &window, Value sums) {
   if (factors.empty() && *scale == 1)
     return sumInto(wide, sums);
   auto multiply = [&](ValueRange elements) {
-    Value product = arith::ConstantOp::create(b, b.getFloatAttr(sum, *scale));
-    for (Value element : elements)
-      product = b.createOrFold<arith::MulFOp>(
-          convertFloat(b, b.getLoc(), element, sum), product);
+    Value product =
+        *scale == 1 ? Value() : createNumber(b, b.getLoc(), sum, *scale);
+    for (Value element : elements) {
+      element = convertNumber(b, b.getLoc(), element, sum);
+      product =
+          product ? createMultiply(b, b.getLoc(), element, product) : element;
+    }
     return product;
   };
   bool alone = factors.size() == 1 && *scale == 1;

@@ -87,7 +87,7 @@ private:
   ImplicitLocOpBuilder &b;
   IndirectEinsumOp op;
   const Accesses &accesses;
-  FloatType sum;
+  Type sum;
   /// What a term that does not exist counts as.
   double nothing;
 };

@@ -40,8 +40,12 @@ static StringRef findObstacle(IndirectEinsumOp op, const Accesses &accesses,
   if (op.getRuns() && (index == 0 || op.getPartials()))
     return "its runs refer to the whole";
   for (const Access &access : accesses.all)
+    if (access.facts.getValues() &&
+        llvm::is_contained(access.subscripts, Subscript{index}))
+      return "a constant operand has it";
+  for (const Access &access : accesses.all)
     for (const Subscript &subscript : access.subscripts)
-      if (subscript.isBlocked() && subscript.index == index)
+      if (!subscript.isPlainIndex() && subscript.index == index)
         return "it lies within a block";
   if (op.getOverwrite())
     return "each tile would overwrite the whole output";

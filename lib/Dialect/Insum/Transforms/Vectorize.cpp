@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "insum/Dialect/Insum/IR/Insum.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -75,8 +75,8 @@ static bool keepsAxes(linalg::GenericOp op) {
 
 /// Whether `value` is the region's argument `position`, perhaps widened.
 static bool isElement(Value value, unsigned position) {
-  if (auto widened = value.getDefiningOp<arith::ExtFOp>())
-    value = widened.getIn();
+  if (isa_and_present<arith::ExtFOp, arith::ExtSIOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
   auto argument = dyn_cast<BlockArgument>(value);
   return argument &&
          isa<linalg::GenericOp>(argument.getOwner()->getParentOp()) &&
@@ -114,9 +114,8 @@ static Value createContraction(OpBuilder &builder, linalg::GenericOp op,
     // Upstream wants both sides to have one type.
     if (side < 2 && getElementTypeOrSelf(tile) != getElementTypeOrSelf(sums) &&
         getElementTypeOrSelf(tiles[0]) != getElementTypeOrSelf(tiles[1]))
-      tile = arith::ExtFOp::create(
-          builder, op.getLoc(),
-          VectorType::get(shapes[side], getElementTypeOrSelf(sums)), tile);
+      tile =
+          convertNumber(builder, op.getLoc(), tile, getElementTypeOrSelf(sums));
     operands.push_back(keepAxes(builder, tile, axes[side]));
     maps.push_back(AffineMap::getMultiDimMapWithTargets(
         loops.size(), axes[side], op.getContext()));
@@ -177,19 +176,22 @@ struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
     Value sums = adaptor.getOutputs()[0];
 
     Operation *total = yielded.getDefiningOp();
+    bool adds = isa_and_present<arith::AddFOp, arith::AddIOp>(total);
     bool accumulates =
-        isa_and_present<arith::AddFOp, arith::MaximumFOp, arith::MinimumFOp>(
-            total) &&
+        (adds ||
+         isa_and_present<arith::MaximumFOp, arith::MinimumFOp>(total)) &&
         total->getOperand(0) == op.getRegionOutputArgs()[0];
-    auto product = accumulates && isa<arith::AddFOp>(total)
-                       ? total->getOperand(1).getDefiningOp<arith::MulFOp>()
-                       : nullptr;
+    Operation *product =
+        accumulates && adds ? total->getOperand(1).getDefiningOp() : nullptr;
+    if (!isa_and_present<arith::MulFOp, arith::MulIOp>(product))
+      product = nullptr;
     bool reduces = !llvm::equal(getShape(sums), op.getStaticLoopRanges());
     if (reduces && !accumulates)
       return rewriter.notifyMatchFailure(op, "an unknown reduction");
 
     if (product && op.getNumDpsInputs() == 2 && op.getNumReductionLoops() > 0 &&
-        isElement(product.getLhs(), 0) && isElement(product.getRhs(), 1)) {
+        isElement(product->getOperand(0), 0) &&
+        isElement(product->getOperand(1), 1)) {
       rewriter.replaceOp(
           op, createContraction(rewriter, op, adaptor.getInputs(), sums));
     } else if (reduces) {
@@ -204,14 +206,14 @@ struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
           rewriter, op.getLoc(),
           widen(rewriter, op, total->getOperand(1), mapping),
           keepAxes(rewriter, sums, kept), reduced,
-          isa<arith::AddFOp>(total)       ? vector::CombiningKind::ADD
+          adds                            ? vector::CombiningKind::ADD
           : isa<arith::MaximumFOp>(total) ? vector::CombiningKind::MAXIMUMF
                                           : vector::CombiningKind::MINIMUMF);
       rewriter.replaceOp(op, restoreAxes(rewriter, result, getShape(sums)));
-    } else if (product) {
+    } else if (isa_and_present<arith::MulFOp>(product)) {
       rewriter.replaceOpWithNewOp<vector::FMAOp>(
-          op, widen(rewriter, op, product.getLhs(), mapping),
-          widen(rewriter, op, product.getRhs(), mapping), sums);
+          op, widen(rewriter, op, product->getOperand(0), mapping),
+          widen(rewriter, op, product->getOperand(1), mapping), sums);
     } else {
       rewriter.replaceOp(op, widen(rewriter, op, yielded, mapping));
     }

@@ -26,23 +26,29 @@ inline bool isSubset(const IndexSet &part, const IndexSet &whole) {
 }
 
 /// `scale * (value of index tensor) + index + constant`; -1 marks a missing
-/// part.
+/// part. An index alone may instead be divided by `divisor`, or be taken modulo
+/// `modulus`.
 struct Subscript {
   int64_t index = -1;
   int64_t tensor = -1;
   int64_t scale = 1;
   int64_t constant = 0;
+  int64_t divisor = 0;
+  int64_t modulus = 0;
 
-  /// Returns nothing for a form that the dialect does not allow.
-  static std::optional<Subscript> of(AffineExpr expr);
+  /// Returns nothing for a form that `insum.einsum` does not allow, unless it
+  /// cuts an index into parts and `mayCut`.
+  static std::optional<Subscript> of(AffineExpr expr, bool mayCut = false);
   AffineExpr getExpr(MLIRContext *context) const;
 
-  bool isPlainIndex() const { return index >= 0 && tensor < 0; }
+  bool isPlainIndex() const { return index >= 0 && tensor < 0 && !isCut(); }
   /// Whether this is a position within a block.
   bool isBlocked() const { return index >= 0 && tensor >= 0; }
+  bool isCut() const { return divisor > 0 || modulus > 0; }
   bool operator==(const Subscript &other) const {
     return index == other.index && tensor == other.tensor &&
-           scale == other.scale && constant == other.constant;
+           scale == other.scale && constant == other.constant &&
+           divisor == other.divisor && modulus == other.modulus;
   }
 };
 
@@ -72,6 +78,8 @@ struct Accesses {
   SmallVector<StringAttr> indexNames;
   /// One estimate for each index, or `ShapedType::kDynamic` for none.
   SmallVector<int64_t> estimates;
+  /// Indices that have been replaced by each of their values, and so have one.
+  SmallVector<int64_t, 0> unrolled;
 
   unsigned getNumIndices() const { return indexNames.size(); }
   ArrayRef<Access> getTensors() const {

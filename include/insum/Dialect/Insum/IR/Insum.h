@@ -4,6 +4,7 @@
 #define INSUM_DIALECT_INSUM_IR_INSUM_H
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpDefinition.h"
@@ -37,12 +38,15 @@ struct SparseFormat {
   int64_t run = 0;
   int64_t split = 0;
   bool ordered = false;
+  int64_t panel = 1;
 
   /// Returns nothing unless `type` is sparse.
   static std::optional<SparseFormat> of(Type type);
   Type getType() const;
   bool isChosen() const { return group > 0 && mode >= 0; }
   int64_t getNumModes() const { return tensor.getRank() - dense; }
+  /// The arrays of integers that come before the values.
+  int64_t getNumCoordinateArrays() const { return getNumModes() + (panel > 1); }
   /// The types of the modes' extents and of the arrays, as `insum.unpack`
   /// gives them. The format must have been chosen.
   SmallVector<Type> getPartTypes() const;

@@ -58,6 +58,7 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     - `unique`: no two positions of this index tensor hold the same value.
     - `alignment`: the address, the length of the contiguous axis and every
       other stride are multiples of this many bytes, a power of two.
+    - `values`: the operand holds these elements.
 
     ```mlir
     #insum.facts<in_bounds = true, padded = true>
@@ -65,12 +66,19 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
   }];
   let parameters = (ins Insum_Flag<"">:$in_bounds, Insum_Flag<"">:$padded,
                         Insum_Flag<"">:$sorted, Insum_Flag<"">:$unique,
-                        DefaultValuedParameter<"int64_t", "1">:$alignment);
+                        DefaultValuedParameter<"int64_t", "1">:$alignment,
+                        OptionalParameter<"DenseElementsAttr">:$values);
+  let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
+      "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
+    return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
+                 DenseElementsAttr());
+  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static FactsAttr getEmpty(MLIRContext *context);
     FactsAttr withAlignment(int64_t alignment) const;
     FactsAttr withInBounds() const;
+    FactsAttr withValues(DenseElementsAttr values) const;
   }];
 }
 
@@ -146,6 +154,10 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
       are loaded and from which each step takes its part by shuffles.
     - `threads`: the size of a thread block.
     - `stages`: the depth of the ring in shared memory, under `tiles`.
+    - `producers`: under `tiles`, further threads that only fill the ring. The
+      others then multiply as warpgroups, which needs `sm_90a`.
+    - `unroll`: indices whose every value becomes straight-line code, in which
+      the operands that have `values` and depend on them alone are constants.
 
     Constraints:
 
@@ -154,6 +166,7 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     3. A team fits a warp, and has one lane on the CPU.
     4. The segment is not dealt to lanes or vectors.
     5. A fetch has no more elements than the team has lanes.
+    6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
 
     ```mlir
     #insum.schedule<family = lanes, run = [32, 0, 128], tile = [8, 1, 128],
@@ -167,7 +180,15 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "-1">:$segment,
                         Insum_OptionalList<"">:$fetch,
                         DefaultValuedParameter<"int64_t", "1">:$threads,
-                        DefaultValuedParameter<"int64_t", "1">:$stages);
+                        DefaultValuedParameter<"int64_t", "1">:$stages,
+                        DefaultValuedParameter<"int64_t", "0">:$producers,
+                        Insum_OptionalList<"">:$unroll);
+  let builders = [AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
+      "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$segment,
+      "ArrayRef<int64_t>":$fetch, "int64_t":$threads, "int64_t":$stages), [{
+    return $_get($_ctxt, family, run, tile, layout, segment, fetch, threads,
+                 stages, 0, ArrayRef<int64_t>());
+  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     bool isForGpu() const { return getFamily() != Family::Cores; }

@@ -19,7 +19,9 @@ class Insum_TileOf<list<Type> types>
     : AnyTypeOf<[StaticShapeTensorOf<types>, FixedVectorOfAnyRank<types>]>;
 defvar Insum_Floats = [F16, BF16, F32, F64];
 defvar Insum_Integers = [I32, I64];
-defvar Insum_Elements = !listconcat(Insum_Floats, Insum_Integers);
+defvar Insum_Cells = !listconcat(Insum_Floats, Insum_Integers, [I8]);
+defvar Insum_Elements = !listconcat(Insum_Cells, [F8E4M3FN, F8E5M2]);
+defvar Insum_Sums = [F32, F64, I32, I64];
 def Insum_Status : MemRefRankOf<[I64], [0]>;
 def Insum_FactsArray : TypedArrayAttrBase<Insum_FactsAttr, "array of facts">;
 
@@ -56,7 +58,9 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     map addresses, with 0 where there is no term, and leaves the others.
     Contributions that collide add up, in no stated order unless the op is
     `deterministic`. Sums are kept in f64 if the output or a factor with an axis
-    is f64, else in f32, and are rounded once.
+    is f64, else in f32, and are rounded once. An integer output takes `assign`
+    or `add`, integer factors and a whole scale. Its sums wrap round, in i64 if
+    it is i64, else in i32.
 
     `mean` is `assign` with each sum divided by its number of terms. `max` and
     `min` combine the terms and the output, and keep any NaN. With `overwrite`
@@ -67,7 +71,7 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     type. That selects the terms that gave a maximum, for its gradient.
 
     With `zero_fill`, a term that padding drops may count as 0 times its other
-    factors.
+    factors, and tensor cores may multiply in TF32 or sum fp8 in their own way.
 
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have
@@ -94,9 +98,9 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
   }];
   let arguments = !con((ins
       Variadic<RankedTensorOf<Insum_Integers>>:$indices,
-      Variadic<AnyTypeOf<[RankedTensorOf<Insum_Floats>, Insum_AnySparse]>>
+      Variadic<AnyTypeOf<[RankedTensorOf<Insum_Elements>, Insum_AnySparse]>>
           :$factors,
-      RankedTensorOf<Insum_Floats>:$output,
+      RankedTensorOf<Insum_Cells>:$output,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$scale,
       DefaultValuedOptionalAttr<I64Attr, "0">:$conditions,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$condition_scale),
@@ -105,7 +109,7 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
   let assemblyFormat = Insum_StatementOperands # " attr-dict";
   let extraClassDeclaration = [{
     MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
-    FloatType getAccumulatorType();
+    Type getAccumulatorType();
   }];
 }
 
@@ -122,6 +126,9 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     `guards` is a map of further subscripts, each into an imagined axis whose
     length is its entry of `limits`. They drop the terms of padding even when no
     operand has that subscript.
+
+    Outside the output, a subscript may also be `d floordiv c` or `d mod c`,
+    where `d` lies within a block. They cut that block into parts of `c`.
 
     `runs` deals the first index to workers. Each row `(begin, end, slot)` is a
     range of it, and together they cover it once. The output must be subscripted
@@ -140,7 +147,8 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     Further constraints:
 
     6. The operands are all tensors, with one result, or all buffers.
-    7. The region takes one element of each factor and yields f32 or f64.
+    7. The region takes one element of each factor and yields f32 or f64, or
+       for an integer output, i32 or i64.
     8. There is one limit for each guard.
     9. `runs` has three columns and suits the output as described.
 
@@ -156,13 +164,13 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
   }];
   let arguments = !con((ins
       Variadic<Insum_ArrayOf<Insum_Integers>>:$indices,
-      Variadic<Insum_ArrayOf<Insum_Floats>>:$factors,
-      Insum_ArrayOf<Insum_Floats>:$output,
+      Variadic<Insum_ArrayOf<Insum_Elements>>:$factors,
+      Insum_ArrayOf<Insum_Cells>:$output,
       Variadic<Index>:$limits,
       Optional<Insum_ArrayOf<Insum_Integers>>:$runs,
       Optional<Insum_ArrayOf<Insum_Integers>>:$shared,
       Optional<Insum_ArrayOf<Insum_Integers>>:$merges,
-      Optional<StridedMemRefOf<[F32, F64]>>:$partials,
+      Optional<StridedMemRefOf<Insum_Sums>>:$partials,
       Optional<Insum_Status>:$status,
       OptionalAttr<AffineMapAttr>:$guards,
       UnitAttr:$whole_runs, UnitAttr:$single_runs, UnitAttr:$sparing),
@@ -183,9 +191,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
     /// The value that the region yields.
     Value getTerm();
-    FloatType getAccumulatorType() {
-      return cast<FloatType>(getTerm().getType());
-    }
+    Type getAccumulatorType() { return getTerm().getType(); }
     /// Whether the op only sets the cells that it addresses to zero.
     bool isClear();
   }];
@@ -194,7 +200,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
 def Insum_YieldOp
     : Insum_Op<"yield", [Pure, Terminator, HasParent<"IndirectEinsumOp">]> {
   let summary = "Gives the value of one term";
-  let arguments = (ins AnyTypeOf<[F32, F64]>:$term);
+  let arguments = (ins AnyTypeOf<Insum_Sums>:$term);
   let assemblyFormat = "$term attr-dict `:` type($term)";
   let hasVerifier = 0;
 }
@@ -280,7 +286,7 @@ def Insum_GatherOp : Insum_Op<"gather", [
 
     1. The map has one dimension for each axis of the tile and entry of
        `origin`, one symbol for each index tile and one result for each axis of
-       the buffer, in the forms that `insum.einsum` allows.
+       the buffer, in the forms that `insum.indirect_einsum` allows.
     2. Index tiles broadcast to the tile.
     3. There is one limit for each ragged index.
     4. The tile has the buffer's element type, and so has `fill`.
@@ -314,7 +320,7 @@ def Insum_ScatterOp : Insum_Op<"scatter", [AttrSizedOperandSegments]> {
     `sparing` skips the elements that are the combiner's identity.
 
     Constraints 1 to 3 of `insum.gather` hold, and an atomic scatter combines
-    f32 or f64 with a buffer of the same type.
+    its tile with a buffer of the same type.
 
     ```mlir
     insum.scatter add %sums into %C at[%p, %n] by(%m : tensor<1x1xi32>)
@@ -323,8 +329,8 @@ def Insum_ScatterOp : Insum_Op<"scatter", [AttrSizedOperandSegments]> {
     ```
   }];
   let arguments = !con(
-      (ins Insum_TileOf<[F32, F64]>:$tile,
-           Arg<StridedMemRefOf<Insum_Floats>, "", [MemRead, MemWrite]>:$buffer),
+      (ins Insum_TileOf<Insum_Sums>:$tile,
+           Arg<StridedMemRefOf<Insum_Cells>, "", [MemRead, MemWrite]>:$buffer),
       Insum_TileAccess,
       (ins Insum_Combiner:$combiner, UnitAttr:$atomic, UnitAttr:$sparing));
   let assemblyFormat = !strconcat(
@@ -375,6 +381,31 @@ def Insum_AtomicAddOp : Insum_Op<"atomic_add"> {
   let assemblyFormat = [{
     $value `,` $buffer `[` $indices `]` attr-dict `:` type($value) `,`
     type($buffer)
+  }];
+}
+
+def Insum_TensorMapOp : Insum_Op<"tensor_map"> {
+  let summary = "Describes a buffer to the tensor memory accelerator";
+  let description = [{
+    Runs on the host, and gives a pointer to a descriptor that lasts until the
+    function returns. A launch that takes the pointer passes the descriptor by
+    value. `nvgpu.tma.create.descriptor` would allocate one on the device, and
+    swizzles rows of 128 bytes alone.
+
+    A copy takes a box of the size `box` and fills what lies outside the buffer
+    with zeros. The box's rows have 32, 64 or 128 bytes, and are swizzled over
+    that width. The buffer is row-major with at most five axes, and it and its
+    rows are aligned to 16 bytes.
+
+    ```mlir
+    %map = insum.tensor_map %B box [32, 64] : memref<?x?xf16> -> !llvm.ptr
+    ```
+  }];
+  let arguments = (ins MemRefOf<Insum_Elements>:$buffer,
+                       DenseI64ArrayAttr:$box);
+  let results = (outs AnyType:$map);
+  let assemblyFormat = [{
+    $buffer `box` $box attr-dict `:` type($buffer) `->` type($map)
   }];
 }
 

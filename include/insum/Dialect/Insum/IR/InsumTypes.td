@@ -5,7 +5,8 @@
 
 include "insum/Dialect/Insum/IR/InsumAttrs.td"
 
-class Insum_SparseType<string name, string typeMnemonic, dag blocks>
+class Insum_SparseType<string name, string typeMnemonic, dag blocks,
+                       dag panels = (ins)>
     : TypeDef<Insum_Dialect, name> {
   let mnemonic = typeMnemonic;
   let parameters = !con(
@@ -17,7 +18,8 @@ class Insum_SparseType<string name, string typeMnemonic, dag blocks>
            Insum_Flag<"">:$complete,
            DefaultValuedParameter<"int64_t", "0">:$run,
            DefaultValuedParameter<"int64_t", "0">:$split,
-           Insum_Flag<"">:$ordered));
+           Insum_Flag<"">:$ordered),
+      panels);
   let genVerifyDecl = 1;
 }
 
@@ -56,12 +58,19 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins)> {
 }
 
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
-    "block_group_coo", (ins Insum_List<"">:$block)> {
+    "block_group_coo", (ins Insum_List<"">:$block),
+    (ins DefaultValuedParameter<"int64_t", "1">:$panel)> {
   let summary = "GroupCOO whose entries are dense blocks";
   let description = [{
     As `!insum.group_coo`, with a block size for each mode. Coordinates count
     blocks, and the values have the block's axes after the group and the slot.
     The part of a block that lies outside the tensor holds zeros.
+
+    With `panel`, that many neighbouring blocks along the grouped mode share a
+    slot, and with it each tile of a gathered operand. The group coordinates
+    count panels. After the slot coordinates comes an array that gives, for each
+    slot and each block of its panel, a position in the values or -1, and the
+    values have one axis in place of the group and the slot.
 
     ```mlir
     !insum.block_group_coo<tensor<?x?xf16>, block = [32, 32], group = 1>
@@ -70,7 +79,7 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered) `>`
+           $ordered, $panel) `>`
   }];
 }
 

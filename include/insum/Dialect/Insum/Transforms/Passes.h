@@ -19,6 +19,11 @@ constexpr llvm::StringLiteral kStreamAttrName = "insum.stream";
 /// Marks a kernel that writes no buffer which another argument overlaps.
 constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 
+class IndirectEinsumOp;
+/// The matrix instruction that the op's schedule uses, or why it uses none. It
+/// is empty for the CPU, and for an op that multiplies nothing.
+std::string describeInstruction(IndirectEinsumOp op);
+
 void registerBufferizableOpInterfaceExternalModels(DialectRegistry &registry);
 void registerTilingInterfaceExternalModels(DialectRegistry &registry);
 
