@@ -44,6 +44,13 @@ typedef enum {
   InsumF64,
   InsumI32,
   InsumI64,
+  InsumI8,
+  /// With NaN and without infinities, which others call E4M3FN.
+  InsumF8E4M3,
+  InsumF8E5M2,
+  /// A real and an imaginary part, of f32 or of f64.
+  InsumC64,
+  InsumC128,
 } InsumDType;
 
 /// A device is this, or the ordinal of a CUDA device.
@@ -162,7 +169,10 @@ typedef struct InsumStatement InsumStatement;
 ///     precision      exact or fast
 ///     deterministic  true or false
 ///     padding        -1
-///     out_dtype      f16, bf16, f32 or f64, for an output that is absent
+///     unique.<name>  true promises that this index tensor holds no value
+///     twice,
+///                    apart from padding
+///     out_dtype      f16, bf16, f32, f64, i32 or i64, for an absent output
 ///     schedule       an #insum.schedule attribute, instead of the chosen one
 ///     seed           the simulator's order of blocks and warps
 typedef struct {
@@ -173,7 +183,8 @@ typedef struct {
 typedef enum {
   InsumOperandDense,
   InsumOperandSparse,
-  /// An omitted output. Its array's `shape` is null or gives its shape.
+  /// A constant, or an omitted output, whose array's `shape` is null or gives
+  /// its shape.
   InsumOperandAbsent,
   /// An omitted output, now allocated as insumStatementInfer said, with any
   /// contents.
@@ -195,6 +206,21 @@ INSUM_API InsumResult insumStatementCreate(const char *text,
                                            InsumStatement **result);
 INSUM_API void insumStatementDestroy(InsumStatement *statement);
 
+/// The most elements that a constant may have.
+#define INSUM_MAX_CONSTANT 65536
+
+/// A new statement in which the input `name` is a snapshot of `values`, which
+/// kernels may have compiled in. The tensor keeps its number, and its operand
+/// is InsumOperandAbsent in every call, on any device.
+INSUM_API InsumResult insumStatementWithConstant(
+    const InsumStatement *statement, const char *name, const InsumArray *values,
+    const InsumQueue *queue, InsumStatement **result);
+/// Whether a tensor is constant. If so, and `values` is not null, that is set
+/// to the row-major snapshot on the host, which is valid while the statement
+/// is.
+INSUM_API int insumStatementGetConstant(const InsumStatement *statement,
+                                        size_t tensor, InsumArray *values);
+
 /// Tensor 0 is the output, and the others follow as the text first names them.
 INSUM_API size_t insumStatementGetNumTensors(const InsumStatement *statement);
 INSUM_API const char *
@@ -208,13 +234,23 @@ typedef struct {
   int32_t rank;
   InsumDType dtype;
   int32_t device;
-  int32_t reserved[5];
+  /// How many leading axes are sparse.
+  int32_t modes;
+  int32_t reserved[4];
 } InsumOutputType;
 
 /// Checks the operands and says what the output is, or must be if it is absent.
 INSUM_API InsumResult insumStatementInfer(InsumStatement *statement,
                                           const InsumOperand *operands,
                                           InsumOutputType *result);
+
+/// For a tracer, which has no operands yet: sets the `dtype` and the `modes` of
+/// an absent output from those of each tensor. The entries of the output and of
+/// constants are ignored.
+INSUM_API InsumResult insumStatementPredict(const InsumStatement *statement,
+                                            const InsumDType *dtypes,
+                                            const int32_t *modes,
+                                            InsumOutputType *result);
 
 /// Computes the output, planning and compiling first if need be. With operands
 /// on a GPU it only enqueues, and a bad index value is reported by a later call
@@ -298,7 +334,7 @@ INSUM_API InsumResult insumStatementDeriveGradient(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
 /// Adds to the output the number of terms that share each cell's gradient.
 /// Under max= and min=, a new input takes the result; otherwise the factors
-/// must be 1.
+/// must be 1, and none of them is constant.
 INSUM_API InsumResult insumStatementDeriveCount(const InsumStatement *statement,
                                                 InsumStatement **result);
 /// Zeroes the cells that the left side addresses.

@@ -39,16 +39,35 @@ void insumFileGetContents(const InsumFile *file, InsumFileContents *contents) {
                wrap(tensor.values)};
 }
 
+/// Files hold no type of 8 bits, so those are widened, which is exact.
+static Array unwrapValues(const InsumArray &values) {
+  Array array = unwrap(values, "values");
+  if (isComplex(array.dtype))
+    fail("complex values cannot be written to a file");
+  if (getBytes(array.dtype) > 1 || array.device != kHost)
+    return array;
+  array = clone(array);
+  Array wide = Array::allocate(isInteger(array.dtype) ? DType::I32 : DType::F32,
+                               array.shape);
+  for (int64_t at = 0, end = wide.getNumElements(); at < end; ++at)
+    storeFloat(wide.data + 4 * at, wide.dtype,
+               loadFloat(array.data + at, array.dtype));
+  return wide;
+}
+
 InsumResult insumFileWrite(const char *path,
                            const InsumFileContents *contents) {
   return guard([&] {
-    FileTensor tensor{unwrap(contents->values, "values")};
+    FileTensor tensor{unwrapValues(contents->values)};
     if (contents->modes != 0) {
       if (contents->modes < 0 || contents->modes > INSUM_MAX_RANK ||
           !contents->shape)
         fail("a sparse tensor needs a shape of 1 to ", INSUM_MAX_RANK,
              " modes");
       tensor.coords = unwrap(contents->coords, "coords");
+      if (!isIndex(tensor.coords->dtype))
+        fail("coordinates must be i32 or i64, not ",
+             getName(tensor.coords->dtype));
       tensor.shape.assign(contents->shape, contents->shape + contents->modes);
     }
     writeFile(unwrapPath(path), tensor);

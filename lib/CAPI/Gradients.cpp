@@ -2,7 +2,6 @@
 
 #include "Handles.h"
 #include "insum/Frontend/Derive.h"
-#include <algorithm>
 
 using namespace insum;
 
@@ -35,10 +34,12 @@ int32_t insumStatementFindOutputAxis(const InsumStatement *einsum, int32_t axis,
   return -1;
 }
 
-/// With `keepsFormats`, a sparse input stays sparse.
+/// With `keepsFormats`, a sparse input stays sparse. Without `keepsValues`, a
+/// factor stands for other values than the source's.
 template <typename Derive>
 static InsumResult derive(const InsumStatement *source, InsumStatement **result,
-                          bool keepsFormats, Derive derive) {
+                          bool keepsFormats, Derive derive,
+                          bool keepsValues = true) {
   return guard([&] {
     Statement statement = derive(source->statement);
     Options options = source->options;
@@ -46,9 +47,17 @@ static InsumResult derive(const InsumStatement *source, InsumStatement **result,
     options.outputType.reset();
     options.formats.clear();
     for (const auto &[name, format] : source->options.formats)
-      if (keepsFormats && std::count(statement.tensors.begin() + 1,
-                                     statement.tensors.end(), name))
+      if (keepsFormats && statement.findTensor(name) > 0)
         options.formats[name] = {format.block, format.group};
+    options.unique.clear();
+    for (const std::string &name : source->options.unique)
+      if (statement.isIndexTensor(statement.findTensor(name)))
+        options.unique.insert(name);
+    options.constants.clear();
+    for (const auto &[name, constant] : source->options.constants)
+      if (int tensor = statement.findTensor(name);
+          tensor > 0 && (keepsValues || statement.isIndexTensor(tensor)))
+        options.constants[name] = constant;
     *result = new InsumStatement(std::move(statement), std::move(options));
   });
 }
@@ -63,7 +72,8 @@ InsumResult insumStatementDeriveGradient(const InsumStatement *source,
 
 InsumResult insumStatementDeriveCount(const InsumStatement *source,
                                       InsumStatement **result) {
-  return derive(source, result, true, deriveCount);
+  return derive(source, result, true, deriveCount,
+                source->statement.isExtreme());
 }
 
 InsumResult insumStatementDeriveClear(const InsumStatement *source,

@@ -15,6 +15,13 @@ static Options unwrap(const InsumOption *options, size_t count) {
   return result;
 }
 
+static const Constant *findConstant(const InsumStatement *einsum,
+                                    const std::string &name) {
+  auto found = einsum->options.constants.find(name);
+  return found == einsum->options.constants.end() ? nullptr
+                                                  : found->second.get();
+}
+
 static Operands unwrap(const InsumStatement *einsum,
                        const InsumOperand *operands) {
   const std::vector<std::string> &names = einsum->statement.tensors;
@@ -25,8 +32,12 @@ static Operands unwrap(const InsumStatement *einsum,
     const InsumOperand &given = operands[result.size()];
     const InsumArray &array = given.array;
     Operand &operand = result.emplace_back(Operand{given.kind});
-    if (given.kind == InsumOperandDense ||
-        (isOutput && given.kind == InsumOperandFresh)) {
+    if (const Constant *constant = findConstant(einsum, name)) {
+      if (given.kind != InsumOperandAbsent)
+        fail("'", name, "' is constant, so a call must leave it out");
+      operand = {InsumOperandDense, constant->values, nullptr, false, constant};
+    } else if (given.kind == InsumOperandDense ||
+               (isOutput && given.kind == InsumOperandFresh)) {
       operand.array = unwrap(array, name);
     } else if (given.kind == InsumOperandSparse && given.sparse) {
       if (isOutput)
@@ -53,6 +64,32 @@ InsumResult insumStatementCreate(const char *text, const InsumOption *options,
 }
 
 void insumStatementDestroy(InsumStatement *statement) { delete statement; }
+
+InsumResult insumStatementWithConstant(const InsumStatement *source,
+                                       const char *name,
+                                       const InsumArray *values,
+                                       const InsumQueue *queue,
+                                       InsumStatement **result) {
+  return guard([&] {
+    Array array = unwrap(*values, name);
+    if (array.getNumElements() > INSUM_MAX_CONSTANT)
+      fail("the constant '", name, "' has ", array.getNumElements(),
+           " elements, and the limit is ", INSUM_MAX_CONSTANT);
+    Options options = source->options;
+    options.constants[name] =
+        std::make_shared<Constant>(cuda::copyTo(kHost, array, unwrap(queue)));
+    *result = new InsumStatement(source->statement, std::move(options));
+  });
+}
+
+int insumStatementGetConstant(const InsumStatement *einsum, size_t tensor,
+                              InsumArray *values) {
+  const Constant *constant =
+      findConstant(einsum, einsum->statement.tensors[tensor]);
+  if (constant && values)
+    *values = wrap(constant->values);
+  return constant != nullptr;
+}
 
 size_t insumStatementGetNumTensors(const InsumStatement *statement) {
   return statement->statement.tensors.size();
@@ -90,6 +127,28 @@ InsumResult insumStatementInfer(InsumStatement *einsum,
     *result = {
         {}, int32_t(output.shape.size()), InsumDType(output.dtype), device};
     std::copy(output.shape.begin(), output.shape.end(), result->shape);
+  });
+}
+
+InsumResult insumStatementPredict(const InsumStatement *einsum,
+                                  const InsumDType *dtypes,
+                                  const int32_t *modes,
+                                  InsumOutputType *result) {
+  return guard([&] {
+    const Statement &statement = einsum->statement;
+    std::vector<OperandType> types(statement.tensors.size());
+    for (size_t tensor = 1; tensor < types.size(); ++tensor) {
+      const std::string &name = statement.tensors[tensor];
+      if (const Constant *constant = findConstant(einsum, name))
+        types[tensor].dtype = constant->values.dtype;
+      else if (unsigned(dtypes[tensor]) > InsumC128)
+        fail("'", name, "' has no valid type");
+      else
+        types[tensor] = {DType(dtypes[tensor]), {}, modes[tensor]};
+    }
+    result->dtype = InsumDType(
+        einsum->options.outputType.value_or(promote(statement, types)));
+    result->modes = 0;
   });
 }
 

@@ -11,10 +11,7 @@ namespace insum {
 
 Einsum::Einsum(Statement parsed, Options given)
     : statement(std::move(parsed)), options(std::move(given)) {
-  for (const auto &[name, format] : options.formats)
-    if (!std::count(statement.tensors.begin(), statement.tensors.end(), name))
-      fail("there is a format for '", name,
-           "', which the statement does not have");
+  options.check(statement);
 }
 
 InsumCosts Einsum::getCosts() const {
@@ -22,8 +19,9 @@ InsumCosts Einsum::getCosts() const {
 }
 
 std::shared_ptr<const Einsum::Kernel>
-Einsum::compile(const Signature &signature, const Machine &machine) const {
-  return kernels.get({machine.arch, getKey(signature)}, [&] {
+Einsum::compile(const Signature &signature, const Operands &operands,
+                const Machine &machine) const {
+  return kernels.get({machine.arch, getKey(signature, operands)}, [&] {
     Stopwatch stopwatch(compileNanoseconds);
     Compilation compilation(statement, signature, machine);
     std::shared_ptr<const Code> code = getCode(compilation.identify(), [&] {
@@ -48,7 +46,9 @@ static Shape describe(const Operands &operands, int device) {
     const Shape &shape = sparse ? sparse->shape : array.shape;
     key.insert(key.end(),
                {operand.kind, int64_t(sparse ? sparse->dtype : array.dtype),
-                sparse ? sparse->pattern->serial : intptr_t(array.data) & 15,
+                sparse             ? sparse->pattern->serial
+                : operand.constant ? -operand.constant->serial
+                                   : intptr_t(array.data) & 15,
                 int64_t(shape.size())});
     key.insert(key.end(), shape.begin(), shape.end());
     key.insert(key.end(), array.strides.begin(), array.strides.end());
@@ -66,7 +66,7 @@ Einsum::prepare(const Operands &operands, const Machine &machine) const {
       signature = specialize(statement, options, operands, inference);
     }
     auto call = std::make_shared<Call>();
-    call->kernel = compile(signature, machine);
+    call->kernel = compile(signature, operands, machine);
     int argument = 0;
     for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
       const Operand &operand = operands[tensor];
@@ -76,7 +76,7 @@ Einsum::prepare(const Operands &operands, const Machine &machine) const {
             (call->kernel->format.panel > 1) +
             (call->kernel->format.run > 0 ? 2 + call->kernel->format.ordered
                                           : 0);
-      } else if (!isFloat(operand.array.dtype)) {
+      } else if (statement.isIndexTensor(tensor)) {
         call->indexTensors[argument] =
             describeIndexTensor(statement.tensors[tensor], operand.array.shape);
       }
@@ -108,7 +108,9 @@ void Einsum::launch(const Operands &operands, const Machine &machine,
     const std::string &name = statement.tensors[tensor];
     const Sparse *sparse = operands[tensor].sparse;
     if (!sparse) {
-      add(operands[tensor].array, name, tensor == 0);
+      const Constant *constant = operands[tensor].constant;
+      add(constant ? constant->getOn(device) : operands[tensor].array, name,
+          tensor == 0);
       continue;
     }
     Stopwatch stopwatch(planNanoseconds);
@@ -165,7 +167,7 @@ void Einsum::launch(const Operands &operands, const Machine &machine,
 
 static bool isUsable(const Array &array, int device) {
   return array.device == device &&
-         intptr_t(array.data) % getBytes(array.dtype) == 0;
+         intptr_t(array.data) % getBytes(getRealType(array.dtype)) == 0;
 }
 
 Array stage(const Array &array, int device, const InsumQueue &queue,
@@ -202,7 +204,8 @@ void Einsum::run(const Operands &operands, const InsumQueue &queue,
     pollGpuStatus();
   if (std::all_of(operands.begin(), operands.end(),
                   [&](const Operand &operand) {
-                    return operand.sparse || isUsable(operand.array, device);
+                    return operand.sparse || operand.constant ||
+                           isUsable(operand.array, device);
                   }))
     return launch(operands, machine, device, queue, /*waits=*/false, counters);
 
@@ -211,7 +214,7 @@ void Einsum::run(const Operands &operands, const InsumQueue &queue,
          "' is not aligned to its elements");
   Operands staged = operands;
   for (Operand &operand : staged)
-    if (!operand.sparse)
+    if (!operand.sparse && !operand.constant)
       operand.array = stage(operand.array, device, queue,
                             operand.kind != InsumOperandFresh);
   launch(staged, machine, device, queue, /*waits=*/device != home, counters);

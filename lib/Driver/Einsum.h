@@ -45,6 +45,7 @@ private:
   };
 
   std::shared_ptr<const Kernel> compile(const Signature &signature,
+                                        const Operands &operands,
                                         const Machine &machine) const;
   std::shared_ptr<const Call> prepare(const Operands &operands,
                                       const Machine &machine) const;

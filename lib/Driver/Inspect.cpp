@@ -90,7 +90,7 @@ double Einsum::time(const Operands &given) const {
     cuda::Scope scope(device);
     pollGpuStatus();
     for (Operand &operand : operands)
-      if (!operand.sparse)
+      if (!operand.sparse && !operand.constant)
         operand.array = stage(operand.array, device, {});
     double seconds = cuda::time(device, [&](const InsumQueue &queue) {
       launch(operands, machine, device, queue, /*waits=*/false, nullptr);

@@ -24,7 +24,7 @@ int findDevice(const Statement &statement, const Operands &operands) {
     int device = operand.sparse ? operand.sparse->device : operand.array.device;
     bool hostScalar = tensor > 0 && !operand.sparse && device == kHost &&
                       operand.array.getRank() == 0;
-    if (operand.kind == InsumOperandAbsent || hostScalar)
+    if (operand.kind == InsumOperandAbsent || hostScalar || operand.constant)
       continue;
     if (witness >= 0 && device != found)
       fail("'", statement.tensors[witness], "' is on ", describeDevice(found),
@@ -116,6 +116,20 @@ static void forEachAccess(const Statement &statement, Visit visit) {
   visit(statement.output);
 }
 
+/// The indices that subscript a constant, unless they are empty.
+static std::set<int64_t> getConstantIndices(const Statement &statement,
+                                            const Operands &operands) {
+  std::set<int64_t> indices;
+  forEachAccess(statement, [&](const Statement::Access &access) {
+    const Operand &operand = operands[access.tensor];
+    for (auto [kind, index] : access.subscripts)
+      if (kind == Subscript::Index && operand.constant &&
+          operand.array.getNumElements() > 0)
+        indices.insert(index);
+  });
+  return indices;
+}
+
 /// The shapes with only their dense widths left. An index counts entries or
 /// rows if it is sparse or leads some access, and so does an indirect axis.
 static std::vector<Shape> getStaticShapes(const Statement &statement,
@@ -125,8 +139,6 @@ static std::vector<Shape> getStaticShapes(const Statement &statement,
   for (int64_t &extent : extents)
     if (extent == 0 || extent > 1 << 16)
       extent = kUnknown;
-  for (int64_t index : getSparseIndices(statement, operands))
-    extents[index] = kUnknown;
   forEachAccess(statement, [&](const Statement::Access &access) {
     auto first =
         std::find_if(access.subscripts.begin(), access.subscripts.end(),
@@ -141,19 +153,37 @@ static std::vector<Shape> getStaticShapes(const Statement &statement,
     for (auto [kind, index] : lookup.subscripts)
       if (kind == Subscript::Index && extents[index] > 32)
         extents[index] = kUnknown;
+  for (int64_t index : getConstantIndices(statement, operands))
+    extents[index] = inference.extents[index];
+  for (int64_t index : getSparseIndices(statement, operands))
+    extents[index] = kUnknown;
+
   std::vector<Shape> shapes(operands.size());
   forEachAccess(statement, [&](const Statement::Access &access) {
+    const Operand &operand = operands[access.tensor];
+    const Shape &whole = access.tensor == 0 ? inference.output.shape
+                         : operand.sparse   ? operand.sparse->shape
+                                            : operand.array.shape;
     Shape &shape = shapes[access.tensor];
     shape.resize(access.subscripts.size(), kUnknown);
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (auto [kind, index] = access.subscripts[axis];
-          kind == Subscript::Index)
-        shape[axis] = std::max(shape[axis], extents[index]);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      auto [kind, value] = access.subscripts[axis];
+      // A constant table fixes the width of an axis that it subscripts.
+      bool tabled = kind == Subscript::Indirect && axis > 0 &&
+                    operands[statement.lookups[value].tensor].constant &&
+                    !operand.sparse && whole[axis] > 0 &&
+                    whole[axis] <= 1 << 16;
+      if (operand.constant || tabled)
+        shape[axis] = whole[axis];
+      else if (kind == Subscript::Index)
+        shape[axis] = std::max(shape[axis], extents[value]);
+    }
   });
   return shapes;
 }
 
-static void describeMemory(const Array &array, OperandSignature &operand) {
+static void describeMemory(const Array &array, bool isIndexTensor,
+                           OperandSignature &operand) {
   int64_t unit = array.getRank() - 1, bytes = getBytes(array.dtype);
   bool rowMajor = array.isRowMajor();
   if (!rowMajor) {
@@ -163,7 +193,7 @@ static void describeMemory(const Array &array, OperandSignature &operand) {
     if (unit >= 0)
       operand.strides[unit] = 1;
   }
-  if (unit < 0 || !isFloat(array.dtype))
+  if (unit < 0 || isIndexTensor)
     return;
   int64_t alignment = std::gcd(std::gcd<int64_t>(intptr_t(array.data) & 15, 16),
                                array.shape[unit] * bytes);
@@ -205,7 +235,6 @@ Signature specialize(const Statement &statement, const Options &options,
   signature.fresh = operands[0].kind != InsumOperandDense;
   signature.padded = options.padded;
   signature.fast = options.fast;
-  signature.unique = options.unique;
   signature.deterministic = options.deterministic;
   signature.schedule = options.schedule;
   // A sparse index is compared with counts of groups, so it needs as many bits.
@@ -215,6 +244,9 @@ Signature specialize(const Statement &statement, const Options &options,
     signature.estimates.push_back(
         coarsen(inference.extents[index],
                 sparseIndices.count(index) ? kStatisticBits : 1));
+  for (int64_t index : getConstantIndices(statement, operands))
+    if (!sparseIndices.count(index))
+      signature.estimates[index] = inference.extents[index];
 
   std::vector<Shape> shapes = getStaticShapes(statement, operands, inference);
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
@@ -230,7 +262,10 @@ Signature specialize(const Statement &statement, const Options &options,
         array = {nullptr, inference.output.dtype, inference.output.shape,
                  getRowMajorStrides(inference.output.shape)};
       result.dtype = array.dtype;
-      describeMemory(array, result);
+      result.unique = options.unique.count(name);
+      if (operand.constant)
+        result.values = array;
+      describeMemory(array, statement.isIndexTensor(tensor), result);
       continue;
     }
     SharedPattern &pattern = *operand.sparse->pattern;
@@ -246,8 +281,10 @@ Signature specialize(const Statement &statement, const Options &options,
   return signature;
 }
 
-Shape getKey(const Signature &signature) {
+Shape getKey(const Signature &signature, const Operands &operands) {
   Shape key = {signature.fresh};
+  for (const Operand &operand : operands)
+    key.push_back(operand.constant ? operand.constant->serial : 0);
   auto append = [&](const Shape &list) {
     key.push_back(list.size());
     key.insert(key.end(), list.begin(), list.end());

@@ -14,6 +14,8 @@ struct Operand {
   const Sparse *sparse = nullptr;
   /// Whether an absent output comes with its shape.
   bool shaped = false;
+  /// If not null, `array` is its values on the host.
+  const Constant *constant = nullptr;
 };
 /// One for each tensor of the statement.
 using Operands = std::vector<Operand>;
@@ -33,7 +35,7 @@ Signature specialize(const Statement &statement, const Options &options,
                      const Operands &operands, const Inference &inference);
 
 /// A key that is equal only for equal signatures of one statement.
-Shape getKey(const Signature &signature);
+Shape getKey(const Signature &signature, const Operands &operands);
 
 } // namespace insum
 

@@ -18,7 +18,7 @@ void Options::set(std::string_view name, std::string_view value) {
     fail("unknown ", name, " '", value, "', expected ",
          choices.size() > 1 ? "one of " : "", list);
   };
-  constexpr std::string_view kFormat = "format.";
+  constexpr std::string_view kFormat = "format.", kUnique = "unique.";
   if (name == "target") {
     target = choose({"auto", "cpu", "cuda", "sim"});
   } else if (name == "arch") {
@@ -30,7 +30,8 @@ void Options::set(std::string_view name, std::string_view value) {
   } else if (name == "padding") {
     padded = !choose({"-1"}).empty();
   } else if (name == "out_dtype") {
-    outputType = parseDType(choose({"f16", "bf16", "f32", "f64"}));
+    outputType =
+        parseDType(choose({"f16", "bf16", "f32", "f64", "i32", "i64"}));
   } else if (name == "schedule") {
     schedule = value;
   } else if (name == "seed") {
@@ -40,9 +41,28 @@ void Options::set(std::string_view name, std::string_view value) {
            "'");
   } else if (name.substr(0, kFormat.size()) == kFormat) {
     formats[std::string(name.substr(kFormat.size()))] = Format::parse(value);
+  } else if (name.substr(0, kUnique.size()) == kUnique) {
+    if (choose({"true", "false"}) == "true")
+      unique.emplace(name.substr(kUnique.size()));
   } else {
     fail("unknown option '", name, "'");
   }
+}
+
+void Options::check(const Statement &statement) const {
+  for (const auto &[name, format] : formats)
+    if (statement.findTensor(name) < 0)
+      fail("there is a format for '", name,
+           "', which the statement does not have");
+  for (const std::string &name : unique)
+    if (!statement.isIndexTensor(statement.findTensor(name)))
+      fail("'", name,
+           "' is said to be unique, but it is not an index tensor of the "
+           "statement");
+  for (const auto &[name, constant] : constants)
+    if (statement.findTensor(name) < 1)
+      fail("there is a constant for '", name,
+           "', which is not an input of the statement");
 }
 
 Machine Options::getMachine(int device) const {

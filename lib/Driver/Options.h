@@ -4,7 +4,9 @@
 #define INSUM_LIB_DRIVER_OPTIONS_H
 
 #include "Compilation.h"
+#include "Constant.h"
 #include <map>
+#include <set>
 
 namespace insum {
 
@@ -14,12 +16,15 @@ struct Options {
   std::map<std::string, Format> formats;
   std::optional<DType> outputType;
   bool deterministic = false, padded = false, fast = false;
-  /// As in Signature. Only the library itself can promise it.
-  bool unique = false;
+  /// The index tensors that hold no value twice.
+  std::set<std::string> unique;
+  std::map<std::string, std::shared_ptr<const Constant>> constants;
   uint64_t seed = 0;
 
   /// Throws an error that lists what is allowed.
   void set(std::string_view name, std::string_view value);
+  /// Throws if an option names a tensor that it does not suit.
+  void check(const Statement &statement) const;
   /// The machine that runs a call whose operands are on `device`.
   Machine getMachine(int device) const;
 };

@@ -105,7 +105,8 @@ static void moveRows(const Array &to, const Array &from, const Array &map,
   static auto &movers = *new RecentlyUsed<std::string, Einsum>(32);
   auto mover = movers.get(text, [&] {
     Options options;
-    options.padded = options.unique = true;
+    options.padded = true;
+    options.unique = {"M"};
     return std::make_shared<Einsum>(Statement::parse(text), options);
   });
   Operands operands = {{clears ? InsumOperandFresh : InsumOperandDense, to},
@@ -116,17 +117,28 @@ static void moveRows(const Array &to, const Array &from, const Array &map,
   mover->run(operands, queue);
 }
 
+/// Whether a kernel can write values of this type.
+static bool canMove(DType type) { return isFloat(type) || isIndex(type); }
+
+/// The plan, with the arrays that packing reads on the host.
+static Plan fetchMaps(Plan plan, const InsumQueue &queue) {
+  for (std::optional<Array> *map : {&plan.sources, &plan.positions})
+    if (*map && (*map)->device != kHost)
+      *map = cuda::copyTo(kHost, **map, queue);
+  return plan;
+}
+
 Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
            bool scratch) {
   if (!plan.sources && !plan.positions)
     return reshape(values, 1, plan.valueShape);
   Shape shape = values.shape;
   shape[0] = countElements(plan.valueShape);
-  bool onHost = plan.device == kHost || plan.merged;
+  bool onHost = plan.device == kHost || plan.merged || !canMove(values.dtype);
   Array slots = cuda::allocate(onHost ? kHost : plan.device, values.dtype,
                                shape, queue, scratch);
   if (onHost)
-    packOnHost(plan,
+    packOnHost(fetchMaps(plan, queue),
                values.device == kHost ? values
                                       : cuda::copyTo(kHost, values, queue),
                slots);
@@ -142,8 +154,8 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
                const InsumQueue &queue)
     : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
       device(given.device), stream(queue.stream) {
-  if (!isFloat(dtype))
-    fail("expected f16, bf16, f32 or f64 values, found ", getName(dtype));
+  if (isComplex(dtype))
+    fail("expected real values, found ", getName(dtype));
   if (given.getRank() == 0 || given.shape[0] != pattern->getNumEntries())
     fail("expected a value for each of ", pattern->getNumEntries(),
          " entries, found the shape ", formatShape(given.shape));
@@ -153,7 +165,7 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
          INSUM_MAX_RANK);
   const PlacedPlan *plan = pattern->getLastPlan();
   if (plan && plan->device == device && (plan->sources || plan->positions) &&
-      !plan->merged && pattern->measurePlans().first == 1)
+      !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1)
     packed.push_back({plan, pack(*plan, given, queue)});
   else
     values = cuda::copyTo(device, given, queue);

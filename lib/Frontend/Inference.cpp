@@ -2,6 +2,8 @@
 
 #include "insum/Frontend/Statement.h"
 #include "insum/Support/Error.h"
+#include <algorithm>
+#include <cmath>
 
 namespace insum {
 namespace {
@@ -74,12 +76,11 @@ void Extents::unify(int64_t index, int64_t length, Axis axis) {
 }
 
 static void checkTypes(const Statement &statement,
-                       const std::vector<OperandType> &types,
-                       const OutputRequest &output) {
+                       const std::vector<OperandType> &types) {
   for (const Access &lookup : statement.lookups) {
     const std::string &name = statement.tensors[lookup.tensor];
     const OperandType &type = types[lookup.tensor];
-    if (isFloat(type.dtype))
+    if (!isIndex(type.dtype))
       fail(name, " is used as a subscript, so it must be i32 or i64, not ",
            getName(type.dtype));
     if (type.modes != 0)
@@ -88,35 +89,79 @@ static void checkTypes(const Statement &statement,
   for (const Access &factor : statement.factors) {
     const std::string &name = statement.tensors[factor.tensor];
     const OperandType &type = types[factor.tensor];
-    if (!isFloat(type.dtype))
-      fail(name, " is a factor, so it must be f16, bf16, f32 or f64, not ",
-           getName(type.dtype));
+    if (isComplex(type.dtype))
+      fail(name, " has the type ", getName(type.dtype),
+           ", but a factor must be real");
     if (type.modes < 0 || type.modes > int(type.shape.size()))
       fail(name, " has rank ", type.shape.size(), " but ", type.modes,
            " sparse axes");
   }
-  if (output.dtype && !isFloat(*output.dtype))
-    fail(statement.tensors[0],
-         " is the output, so it must be f16, bf16, f32 or f64, not ",
-         getName(*output.dtype));
+}
+
+static bool isWhole(double number) {
+  return number == std::trunc(number) && std::abs(number) <= 0x1p53;
+}
+
+static void checkOutputType(const Statement &statement,
+                            const std::vector<OperandType> &types, DType type) {
+  const std::string &name = statement.tensors[0];
+  if (!isFloat(type) && !isIndex(type))
+    fail(name,
+         " is the output, so it must be f16, bf16, f32, f64, i32 or i64, not ",
+         getName(type));
+  if (!isIndex(type))
+    return;
+  if (statement.combiner != Statement::Assign &&
+      statement.combiner != Statement::Add)
+    fail("the output ", name, " is ", getName(type),
+         ", but max=, min= and mean= need an output of floats");
+  for (const Access &factor : statement.factors)
+    if (!isInteger(types[factor.tensor].dtype))
+      fail("the output ", name, " is ", getName(type), ", but the factor ",
+           statement.tensors[factor.tensor], " is ",
+           getName(types[factor.tensor].dtype));
+  if (!isWhole(statement.scale))
+    fail("the output ", name, " is ", getName(type), ", but the number ",
+         statement.scale, " is not an integer of at most 2^53");
 }
 
 static DType promote(DType left, DType right) {
+  if (isInteger(left) != isInteger(right))
+    return isInteger(left) ? right : left;
+  if (isInteger(left))
+    return std::max(left, right);
   if (left == right)
     return left;
   return left == DType::F64 || right == DType::F64 ? DType::F64 : DType::F32;
 }
 
-static DType promoteFactors(const Statement &statement,
-                            const std::vector<OperandType> &types) {
+DType promote(const Statement &statement,
+              const std::vector<OperandType> &types) {
   std::optional<DType> ofTensors, ofScalars;
   for (const Access &factor : statement.factors) {
     DType type = types[factor.tensor].dtype;
+    if (getBytes(type) == 1)
+      type = isInteger(type) ? DType::I32 : DType::F32;
     std::optional<DType> &result =
         factor.subscripts.empty() ? ofScalars : ofTensors;
     result = promote(result.value_or(type), type);
   }
-  return ofTensors.value_or(ofScalars.value_or(DType::F32));
+  DType result = ofTensors.value_or(ofScalars.value_or(DType::F32));
+  if (isInteger(result) && ofScalars && !isInteger(*ofScalars))
+    return *ofScalars;
+  bool divides =
+      statement.combiner == Statement::Mean || !isWhole(statement.scale);
+  return isInteger(result) && divides ? DType::F32 : result;
+}
+
+DType getAccumulatorType(const Statement &statement,
+                         const std::vector<OperandType> &types, DType output) {
+  if (isInteger(output))
+    return output;
+  for (const Access &factor : statement.factors)
+    if (!factor.subscripts.empty() && types[factor.tensor].dtype == DType::F64)
+      return DType::F64;
+  return output == DType::F64 ? DType::F64 : DType::F32;
 }
 
 /// Throws unless the inputs settle the length of every axis of the output.
@@ -144,7 +189,7 @@ Inference infer(const Statement &statement,
   if (types.size() != statement.tensors.size())
     fail("the statement has ", statement.tensors.size(), " tensors but ",
          types.size(), " were given");
-  checkTypes(statement, types, output);
+  checkTypes(statement, types);
 
   Extents extents(statement);
   for (const auto *accesses : {&statement.lookups, &statement.factors})
@@ -157,7 +202,8 @@ Inference infer(const Statement &statement,
 
   Inference result;
   result.extents = extents.getLengths();
-  result.output.dtype = output.dtype.value_or(promoteFactors(statement, types));
+  result.output.dtype = output.dtype.value_or(promote(statement, types));
+  checkOutputType(statement, types, result.output.dtype);
   Shape &shape = result.output.shape;
   for (auto [kind, value] : statement.output.subscripts)
     shape.push_back(kind == Subscript::Index ? result.extents[value]

@@ -35,13 +35,13 @@ private:
   void clearAddressedCells();
   void addTerms();
   void finishCells();
-  DType getAccumulatorType() const;
+  Reference sumIntegers();
 
   const Statement &statement;
   /// The output's place is taken by `sums`, so that loops address those.
   std::vector<ReferenceOperand> operands;
   bool padded, fresh;
-  DType outputType;
+  DType outputType, accumulatorType = DType::F64;
   Shape extents;
   Array sums, magnitudes, counts;
 };
@@ -93,6 +93,13 @@ static void multiply(double *terms, int64_t count, const Array &array,
     return multiplyAs<double>(terms, count, array, row, keep);
   if (array.dtype == DType::F32)
     return multiplyAs<float>(terms, count, array, row, keep);
+  if (getBytes(array.dtype) != 2) {
+    for (int64_t step = 0; step < count; ++step)
+      terms[step] *= loadFloat(array.data + (row.offset + step * row.stride) *
+                                                getBytes(array.dtype),
+                               array.dtype);
+    return;
+  }
   static const std::vector<float> f16 = tabulate(DType::F16),
                                   bf16 = tabulate(DType::BF16);
   const float *table = (array.dtype == DType::F16 ? f16 : bf16).data();
@@ -120,6 +127,8 @@ Reference Evaluator::run() {
       checkCoordinates(tensor);
   for (size_t number = 0; number < statement.lookups.size(); ++number)
     checkLookup(number);
+  if (isInteger(outputType))
+    return sumIntegers();
 
   sums = operands[0].values = widen(operands[0].values);
   if (statement.combiner == Statement::Assign ||
@@ -148,6 +157,7 @@ void Evaluator::inferExtents() {
     types.push_back({operand.values.dtype, operand.shape, modes});
   }
   extents = infer(statement, types, {outputType, operands[0].shape}).extents;
+  accumulatorType = getAccumulatorType(statement, types, outputType);
 }
 
 void Evaluator::checkCoordinates(int tensor) const {
@@ -201,7 +211,8 @@ void Evaluator::clearAddressedCells() {
   nest.run([&] {
     auto [offset, stride] = nest.getRow(0);
     for (int64_t step = 0; step < nest.getRowLength(); ++step)
-      sums.as<double>()[offset + step * stride] = 0;
+      std::memset(sums.data + (offset + step * stride) * getBytes(sums.dtype),
+                  0, getBytes(sums.dtype));
   });
 }
 
@@ -241,17 +252,35 @@ void Evaluator::addTerms() {
   });
 }
 
-DType Evaluator::getAccumulatorType() const {
-  for (const Access &factor : statement.factors)
-    if (!factor.subscripts.empty() &&
-        operands[factor.tensor].values.dtype == DType::F64)
-      return DType::F64;
-  return outputType == DType::F64 ? DType::F64 : DType::F32;
+/// Integers wrap, so every order of summation gives the same result.
+Reference Evaluator::sumIntegers() {
+  sums = operands[0].values = clone(operands[0].values);
+  if (statement.combiner == Statement::Assign)
+    clearAddressedCells();
+  std::vector<Access> accesses = statement.factors;
+  accesses.push_back(statement.output);
+  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/false);
+  nest.run([&] {
+    uint64_t term = int64_t(statement.scale);
+    for (size_t number = 0; number < accesses.size(); ++number) {
+      const Array &array = operands[accesses[number].tensor].values;
+      char *element =
+          array.data + nest.getRow(number).offset * getBytes(array.dtype);
+      uint64_t value = loadInteger(element, array.dtype);
+      if (number + 1 < accesses.size())
+        term *= value;
+      else
+        storeInteger(element, array.dtype, value + term);
+    }
+  });
+  Array tolerances = Array::allocate(DType::F64, sums.shape);
+  std::memset(tolerances.data, 0, tolerances.getNumBytes());
+  return {widen(sums), tolerances};
 }
 
 /// Turns `magnitudes` into tolerances, and sums that overflow into infinities.
 void Evaluator::finishCells() {
-  Precision accumulator = getPrecision(getAccumulatorType());
+  Precision accumulator = getPrecision(accumulatorType);
   Precision output = getPrecision(outputType);
   for (int64_t cell = 0, end = sums.getNumElements(); cell < end; ++cell) {
     double &value = sums.as<double>()[cell];

@@ -68,7 +68,7 @@ static void copyBytes(void *to, const void *from, size_t bytes, void *stream) {
 /// not refer to the host's memory.
 static void setElement(const Array &from, const Array &to, void *stream) {
   int64_t bytes = getBytes(from.dtype);
-  unsigned words[2] = {};
+  unsigned words[4] = {};
   std::memcpy(words, from.data, bytes);
   if (bytes == 2)
     check(getDriver().cuMemsetD16Async(to.data, words[0], 1, stream),
@@ -102,7 +102,8 @@ void copy(const Array &from, const Array &to, const InsumQueue &queue) {
   if (!to.isRowMajor())
     fail("expected a row-major array to copy to on a GPU");
   Scope scope(to.device);
-  if (from.device == kHost && from.getNumElements() == 1)
+  if (from.device == kHost && from.getNumElements() == 1 &&
+      getBytes(from.dtype) > 1)
     return setElement(from, to, queue.stream);
   if (from.device == to.device && from.isRowMajor())
     return copyBytes(to.data, from.data, to.getNumBytes(), queue.stream);

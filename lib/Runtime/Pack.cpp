@@ -1,6 +1,7 @@
 //===- Pack.cpp - The values of a sparse tensor, in a plan's order --------===//
 
 #include "insum/Runtime/Pack.h"
+#include "insum/Support/Error.h"
 #include <cstring>
 
 namespace insum {
@@ -44,6 +45,21 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
     return;
   }
   int64_t width = row / element;
+  // Sums of 8-bit values would leave their type.
+  if (element == 1)
+    fail("values of type ", getName(from.dtype),
+         " cannot have duplicate coordinates in a block format");
+  if (isInteger(from.dtype)) {
+    for (int64_t value = 0; value < from.shape[0] * width; ++value) {
+      char *cell =
+          slots.data +
+          (getPosition(value / width) * width + value % width) * element;
+      storeInteger(cell, from.dtype,
+                   uint64_t(loadInteger(cell, from.dtype)) +
+                       loadInteger(from.data + value * element, from.dtype));
+    }
+    return;
+  }
   std::vector<double> sums(slots.getNumElements());
   for (int64_t value = 0; value < from.shape[0] * width; ++value)
     sums[getPosition(value / width) * width + value % width] +=

@@ -35,7 +35,7 @@ Pattern::Pattern(const Array &given, Shape givenShape)
   auto [shortest, longest] = std::minmax_element(shape.begin(), shape.end());
   if (*shortest < 0)
     fail("the shape ", formatShape(shape), " has a negative length");
-  if (isFloat(given.dtype))
+  if (!isIndex(given.dtype))
     fail("coordinates must be i32 or i64, not ", getName(given.dtype));
   if (given.getRank() != 2 || given.shape[0] != getNumModes())
     fail("coordinates must have one row for each of the ", getNumModes(),

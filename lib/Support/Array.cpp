@@ -11,8 +11,9 @@ namespace insum {
 static constexpr struct {
   const char *name;
   int64_t bytes;
-} kTypes[] = {{"f16", 2}, {"bf16", 2}, {"f32", 4},
-              {"f64", 8}, {"i32", 4},  {"i64", 8}};
+} kTypes[] = {{"f16", 2},    {"bf16", 2}, {"f32", 4},  {"f64", 8},
+              {"i32", 4},    {"i64", 8},  {"i8", 1},   {"f8e4m3", 1},
+              {"f8e5m2", 1}, {"c64", 8},  {"c128", 16}};
 
 int64_t getBytes(DType type) { return kTypes[int(type)].bytes; }
 const char *getName(DType type) { return kTypes[int(type)].name; }
@@ -36,8 +37,23 @@ static void store(void *address, Element value) {
   std::memcpy(address, &value, sizeof(value));
 }
 
+/// This type has no infinities, so its last exponent holds numbers too.
+static double widenE4M3(uint8_t bits) {
+  int exponent = bits >> 3 & 15, fraction = bits & 7;
+  double size = (bits & 0x7f) == 0x7f ? NAN
+                : exponent == 0       ? std::ldexp(fraction, -9)
+                                      : std::ldexp(8 + fraction, exponent - 10);
+  return bits & 0x80 ? -size : size;
+}
+
 double loadFloat(const void *address, DType type) {
   switch (type) {
+  case DType::F8E4M3:
+    return widenE4M3(load<uint8_t>(address));
+  case DType::F8E5M2: {
+    uint16_t bits = load<uint8_t>(address) << 8;
+    return load<_Float16>(&bits);
+  }
   case DType::F16:
     return load<_Float16>(address);
   case DType::BF16: {
@@ -61,8 +77,23 @@ static float roundToBF16(double value) {
   return std::ldexp(std::nearbyint(std::ldexp(value, -last)), last);
 }
 
+/// The bits of an 8-bit float with `digits` after its point. Whatever is too
+/// large becomes `overflow`.
+static uint8_t roundToFloat8(double value, int digits, int overflow) {
+  int sign = std::signbit(value) ? 0x80 : 0, lowest = 2 - (64 >> digits);
+  if (!std::isfinite(value))
+    return sign | (std::isnan(value) ? 0x7f : overflow);
+  int exponent = std::max(std::ilogb(value), lowest);
+  int steps = std::nearbyint(std::ldexp(std::abs(value), digits - exponent));
+  return sign | std::min(((exponent - lowest) << digits) + steps, overflow);
+}
+
 void storeFloat(void *address, DType type, double value) {
   switch (type) {
+  case DType::F8E4M3:
+    return store(address, roundToFloat8(value, 3, 0x7f));
+  case DType::F8E5M2:
+    return store(address, roundToFloat8(value, 2, 0x7c));
   case DType::F16:
     return store<_Float16>(address, value);
   case DType::BF16: {
@@ -73,15 +104,25 @@ void storeFloat(void *address, DType type, double value) {
     return store<float>(address, value);
   case DType::F64:
     return store<double>(address, value);
-  case DType::I32:
-    return store<int32_t>(address, value);
-  case DType::I64:
-    return store<int64_t>(address, value);
+  default:
+    return storeInteger(address, type,
+                        std::abs(value) < 0x1p63 ? int64_t(value) : INT64_MIN);
   }
 }
 
 int64_t loadInteger(const void *address, DType type) {
-  return type == DType::I32 ? load<int32_t>(address) : load<int64_t>(address);
+  return type == DType::I32  ? load<int32_t>(address)
+         : type == DType::I8 ? load<int8_t>(address)
+                             : load<int64_t>(address);
+}
+
+void storeInteger(void *address, DType type, int64_t value) {
+  if (type == DType::I8)
+    store<int8_t>(address, value);
+  else if (type == DType::I32)
+    store<int32_t>(address, value);
+  else
+    store(address, value);
 }
 
 int64_t countElements(const Shape &shape) {
@@ -163,6 +204,15 @@ Array clone(const Array &array) {
   Array copy = Array::allocate(array.dtype, array.shape);
   copyElements(array, copy);
   return copy;
+}
+
+Array getPart(Array array, int part) {
+  array.dtype = getRealType(array.dtype);
+  if (array.data)
+    array.data += part * getBytes(array.dtype);
+  for (int64_t &stride : array.strides)
+    stride *= 2;
+  return array;
 }
 
 } // namespace insum

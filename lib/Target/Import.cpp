@@ -7,7 +7,6 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
-#include "llvm/Support/ScopedPrinter.h"
 
 using namespace insum;
 
@@ -19,10 +18,23 @@ static constexpr Combiner kCombiners[] = {Combiner::Assign, Combiner::Add,
                                           Combiner::Mean};
 
 static Type getElementType(Builder builder, DType dtype) {
-  Type types[] = {builder.getF16Type(), builder.getBF16Type(),
-                  builder.getF32Type(), builder.getF64Type(),
-                  builder.getI32Type(), builder.getI64Type()};
+  Type types[] = {builder.getF16Type(),
+                  builder.getBF16Type(),
+                  builder.getF32Type(),
+                  builder.getF64Type(),
+                  builder.getI32Type(),
+                  builder.getI64Type(),
+                  builder.getI8Type(),
+                  builder.getType<Float8E4M3FNType>(),
+                  builder.getType<Float8E5M2Type>()};
   return types[int(dtype)];
+}
+
+static std::optional<DType> findDType(Type type) {
+  for (int dtype = 0; !isComplex(DType(dtype)); ++dtype)
+    if (getElementType(Builder(type.getContext()), DType(dtype)) == type)
+      return DType(dtype);
+  return std::nullopt;
 }
 
 static SmallVector<int64_t> toDynamic(const Shape &values) {
@@ -96,10 +108,15 @@ EinsumOp Importer::create(const Statement &statement, Value output,
     operands.push_back(function.getArgument(access.tensor));
     maps.push_back(AffineMap::get(statement.indices.size(),
                                   statement.lookups.size(), results, context));
-    facts.push_back(
+    const OperandSignature &operand = signature.operands[access.tensor];
+    FactsAttr known =
         FactsAttr::get(context, false, isIndex && signature.padded, false,
-                       isIndex && signature.unique,
-                       signature.operands[access.tensor].alignment));
+                       operand.unique, operand.alignment);
+    if (const std::optional<Array> &values = operand.values)
+      known = known.withValues(DenseElementsAttr::getFromRawBuffer(
+          cast<ShapedType>(operands.back().getType()),
+          ArrayRef(values->data, values->getNumBytes())));
+    facts.push_back(known);
     names.push_back(b.getStringAttr(statement.tensors[access.tensor]));
   };
   for (const Statement::Access &access : statement.lookups)
@@ -268,10 +285,10 @@ static OperandSignature parseOperand(MLIRContext *context, StringRef text) {
   ShapedType shaped = getShapedType(type);
   operand.shape = shaped.getShape();
   llvm::replace(operand.shape, ShapedType::kDynamic, OperandType::kUnknown);
-  std::optional<DType> dtype =
-      parseDType(llvm::to_string(shaped.getElementType()));
+  std::optional<DType> dtype = findDType(shaped.getElementType());
   if (!dtype)
-    fail("expected f16, bf16, f32, f64, i32 or i64 elements");
+    fail("expected f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i32 or i64 "
+         "elements");
   operand.dtype = *dtype;
   if (format) {
     operand.modes = format->getNumModes();

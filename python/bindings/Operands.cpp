@@ -117,12 +117,8 @@ static std::string describe(dlpack::Type type) {
   case dlpack::kBool:
     return "bool";
   default:
-    return "float" + bits;
+    return bits == "8" ? "float8 of another kind" : "float" + bits;
   }
-}
-
-static bool isFloat(InsumDType dtype) {
-  return dtype != InsumI32 && dtype != InsumI64;
 }
 
 static const dlpack::ManagedTensor *getVersioned(nb::handle capsule) {
@@ -193,15 +189,19 @@ bool Operands::readNumPy(const char *name, size_t position, nb::handle object,
     return false;
 
   std::optional<InsumDType> dtype;
-  if ((from.kind == 'f' || from.kind == 'i') && from.itemSize <= 8)
-    dtype = findType({from.kind == 'f' ? dlpack::kFloat : dlpack::kInt,
+  if ((from.kind == 'f' || from.kind == 'i' || from.kind == 'c') &&
+      from.itemSize <= 16)
+    dtype = findType({from.kind == 'f'   ? dlpack::kFloat
+                      : from.kind == 'i' ? dlpack::kInt
+                                         : dlpack::kComplex,
                       uint8_t(from.itemSize * 8), 1});
-  // bf16 is opaque to NumPy. It enters the table when Python first meets it.
-  else if (getAttribute(object, names.dtype)
-               .attr("type")
-               .is(nb::getattr(numpy.dtypes[int(InsumBF16)], "type",
-                               nb::none())))
-    dtype = InsumBF16;
+  // An opaque type enters the table when Python first meets it.
+  for (InsumDType opaque : {InsumBF16, InsumF8E4M3, InsumF8E5M2})
+    if (!dtype &&
+        getAttribute(object, names.dtype)
+            .attr("type")
+            .is(nb::getattr(numpy.dtypes[int(opaque)], "type", nb::none())))
+      dtype = opaque;
   if (!dtype)
     return false;
 
@@ -236,7 +236,7 @@ bool Operands::readTorch(const char *name, size_t position, nb::handle object) {
   if (!tensor.data && !std::count(tensor.shape, tensor.shape + tensor.ndim, 0))
     return false;
   readTensor(name, position, tensor);
-  if (!isFloat(operands[position].array.dtype))
+  if (isInteger(operands[position].array.dtype))
     return true;
   if (use == Use::Compute &&
       getAttribute(object, names.requiresGrad).is(Py_True) &&
@@ -274,6 +274,7 @@ bool Operands::readSparseOrNumber(size_t position, nb::handle value) {
   const auto &sparse = nb::cast<const Sparse &>(value);
   operand = {InsumOperandSparse, {}, sparse.handle};
   operand.array.device = sparse.device;
+  operand.array.dtype = sparse.dtype;
   tracked |= sparse.tracked;
   source.library = sparse.library;
   return true;
@@ -395,6 +396,34 @@ const InsumArray &Operands::addArray(const char *name, nb::handle value) {
   return operand.array;
 }
 
+void Operands::addAbsent() {
+  append(nb::none());
+  operands.back().kind = InsumOperandAbsent;
+}
+
+void Operands::keepIntegers(const std::vector<int32_t> &factors) {
+  bool any = false;
+  for (int32_t tensor : factors) {
+    if (PyLong_Check(sources[tensor].value.ptr()) ||
+        operands[tensor].kind == InsumOperandAbsent)
+      continue;
+    if (!isInteger(operands[tensor].array.dtype))
+      return;
+    any = true;
+  }
+  if (!any && (operands[0].kind == InsumOperandAbsent ||
+               !isInteger(operands[0].array.dtype)))
+    return;
+  for (int32_t tensor : factors) {
+    int64_t value;
+    if (PyLong_Check(sources[tensor].value.ptr()) &&
+        nb::try_cast(sources[tensor].value, value)) {
+      sources[tensor].integer = value;
+      operands[tensor].array.dtype = InsumI64;
+    }
+  }
+}
+
 void Operands::addOutput(const char *name, nb::handle value) {
   append(value);
   if (!value || value.is_none() || PyTuple_Check(value.ptr())) {
@@ -445,7 +474,7 @@ void Operands::allocateOutput(const char *name, const InsumOutputType &type,
   source.library = nb::borrow(library);
   nb::tuple shape = makeShape(type.shape, type.rank);
   try {
-    if (library.is(numpy.library) && type.dtype != InsumBF16) {
+    if (library.is(numpy.library) && !isOpaque(type.dtype)) {
       source.value = numpy.empty(shape, numpy.dtypes[int(type.dtype)]);
       readNumPy(name, 0, source.value, Access::Write);
     } else if (library.is(torch.library)) {

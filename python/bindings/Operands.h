@@ -54,7 +54,10 @@ public:
     int32_t device = INSUM_HOST;
     /// How strongly it claims the result for its library.
     int claim = 0;
-    double number;
+    union {
+      double number;
+      int64_t integer;
+    };
     int64_t shape[INSUM_MAX_RANK], strides[INSUM_MAX_RANK];
   };
 
@@ -64,6 +67,11 @@ public:
   const InsumOperand &addInput(const char *name, nb::handle value);
   /// An input that must be a dense array.
   const InsumArray &addArray(const char *name, nb::handle value);
+  /// Holds the place of a constant.
+  void addAbsent();
+  /// Python's integers are read as f64. If those are all that keeps `factors`
+  /// from being integers, this reads them as i64.
+  void keepIntegers(const std::vector<int32_t> &factors);
   /// Comes first. `value` is an array, a shape, None or null.
   void addOutput(const char *name, nb::handle value);
   /// Replaces an absent output by a new array of the leading library, or of
@@ -76,6 +84,7 @@ public:
   /// Whether a tensor may require a gradient, or is PyTorch's while one of its
   /// modes changes what a call must do.
   bool needsTorch() const;
+  bool isTracked() const { return tracked; }
   const InsumOperand *data() const { return operands.data(); }
   const std::vector<Source> &getSources() const { return sources; }
   /// The operand whose library provides the stream, the memory and the result.

@@ -33,11 +33,22 @@ using Type = nanobind::dlpack::dtype;
 
 constexpr uint32_t kMajorVersion = 1;
 enum Device : int32_t { kCpu = 1, kCuda = 2, kPinned = 3, kManaged = 13 };
-enum Code : uint8_t { kInt, kUInt, kFloat, kBFloat = 4, kComplex, kBool };
+enum Code : uint8_t {
+  kInt,
+  kUInt,
+  kFloat,
+  kBFloat = 4,
+  kComplex,
+  kBool,
+  kE4M3 = 10,
+  kE5M2 = 12
+};
 
 /// In the order of InsumDType.
-constexpr Type kTypes[] = {{kFloat, 16, 1}, {kBFloat, 16, 1}, {kFloat, 32, 1},
-                           {kFloat, 64, 1}, {kInt, 32, 1},    {kInt, 64, 1}};
+constexpr Type kTypes[] = {
+    {kFloat, 16, 1}, {kBFloat, 16, 1},  {kFloat, 32, 1},   {kFloat, 64, 1},
+    {kInt, 32, 1},   {kInt, 64, 1},     {kInt, 8, 1},      {kE4M3, 8, 1},
+    {kE5M2, 8, 1},   {kComplex, 64, 1}, {kComplex, 128, 1}};
 
 /// What a "dltensor_versioned" capsule points to. The older "dltensor" capsule
 /// points to a structure that starts with its Tensor.

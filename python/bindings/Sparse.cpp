@@ -30,11 +30,12 @@ static void construct(Sparse *self, const Operands &operands, Create create) {
   try {
     queue.finish();
   } catch (const nb::python_error &) {
-    Sparse discarded(handle, {}, INSUM_HOST);
+    Sparse discarded(handle, {}, INSUM_HOST, InsumF32);
     throw;
   }
   const Operands::Source &values = operands.getSources().front();
-  new (self) Sparse(handle, values.library, values.device);
+  new (self) Sparse(handle, values.library, values.device,
+                    operands.data()->array.dtype);
 }
 
 static void create(Sparse *self, nb::handle coordsObject,

@@ -9,8 +9,10 @@ namespace insum::python {
 
 struct Sparse {
   /// Takes over `handle`.
-  Sparse(InsumSparse *handle, nb::object library, int32_t device)
-      : handle(handle), library(std::move(library)), device(device) {}
+  Sparse(InsumSparse *handle, nb::object library, int32_t device,
+         InsumDType dtype)
+      : handle(handle), library(std::move(library)), device(device),
+        dtype(dtype) {}
   Sparse(const Sparse &) = delete;
   ~Sparse() {
     WithoutGil released;
@@ -21,6 +23,7 @@ struct Sparse {
   /// The insum._libraries.Library that the values came from.
   nb::object library;
   int32_t device;
+  InsumDType dtype;
   /// The size of the blocks that the entries came in, if any, for pickling.
   std::vector<int64_t> block;
   /// Whether its values came from a tensor that requires a gradient.

@@ -2,12 +2,17 @@
 
 #include "Queue.h"
 
+#include <nanobind/stl/vector.h>
+
+#include <numeric>
+
 namespace insum::python {
 
 namespace {
 class Statement {
 public:
-  Statement(nb::handle text, const nb::dict &options);
+  Statement(nb::handle text, const nb::dict &options,
+            const nb::dict &constants);
   /// `kind` is one of insumStatementDerive's endings, in lower case.
   Statement(const Statement &source, const char *kind, size_t position,
             int32_t modes);
@@ -21,9 +26,15 @@ public:
   /// `detached`. An omitted output has the type `dtype`, if that is not
   /// negative.
   nb::object run(nb::handle tensors, bool detached, int dtype) const;
-  /// The combiner, the tensor of each factor, and for each axis of the output
-  /// the tensor and the axis that give its length.
+  /// The name of each tensor, the combiner, the tensor of each factor, and for
+  /// each axis of the output the tensor and the axis that give its length.
   nb::tuple describe() const;
+  /// The shape, the type and the bytes of each constant, by its name.
+  nb::dict getConstants() const;
+  /// The type and the sparse axes of an omitted output, from those of each
+  /// tensor.
+  nb::tuple predict(const std::vector<int> &dtypes,
+                    const std::vector<int32_t> &modes) const;
   nb::object emit(nb::handle stage, const nb::dict &tensors) const;
   nb::object explain(const nb::dict &tensors) const;
   nb::tuple evaluate(const nb::dict &tensors) const;
@@ -32,6 +43,7 @@ public:
   nb::tuple getNames() const { return nb::tuple(nb::handle(keyList)); }
 
 private:
+  void addConstant(const char *name, nb::handle value);
   void readNames();
   Operands read(nb::handle tensors, Operands::Use use) const;
   /// Operands that the library will read on a stream of its own choosing.
@@ -40,17 +52,39 @@ private:
 
   InsumStatement *handle;
   std::vector<const char *> names;
-  /// The names interned, as the keywords of a call are. `keyList` owns them.
+  std::vector<int32_t> factors;
+  /// The names interned, as the keywords of a call are, or null for a constant.
+  /// `keyList` owns them.
   std::vector<PyObject *> keys;
   nb::list keyList;
 };
 } // namespace
 
-Statement::Statement(nb::handle text, const nb::dict &options) {
+Statement::Statement(nb::handle text, const nb::dict &options,
+                     const nb::dict &constants) {
   std::vector<InsumOption> list = getOptions(options);
   callLibrary(insumStatementCreate, getText(text, "the statement"), list.data(),
               list.size(), &handle);
+  try {
+    for (auto [name, value] : constants)
+      addConstant(getText(name, "the name of a constant"), value);
+  } catch (const nb::python_error &) {
+    insumStatementDestroy(handle);
+    throw;
+  }
   readNames();
+}
+
+void Statement::addConstant(const char *name, nb::handle value) {
+  Operands operands(1, Operands::Use::Compute);
+  const InsumArray &array = operands.addArray(name, value);
+  if (operands.isTracked())
+    refuse(std::string(name) +
+           " requires a gradient, so it cannot be constant; detach it");
+  InsumStatement *bound;
+  callLibrary(insumStatementWithConstant, handle, name, &array,
+              Queue(operands).get(), &bound);
+  insumStatementDestroy(std::exchange(handle, bound));
 }
 
 Statement::Statement(const Statement &source, const char *kind, size_t position,
@@ -69,32 +103,67 @@ Statement::Statement(const Statement &source, const char *kind, size_t position,
 }
 
 nb::tuple Statement::describe() const {
-  nb::list factors, axes;
-  for (int32_t tensor;
-       (tensor = insumStatementGetFactor(handle, factors.size())) >= 0;)
-    factors.append(tensor);
+  nb::list all, axes;
+  for (const char *name : names)
+    all.append(name);
   for (int32_t axis = 0; axis < insumStatementGetTensorRank(handle, 0);
        ++axis) {
     int32_t inputAxis = 0;
     int32_t tensor = insumStatementFindOutputAxis(handle, axis, &inputAxis);
     axes.append(nb::make_tuple(tensor, inputAxis));
   }
-  return nb::make_tuple(int(insumStatementGetCombiner(handle)), factors, axes);
+  return nb::make_tuple(all, int(insumStatementGetCombiner(handle)), factors,
+                        axes);
+}
+
+nb::dict Statement::getConstants() const {
+  nb::dict constants;
+  for (size_t tensor = 0; tensor < names.size(); ++tensor)
+    if (InsumArray array; insumStatementGetConstant(handle, tensor, &array))
+      constants[names[tensor]] = nb::make_tuple(
+          makeShape(array.shape, array.rank), int(array.dtype),
+          nb::bytes(array.data,
+                    std::accumulate(array.shape, array.shape + array.rank,
+                                    getItemSize(array.dtype),
+                                    std::multiplies())));
+  return constants;
+}
+
+nb::tuple Statement::predict(const std::vector<int> &dtypes,
+                             const std::vector<int32_t> &modes) const {
+  if (dtypes.size() != names.size() || modes.size() != names.size())
+    refuse("expected a type and a number of sparse axes for each tensor");
+  std::vector<InsumDType> types;
+  types.reserve(dtypes.size());
+  for (int dtype : dtypes)
+    types.push_back(InsumDType(dtype));
+  InsumOutputType type;
+  callLibrary(insumStatementPredict, handle, types.data(), modes.data(), &type);
+  return nb::make_tuple(int(type.dtype), type.modes);
 }
 
 void Statement::readNames() {
   for (size_t i = 0, end = insumStatementGetNumTensors(handle); i < end; ++i) {
     names.push_back(insumStatementGetTensorName(handle, i));
+    if (insumStatementGetConstant(handle, i, nullptr)) {
+      keys.push_back(nullptr);
+      continue;
+    }
     nb::object key = take(PyUnicode_InternFromString(names.back()));
     keys.push_back(key.ptr());
     keyList.append(key);
   }
+  for (int32_t tensor;
+       (tensor = insumStatementGetFactor(handle, factors.size())) >= 0;)
+    factors.push_back(tensor);
 }
 
 void Statement::refuseNames(nb::handle tensors) const {
   nb::object describe =
       nb::module_::import_("insum._errors").attr("describe_bad_names");
-  refuse(nb::str(describe(keyList, tensors ? tensors : nb::dict())).c_str());
+  refuse(
+      nb::str(describe(keyList, tensors ? tensors : nb::dict(), getConstants()))
+          .c_str());
 }
 
 Operands Statement::read(nb::handle tensors, Operands::Use use) const {
@@ -103,16 +172,21 @@ Operands Statement::read(nb::handle tensors, Operands::Use use) const {
   };
   nb::handle output = find(0);
   size_t given = tensors ? PyDict_Size(tensors.ptr()) : 0;
-  if (given + !output != keys.size())
+  if (given + !output != keyList.size())
     refuseNames(tensors);
   Operands operands(keys.size(), use);
   operands.addOutput(names[0], output);
   for (size_t tensor = 1; tensor < keys.size(); ++tensor) {
+    if (!keys[tensor]) {
+      operands.addAbsent();
+      continue;
+    }
     nb::handle value = find(tensor);
     if (!value)
       refuseNames(tensors);
     operands.addInput(names[tensor], value);
   }
+  operands.keepIntegers(factors);
   return operands;
 }
 
@@ -189,10 +263,12 @@ nb::tuple Statement::getCosts() const {
 void bindStatement(nb::module_ &module) {
   nb::class_<Statement>(module, "Statement")
       .def(nb::init<const Statement &, const char *, size_t, int32_t>())
-      .def(nb::init<nb::handle, const nb::dict &>(), nb::arg().none(),
-           nb::arg())
+      .def(nb::init<nb::handle, const nb::dict &, const nb::dict &>(),
+           nb::arg().none(), nb::arg(), nb::arg())
       .def("_run", &Statement::run)
       .def("_describe", &Statement::describe)
+      .def("_get_constants", &Statement::getConstants)
+      .def("_predict", &Statement::predict)
       .def("_emit", &Statement::emit, nb::arg().none(), nb::arg())
       .def("_explain", &Statement::explain)
       .def("_evaluate", &Statement::evaluate)

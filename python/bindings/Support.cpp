@@ -77,7 +77,7 @@ nb::tuple makeShape(const int64_t *shape, int32_t rank) {
 
 nb::object makeNumPyView(const InsumArray &array, nb::handle owner) {
   dlpack::Type type = dlpack::kTypes[array.dtype];
-  if (array.dtype == InsumBF16)
+  if (isOpaque(array.dtype))
     type.code = dlpack::kUInt;
   std::vector<size_t> shape(array.shape, array.shape + array.rank);
   return nb::ndarray<nb::numpy>(array.data, shape.size(), shape.data(), owner,

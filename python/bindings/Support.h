@@ -62,8 +62,15 @@ std::vector<InsumOption> getOptions(const nb::dict &options);
 
 int64_t getItemSize(InsumDType dtype);
 nb::tuple makeShape(const int64_t *shape, int32_t rank);
-/// A NumPy view of row-major host memory that `owner` keeps alive. NumPy has no
-/// bf16, so those come as their bits, in uint16.
+/// Whether NumPy has this type only through ml_dtypes.
+inline bool isOpaque(InsumDType dtype) {
+  return dtype == InsumBF16 || dtype == InsumF8E4M3 || dtype == InsumF8E5M2;
+}
+inline bool isInteger(InsumDType dtype) {
+  return dtype == InsumI8 || dtype == InsumI32 || dtype == InsumI64;
+}
+/// A NumPy view of row-major host memory that `owner` keeps alive. An opaque
+/// type comes as its bits, in unsigned integers.
 nb::object makeNumPyView(const InsumArray &array, nb::handle owner);
 
 void bindSparse(nb::module_ &module);

@@ -40,14 +40,19 @@ def is_tracked(value: Any) -> bool:
     )
 
 
-def take_apart(tensor: Any) -> Parts:
-    """The entries of a tensor that `is_sparse`, in the order in which it has them."""
-    try:
-        if _libraries.is_instance(tensor, "torch", "Tensor"):
-            return _from_torch(tensor if is_tracked(tensor) else tensor.detach())
-        return _from_scipy(tensor)
-    except (IndexError, ValueError) as error:
-        raise Error(f"the {describe_type(tensor)} is malformed: {error}") from error
+def take_apart(tensor: Any, integers: bool = False) -> Parts:
+    """The entries of (coords, values, shape) or of a tensor that `is_sparse`, in order."""
+    if isinstance(tensor, tuple):
+        parts = from_coordinates(*tensor)
+    else:
+        try:
+            if _libraries.is_instance(tensor, "torch", "Tensor"):
+                parts = _from_torch(tensor if is_tracked(tensor) else tensor.detach())
+            else:
+                parts = _from_scipy(tensor)
+        except (IndexError, ValueError) as error:
+            raise Error(f"the {describe_type(tensor)} is malformed: {error}") from error
+    return parts._replace(values=as_values(parts.values, integers))
 
 
 def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
@@ -59,7 +64,7 @@ def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
     if not all(0 <= length < 2**63 for length in lengths):
         raise Error(f"shape has a length outside 0 to 2^63 - 1: {lengths}")
     coords = _get_host_coords(coords)
-    values = as_values(values)
+    values = as_values(values, integers=True)
     modes = len(coords)
     dense = tuple(getattr(values, "shape", lengths[modes - 1 :]))[1:]
     if len(lengths) < modes or lengths[modes:] not in ((), dense):
@@ -70,15 +75,17 @@ def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
     return Parts(coords, lengths[:modes], values)
 
 
-def as_values(values: Any) -> Any:
-    """An array of floats, from any array or from nested lists."""
+def as_values(values: Any, integers: bool = False) -> Any:
+    """An array of values, from any array or from nested lists.
+
+    Booleans and integers become f64, except i8, and with `integers`, i32 and i64.
+    """
     library = _libraries.find(values)
     if library is None:
         library, values = _libraries.NUMPY, _as_array("values", values)
-    # Widening these would change meaning once they can be multiplied as they are.
-    if str(getattr(values, "dtype", "")).removeprefix("torch.") == "int8":
-        raise Error("values of type int8 are not supported; convert them to floats")
-    return library.as_floats(values)
+    name = str(getattr(values, "dtype", "")).removeprefix("torch.")
+    keeps = name == "int8" or (integers and name in ("int32", "int64"))
+    return values if keeps else library.as_floats(values)
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """The element types of the C API, and how the array libraries spell them."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -18,9 +19,30 @@ class DType(IntEnum):
     f64 = 3
     i32 = 4
     i64 = 5
+    i8 = 6
+    f8e4m3 = 7
+    f8e5m2 = 8
+    c64 = 9
+    c128 = 10
 
 
-LONG_NAMES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+LONG_NAMES = (
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "int32",
+    "int64",
+    "int8",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "complex64",
+    "complex128",
+)
+OPAQUE = DType.bf16, DType.f8e4m3, DType.f8e5m2
+"""The types that NumPy has only through ml_dtypes."""
+FLOATS = DType.f16, DType.bf16, DType.f32, DType.f64
+OUTPUTS = *FLOATS, DType.i32, DType.i64
 _BY_LONG_NAME = dict(zip(LONG_NAMES, DType, strict=True))
 
 
@@ -32,8 +54,8 @@ def of_array(name: str, dtype: np.dtype[Any]) -> DType:
     return found
 
 
-def parse_float(option: str, dtype: Any) -> DType:
-    """The float type named by "f32", "float32" or any library's dtype."""
+def parse(option: str, dtype: Any, allowed: Sequence[DType]) -> DType:
+    """The type named by "f32", "float32" or any library's dtype."""
     text = str(dtype).removeprefix("torch.")
     found = DType.__members__.get(text, _BY_LONG_NAME.get(text))
     if found is None and not isinstance(dtype, str):
@@ -41,8 +63,9 @@ def parse_float(option: str, dtype: Any) -> DType:
             found = _BY_LONG_NAME.get(np.dtype(dtype).name)
         except (TypeError, ValueError):
             found = None
-    if found is None or found > DType.f64:
-        raise Error(f"{option} must be f16, bf16, f32 or f64, not {dtype!r}")
+    if found is None or found not in allowed:
+        *others, last = (each.name for each in allowed)
+        raise Error(f"{option} must be {', '.join(others)} or {last}, not {dtype!r}")
     return found
 
 

@@ -34,15 +34,21 @@ def describe_type(value: object) -> str:
 def describe_bad_type(name: str, dtype: object) -> str:
     """The message for an array whose elements no kernel takes."""
     return (
-        f"{name} has the type {dtype}, but values must be f16, bf16, f32 or f64 "
-        "and indices i32 or i64"
+        f"{name} has the type {dtype}, but values must be f16, bf16, f32, f64, "
+        "f8e4m3, f8e5m2, i8, i32 or i64, and indices i32 or i64"
     )
 
 
-def describe_bad_names(names: Sequence[str], given: Collection[str]) -> str:
+def describe_bad_names(
+    names: Sequence[str], given: Collection[str], constants: Collection[str] = ()
+) -> str:
     """The message for keywords that are not the tensors of the statement."""
     faults = [f"{name} is missing" for name in names[1:] if name not in given]
-    faults += [f"{name} is not in the statement" for name in given if name not in names]
+    faults += [
+        f"{name} is {'constant' if name in constants else 'not in the statement'}"
+        for name in given
+        if name not in names
+    ]
     message = f"{' and '.join(faults)}; the tensors are {', '.join(names)}"
     if _COMMON_OPTIONS.intersection(given).difference(names):
         message += ", and options go to insum.compile"

@@ -45,7 +45,7 @@ def read(
 
     options = {}
     if dtype is not None:
-        options["dtype"] = _dtypes.parse_float("dtype", dtype).name
+        options["dtype"] = _dtypes.parse("dtype", dtype, _dtypes.FLOATS).name
     if shape is not None:
         if not isinstance(shape, Sequence) or isinstance(shape, str):
             raise Error(f"shape must be a sequence of integers, not {shape!r}")

@@ -34,6 +34,10 @@ LIVING: weakref.WeakValueDictionary[int, SparseTensor] = weakref.WeakValueDictio
 """Each tensor by its key, which is all that a compiled graph can hold of it."""
 
 
+def _widen_halves(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.float32) if values.dtype == np.float16 else values
+
+
 class SparseTensor(_core.Sparse, Multiplies):
     """An immutable snapshot of coordinates and values, which keeps its plans.
 
@@ -144,10 +148,12 @@ class SparseTensor(_core.Sparse, Multiplies):
 
         The values are in the order of `coords`. They may differ from the present
         ones in type, dense axes, library and device. Gradients flow back to them.
+        Integers become f64 as in `insum.sparse`, unless the present ones are integers.
         """
         if is_compiling():
             return cast(SparseTensor, TracedSparse(self._key, self._modes, values))
-        return SparseTensor(self, _convert.as_values(values))
+        integers = self._dtype in (DType.i8, DType.i32, DType.i64)
+        return SparseTensor(self, _convert.as_values(values, integers))
 
     def to(self, device: Any) -> SparseTensor:
         """This tensor on another device, sharing the pattern.
@@ -176,9 +182,9 @@ class SparseTensor(_core.Sparse, Multiplies):
         return library.from_numpy(self._get_host_values(), dtype, device)
 
     def _get_host_values(self) -> NDArray[Any]:
-        """The values in NumPy, with bf16 as f32."""
+        """The values in NumPy, with bf16 and fp8 as f32."""
         self._refuse_gradient()
-        if self._info.dtype != DType.bf16:
+        if self._info.dtype not in _dtypes.OPAQUE:
             values: NDArray[Any] = self._copy_values(NUMPY, HOST)
             return values
         library = self._library.on_host()
@@ -189,12 +195,12 @@ class SparseTensor(_core.Sparse, Multiplies):
             self._library.check_gradient("the sparse tensor", self._source)
 
     def to_scipy(self) -> Any:
-        """A `scipy.sparse.coo_array` of the entries. f16 and bf16 become f32."""
+        """A `scipy.sparse.coo_array` of the entries. Narrower floats become f32."""
         scipy_sparse = require("scipy.sparse", "to_scipy")
         if self._info.modes != self.ndim:
             raise Error("SciPy's sparse arrays have no dense axes; use to_torch")
         values = self._get_host_values()
-        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+        values = _widen_halves(values)
         coords = tuple(self._get_coords().copy())
         return scipy_sparse.coo_array((values, coords), shape=self.shape)
 
@@ -217,9 +223,9 @@ class SparseTensor(_core.Sparse, Multiplies):
         """A dense array, with duplicates summed and 0 where there is no entry."""
         if self._get_source() is not None:
             return self.to_torch().to_dense()
-        values = self._get_host_values()
+        values = _widen_halves(self._get_host_values())
         try:
-            dense = np.zeros(self.shape, np.promote_types(values.dtype, np.float32))
+            dense = np.zeros(self.shape, values.dtype)
         except (MemoryError, ValueError) as error:
             raise Error(f"the shape {self.shape} is too large to be dense") from error
         np.add.at(dense, tuple(self._get_coords()), values)
@@ -240,6 +246,8 @@ class SparseTensor(_core.Sparse, Multiplies):
         self._refuse_gradient()
         *coords, values = self._pack(format)
         typed = [(array, _dtypes.of_array("coords", array.dtype)) for array in coords]
+        if values.dtype == np.uint8:
+            values = values.view(NUMPY.dtype(self._dtype))
         typed.append((_dtypes.widen_bits(values), DType(self._info.dtype)))
         return tuple(self._library.from_numpy(*each, self._device) for each in typed)
 
@@ -277,11 +285,13 @@ class SparseTensor(_core.Sparse, Multiplies):
         )
 
 
-def sparse(tensor: Any, values: Any = None, shape: Any = None, /) -> SparseTensor:
+def sparse(
+    tensor: Any, values: Any = None, shape: Any = None, /, *, integers: bool = False
+) -> SparseTensor:
     """Takes a snapshot of a sparse tensor, on the device of its values.
 
     Later changes to the source do not reach it. Integer and boolean values become
-    f64, except int8, which is refused. The blocks of a BSR tensor become its default format.
+    f64, except int8. The blocks of a BSR tensor become its default format.
 
         insum.sparse(scipy.sparse.eye_array(3))
         insum.sparse(([[0, 2], [1, 1]], [4.0, 5.0], (3, 2)))
@@ -294,6 +304,7 @@ def sparse(tensor: Any, values: Any = None, shape: Any = None, /) -> SparseTenso
         values: One value for each entry, or one dense array for each.
         shape: The lengths of the sparse axes, which those of the dense ones may
             follow.
+        integers: Whether int32 and int64 values keep their type too.
 
     Raises:
         Error: If the parts disagree, or a coordinate lies outside the shape.
@@ -302,12 +313,12 @@ def sparse(tensor: Any, values: Any = None, shape: Any = None, /) -> SparseTenso
         tensor = (tensor, values, shape)
     if isinstance(tensor, SparseTensor):
         return tensor
-    if isinstance(tensor, tuple) and len(tensor) == 3:
-        return SparseTensor(*get_caller()(_convert.from_coordinates, *tensor))
-    if not _convert.is_sparse(tensor):
+    if not (isinstance(tensor, tuple) and len(tensor) == 3) and not _convert.is_sparse(
+        tensor
+    ):
         raise Error(
             "insum.sparse takes a sparse tensor of SciPy, PyTorch or CuPy, or "
             f"(coords, values, shape), not {describe_type(tensor)}"
             + (f" of length {len(tensor)}" if isinstance(tensor, tuple) else "")
         )
-    return SparseTensor(*get_caller()(_convert.take_apart, tensor))
+    return SparseTensor(*get_caller()(_convert.take_apart, tensor, integers))

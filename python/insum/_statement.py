@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _core, _dtypes
+from insum import _constants, _core, _dtypes
 from insum._errors import Error, TrackedError, describe_type
 
 
@@ -42,10 +42,19 @@ class Statement(_core.Statement):
 
     __module__ = "insum"
 
-    def __init__(self, text: str, options: dict[str, str], /) -> None:
-        super().__init__(text, options)
+    def __init__(
+        self,
+        text: str,
+        options: dict[str, str],
+        constants: dict[str, Any] | None = None,
+        /,
+    ) -> None:
+        super().__init__(text, options, constants or {})
         self._text = text
         self._options = options
+        self._constants = _constants.keep(self._get_constants()) if constants else None
+        if self._constants:
+            options = options | {"constants": self._constants.key}
         self._recipe = repr((text, sorted(options.items())))
 
     def __call__(self, /, *positional: Any, **tensors: Any) -> Any:
@@ -66,7 +75,7 @@ class Statement(_core.Statement):
 
     @property
     def tensors(self) -> tuple[str, ...]:
-        """The names of the tensors, the output first."""
+        """The names of the tensors that a call takes, the output first."""
         return self._get_names()
 
     @property
@@ -100,8 +109,9 @@ class Statement(_core.Statement):
         return f"Statement({self._text!r}{options})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the text and the options. The disk cache supplies the kernels."""
-        return Statement, (self._text, self._options)
+        """Pickles all but the kernels, which the disk cache supplies."""
+        constants = self._constants and self._constants.get_arrays()
+        return Statement, (self._text, self._options, constants)
 
 
 def compile(
@@ -114,6 +124,8 @@ def compile(
     precision: Literal["exact", "fast"] | None = None,
     deterministic: bool | None = None,
     padding: int | None = None,
+    constants: Mapping[str, Any] | None = None,
+    unique: Iterable[str] | None = None,
     out_dtype: Any = None,
     schedule: str | None = None,
     seed: int | None = None,
@@ -134,8 +146,12 @@ def compile(
         deterministic: Whether every run must give the same bits. By default it
             follows `torch.use_deterministic_algorithms`.
         padding: -1 makes that index value mean "no term".
-        out_dtype: The type of an omitted output: "f16", "bf16", "f32", "f64" or any
-            library's dtype. By default the factors' types promote as in PyTorch.
+        constants: Dense inputs by name, of up to 65,536 elements each, which calls
+            then leave out. The statement keeps a snapshot, and may compile it in.
+        unique: The names of index tensors that you promise hold no value twice,
+            apart from padding. If one does, the result is undefined.
+        out_dtype: The type of an omitted output, such as "f16" or any library's
+            dtype. By default the factors' types promote as in PyTorch.
         schedule: An `#insum.schedule` attribute to use instead of the chosen one.
         seed: The order in which the simulator runs blocks and warps.
         **unknown: Refused. Tensors go to the call.
@@ -149,8 +165,14 @@ def compile(
         raise Error(f"deterministic must be True or False, not {deterministic!r}")
     if formats is not None and not isinstance(formats, Mapping):
         raise Error(f"formats must map names to formats, not {describe_type(formats)}")
+    if constants is not None and not isinstance(constants, Mapping):
+        raise Error(
+            f"constants must map names to arrays, not {describe_type(constants)}"
+        )
+    if isinstance(unique, str) or not isinstance(unique, Iterable | None):
+        raise Error(f"unique must be a list of names, not {describe_type(unique)}")
     if out_dtype is not None:
-        out_dtype = _dtypes.parse_float("out_dtype", out_dtype).name
+        out_dtype = _dtypes.parse("out_dtype", out_dtype, _dtypes.OUTPUTS).name
     options = {
         "target": target,
         "arch": arch,
@@ -158,12 +180,13 @@ def compile(
         "precision": precision,
         "deterministic": None if deterministic is None else str(deterministic).lower(),
         "padding": padding,
+        **{f"unique.{name}": "true" for name in unique or ()},
         "out_dtype": out_dtype,
         "schedule": schedule,
         "seed": seed,
     }
     given = {name: str(value) for name, value in options.items() if value is not None}
-    return Statement(statement, given)
+    return Statement(statement, given, dict(constants or {}))
 
 
 def synchronize() -> None:

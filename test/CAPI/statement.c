@@ -65,8 +65,27 @@ static void scatterBadIndex(void) {
   insumStatementDestroy(statement);
 }
 
+static void scaleByConstant(void) {
+  double weights[] = {2, 3}, x[] = {5, 7}, y[2];
+  const int64_t two = 2;
+  InsumStatement *plain, *bound;
+  require(insumStatementCreate("y[i] = w[i] * x[i]", NULL, 0, &plain));
+  InsumArray values = vector(weights, &two, InsumF64);
+  require(insumStatementWithConstant(plain, "w", &values, NULL, &bound));
+  insumStatementDestroy(plain);
+  weights[0] = 0;
+  InsumOperand operands[] = {{InsumOperandDense, vector(y, &two, InsumF64)},
+                             {InsumOperandAbsent},
+                             {InsumOperandDense, vector(x, &two, InsumF64)}};
+  require(insumStatementRun(bound, operands, NULL));
+  // CHECK-NEXT: y = 10 21
+  printf("y = %g %g\n", y[0], y[1]);
+  insumStatementDestroy(bound);
+}
+
 int main(void) {
   multiplySparse();
   scatterBadIndex();
+  scaleByConstant();
   return 0;
 }

@@ -139,7 +139,7 @@ def test_the_spellings_do_not_mix():
         ({"AV": [3.0, 3.0, 2.0]}, "AV must be an array.* not list"),
         ({"AV": 1j}, "AV must be an array.* not complex"),
         ({"AV": 10**400}, "AV is too large"),
-        ({"AV": np.ones(3, np.complex64)}, "AV has the type complex64"),
+        ({"AV": np.ones(3, np.complex64)}, "AV has the type c64"),
         ({"AV": np.ones(3, np.longdouble)}, "AV has the type float128"),
         ({"AV": np.ones(3, object)}, "AV has the type object"),
         ({"AV": np.zeros(3, "V2")}, "AV has the type"),
@@ -207,7 +207,7 @@ def test_bad_text_is_refused(function, text, message):
         ({"precision": "rough"}, "rough"),
         ({"deterministic": "false"}, "deterministic must be True or False"),
         ({"padding": 0}, "padding"),
-        ({"out_dtype": np.int32}, "out_dtype must be"),
+        ({"out_dtype": np.int8}, "out_dtype must be"),
         ({"out_dtype": "f8"}, "out_dtype must be"),
     ],
 )

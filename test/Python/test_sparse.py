@@ -109,9 +109,8 @@ def test_integer_values_become_f64(dtype):
     assert_array_equal(A.to_dense(), np.eye(2), strict=True)
 
 
-def test_int8_values_are_refused():
-    with pytest.raises(insum.Error, match="int8"):
-        insum.sparse(scipy.sparse.eye_array(2, dtype=np.int8))
+def test_int8_values_keep_their_type():
+    assert insum.sparse(scipy.sparse.eye_array(2, dtype=np.int8)).dtype == np.int8
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, ">i8"])
@@ -148,7 +147,7 @@ def test_dense_axes(shape):
         ((COORDS, VALUES[:3], (3, 4)), "a value for each of 4 entries"),
         ((COORDS, 1.0, (3, 4)), "values must be an array"),
         ((COORDS, np.array(1.0), (3, 4)), "a value for each of 4 entries"),
-        ((COORDS, np.ones(4, complex), (3, 4)), "values has the type complex128"),
+        ((COORDS, np.ones(4, complex), (3, 4)), "expected real values, found c128"),
         ((COORDS, list("abcd"), (3, 4)), "values has the type"),
         ((COORDS, VALUES, (3,)), "shape is"),
         ((COORDS, VALUES, (3, 4, 5)), "shape is"),

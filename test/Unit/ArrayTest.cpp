@@ -45,6 +45,20 @@ TEST(ElementType, KeepsTheEndsOfTheRange) {
   EXPECT_TRUE(std::isnan(roundTo(DType::BF16, NAN)));
 }
 
+TEST(ElementType, EveryFloat8ReadsBack) {
+  for (DType type : {DType::F8E4M3, DType::F8E5M2})
+    for (int bits = 0; bits < 256; ++bits) {
+      uint8_t before = bits, after = 0;
+      double value = loadFloat(&before, type);
+      storeFloat(&after, type, value);
+      EXPECT_TRUE(before == after || std::isnan(value)) << bits;
+    }
+  EXPECT_EQ(roundTo(DType::F8E4M3, 464), 448);
+  EXPECT_TRUE(std::isnan(roundTo(DType::F8E4M3, 465)));
+  EXPECT_EQ(roundTo(DType::F8E5M2, 9), 8);
+  EXPECT_EQ(roundTo(DType::F8E5M2, 1e9), INFINITY);
+}
+
 TEST(ElementType, LoadsIntegersExactly) {
   int64_t wide = INT64_MAX;
   int32_t narrow = -1;

@@ -260,9 +260,23 @@ TEST(Inference, ChecksTypes) {
                  "I is used as a subscript, so it must be i32 or i64, not f32");
   EXPECT_REFUSED(check("s = x[I[p]]", {f32({2}), {DType::I64, {2}, 1}}),
                  "must be dense");
-  EXPECT_REFUSED(check("s = x[i]", {i32({2})}),
-                 "x is a factor, so it must be f16, bf16, f32 or f64, not i32");
-  EXPECT_REFUSED(check("s = 1", {}, {DType::I64}), "s is the output");
+  EXPECT_REFUSED(check("s = x[i]", {f32({2})}, {DType::I32}),
+                 "the output s is i32, but the factor x is f32");
+  EXPECT_REFUSED(check("s = 1", {}, {DType::I8}), "s is the output");
+}
+
+TEST(Inference, WidensEightBitsAndKeepsIntegers) {
+  auto promote = [](const char *text, DType left, DType right) {
+    return insum::promote(Statement::parse(text), {{}, {left}, {right}});
+  };
+  const char *dot = "s = x[i] * y[i]";
+  EXPECT_EQ(promote(dot, DType::I8, DType::I8), DType::I32);
+  EXPECT_EQ(promote(dot, DType::I8, DType::I64), DType::I64);
+  EXPECT_EQ(promote(dot, DType::I64, DType::F16), DType::F16);
+  EXPECT_EQ(promote(dot, DType::F8E4M3, DType::F8E5M2), DType::F32);
+  EXPECT_EQ(promote("s = x[i] * a", DType::I32, DType::I64), DType::I32);
+  EXPECT_EQ(promote("s = x[i] * a", DType::I32, DType::F64), DType::F64);
+  EXPECT_EQ(promote("s = 0.5 * x[i] * y[i]", DType::I8, DType::I8), DType::F32);
 }
 
 TEST(Inference, PromotesAsPyTorchDoes) {

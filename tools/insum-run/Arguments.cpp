@@ -28,6 +28,8 @@ Compiling
   --precision=MODE        exact (the default) or fast, which allows TF32
   --deterministic         give the same bits on every run
   --padding=-1            an index value of -1 means "no term"
+  --constant=NAME         compile this operand's values into the kernel
+  --unique=NAME           promise that this index tensor repeats no value
   --schedule=ATTRIBUTE    an #insum.schedule to use instead of the chosen one
   --seed=NUMBER           the simulator's order of blocks and warps
 
@@ -126,6 +128,10 @@ static void setFlag(Arguments &arguments, const std::string &flag,
     arguments.emit = getValue();
     requireAnyOf(flag, *arguments.emit,
                  {"insum", "linalg", "vector", "nvgpu", "nvvm", "ptx"});
+  } else if (flag == "--constant") {
+    arguments.constants.insert(getValue());
+  } else if (flag == "--unique") {
+    arguments.statementOptions["unique." + getValue()] = "true";
   } else if (flag == "--format") {
     auto [name, format] = splitAtEquals(getValue());
     if (!format)

@@ -6,6 +6,7 @@
 #include "insum-c/Insum.h"
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Arguments {
   std::optional<std::string> statement;
   /// What follows each `NAME=`.
   std::map<std::string, std::string> operands;
+  std::set<std::string> constants;
   Options statementOptions = {{"target", "auto"}};
   /// How to read every file, and the files of some operands.
   Options fileOptions = {{"dtype", "f32"}};

@@ -13,8 +13,8 @@ namespace insum::run {
 static constexpr struct {
   const char *name;
   int64_t bytes;
-} kTypes[] = {{"f16", 2}, {"bf16", 2}, {"f32", 4},
-              {"f64", 8}, {"i32", 4},  {"i64", 8}};
+} kTypes[] = {{"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8},
+              {"i32", 4}, {"i64", 8},  {"i8", 1}};
 
 const char *getName(InsumDType dtype) { return kTypes[dtype].name; }
 
@@ -73,6 +73,8 @@ static Element &getElement(const Dense &tensor, int64_t position) {
 
 double Dense::load(int64_t position) const {
   switch (dtype) {
+  case InsumI8:
+    return getElement<int8_t>(*this, position);
   case InsumF16:
     return getElement<_Float16>(*this, position);
   case InsumBF16:
@@ -102,8 +104,14 @@ void Dense::store(int64_t position, double value) {
     getElement<uint16_t>(*this, position) = roundToBF16(value);
   else if (dtype == InsumF32)
     getElement<float>(*this, position) = value;
-  else
+  else if (dtype == InsumF64)
     getElement<double>(*this, position) = value;
+  else if (dtype == InsumI8)
+    getElement<int8_t>(*this, position) = value;
+  else if (dtype == InsumI32)
+    getElement<int32_t>(*this, position) = value;
+  else
+    getElement<int64_t>(*this, position) = value;
 }
 
 std::string Dense::formatPosition(int64_t position) const {

@@ -31,7 +31,7 @@ struct Dense {
   InsumArray wrap() const;
   int64_t size() const;
   double load(int64_t position) const;
-  /// For floats only.
+  /// Expects a value that the type can hold.
   void store(int64_t position, double value);
   /// Such as "[1,2]", or nothing for a scalar.
   std::string formatPosition(int64_t position) const;

@@ -25,8 +25,9 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
   size_t end = std::min(source.find(':', start), source.size());
   if (end < source.size()) {
     std::optional<InsumDType> given = parseDType(source.substr(end + 1));
-    if (!given || *given > InsumF64)
-      fail("the type in '", source, "' must be f32, f64, f16 or bf16");
+    if (!given)
+      fail("the type in '", source,
+           "' must be f32, f64, f16, bf16, i8, i32 or i64");
     dtype = *given;
   }
   Shape shape;
@@ -45,12 +46,12 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
 }
 
 /// The values are odd multiples of a step that the type holds exactly, so none
-/// is 0 and none rounds to 1. The standard fixes the output of this generator,
-/// though not that of its distributions.
+/// is 0 and no float rounds to 1. The standard fixes the output of this
+/// generator, though not that of its distributions.
 static void fillRandomly(Dense &tensor, const std::string &name) {
-  constexpr int significandBits[] = {11, 8, 24, 53};
+  constexpr int significandBits[] = {11, 8, 24, 53, 7, 7, 7};
   int bits = significandBits[tensor.dtype];
-  double step = std::ldexp(1.0, -bits);
+  double step = tensor.dtype > InsumF64 ? 1 : std::ldexp(1.0, -bits);
   std::seed_seq seed(name.begin(), name.end());
   std::mt19937_64 generator(seed);
   for (int64_t at = 0, size = tensor.size(); at < size; ++at)

@@ -29,6 +29,7 @@ public:
 
 private:
   void checkNames() const;
+  void makeConstant(size_t tensor);
   std::vector<InsumOperand> wrapOperands() const;
   void printTimes();
 
@@ -87,6 +88,20 @@ Job::Job(const Arguments &arguments) : arguments(arguments) {
                           insumStatementGetTensorRank(handle, operands.size()),
                           name == names[0])
             : Operand());
+  for (size_t tensor = 0; tensor < names.size(); ++tensor)
+    if (arguments.constants.count(names[tensor]))
+      makeConstant(tensor);
+}
+
+void Job::makeConstant(size_t tensor) {
+  if (operands[tensor].kind == InsumOperandSparse)
+    fail("the constant '", names[tensor], "' must be dense");
+  InsumArray values = operands[tensor].dense.wrap();
+  InsumStatement *handle;
+  require(insumStatementWithConstant(statement.get(), names[tensor].c_str(),
+                                     &values, nullptr, &handle));
+  statement.reset(handle, insumStatementDestroy);
+  operands[tensor] = {};
 }
 
 void Job::checkNames() const {
@@ -97,6 +112,9 @@ void Job::checkNames() const {
     if (!arguments.operands.count(names[at]))
       fail("the operand '", names[at], "' is missing; give it as ", names[at],
            "=FILE");
+  for (const std::string &name : arguments.constants)
+    if (name == names[0] || !arguments.operands.count(name))
+      fail("--constant names '", name, "', which is not an input");
   for (const auto &[name, options] : arguments.operandOptions)
     if (!arguments.operands.count(name))
       fail("--", options.begin()->first, " names '", name,

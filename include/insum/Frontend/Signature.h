@@ -16,6 +16,10 @@ struct OperandSignature : OperandType {
   int64_t alignment = 1;
   /// Of a sparse operand.
   Format format;
+  /// Of an index tensor: it holds no value twice, apart from padding.
+  bool unique = false;
+  /// Of a constant: its elements, row-major and on the host.
+  std::optional<Array> values;
 };
 
 struct Signature {
@@ -28,8 +32,6 @@ struct Signature {
   bool fresh = false;
   /// An index value of -1 means "no term".
   bool padded = false;
-  /// No index tensor holds a value twice, apart from padding.
-  bool unique = false;
   bool deterministic = false;
   /// precision="fast".
   bool fast = false;

@@ -36,6 +36,9 @@ struct Statement {
   double conditionScale = 1;
 
   bool isExtreme() const { return combiner == Max || combiner == Min; }
+  /// The position of a tensor, or -1.
+  int findTensor(std::string_view name) const;
+  bool isIndexTensor(int tensor) const;
 
   /// Throws an error that shows the line, with a caret under the fault.
   static Statement parse(std::string_view text);
@@ -70,6 +73,15 @@ struct Inference {
 Inference infer(const Statement &statement,
                 const std::vector<OperandType> &types,
                 const OutputRequest &output);
+
+/// The type of an output that the caller has left open. Reads only the `dtype`
+/// of each of `types`.
+DType promote(const Statement &statement,
+              const std::vector<OperandType> &types);
+
+/// The type in which the sums of an output of type `output` are kept.
+DType getAccumulatorType(const Statement &statement,
+                         const std::vector<OperandType> &types, DType output);
 
 /// The message for a value of an index tensor that is outside its axis.
 /// `position` is the value's coordinates in the tensor.

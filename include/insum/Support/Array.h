@@ -13,19 +13,46 @@
 namespace insum {
 
 /// In the order of InsumDType.
-enum class DType { F16, BF16, F32, F64, I32, I64 };
+enum class DType {
+  F16,
+  BF16,
+  F32,
+  F64,
+  I32,
+  I64,
+  I8,
+  F8E4M3,
+  F8E5M2,
+  C64,
+  C128
+};
 
+/// The floats of 16 bits or more, which an output may have.
 inline bool isFloat(DType type) { return type <= DType::F64; }
+inline bool isFloat8(DType type) {
+  return type == DType::F8E4M3 || type == DType::F8E5M2;
+}
+/// The integers that an index tensor or an output may have.
+inline bool isIndex(DType type) {
+  return type == DType::I32 || type == DType::I64;
+}
+inline bool isInteger(DType type) { return isIndex(type) || type == DType::I8; }
+inline bool isComplex(DType type) { return type >= DType::C64; }
+/// The type of the parts of a complex number, or else `type` itself.
+inline DType getRealType(DType type) {
+  return !isComplex(type) ? type : type == DType::C64 ? DType::F32 : DType::F64;
+}
 int64_t getBytes(DType type);
 /// "f16", "bf16" and so on.
 const char *getName(DType type);
 std::optional<DType> parseDType(std::string_view name);
 
-/// Reads or writes one element of host memory, at any alignment. A store rounds
-/// once, to nearest even.
+/// Reads or writes one real element of host memory, at any alignment. A store
+/// rounds once, to nearest even, or wraps.
 double loadFloat(const void *address, DType type);
 void storeFloat(void *address, DType type, double value);
 int64_t loadInteger(const void *address, DType type);
+void storeInteger(void *address, DType type, int64_t value);
 
 using Shape = std::vector<int64_t>;
 /// Throws if the count overflows.
@@ -68,6 +95,8 @@ struct Array {
 void copyElements(const Array &from, const Array &to);
 /// A row-major copy of a host array.
 Array clone(const Array &array);
+/// A view of the real (0) or the imaginary (1) parts of a complex array.
+Array getPart(Array array, int part);
 
 } // namespace insum
 

@@ -46,7 +46,7 @@ class Library(ABC):
 
     @abstractmethod
     def to_numpy(self, array: Any) -> NDArray[Any]:
-        """The elements on the host, perhaps not copied. bf16 may become f32."""
+        """The elements on the host, perhaps not copied. Opaque types may become f32."""
 
     @abstractmethod
     def from_numpy(self, array: NDArray[Any], dtype: DType, device: int) -> Any:

@@ -25,10 +25,10 @@ class NumPy(Library):
     """Also holds the results of libraries that Insum cannot allocate from."""
 
     def __init__(self) -> None:
-        # The extension reads this list, in which bf16 appears when first needed.
+        # The extension reads this list, in which opaque types appear when needed.
         self.dtypes: list[np.dtype[Any] | None] = [
-            None if name == "bfloat16" else np.dtype(name)
-            for name in _dtypes.LONG_NAMES
+            None if dtype in _dtypes.OPAQUE else np.dtype(_dtypes.LONG_NAMES[dtype])
+            for dtype in DType
         ]
 
     def view(self, name: str, array: Any) -> NDArray[Any]:
@@ -61,8 +61,9 @@ class NumPy(Library):
     def dtype(self, dtype: int) -> np.dtype[Any]:
         found = self.dtypes[dtype]
         if found is None:
-            bfloat16 = require("ml_dtypes", "bf16 in a NumPy array").bfloat16
-            found = self.dtypes[dtype] = np.dtype(bfloat16)
+            module = require("ml_dtypes", f"{DType(dtype).name} in a NumPy array")
+            found = np.dtype(getattr(module, _dtypes.LONG_NAMES[dtype]))
+            self.dtypes[dtype] = found
         return found
 
     def empty(self, shape: tuple[int, ...], dtype: int, device: int) -> NDArray[Any]:

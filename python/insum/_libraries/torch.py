@@ -60,12 +60,12 @@ class Torch(Library):
         return torch.empty(shape, dtype=self.dtypes[dtype], device=self.device(device))
 
     def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
-        if array.dtype == torch.bfloat16:
+        if array.dtype in (self.dtypes[each] for each in _dtypes.OPAQUE):
             array = array.float()
         return array.numpy(force=True)
 
     def from_numpy(self, array: NDArray[Any], dtype: DType, device: int) -> Any:
-        if array.dtype.name == "bfloat16":
+        if array.dtype.name in (_dtypes.LONG_NAMES[each] for each in _dtypes.OPAQUE):
             array = array.astype("float32")
         elif not array.flags.writeable:
             array = array.copy()

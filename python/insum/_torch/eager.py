@@ -14,6 +14,7 @@ from insum._torch import recipes
 from insum._torch.gradients import apply
 from insum._torch.operands import (
     Part,
+    describe_constants,
     get_dtype,
     get_shape,
     get_tensor,
@@ -65,8 +66,15 @@ def _get_autocast_dtype(
     built: recipes.Built, operands: dict[str, Any]
 ) -> torch.dtype | None:
     """Like a matrix product, a sum over two or more factors takes the narrow type."""
-    factors = [operands[name] for name in built.factors if get_shape(operands[name])]
-    dense = [each for each in factors if isinstance(each, torch.Tensor)]
+    known = describe_constants(built) | operands
+    factors = [known[name] for name in built.factors if get_shape(known[name])]
+    dense = [
+        each
+        for each in factors
+        if isinstance(each, torch.Tensor)
+        and each.is_floating_point()
+        and not each.is_meta
+    ]
     if (
         len(factors) < 2
         or not built.sums
@@ -95,7 +103,7 @@ def cast_and_apply(
     )
     for name in built.factors if dtype else ():
         if (
-            isinstance(operands[name], torch.Tensor)
+            isinstance(operands.get(name), torch.Tensor)
             and operands[name].is_floating_point()
             and operands[name].ndim
         ):
@@ -117,9 +125,10 @@ def _involves_torch(value: Any) -> bool:
 
 def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> Any:
     """Runs a statement on what a caller passed."""
-    names = recipes.build(recipe).names
+    built = recipes.build(recipe)
+    names = built.names
     if {*tensors, names[0]} != {*names}:
-        raise Error(describe_bad_names(names, tensors))
+        raise Error(describe_bad_names(names, tensors, built.constants.contents))
     output = tensors.get(names[0])
     inputs = {name: tensors[name] for name in names[1:]}
     if not any(map(_involves_torch, tensors.values())):

@@ -10,7 +10,14 @@ import torch
 from insum import _core
 from insum._errors import Error
 from insum._torch import recipes
-from insum._torch.operands import Part, get_shape, get_tensor, run, trace
+from insum._torch.operands import (
+    Part,
+    describe_constants,
+    get_shape,
+    get_tensor,
+    run,
+    trace,
+)
 from insum._torch.recipes import Combiner
 
 _EXTREMES = Combiner.max, Combiner.min
@@ -149,9 +156,10 @@ class _Backward:
             self.share = gradient / self.count(self.recipe, self.operands)
         elif self.built.combiner == Combiner.mean:
             recipe, ones = self.list_entries()
+            constants = describe_constants(self.built)
             for name in self.built.factors:
-                shape = shapes[name]
-                if isinstance(sparse := operands[name], Part):
+                shape = shapes[name] if name in shapes else get_shape(constants[name])
+                if isinstance(sparse := operands.get(name), Part):
                     shape = get_shape(sparse._replace(kind="values"))
                 ones[name] = gradient.new_ones(()).expand(shape)
             self.share = gradient / self.count(recipe, ones)
@@ -163,7 +171,7 @@ class _Backward:
         for name, sparse in self.operands.items():
             if isinstance(sparse, Part) and sparse.kind in ("whole", "replaced"):
                 recipe = recipes.derive(
-                    self.recipe, "entries", built.names.index(name), sparse.modes
+                    self.recipe, "entries", built.tensors.index(name), sparse.modes
                 )
                 coords = sparse._replace(kind="coords", source=None)
                 values = (

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from insum import _core, _dtypes
-from insum._errors import Error
+from insum import _core
+from insum._errors import Error, describe_bad_type
 from insum._libraries.torch import LIBRARY
 from insum._sparse import LIVING, SparseTensor
 from insum._torch import recipes
@@ -51,6 +51,14 @@ def get_dtype(operand: Any) -> torch.dtype:
         LIBRARY.dtypes[operand.dtype] if isinstance(operand, Part) else torch.float64
     )
     return dtype
+
+
+def describe_constants(built: recipes.Built) -> dict[str, Any]:
+    """Stand-ins with the shape and the type of each constant."""
+    return {
+        name: torch.empty(shape, dtype=LIBRARY.dtypes[dtype], device="meta")
+        for name, (shape, dtype, _) in built.constants.contents.items()
+    }
 
 
 def find_living(key: int) -> SparseTensor:
@@ -148,18 +156,27 @@ def _describe_result(
     return torch.empty(shape, dtype=dtype, device=device)
 
 
-def _infer_dtype(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
-    if built.out_dtype:
-        dtypes = [LIBRARY.dtypes[_dtypes.DType[built.out_dtype]]]
-    else:
-        factors = [operands[name] for name in built.factors]
-        dtypes = [
-            *map(get_dtype, [each for each in factors if get_shape(each)] or factors)
-        ]
-    result: torch.dtype = dtypes[0] if dtypes else torch.float32
-    for dtype in dtypes:
-        result = torch.promote_types(result, dtype)
-    return result
+def _get_number_dtype(number: Any, others: Sequence[Any]) -> torch.dtype:
+    """An integer stays one among arrays of integers."""
+    arrays = [each for each in others if isinstance(each, Part | torch.Tensor)]
+    whole = not any(isinstance(each, float) for each in (number, *others))
+    whole &= not any(get_dtype(each).is_floating_point for each in arrays)
+    return torch.int64 if whole and arrays else torch.float64
+
+
+def _predict(built: recipes.Built, operands: dict[str, Any]) -> tuple[torch.dtype, int]:
+    """The type and the sparse axes of an omitted output."""
+    dtypes, modes = [], []
+    for name in built.tensors:
+        operand = operands.get(name)
+        dtype = get_dtype(operand)
+        if dtype not in LIBRARY.dtypes:
+            raise Error(describe_bad_type(name, dtype))
+        dtypes.append(LIBRARY.dtypes.index(dtype))
+        sparse = isinstance(operand, Part) and operand.kind in ("whole", "replaced")
+        modes.append(operands[name].modes if sparse else 0)
+    code, axes = built.statement._predict(dtypes, modes)
+    return LIBRARY.dtypes[code], axes
 
 
 def trace(
@@ -167,6 +184,13 @@ def trace(
 ) -> Any:
     """As `run`, as one operator of a graph. A given output is not changed."""
     built = recipes.build(recipe)
+    factors = [operands.get(name) for name in built.factors]
+    operands = {
+        name: each
+        if isinstance(each, Part | torch.Tensor)
+        else torch.full((), each, dtype=_get_number_dtype(each, factors))
+        for name, each in operands.items()
+    }
     kinds: list[str] = []
     tensors, keys = [], []
     for name in built.names[1:]:
@@ -178,16 +202,15 @@ def trace(
             operand = operand.source if operand.kind == "replaced" else None
         else:
             kinds.append("tensor")
-        if isinstance(operand, torch.Tensor):
+        if operand is not None:
             tensors.append(operand)
-        elif operand is not None:
-            tensors.append(torch.full((), operand, dtype=torch.float64))
 
     start = output if isinstance(output, torch.Tensor) else None
     if output is not None:
         shape = list(getattr(output, "shape", output))
     elif all(name for name, _ in built.axes):
-        shape = [get_shape(operands[str(name)])[axis] for name, axis in built.axes]
+        known = describe_constants(built) | operands
+        shape = [get_shape(known[str(name)])[axis] for name, axis in built.axes]
     else:
         raise Error(f"the output {built.names[0]} or its shape must be given")
     devices = [each.device for each in [start, *tensors] if each is not None]
@@ -197,7 +220,7 @@ def trace(
         if isinstance(each, Part)
     ]
     device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-    dtype = start.dtype if start is not None else dtype or _infer_dtype(built, operands)
+    dtype = start.dtype if start is not None else dtype or _predict(built, operands)[0]
     return _operator(
         recipe, " ".join(kinds), tensors, keys, start, shape, dtype, device
     )

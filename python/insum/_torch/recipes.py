@@ -11,7 +11,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from insum import _core
+from insum import _constants, _core
 
 
 class Combiner(enum.IntEnum):
@@ -29,6 +29,10 @@ class Built(NamedTuple):
 
     statement: _core.Statement
     names: tuple[str, ...]
+    """Of the tensors that a call takes."""
+    tensors: tuple[str, ...]
+    """Of those and the constants, as the C API numbers them."""
+    constants: _constants.Constants
     combiner: Combiner
     factors: tuple[str, ...]
     axes: tuple[tuple[str | None, int], ...]
@@ -52,15 +56,18 @@ def build(recipe: str) -> Built:
     else:
         text, pairs = ast.literal_eval(step)
         options = dict(pairs)
-        statement = _core.Statement(text, options)
-    names = statement._get_names()
-    combiner, factors, axes = statement._describe()
+        key = options.pop("constants", None)
+        arrays = _constants.find(key).get_arrays() if key else {}
+        statement = _core.Statement(text, options, arrays)
+    names, combiner, factors, axes = statement._describe()
     left, right = (
         {*re.findall(r"[^\W\d]\w*(?=\s*[],])", side)} for side in text.split("=", 1)
     )
     return Built(
         statement,
-        names,
+        statement._get_names(),
+        tuple(names),
+        _constants.keep(statement._get_constants()),
         Combiner(combiner),
         tuple(names[tensor] for tensor in factors),
         tuple((names[tensor] if tensor >= 0 else None, axis) for tensor, axis in axes),
