@@ -8,12 +8,14 @@
 
 #include "Lowering.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Target/CodeGen.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
@@ -41,10 +43,13 @@ private:
   LLVM::GlobalOp createString(StringRef text);
   LLVM::LLVMFuncOp createEntry(LLVM::LLVMFuncOp callee, unsigned direct,
                                LLVM::Linkage linkage);
-  Value pack(ValueRange values, Operation *user);
+  Value pack(ValueRange values, Operation *user, bool byValue = false);
   void callRuntime(StringRef name, ValueRange operands);
 
   LogicalResult markLaunch(gpu::LaunchFuncOp launch);
+  void encode(TensorMapOp op);
+  Value allocate(Type type, int64_t count, Operation *user,
+                 unsigned alignment = 0);
   void markLoop(scf::ForallOp loop);
   LogicalResult absorb(gpu::GPUModuleOp kernels);
   void launchOnCpu(LLVM::CallOp call);
@@ -55,6 +60,7 @@ private:
   Type pointer;
   /// The PTX of each gpu.module that is not simulated.
   DenseMap<StringAttr, LLVM::GlobalOp> ptx;
+  DenseSet<Value> tensorMaps;
 };
 } // namespace
 
@@ -105,19 +111,27 @@ LLVM::LLVMFuncOp HostLowering::createEntry(LLVM::LLVMFuncOp callee,
   return entry;
 }
 
-/// An array of pointers to copies of `values`, in the frame round `user`.
-Value HostLowering::pack(ValueRange values, Operation *user) {
-  auto allocate = [&](Type type, int64_t count) -> Value {
-    auto start = ImplicitLocOpBuilder::atBlockBegin(
-        b.getLoc(), &user->getParentRegion()->front());
-    return LLVM::AllocaOp::create(
-        start, pointer, type,
-        LLVM::ConstantOp::create(start, b.getI64Type(), count));
-  };
-  Value array = allocate(pointer, values.size() + 1);
+/// Memory in the frame round `user`.
+Value HostLowering::allocate(Type type, int64_t count, Operation *user,
+                             unsigned alignment) {
+  auto start = ImplicitLocOpBuilder::atBlockBegin(
+      b.getLoc(),
+      &user->getParentOfType<FunctionOpInterface>().getFunctionBody().front());
+  return LLVM::AllocaOp::create(
+      start, pointer, type,
+      LLVM::ConstantOp::create(start, b.getI64Type(), count), alignment);
+}
+
+/// An array of pointers to copies of `values`. With `byValue`, a tensor map
+/// stands for what it points to.
+Value HostLowering::pack(ValueRange values, Operation *user, bool byValue) {
+  Value array = allocate(pointer, values.size() + 1, user);
   for (auto [position, value] : llvm::enumerate(values)) {
-    Value copy = allocate(value.getType(), 1);
-    LLVM::StoreOp::create(b, value, copy);
+    Value copy = value;
+    if (!byValue || !tensorMaps.contains(value)) {
+      copy = allocate(value.getType(), 1, user);
+      LLVM::StoreOp::create(b, value, copy);
+    }
     LLVM::StoreOp::create(
         b, copy,
         LLVM::GEPOp::create(b, pointer, pointer, array,
@@ -161,6 +175,38 @@ LogicalResult HostLowering::markLaunch(gpu::LaunchFuncOp launch) {
       ->setAttr(kLaunch, launch.getKernel());
   launch.erase();
   return success();
+}
+
+void HostLowering::encode(TensorMapOp op) {
+  b.setLoc(op.getLoc());
+  b.setInsertionPoint(op);
+  Type word = b.getI64Type();
+  auto toWord = [&](Value index) -> Value {
+    return arith::IndexCastOp::create(b, word, index);
+  };
+  auto number = [&](int64_t value) -> Value {
+    return LLVM::ConstantOp::create(b, word, value);
+  };
+  int64_t rank = op.getBox().size();
+  Value sizes = allocate(word, 2 * rank, op);
+  for (int32_t entry = 0; entry < 2 * rank; ++entry)
+    LLVM::StoreOp::create(
+        b,
+        entry < rank ? toWord(memref::DimOp::create(b, op.getBuffer(), entry))
+                     : number(op.getBox()[entry - rank]),
+        LLVM::GEPOp::create(b, pointer, word, sizes,
+                            ArrayRef<LLVM::GEPArg>(entry)));
+  Value map = allocate(b.getI8Type(), kTensorMapBytes, op, kTensorMapAlignment);
+  Value data = LLVM::IntToPtrOp::create(
+      b, pointer,
+      toWord(
+          memref::ExtractAlignedPointerAsIndexOp::create(b, op.getBuffer())));
+  callRuntime(ptx.empty() ? "insumSimEncodeTensorMap" : "insumEncodeTensorMap",
+              {map, data, number(getBytes(op.getBuffer().getType())),
+               number(rank), sizes});
+  tensorMaps.insert(map);
+  op.replaceAllUsesWith(map);
+  op.erase();
 }
 
 /// Any loop other than the one that insum-distribute leaves runs in order.
@@ -231,7 +277,8 @@ void HostLowering::launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel) {
   }
   operands.push_back(LLVM::AddressOfOp::create(b, createString(name)));
   llvm::append_range(operands, call.getOperands().take_front(kGeometry));
-  operands.push_back(pack(call.getOperands().drop_front(kGeometry), call));
+  operands.push_back(pack(call.getOperands().drop_front(kGeometry), call,
+                          /*byValue=*/bool(text)));
   callRuntime(text ? "insumLaunchOnGpu" : "insumLaunchInSimulator", operands);
   module.lookupSymbol(*call.getCallee())->erase();
 }
@@ -268,6 +315,7 @@ LogicalResult HostLowering::run() {
   for (auto kernels : llvm::to_vector(module.getOps<gpu::GPUModuleOp>()))
     if (failed(absorb(kernels)))
       return failure();
+  module.walk([&](TensorMapOp op) { encode(op); });
   module->removeAttr(gpu::GPUDialect::getContainerModuleAttrName());
 
   LLVMTypeConverter converter(module.getContext());

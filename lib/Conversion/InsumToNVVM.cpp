@@ -171,6 +171,22 @@ struct LowerBF16Mma : ConvertOpToLLVMPattern<nvgpu::MmaSyncOp> {
 };
 } // namespace
 
+static void passTensorMapsByValue(LLVM::LLVMFuncOp kernel) {
+  auto maps =
+      cast_if_present<IntegerAttr>(kernel->removeAttr(kTensorMapsAttrName));
+  Builder b(kernel);
+  for (int64_t map = 0; maps && map < maps.getInt(); ++map)
+    kernel.setArgAttrs(
+        kernel.getNumArguments() - 1 - map,
+        b.getDictionaryAttr(
+            {{LLVM::LLVMDialect::getByValAttrName(),
+              TypeAttr::get(
+                  LLVM::LLVMArrayType::get(b.getI8Type(), kTensorMapBytes))},
+             {LLVM::LLVMDialect::getAlignAttrName(),
+              b.getI64IntegerAttr(kTensorMapAlignment)},
+             {NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr()}}));
+}
+
 static LogicalResult lowerKernels(gpu::GPUModuleOp module, const Target &gpu) {
   MLIRContext *context = module.getContext();
   LLVMTypeConverter converter(context);
@@ -190,6 +206,7 @@ static LogicalResult lowerKernels(gpu::GPUModuleOp module, const Target &gpu) {
   if (failed(lowerToLLVM(module, converter, patterns, target)))
     return failure();
 
+  module.walk(passTensorMapsByValue);
   // A printed nvvm.barrier takes the next op's result for its operand.
   module.walk([](NVVM::BarrierOp barrier) {
     if (barrier->getNumOperands() > 0)

@@ -7,6 +7,11 @@
 
 namespace mlir::insum {
 
+/// On a kernel: how many of its last arguments come from insum.tensor_map.
+constexpr llvm::StringLiteral kTensorMapsAttrName = "insum.tensor_maps";
+/// The size and the alignment of the driver's descriptor.
+constexpr int64_t kTensorMapBytes = 128, kTensorMapAlignment = 64;
+
 /// Lowers arith, cf, func, math, memref, scf, ub and vector inside `root`, with
 /// any further `patterns`. Fails with a diagnostic at an op that `target`, to
 /// which the llvm dialect is added, does not allow.

@@ -44,6 +44,7 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
   add("insumLaunchOnCpu", insumLaunchOnCpu);
   add("insumLaunchOnGpu", insumLaunchOnGpu);
   add("insumLaunchInSimulator", insumLaunchInSimulator);
+  add("insumEncodeTensorMap", insumEncodeTensorMap);
   add("memcpy", std::memcpy);
   add("memmove", std::memmove);
   add("memset", std::memset);

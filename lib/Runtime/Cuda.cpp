@@ -162,6 +162,31 @@ void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
         "launch the kernel");
 }
 
+void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,
+                     const int64_t *sizes) {
+  // Nothing is copied from an empty buffer, and the driver refuses one.
+  if (std::count(sizes, sizes + rank, 0))
+    return;
+  uint64_t lengths[5], strides[5], stride = elementBytes;
+  uint32_t box[5], ones[] = {1, 1, 1, 1, 1};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    lengths[axis] = sizes[rank - 1 - axis];
+    box[axis] = sizes[2 * rank - 1 - axis];
+    strides[axis] = stride *= lengths[axis];
+    if (lengths[axis] > INT32_MAX)
+      fail("an axis of ", lengths[axis],
+           " elements is too long to be copied in boxes");
+  }
+  // The unsigned types count 1, 2 and 4 bytes from 0, and the swizzles 32, 64
+  // and 128 bytes from 1.
+  check(getDriver().cuTensorMapEncodeTiled(
+            map, __builtin_ctzll(elementBytes), rank, data, lengths, strides,
+            box, ones, /*interleave=*/0,
+            __builtin_ctzll(box[0] * elementBytes) - 4, kPromoteToL2Line,
+            /*fill=*/0),
+        "describe a tensor");
+}
+
 /// Owns what `create` makes.
 template <typename Create, typename... Arguments>
 static std::shared_ptr<void> make(int (*destroy)(void *), Create create,

@@ -9,6 +9,7 @@
 #define INSUM_LIB_RUNTIME_CUDADRIVER_H
 
 #include <cstddef>
+#include <cstdint>
 
 namespace insum::cuda {
 
@@ -54,6 +55,8 @@ namespace insum::cuda {
   F(cuLibraryGetKernel, void **, void *, const char *)                         \
   F(cuKernelGetFunction, void **, void *)                                      \
   F(cuKernelSetAttribute, int, int, void *, int)                               \
+  F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *,   \
+    const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)  \
   F(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned,  \
     unsigned, unsigned, void *, void **, void **)
 // clang-format on
@@ -72,6 +75,7 @@ void check(int result, const char *activity);
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kCaptureRelaxed = 2;
+constexpr int kPromoteToL2Line = 2;
 constexpr unsigned kStreamNonBlocking = 1, kEventWithoutTiming = 2;
 constexpr unsigned kHostPortable = 1, kHostMapped = 2;
 

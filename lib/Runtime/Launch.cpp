@@ -93,6 +93,12 @@ void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,
   attempt(workers, [&] { runInParallel(entry, workers, arguments); });
 }
 
+void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
+                          int64_t rank, const int64_t *sizes) {
+  attempt(1,
+          [&] { cuda::encodeTensorMap(map, data, elementBytes, rank, sizes); });
+}
+
 void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
                       int64_t blocks, int64_t threads, int32_t sharedBytes,
                       void *stream, void **arguments) {

@@ -84,6 +84,10 @@ void Block::waitAtLoop(Site header, Site site) {
 
 void Block::waitAtBarrier(Site site) { suspend(runningWarp->atBarrier, site); }
 
+void Block::waitForMbarriers(Site site) {
+  suspend(runningWarp->atMbarrier, site);
+}
+
 //===----------------------------------------------------------------------===//
 // On the scheduler's stack
 //===----------------------------------------------------------------------===//
@@ -159,6 +163,8 @@ static std::string describeLane(const Warp &warp, int index, int threads) {
     return "has exited";
   if (warp.atBarrier & laneBit(index))
     return insum::concat("waits at the barrier at ", lane.site);
+  if (warp.atMbarrier & laneBit(index))
+    return insum::concat("waits for the mbarrier at ", lane.site);
   return insum::concat("waits at the ", lane.arrival.collective->name,
                        " with mask 0x", std::hex, lane.arrival.mask, " at ",
                        lane.site);
@@ -168,6 +174,9 @@ static std::string describeLane(const Warp &warp, int index, int threads) {
 /// barrier could free its partners only if the lane came too.
 void Block::checkForDeadlock() const {
   for (const Warp &warp : warps) {
+    if (warp.atMbarrier)
+      fault(warp.lanes[firstLane(warp.atMbarrier)].origin(),
+            "deadlock: nothing can complete this phase of the mbarrier");
     if (!warp.atCollective)
       continue;
     const Lane &lane = warp.lanes[firstLane(warp.atCollective)];
@@ -204,10 +213,12 @@ void Block::run(int64_t blockIndex, uint64_t seed) {
   index = blockIndex;
   iterations = 0;
   shared.beginBlock();
+  mbarriers.clear();
   for (int thread = 0; thread < launch.threads; ++thread) {
     Warp &warp = warps[thread / warpSize];
     Lane &lane = warp.lanes[thread % warpSize];
     lane.fiber.start(thread, runLane);
+    warp.pendingReads.clear();
     lane.copies.clear();
     lane.allocations.clear();
     warp.ready = warp.live |= laneBit(lane.indexInWarp());
@@ -218,6 +229,11 @@ void Block::run(int64_t blockIndex, uint64_t seed) {
     bool unfinished = false;
     for (size_t turn = 0; turn < warps.size(); ++turn)
       unfinished |= runWarp(warps[order[turn]]);
+    if (std::exchange(mbarriersChanged, false)) {
+      unfinished = true;
+      for (Warp &warp : warps)
+        warp.ready |= std::exchange(warp.atMbarrier, 0);
+    }
     if (unfinished)
       continue;
     checkForDeadlock();

@@ -1,11 +1,12 @@
 //===- Block.h - The lanes of one thread block and their turns ------------===//
 //
-// A lane runs until it exits or has to wait: at a collective, at a barrier, or
-// at the end of a loop iteration. When no lane of a warp can run, the warp
-// completes the collectives whose lanes have all come. Failing that, it lets
-// the loop that ends earliest in the program go round again, which brings
-// diverged lanes back together much as hardware does. A warp keeps its turn for
-// as long as it can, so warps drift as far apart as the barriers allow.
+// A lane runs until it exits or has to wait: at a collective, at a barrier, for
+// an mbarrier, or at the end of a loop iteration. When no lane of a warp can
+// run, the warp completes the collectives whose lanes have all come. Failing
+// that, it lets the loop that ends earliest in the program go round again,
+// which brings diverged lanes back together much as hardware does. A warp keeps
+// its turn for as long as it can, so warps drift as far apart as the barriers
+// allow.
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,6 +19,7 @@
 #include "Traffic.h"
 
 #include <exception>
+#include <map>
 
 namespace insum::sim {
 
@@ -48,6 +50,33 @@ struct AsyncCopy {
   const void *source;
   uint32_t bytes;
   uint32_t sourceBytes;
+  uint64_t group;
+
+  void land(SharedMemory &shared) const;
+};
+
+/// Copies that complete on an mbarrier, by their bytes or as one arrival.
+struct Transfer {
+  int thread;
+  std::vector<AsyncCopy> copies;
+  bool arrives;
+};
+
+struct Mbarrier {
+  uint32_t count = 0, awaited = 0;
+  int64_t awaitedBytes = 0;
+  uint64_t phase = 0;
+  std::vector<Transfer> inFlight;
+  /// What this phase has gathered, and what the last one did.
+  SharedMemory::Clock gathering, completed;
+  /// The warps that have acquired `completed`.
+  uint32_t acquiredBy = 0;
+};
+
+/// What a wgmma reads, at any time until its group is waited for.
+struct PendingRead {
+  Address address;
+  Site site;
   uint64_t group;
 };
 
@@ -92,6 +121,9 @@ struct Warp {
   LaneMask atCollective = 0;
   LaneMask atLoop = 0;
   LaneMask atBarrier = 0;
+  LaneMask atMbarrier = 0;
+  std::vector<PendingRead> pendingReads;
+  uint64_t committedGroups = 0;
 };
 
 /// The machine that runs the blocks of one launch, one after another.
@@ -127,12 +159,16 @@ public:
   void waitAtCollective(const Arrival &arrival, Site site);
   void waitAtLoop(Site header, Site site);
   void waitAtBarrier(Site site);
+  /// Returns once some lane has set `mbarriersChanged`.
+  void waitForMbarriers(Site site);
 
   const Launch &launch;
   int64_t index = 0;
   Counters counters;
   GlobalMemory global;
   SharedMemory shared;
+  std::map<Address, Mbarrier> mbarriers;
+  bool mbarriersChanged = false;
 
 private:
   static void runLane();

@@ -10,6 +10,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Block.h"
+#include "Operands.h"
 
 #include <cmath>
 #include <cstring>
@@ -72,49 +73,28 @@ void sim::insumSimLoadMatrix(Address row, uint32_t count, uint32_t transpose,
 // mma.sync
 //===----------------------------------------------------------------------===//
 
-static float floatFromBits(uint32_t bits) {
-  float value;
-  std::memcpy(&value, &bits, sizeof(value));
-  return value;
-}
-
-/// Returns one of the two 16-bit floats in a register.
-static float unpack(MmaType type, uint32_t pair, int element) {
-  uint32_t bits = pair >> 16 * element & 0xffff;
-  if (type == MmaType::BF16)
-    return floatFromBits(bits << 16);
-
-  uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float magnitude;
-  if (exponent == 0)
-    magnitude = float(fraction) * 0x1p-24f;
-  else if (exponent == 31)
-    magnitude = fraction ? NAN : INFINITY;
-  else
-    magnitude = floatFromBits((exponent - 15 + 127) << 23 | fraction << 13);
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
-/// The ISA leaves the order and rounding of the sum open. This model sums in
-/// double precision and rounds once, so hardware may differ in the last bits of
-/// a sum that is not exact.
 static void completeMma(Block &block, Warp &warp, LaneMask) {
   ++block.counters.mmas;
   auto type = MmaType(warp.lanes[0].arrival.qualifiers);
+  // A register holds as many neighbours as fit, and a tile's row four
+  // registers.
+  int bytes = getBytes(type), packed = 4 / bytes, width = 4 * packed;
 
   // The registers of A go down its tiles and then across. B is held transposed,
   // with one register for each half of k.
-  double a[16][16], b[8][16];
+  double a[16][32], b[8][32];
   for (int lane = 0; lane < warpSize; ++lane) {
-    const uint32_t *registers = warp.lanes[lane].operands<uint32_t>();
-    for (int element = 0; element < 2; ++element) {
-      int row = tileRow(lane), column = tileColumn(lane, element);
+    const char *registers = warp.lanes[lane].operands<char>();
+    for (int element = 0; element < packed; ++element) {
+      int row = tileRow(lane), column = lane % 4 * packed + element;
+      auto read = [&](int number) {
+        return decode(type,
+                      registers + ptrdiff_t(4 * number + bytes * element));
+      };
       for (int tile = 0; tile < 4; ++tile)
-        a[tile % 2 * tileSize + row][tile / 2 * tileSize + column] =
-            unpack(type, registers[tile], element);
+        a[tile % 2 * tileSize + row][tile / 2 * width + column] = read(tile);
       for (int tile = 0; tile < 2; ++tile)
-        b[row][tile * tileSize + column] =
-            unpack(type, registers[4 + tile], element);
+        b[row][tile * width + column] = read(4 + tile);
     }
   }
 
@@ -123,18 +103,38 @@ static void completeMma(Block &block, Warp &warp, LaneMask) {
     uint32_t *registers = warp.lanes[lane].operands<uint32_t>();
     for (int i = 0; i < 4; ++i) {
       int m = i / 2 * tileSize + tileRow(lane), n = tileColumn(lane, i % 2);
-      double sum = floatFromBits(registers[6 + i]);
-      for (int k = 0; k < 16; ++k)
+      double sum = -0.0;
+      for (int k = 0; k < 2 * width; ++k)
         sum += a[m][k] * b[n][k];
-      auto result = float(sum);
-      std::memcpy(&registers[i], &result, sizeof(result));
+      registers[i] = accumulate(type, registers[6 + i], sum);
     }
   }
 }
 
-void sim::insumSimMmaM16N8K16(MmaType type, uint32_t *registers, Site site) {
+/// A lane holds one element of A, one of B transposed, and two of C.
+static void completeMmaF64(Block &block, Warp &warp, LaneMask) {
+  ++block.counters.mmas;
+  double held[warpSize][4];
+  for (int lane = 0; lane < warpSize; ++lane)
+    std::memcpy(held[lane], warp.lanes[lane].operands<char>(),
+                sizeof(held[lane]));
+  for (int lane = 0; lane < warpSize; ++lane) {
+    double sums[] = {held[lane][2], held[lane][3]};
+    for (int element = 0; element < 2; ++element)
+      for (int k = 0; k < 4; ++k)
+        sums[element] =
+            std::fma(held[4 * tileRow(lane) + k][0],
+                     held[4 * tileColumn(lane, element) + k][1], sums[element]);
+    std::memcpy(warp.lanes[lane].operands<char>(), sums, sizeof(sums));
+  }
+}
+
+void sim::insumSimMma(MmaType type, uint32_t *registers, Site site) {
   static constexpr Collective mma{"mma.sync", true, completeMma};
+  static constexpr Collective wide{"mma.sync", true, completeMmaF64};
   Block::execute([&](Block &block) {
-    block.waitAtCollective({&mma, uint32_t(type), allLanes, registers}, site);
+    block.waitAtCollective({type == MmaType::F64 ? &wide : &mma, uint32_t(type),
+                            allLanes, registers},
+                           site);
   });
 }

@@ -179,6 +179,13 @@ void sim::insumSimCopyAsync(Address destination, Address source, uint32_t bytes,
   });
 }
 
+void AsyncCopy::land(SharedMemory &shared) const {
+  char *target = shared.landCopy(destination, bytes);
+  std::memset(target, 0, bytes);
+  if (sourceBytes)
+    std::memcpy(target, source, sourceBytes);
+}
+
 void sim::insumSimCommitGroup() {
   Block::execute([](Block &block) { ++block.lane().committedGroups; });
 }
@@ -190,12 +197,8 @@ void sim::insumSimWaitGroup(uint32_t pendingGroups) {
     auto copy = lane.copies.begin();
     for (; copy != lane.copies.end() &&
            copy->group + pendingGroups < lane.committedGroups;
-         ++copy) {
-      char *target = block.shared.landCopy(copy->destination, copy->bytes);
-      std::memset(target, 0, copy->bytes);
-      if (copy->sourceBytes)
-        std::memcpy(target, copy->source, copy->sourceBytes);
-    }
+         ++copy)
+      copy->land(block.shared);
     lane.copies.erase(lane.copies.begin(), copy);
   });
 }

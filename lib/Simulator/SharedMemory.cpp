@@ -13,7 +13,10 @@ static int32_t offsetOf(Address address) {
 }
 
 SharedMemory::SharedMemory(int bytes, int warps)
-    : data(bytes), cells((bytes >> cellShift) + 1), seen(bytes ? warps : 0) {}
+    : data(bytes), cells((bytes >> cellShift) + 1), seen(warps) {
+  for (Seen &state : seen)
+    state.acquired.resize(size_t(warps) * warpSize);
+}
 
 void SharedMemory::beginBlock() { blockStart = lastBarrier = ++now; }
 
@@ -37,10 +40,36 @@ void SharedMemory::warpBarrier(int warp, LaneMask lanes) {
   forEachLane(lanes, [&](int lane) { state.pairs[lane] = merged; });
 }
 
+static void merge(SharedMemory::Clock &into, const SharedMemory::Clock &from) {
+  into.resize(std::max(into.size(), from.size()));
+  for (size_t thread = 0; thread < from.size(); ++thread)
+    into[thread] = std::max(into[thread], from[thread]);
+}
+
+void SharedMemory::release(int thread, Clock &clock) {
+  int lane = thread % warpSize;
+  const Seen &state = seen[thread / warpSize];
+  merge(clock, state.acquired);
+  for (int other = 0; other < warpSize; ++other) {
+    Time &time = clock[thread - lane + other];
+    time = std::max({time, state.whole, state.pairs[lane][other]});
+  }
+  clock[thread] = ++now;
+}
+
+void SharedMemory::acquire(int warp, const Clock &clock) {
+  merge(seen[warp].acquired, clock);
+}
+
 LaneMask SharedMemory::unordered(int thread, int warp, LaneMask lanes,
                                  Time time) const {
   if (time < lastBarrier)
     return 0;
+  const Clock &acquired = seen[thread / warpSize].acquired;
+  forEachLane(lanes, [&](int other) {
+    if (time < acquired[warp * warpSize + other])
+      lanes &= ~laneBit(other);
+  });
   if (warp != thread / warpSize)
     return lanes;
   if (time < seen[warp].whole)
@@ -119,7 +148,7 @@ void SharedMemory::record(const Access &access, Cell &cell) {
   if (isWrite) {
     cell.writer = access.origin;
     cell.written = now;
-    cell.inFlight = false;
+    cell.inFlight = cell.byAsyncProxy = false;
     cell.visits.clear();
     return;
   }
@@ -144,11 +173,30 @@ char *SharedMemory::access(Origin origin, AccessKind kind, Address address,
   return &data[offset];
 }
 
-void SharedMemory::beginCopy(Origin origin, Address address, uint32_t bytes) {
+const char *SharedMemory::readAsync(Origin origin, Address address) {
+  constexpr uint32_t bytes = 16;
+  const char *host = access(origin, AccessKind::Read, address, bytes, bytes);
+  uint32_t offset = offsetOf(address);
+  for (uint32_t at = offset; at < offset + bytes; at += 1u << cellShift) {
+    const Cell &cell = cells[at >> cellShift];
+    if (!cell.byAsyncProxy &&
+        cell.written >= std::max(seen[origin.thread / warpSize].fenced,
+                                 seen[cell.writer.thread / warpSize].fenced))
+      refuse({origin, AccessKind::Read, int32_t(offset), bytes}, "",
+             " has no proxy fence after the write by lane ", cell.writer.thread,
+             " at ", cell.writer.site);
+  }
+  return host;
+}
+
+void SharedMemory::beginCopy(Origin origin, Address address, uint32_t bytes,
+                             bool byAsyncProxy) {
   access(origin, AccessKind::Write, address, bytes, bytes);
   uint32_t offset = offsetOf(address);
-  for (uint32_t at = offset; at < offset + bytes; at += 1u << cellShift)
+  for (uint32_t at = offset; at < offset + bytes; at += 1u << cellShift) {
     cells[at >> cellShift].inFlight = true;
+    cells[at >> cellShift].byAsyncProxy = byAsyncProxy;
+  }
 }
 
 char *SharedMemory::landCopy(Address address, uint32_t bytes) {

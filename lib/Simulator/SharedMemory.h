@@ -10,6 +10,10 @@
 // which makes the time 5, lane 1 has seen all that lane 0 did before 5 and may
 // read. Lane 2 has not, until it meets either of them.
 //
+// An mbarrier carries what its arriving lanes have seen to each warp that waits
+// for it. What an ordinary access wrote reaches wgmma only through a proxy
+// fence, in the writer's warp or the reader's.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef INSUM_LIB_SIMULATOR_SHAREDMEMORY_H
@@ -24,25 +28,35 @@ namespace insum::sim {
 
 class SharedMemory {
 public:
+  using Time = uint64_t;
+  /// For each lane of the block, the time before which all it did is seen.
+  using Clock = std::vector<Time>;
+
   SharedMemory(int bytes, int warps);
 
   /// Forgets all that earlier blocks wrote.
   void beginBlock();
   void blockBarrier();
   void warpBarrier(int warp, LaneMask lanes);
+  /// Adds to `clock` all that `thread` has done and seen.
+  void release(int thread, Clock &clock);
+  void acquire(int warp, const Clock &clock);
+  void fenceAsyncProxy(int warp) { seen[warp].fenced = ++now; }
 
   /// Checks and records an access, and returns its host address.
   char *access(Origin origin, AccessKind kind, Address address, uint32_t bytes,
                uint32_t alignment);
 
+  /// A read of 16 bytes by wgmma.
+  const char *readAsync(Origin origin, Address address);
+
   /// Reserves the destination of an async copy: any access faults until
   /// `landCopy`, which counts as the write and returns the host address.
-  void beginCopy(Origin origin, Address address, uint32_t bytes);
+  void beginCopy(Origin origin, Address address, uint32_t bytes,
+                 bool byAsyncProxy = false);
   char *landCopy(Address address, uint32_t bytes);
 
 private:
-  using Time = uint64_t;
-
   /// Lanes of one warp that read, or updated atomically, in the same way.
   struct Visit {
     Time time;
@@ -57,6 +71,7 @@ private:
     Origin writer;
     Time written = 0;
     bool inFlight = false;
+    bool byAsyncProxy = false;
     /// Since the write, each lane's latest visit of each kind.
     std::vector<Visit> visits;
   };
@@ -66,6 +81,9 @@ private:
   struct Seen {
     Time whole = 0;
     std::array<std::array<Time, warpSize>, warpSize> pairs = {};
+    /// What mbarriers have brought, and the time of the last proxy fence.
+    Clock acquired;
+    Time fenced = 0;
   };
 
   struct Access {

@@ -33,7 +33,7 @@ constexpr uint32_t dynamicSharedBase = 1024;
 enum class SpecialRegister : uint32_t { Thread, Threads, Block, Blocks, Lane };
 enum class ShuffleMode : uint32_t { Index, Butterfly, Up, Down };
 enum class VoteMode : uint32_t { Any, All, Uniform, Ballot };
-enum class MmaType : uint32_t { F16, BF16 };
+enum class MmaType : uint32_t { F16, BF16, TF32, F64, S8, E4M3, E5M2 };
 
 extern "C" {
 
@@ -80,9 +80,31 @@ void insumSimWarpBarrier(uint32_t mask, Site site);
 /// Leaves one register for each of `count` matrices in `registers`.
 void insumSimLoadMatrix(Address row, uint32_t count, uint32_t transpose,
                         uint32_t *registers, Site site);
-/// `registers` holds four of A, two of B and four of C; D replaces the first
-/// four.
-void insumSimMmaM16N8K16(MmaType type, uint32_t *registers, Site site);
+/// The shapes are m8n8k4 for f64, else m16n8 with 32 bytes of k. `registers`
+/// holds A, B and C one after another, and D replaces their start.
+void insumSimMma(MmaType type, uint32_t *registers, Site site);
+/// Adds this warp's rows of an m64 product with 32 bytes of k to `sums`. Bits 0
+/// and 1 of `transposed` say that A and B are not contiguous along k.
+void insumSimWgmma(MmaType type, uint32_t n, uint32_t transposed, uint64_t a,
+                   uint64_t b, uint32_t *sums, Site site);
+void insumSimWgmmaCommit(Site site);
+void insumSimWgmmaWait(uint32_t pendingGroups, Site site);
+
+// Barriers in shared memory, and the copies that complete on them.
+
+void insumSimMbarrierInit(Address barrier, uint32_t count, Site site);
+/// Expects `bytes` more to be copied, and arrives.
+void insumSimMbarrierArrive(Address barrier, uint32_t bytes, Site site);
+/// Arrives once the lane's earlier async copies have landed.
+void insumSimMbarrierArriveAfterCopies(Address barrier, Site site);
+void insumSimMbarrierWait(Address barrier, uint32_t parity, Site site);
+void insumSimFenceAsyncProxy();
+/// `coordinates` starts with the last axis.
+void insumSimCopyBox(Address destination, const void *map, uint32_t rank,
+                     const int32_t *coordinates, Address barrier, Site site);
+/// Host code calls this in place of insumEncodeTensorMap.
+void insumSimEncodeTensorMap(void *map, void *data, int64_t elementBytes,
+                             int64_t rank, const int64_t *sizes);
 
 } // extern "C"
 

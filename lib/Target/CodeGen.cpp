@@ -1,6 +1,7 @@
 //===- CodeGen.cpp - From the llvm dialect to PTX and to object code ------===//
 
 #include "insum/Target/CodeGen.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/ExecutionEngine/OptUtils.h"
@@ -9,6 +10,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -90,6 +92,10 @@ FailureOr<std::string> translateToPTX(gpu::GPUModuleOp module) {
     if (function.getName().starts_with("__nv_"))
       return function.emitError("expected no call of libdevice, found ")
              << function.getName();
+  // Upstream writes PTX itself for the ops that LLVM has no intrinsic for.
+  RewritePatternSet patterns(module.getContext());
+  populateNVVMToLLVMConversionPatterns(patterns);
+  walkAndApplyPatterns(module, std::move(patterns));
   return generate(module, target.getTriple(), target.getChip(),
                   target.getFeatures(), /*optimize=*/true);
 }

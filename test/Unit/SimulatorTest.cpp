@@ -295,7 +295,7 @@ TEST(Simulator, LoadedMatricesMultiply) {
     insumSimLoadMatrix(shared(512 + t * 16), 2, true, registers + 4, sites[2]);
     for (int i = 0; i < 4; ++i)
       registers[6 + i] = bitsOf(i);
-    insumSimMmaM16N8K16(MmaType::BF16, registers, sites[3]);
+    insumSimMma(MmaType::BF16, registers, sites[3]);
 
     for (int i = 0; i < 4; ++i) {
       float expected = i;

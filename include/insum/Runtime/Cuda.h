@@ -61,6 +61,10 @@ void *getKernel(const char *ptx, const char *name);
 void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
             void *stream, void **arguments);
 
+/// See insumEncodeTensorMap.
+void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,
+                     const int64_t *sizes);
+
 /// The median seconds that a graph of what `enqueue` launches takes, from a
 /// flushed L2.
 double time(int device, const std::function<void(const InsumQueue &)> &enqueue);

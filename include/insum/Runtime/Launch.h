@@ -50,6 +50,9 @@ void insumRequireLength(const char *what, int64_t found, int64_t expected,
 /// Calls `entry` for each worker, on all cores, and returns when all are done.
 void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,
                       void **arguments);
+/// As insum.tensor_map says. `sizes` holds the buffer's shape and then the box.
+void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
+                          int64_t rank, const int64_t *sizes);
 /// `cache` starts as null, and belongs to this kernel.
 void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
                       int64_t blocks, int64_t threads, int32_t sharedBytes,

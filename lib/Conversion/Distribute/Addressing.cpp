@@ -28,15 +28,20 @@ int64_t Addressing::findUnitAxis(int64_t axis) const {
   return strides[found] == 1 && !subscripts[found].isCut() ? found : -1;
 }
 
+int64_t Addressing::getAlignedBytes(int64_t axis) const {
+  int64_t element = getBytes(buffer.getType());
+  int64_t bytes = std::max(alignment, element);
+  const Subscript &subscript = subscripts[findUnitAxis(axis)];
+  return subscript.isBlocked() ? std::gcd(bytes, subscript.scale * element)
+                               : bytes;
+}
+
 void Addressing::widen(int64_t axis, int64_t most) {
   int64_t unit = findUnitAxis(axis);
   if (unit < 0)
     return;
   // Pieces that divide the alignment also divide the axis, so none is cut.
-  alignment = std::max(alignment, getBytes(buffer.getType()));
-  if (subscripts[unit].isBlocked())
-    alignment = std::gcd(alignment,
-                         subscripts[unit].scale * getBytes(buffer.getType()));
+  alignment = getAlignedBytes(axis);
   int64_t aligned = alignment / getBytes(buffer.getType());
   width = onGpu ? std::min(most, aligned) : most;
   if (width == 1)
@@ -145,12 +150,12 @@ Value Addressing::getFill(GatherOp op) {
 
 /// Lanes that find bad values at once may each overwrite the status word, and
 /// any of their reports will do.
-void Addressing::report(GatherOp op, ValueRange place) {
+void Addressing::report(GatherOp op, const Site &site) {
   Value status = scalars.lookup(op.getStatus());
   Value old = memref::LoadOp::create(b, status, ValueRange());
   b.when(b.compare(Predicate::eq, old, b.zero(old.getType())), [&] {
     Value report = b.index(0);
-    for (auto [axis, coordinate] : llvm::enumerate(place)) {
+    for (auto [axis, coordinate] : llvm::enumerate(getPlace(site))) {
       Value last = b.add(b.createOrFold<memref::DimOp>(buffer, axis), -1);
       Value spare = math::CountLeadingZerosOp::create(
           b, arith::IndexCastOp::create(b, old.getType(), last));
@@ -164,10 +169,7 @@ void Addressing::report(GatherOp op, ValueRange place) {
   });
 }
 
-Values Addressing::peek(GatherOp op, const Site &site) {
-  Value value = load(site, getPlace(site));
-  if (!op.getBound())
-    return {value, b.zero(b.getI1Type())};
+Values Addressing::judge(GatherOp op, Value value) {
   Value outside = b.compare(Predicate::uge, b.toIndex(value),
                             scalars.lookup(op.getBound()));
   Value bad = outside;
@@ -179,9 +181,10 @@ Values Addressing::peek(GatherOp op, const Site &site) {
 }
 
 Value Addressing::read(GatherOp op, const Site &site) {
-  Values found = peek(op, site);
-  if (op.getBound())
-    b.when(found[1], [&] { report(op, getPlace(site)); });
+  if (!op.getBound())
+    return load(site);
+  Values found = judge(op, load(site));
+  b.when(found[1], [&] { report(op, site); });
   return found[0];
 }
 

@@ -32,6 +32,8 @@ public:
 
   /// Whether neighbours along this axis of the tile are neighbours in memory.
   bool isContiguous(int64_t axis) const { return findUnitAxis(axis) >= 0; }
+  /// The bytes to which pieces along a contiguous `axis` can be aligned.
+  int64_t getAlignedBytes(int64_t axis) const;
   /// Makes the pieces as wide along `axis` as is legal, up to `most`.
   void widen(int64_t axis, int64_t most);
   void widen(ScatterOp op, int64_t axis, int64_t most);
@@ -50,10 +52,12 @@ public:
 
   /// These expect the guard to hold.
   Value read(GatherOp op, const Site &site);
-  /// As `read`, but gives a second value, which is true where `read` would
-  /// report. With no branch after it, the load need not be waited for.
-  Values peek(GatherOp op, const Site &site);
   void write(ScatterOp op, const Site &site, Value sums);
+  /// `read` in two parts, for a caller that has other loads to start between
+  /// them. `judge` gives the value to use, and whether to `report` it.
+  Value load(const Site &site) { return load(site, getPlace(site)); }
+  Values judge(GatherOp op, Value loaded);
+  void report(GatherOp op, const Site &site);
   /// What a gather gives for a piece that does not exist.
   Value getFill(GatherOp op);
 
@@ -63,7 +67,6 @@ private:
   Value getMask(const Site &site, ValueRange place);
   Value load(const Site &site, ValueRange place);
   void writeAtomically(Combiner combiner, const Site &site, Value sums);
-  void report(GatherOp op, ValueRange place);
   llvm::Align getAlignment() const;
 
   Emit &b;

@@ -1,6 +1,8 @@
 //===- Distribute.cpp - Kernels and their launches ------------------------===//
 
-#include "Distributor.h"
+#include "../Lowering.h"
+#include "Shuffle.h"
+#include "TensorCores.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Target/Target.h"
@@ -114,12 +116,32 @@ static Value findStream(Operation *op) {
   return nullptr;
 }
 
+/// The thread blocks that a multiprocessor should have room for.
+static int64_t countResidentBlocks(ScheduleAttr schedule,
+                                   const MatrixKernel &needs,
+                                   const Target &target) {
+  if (schedule.getProducers() == 0)
+    return std::max<int64_t>(1, 384 / schedule.getThreads());
+  // Each quarter has 512 registers for each lane of a warp, and each block
+  // takes 1 KiB of shared memory beside its own.
+  constexpr int64_t kOtherRegisters = 40;
+  int64_t warps =
+      4 * (512 / std::max<int64_t>(needs.sumRegisters + kOtherRegisters, 96));
+  return std::max<int64_t>(
+      1,
+      std::min(32 * warps / (schedule.getThreads() + schedule.getProducers()),
+               (target.sharedBytes + 1024) / (needs.sharedBytes + 1024)));
+}
+
 LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
                                          const Target &target) {
   if (failed(checkCaptures()))
     return failure();
   bool tensorCores = schedule.getFamily() == Family::Tiles;
-  int64_t threads = schedule.getThreads();
+  if (schedule.getProducers() > 0 && !target.hasWarpgroups())
+    return workers.emitError("the schedule has producers, and ")
+           << target.name << " has no warpgroups for them to feed";
+  int64_t threads = schedule.getThreads() + schedule.getProducers();
   int64_t team = tensorCores ? threads : schedule.getLayout().getTeamSize();
   if (team < threads)
     captures.add(count);
@@ -134,9 +156,6 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   // where registers could run out, or together with how many blocks are enough.
   if (tensorCores || threads > 256)
     kernel.setKnownBlockSize(ArrayRef<int32_t>{int32_t(threads), 1, 1});
-  if (tensorCores)
-    kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    b.getI32IntegerAttr(std::max<int64_t>(1, 384 / threads)));
   SymbolTable(kernels).insert(kernel);
   b.setInsertionPointToStart(&kernel.front());
   IRMapping scalars = captures.bind(b, kernel.getArguments());
@@ -147,37 +166,48 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   Value exists;
   if (team < threads) {
     Value number = b.div(thread, team);
-    // A shuffle tells ptxas that a warp's lanes agree, and so in every branch
-    // that follows, which saves it from reconverging them at each.
-    if (team == 32) {
-      auto word = [&](int64_t value) { return b.toI32(b.index(value)); };
-      number = arith::IndexCastUIOp::create(
-          b, b.getIndexType(),
-          NVVM::ShflOp::create(b, b.getI32Type(), word(-1), b.toI32(number),
-                               word(0), word(31), NVVM::ShflKind::idx,
-                               UnitAttr()));
-    }
+    if (team == 32)
+      number = makeUniform(b, number);
     worker = b.add(worker, number);
     exists = b.less(worker, scalars.lookup(count));
   }
   scalars.map(workers.getInductionVar(0), worker);
-  FailureOr<int64_t> sharedBytes = 0;
+  int32_t maps = 0;
+  auto getTensorMap = [&](Value buffer, ArrayRef<int64_t> box) -> Value {
+    OpBuilder host(workers);
+    Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+    operands.push_back(
+        TensorMapOp::create(host, buffer.getLoc(), pointer, buffer, box));
+    (void)kernel.insertArgument(kernel.getNumArguments(), pointer, {},
+                                b.getLoc());
+    kernel->setAttr(kTensorMapsAttrName, b.getI32IntegerAttr(++maps));
+    return kernel.getArguments().back();
+  };
+  MatrixKernel needs{0, 0, getTensorMap};
+  LogicalResult result = success();
   b.when(exists, [&] {
     Block &body = *workers.getBody();
-    if (tensorCores)
-      sharedBytes = distributeToTensorCores(b, scalars, schedule, thread, body);
-    else if (failed(Distributor(b, scalars, schedule.getLayout(), thread)
-                        .emitBlock(body)))
-      sharedBytes = failure();
+    if (!tensorCores)
+      result =
+          Distributor(b, scalars, schedule.getLayout(), thread).emitBlock(body);
+    else if (schedule.getProducers() > 0)
+      result =
+          distributeToWarpgroups(b, scalars, schedule, thread, body, needs);
+    else
+      result = distributeToWarps(b, scalars, schedule, thread, body, needs);
   });
   b.setLoc(workers.getLoc());
   gpu::ReturnOp::create(b);
-  if (failed(sharedBytes))
+  if (failed(result))
     return failure();
-  if (*sharedBytes > target.sharedBytes)
+  if (needs.sharedBytes > target.sharedBytes)
     return workers.emitError("the schedule needs ")
-           << *sharedBytes << " bytes of shared memory, and " << target.name
-           << " has " << target.sharedBytes;
+           << needs.sharedBytes << " bytes of shared memory, and "
+           << target.name << " has " << target.sharedBytes;
+  if (tensorCores)
+    kernel->setAttr(
+        NVVM::NVVMDialect::getMinctasmAttrName(),
+        b.getI32IntegerAttr(countResidentBlocks(schedule, needs, target)));
 
   b.setInsertionPoint(workers);
   Value one = b.index(1);
@@ -189,7 +219,7 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
                          FlatSymbolRefAttr::get(kernel.getNameAttr())),
       gpu::KernelDim3{blocks, one, one},
       gpu::KernelDim3{b.index(threads), one, one},
-      arith::ConstantIntOp::create(b, *sharedBytes, 32), operands,
+      arith::ConstantIntOp::create(b, needs.sharedBytes, 32), operands,
       findStream(workers));
   return success();
 }

@@ -1,7 +1,7 @@
 //===- Distributor.cpp - The code of one lane, from that of its worker ----===//
 
 #include "Distributor.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "Shuffle.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -96,50 +96,6 @@ Value Distributor::getOffset(const Tile &tile, unsigned axis, int64_t place) {
   return b.mul(
       b.add(getLane(tile.layout, axis), place * tile.layout.getLanes()[axis]),
       tile.layout.getWidthAlong(axis));
-}
-
-/// Reads a register of another lane of the team: the lane `operand`, or with
-/// `butterfly`, the one whose number differs in the bits of `operand`.
-Value Distributor::shuffle(Value value, Value operand, bool butterfly) {
-  Type type = value.getType();
-  if (isa<VectorType>(type)) {
-    Values elements;
-    for (int64_t position = 0; position < b.getWidth(value); ++position)
-      elements.push_back(
-          shuffle(b.extract(value, position), operand, butterfly));
-    return b.concatenate(elements);
-  }
-  // Teams of one warp take different branches, so each names only its lanes.
-  int64_t team = layout.getTeamSize();
-  Value members = b.toI32(b.createOrFold<arith::ShLIOp>(
-      b.index((int64_t(1) << team) - 1),
-      b.mul(b.rem(b.div(thread, team), 32 / team), team)));
-  Value clamp = arith::ConstantIntOp::create(b, (32 - team) << 8 | 31, 32);
-
-  unsigned bits = type.getIntOrFloatBitWidth();
-  Type word = b.getI32Type(), whole = b.getIntegerType(bits);
-  auto move = [&](Value part) -> Value {
-    return NVVM::ShflOp::create(
-        b, word, members, part, b.toI32(operand), clamp,
-        butterfly ? NVVM::ShflKind::bfly : NVVM::ShflKind::idx, UnitAttr());
-  };
-  value = b.createOrFold<arith::BitcastOp>(whole, value);
-  if (bits < 32) {
-    value = arith::TruncIOp::create(
-        b, whole, move(arith::ExtUIOp::create(b, word, value)));
-  } else if (bits == 32) {
-    value = move(value);
-  } else {
-    Value half = arith::ConstantIntOp::create(b, 32, 64);
-    auto moveLow = [&](Value part) -> Value {
-      return arith::ExtUIOp::create(
-          b, whole, move(arith::TruncIOp::create(b, word, part)));
-    };
-    Value low = moveLow(value);
-    Value high = moveLow(arith::ShRUIOp::create(b, value, half));
-    value = arith::OrIOp::create(b, arith::ShLIOp::create(b, high, half), low);
-  }
-  return b.createOrFold<arith::BitcastOp>(type, value);
 }
 
 //===----------------------------------------------------------------------===//
@@ -330,7 +286,7 @@ LogicalResult Distributor::emitSlice(SliceOp op) {
       Value value = source.registers[0];
       if (source.layout.getTeamSize() > 1)
         value = shuffle(
-            value,
+            b, thread, layout.getTeamSize(), value,
             b.add(b.mul(offset, source.layout.getLaneStride(axis)), lane),
             /*butterfly=*/false);
       tile->registers.push_back(value);
@@ -475,9 +431,10 @@ LogicalResult Distributor::emitReduction(vector::MultiDimReductionOp op) {
     for (int64_t axis : op.getReductionDims())
       for (int64_t bit = 1;
            source.shape[axis] > 1 && bit < layout.getLanes()[axis]; bit *= 2)
-        total = combine(
-            total, shuffle(total, b.index(bit * layout.getLaneStride(axis)),
-                           /*butterfly=*/true));
+        total =
+            combine(total, shuffle(b, thread, layout.getTeamSize(), total,
+                                   b.index(bit * layout.getLaneStride(axis)),
+                                   /*butterfly=*/true));
     sum = combine(sum, total);
   }
   define(op, sums);

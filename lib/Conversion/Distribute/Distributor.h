@@ -63,7 +63,6 @@ private:
   LogicalResult bind(ValueRange values, ValueRange registers);
   Value getLane(LayoutAttr layout, unsigned axis);
   Value getOffset(const Tile &tile, unsigned axis, int64_t place);
-  Value shuffle(Value value, Value operand, bool butterfly);
   void
   forEachPiece(Addressing &addressing, const Tile &tile, ValueRange indices,
                function_ref<void(ArrayRef<std::pair<int64_t, Site>>)> visit);
@@ -80,12 +79,6 @@ private:
   LogicalResult emitReduction(vector::MultiDimReductionOp op);
   void define(Value value, Tile tile);
 };
-
-/// Emits a worker that is a thread block on tensor cores, and gives the bytes
-/// of shared memory that it needs.
-FailureOr<int64_t> distributeToTensorCores(Emit &b, IRMapping &scalars,
-                                           ScheduleAttr schedule, Value thread,
-                                           Block &worker);
 
 } // namespace mlir::insum
 

@@ -1,461 +1,300 @@
-//===- TensorCores.cpp - A thread block's contraction on mma.sync ---------===//
-//
-// The loop round the contraction becomes a ring of stages in shared memory:
-//
-//     for the first stages - 1 steps:    start the step's copies
-//     for each step:
-//       wait for its copies, and for every warp to leave the previous step
-//       start the copies of the step stages - 1 ahead, into the stage just left
-//       ldmatrix and mma.sync
-//     put the sums in shared memory, from where the scatter reads wide pieces
-//
-// Tiles other than the operands and the sums are never held whole. A lane
-// computes the elements that its own copies need.
-//
-//===----------------------------------------------------------------------===//
+//===- TensorCores.cpp - A thread block that multiplies two matrices ------===//
 
-#include "Distributor.h"
+#include "TensorCores.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 
 namespace mlir::insum {
 
-/// The 16-bit elements in a row of an 8x8 matrix, and in the widest copy.
-static constexpr int64_t kChunk = 8;
-/// Pads a row of sums so that the rows which a warp writes at once differ in
-/// their banks.
-static constexpr int64_t kSumPadding = 8;
+/// The bytes in the widest copy, and in a row of the 8x8 matrices of ldmatrix.
+static constexpr int64_t kChunkBytes = 16;
+/// The bytes of all the banks of shared memory.
+static constexpr int64_t kLineBytes = 128;
 
-static bool isLargeTile(Value value) {
-  auto type = dyn_cast<VectorType>(value.getType());
-  return type && type.getNumElements() > 1;
-}
+//===----------------------------------------------------------------------===//
+// The ring
+//===----------------------------------------------------------------------===//
 
-static Value skipReshapes(Value value) {
-  while (auto reshape = value.getDefiningOp<vector::ShapeCastOp>())
-    value = reshape.getSource();
-  return value;
-}
-
-namespace {
-/// A two-dimensional tile in shared memory.
-struct Panel {
-  int64_t rowAxis, columnAxis, rows, columns;
-  int64_t getSize() const { return rows * columns; }
-};
-
-struct Operand : Panel {
-  GatherOp gather;
-  int64_t freeAxis;
-  /// Its first element within a stage.
-  int64_t start;
-};
-
-class MatrixDistributor : public Distributor {
-public:
-  MatrixDistributor(Emit &b, IRMapping &scalars, ScheduleAttr schedule,
-                    Value thread)
-      : Distributor(b, scalars,
-                    LayoutAttr::get(b.getContext(),
-                                    Coordinates(schedule.getTile().size(), 1),
-                                    -1, 1),
-                    thread),
-        schedule(schedule) {}
-
-  int64_t sharedBytes = 0;
-
-private:
-  LogicalResult emit(Operation *op) override;
-  LogicalResult matchRing(scf::ForOp loop);
-  LogicalResult emitRing(scf::ForOp loop);
-  LogicalResult emitScatter(ScatterOp op);
-
-  Value getElement(Value tile, ArrayRef<Value> offsets);
-  Site getSite(ValueRange indices, ArrayRef<Value> offsets);
-  void forEachPiece(const Panel &panel, int64_t width,
-                    function_ref<void(ArrayRef<Value>)> visit);
-  Value viewShared(Type element, int64_t count);
-  Value getAddress(const Operand &operand, Value stage, Value row,
-                   Value column);
-  void copy(const Operand &operand, Value stage);
-  Value startStep(scf::ForOp loop, Value step, Value stage);
-  Value getWarpOffset(int64_t axis);
-  int64_t getShare(int64_t axis) const {
-    return schedule.getTile()[axis] / schedule.getLayout().getLanes()[axis];
-  }
-  Value loadFragments(unsigned side, Value stage, int64_t free, int64_t depth);
-  Values multiply(Value stage, ValueRange sums);
-  void stageSums(ValueRange sums);
-
-  ScheduleAttr schedule;
-  /// Cleared, with a diagnostic, by code that cannot return a failure.
-  bool good = true;
-  /// The instruction's A and B, whose free axes are its M and N.
-  Operand operands[2];
-  int64_t contracted = -1;
-  Value ring;
-  /// The result of the loop, and the shared memory that holds it.
-  Value result, stagedSums;
-  Panel sumPanel;
-};
-} // namespace
-
-Value MatrixDistributor::getElement(Value tile, ArrayRef<Value> offsets) {
-  if (!isLargeTile(tile))
-    return getTile(tile).registers[0];
-  auto type = cast<VectorType>(tile.getType());
-  Operation *op = tile.getDefiningOp();
-  if (skipReshapes(tile).getDefiningOp<vector::StepOp>() &&
-      type.getRank() == int64_t(offsets.size()))
-    return offsets[llvm::max_element(type.getShape()) -
-                   type.getShape().begin()];
-  if (auto gather = dyn_cast_if_present<GatherOp>(op)) {
-    Values own;
-    for (auto [size, offset] : llvm::zip_equal(type.getShape(), offsets))
-      own.push_back(size > 1 ? offset : b.index(0));
-    Site site = getSite(gather.getIndices(), own);
-    Addressing addressing(b, gather, scalars, /*onGpu=*/true);
-    return b.when(addressing.getGuard(site), addressing.getFill(gather),
-                  [&] { return Values{addressing.read(gather, site)}; })[0];
-  }
-  if (isa_and_present<vector::BroadcastOp>(op))
-    return getElement(op->getOperand(0), offsets);
-  if (!op || op->getNumResults() != 1 ||
-      !OpTrait::hasElementwiseMappableTraits(op)) {
-    if (std::exchange(good, false))
-      emitError(tile.getLoc(), "expected a tile made of gathers and "
-                               "elementwise ops beside tensor cores");
-    return b.zero(type.getElementType());
-  }
-  return mlir::clone(b, op, type.getElementType(),
-                     getSite(op->getOperands(), offsets).indices)
-      ->getResult(0);
-}
-
-Site MatrixDistributor::getSite(ValueRange indices, ArrayRef<Value> offsets) {
-  Site site{llvm::to_vector(offsets), {}};
-  for (Value index : indices)
-    site.indices.push_back(getElement(index, offsets));
-  return site;
-}
-
-/// Deals the pieces of a panel round the block, so that a warp's are adjacent.
-void MatrixDistributor::forEachPiece(
-    const Panel &panel, int64_t width,
-    function_ref<void(ArrayRef<Value>)> visit) {
-  int64_t threads = schedule.getThreads(), across = panel.columns / width;
-  int64_t pieces = panel.rows * across;
-  auto visitRound = [&](Value first) {
-    // All are powers of two, so a round and a lane never carry into each other.
-    Values offsets(schedule.getTile().size(), b.index(0));
-    offsets[panel.rowAxis] = b.add(b.div(thread, across), b.div(first, across));
-    offsets[panel.columnAxis] =
-        b.mul(b.add(b.rem(thread, across), b.rem(first, across)), width);
-    visit(offsets);
-  };
-  if (pieces < threads)
-    return b.when(b.less(thread, b.index(pieces)),
-                  [&] { visitRound(b.index(0)); });
-  if (pieces <= 16 * threads) {
-    for (int64_t first = 0; first < pieces; first += threads)
-      visitRound(b.index(first));
-    return;
-  }
-  b.loop(b.index(0), b.index(pieces), b.index(threads), {},
-         [&](Value first, ValueRange) {
-           visitRound(first);
-           return Values();
-         });
-}
-
-Value MatrixDistributor::viewShared(Type element, int64_t count) {
-  sharedBytes =
-      std::max(sharedBytes, count * element.getIntOrFloatBitWidth() / 8);
+Value MatrixDistributor::viewShared(Type type, int64_t count,
+                                    int64_t firstByte) {
+  kernel.sharedBytes =
+      std::max(kernel.sharedBytes, firstByte + count * getBytes(type));
   auto space =
       gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
   Value bytes = gpu::DynamicSharedMemoryOp::create(
       b, MemRefType::get({ShapedType::kDynamic}, b.getI8Type(), AffineMap(),
                          space));
   return memref::ViewOp::create(
-      b, MemRefType::get({count}, element, AffineMap(), space), bytes,
-      b.index(0), ValueRange());
+      b, MemRefType::get({count}, type, AffineMap(), space), bytes,
+      b.index(firstByte), ValueRange());
 }
 
-/// Swizzles 16-byte chunks so that the eight rows of a matrix, which ldmatrix
-/// reads at once, lie in eight different groups of banks.
-Value MatrixDistributor::getAddress(const Operand &operand, Value stage,
+void MatrixDistributor::createRing() {
+  stageSize = 0;
+  for (Matrix &matrix : matrices) {
+    matrix.start = stageSize;
+    // A swizzle starts afresh every eight lines.
+    stageSize +=
+        llvm::alignTo(matrix.getSize(), 8 * kLineBytes / getBytes(element));
+  }
+  ring = viewShared(element, schedule.getStages() * stageSize);
+}
+
+/// Swizzles chunks as wgmma and the tensor memory accelerator do, so that those
+/// of eight rows lie in eight different groups of banks.
+Value MatrixDistributor::getAddress(const Matrix &matrix, Value stage,
                                     Value row, Value column) {
-  int64_t chunks = std::min<int64_t>(operand.columns / kChunk, 8);
-  Value twist = b.mul(b.rem(b.div(row, 8 / chunks), chunks), kChunk);
-  Value within = b.add(b.mul(row, operand.columns),
-                       b.createOrFold<arith::XOrIOp>(column, twist));
-  int64_t stageSize = operands[0].getSize() + operands[1].getSize();
-  return b.add(b.mul(stage, stageSize), b.add(within, operand.start));
+  int64_t chunk = kChunkBytes / getBytes(element), chunks = matrix.slab / chunk;
+  Value twist = b.mul(b.rem(b.div(row, 8 / chunks), chunks), chunk);
+  Value within =
+      b.add(b.mul(row, matrix.slab),
+            b.createOrFold<arith::XOrIOp>(b.rem(column, matrix.slab), twist));
+  if (matrix.columns > matrix.slab)
+    within = b.add(
+        within, b.mul(b.div(column, matrix.slab), matrix.rows * matrix.slab));
+  return b.add(b.mul(stage, stageSize), b.add(within, matrix.start));
 }
 
-void MatrixDistributor::copy(const Operand &operand, Value stage) {
-  GatherOp gather = operand.gather;
-  b.setLoc(gather.getLoc());
-  Addressing addressing(b, gather, scalars, /*onGpu=*/true);
-  addressing.widen(operand.columnAxis, kChunk);
-  int64_t width = addressing.getWidth();
-  forEachPiece(operand, width, [&](ArrayRef<Value> offsets) {
-    Site site = getSite(gather.getIndices(), offsets);
-    Value guard = addressing.getGuard(site);
-    Value address = getAddress(operand, stage, offsets[operand.rowAxis],
-                               offsets[operand.columnAxis]);
-    // An asynchronous copy moves at least four bytes.
-    if (width == 1) {
-      Value element = b.when(guard, addressing.getFill(gather), [&] {
-        return Values{addressing.read(gather, site)};
-      })[0];
-      memref::StoreOp::create(b, element, ring, address);
-      return;
-    }
-    Value present;
-    if (guard)
-      present = arith::SelectOp::create(b, guard, b.index(width), b.index(0));
-    nvgpu::DeviceAsyncCopyOp::create(
-        b, ring, address, addressing.getBuffer(), addressing.getPlace(site),
-        b.getIndexAttr(width), present,
-        width == kChunk ? b.getUnitAttr() : UnitAttr());
-  });
+/// Whether the largest gather under `tile` is contiguous along `axis`.
+bool MatrixDistributor::isContiguous(Value tile, int64_t axis) {
+  if (auto gather = tile.getDefiningOp<GatherOp>())
+    return Addressing(b, gather, scalars, true).isContiguous(axis) &&
+           llvm::count(getShapedType(gather.getType()).getShape(), 1) + 2 ==
+               int64_t(gather.getOrigin().size());
+  Operation *op = tile.getDefiningOp();
+  return op && isa<VectorType>(tile.getType()) &&
+         llvm::any_of(op->getOperands(),
+                      [&](Value each) { return isContiguous(each, axis); });
 }
 
-/// Starts a step's copies, if the loop has that step, as one group.
-Value MatrixDistributor::startStep(scf::ForOp loop, Value step, Value stage) {
-  b.when(b.less(step, scalars.lookup(loop.getUpperBound())), [&] {
-    scalars.map(loop.getInductionVar(), step);
-    for (Operation &op : loop.getBody()->without_terminator())
-      good = good && succeeded(emit(&op));
-    for (const Operand &operand : operands)
-      if (good)
-        copy(operand, stage);
-  });
-  auto group = nvgpu::DeviceAsyncCreateGroupOp::create(
-      b, b.getType<nvgpu::DeviceAsyncTokenType>(), ValueRange());
-  // Printed bare, it would take the next op's result for its operand.
-  group->setAttr("insum.stage", b.getUnitAttr());
-  return group;
+bool MatrixDistributor::copiesAsynchronously(const Matrix &matrix) {
+  GatherOp gather = matrix.gather;
+  // A copy moves at least four bytes.
+  return gather && isContiguous(gather, matrix.columnAxis) &&
+         Addressing(b, gather, scalars, true)
+                 .getAlignedBytes(matrix.columnAxis) >=
+             std::max<int64_t>(4, 2 * getBytes(element));
 }
 
-Value MatrixDistributor::getWarpOffset(int64_t axis) {
-  LayoutAttr warps = schedule.getLayout();
-  return b.mul(b.rem(b.div(thread, 32 * warps.getLaneStride(axis)),
-                     warps.getLanes()[axis]),
-               getShare(axis));
-}
-
-/// Loads 16x16 elements as four matrices. Those of A make one operand, with the
-/// free axis varying first; those of B make two, with the depth varying first.
-Value MatrixDistributor::loadFragments(unsigned side, Value stage, int64_t free,
-                                       int64_t depth) {
-  const Operand &operand = operands[side];
-  Value halves[] = {b.mul(b.rem(b.div(thread, 8), 2), 8),
-                    b.mul(b.rem(b.div(thread, 16), 2), 8)};
-  Value row = b.add(b.add(getWarpOffset(operand.freeAxis), halves[side]), free);
-  Value column = b.add(halves[1 - side], depth);
-  bool transposed = operand.rowAxis == contracted;
-  if (transposed)
-    std::swap(row, column);
-  return nvgpu::LdMatrixOp::create(
-      b, VectorType::get({4, 2}, getElementTypeOrSelf(ring)), ring,
-      getAddress(operand, stage, b.add(row, b.rem(thread, 8)), column),
-      transposed, 4);
-}
-
-/// `sums` has a 16x8 accumulator for each M, then each N, of this warp.
-Values MatrixDistributor::multiply(Value stage, ValueRange sums) {
-  Values updated = sums;
-  int64_t ms = getShare(operands[0].freeAxis) / 16;
-  int64_t ns = getShare(operands[1].freeAxis) / 8;
-  for (int64_t depth = 0; depth < schedule.getTile()[contracted]; depth += 16) {
-    Values lefts;
-    for (int64_t m = 0; m < ms; ++m)
-      lefts.push_back(loadFragments(0, stage, 16 * m, depth));
-    Value pair;
-    for (int64_t n = 0; n < ns; ++n) {
-      if (n % 2 == 0)
-        pair = loadFragments(1, stage, 8 * n, depth);
-      Value right = b.zero(VectorType::get({2, 2}, getElementTypeOrSelf(ring)));
-      for (int64_t half : {0, 1})
-        right = vector::InsertOp::create(
-            b, vector::ExtractOp::create(b, pair, n % 2 * 2 + half), right,
-            half);
-      for (int64_t m = 0; m < ms; ++m)
-        updated[m * ns + n] =
-            nvgpu::MmaSyncOp::create(b, lefts[m], right, updated[m * ns + n],
-                                     ArrayRef<int64_t>{16, 8, 16});
-    }
+void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
+  b.setLoc(matrix.tile.getLoc());
+  int64_t chunk = kChunkBytes / getBytes(element);
+  if (GatherOp gather = matrix.gather; copiesAsynchronously(matrix)) {
+    Addressing addressing(b, gather, scalars, /*onGpu=*/true);
+    addressing.widen(matrix.columnAxis, chunk);
+    int64_t width = addressing.getWidth();
+    return forEachPiece(
+        matrix, width, 32, crew, gather.getIndices(),
+        [&](ArrayRef<Value> offsets) {
+          Site site = getSite(gather.getIndices(), offsets);
+          Value guard = addressing.getGuard(site);
+          nvgpu::DeviceAsyncCopyOp::create(
+              b, ring,
+              getAddress(matrix, stage, offsets[matrix.rowAxis],
+                         offsets[matrix.columnAxis]),
+              addressing.getBuffer(), addressing.getPlace(site),
+              b.getIndexAttr(width),
+              guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
+              width == chunk ? b.getUnitAttr() : UnitAttr());
+          return nullptr;
+        });
   }
-  return updated;
-}
 
-void MatrixDistributor::stageSums(ValueRange sums) {
-  int64_t pitch = sumPanel.columns + kSumPadding;
-  stagedSums = viewShared(b.getF32Type(), sumPanel.rows * pitch);
-  Value row =
-      b.add(getWarpOffset(sumPanel.rowAxis), b.rem(b.div(thread, 4), 8));
-  Value column =
-      b.add(getWarpOffset(sumPanel.columnAxis), b.mul(b.rem(thread, 4), 2));
-  Value first = b.add(b.mul(row, pitch), column);
-  int64_t ns = getShare(sumPanel.columnAxis) / 8;
-  for (auto [number, sum] : llvm::enumerate(sums))
-    for (int64_t half : {0, 1})
-      vector::StoreOp::create(
-          b, vector::ExtractOp::create(b, sum, half), stagedSums,
-          b.add(first, (number / ns * 16 + half * 8) * pitch + number % ns * 8),
-          /*nontemporal=*/false, llvm::Align(8));
-}
-
-/// Finds the operands and their axes.
-LogicalResult MatrixDistributor::matchRing(scf::ForOp loop) {
-  if (loop.getNumResults() != 1 || !isZeroInteger(loop.getLowerBound()) ||
-      !isOneInteger(loop.getStep()) ||
-      !matchPattern(loop.getInitArgs()[0], m_AnyZeroFloat()) ||
-      !getElementTypeOrSelf(loop.getResult(0)).isF32())
-    return failure();
-  auto product = skipReshapes(loop.getYieldedValues()[0])
-                     .getDefiningOp<vector::ContractionOp>();
-  if (!product || skipReshapes(product.getAcc()) != loop.getRegionIterArg(0))
-    return failure();
-  ArrayRef<int64_t> sizes = schedule.getTile();
-  auto sums = cast<VectorType>(loop.getResult(0).getType());
-  if (sums.getRank() != int64_t(sizes.size()))
-    return failure();
-
-  for (auto [side, operand] : llvm::enumerate(operands)) {
-    operand.gather =
-        skipReshapes(product.getOperand(side)).getDefiningOp<GatherOp>();
-    if (!operand.gather || operand.gather->getParentOp() != loop ||
-        !matchPattern(operand.gather.getFill(), m_PosZeroFloat()))
-      return failure();
-    auto type = cast<VectorType>(operand.gather.getType());
-    if (type.getRank() != sums.getRank() || type.getElementTypeBitWidth() != 16)
-      return failure();
-    Coordinates free, reduced;
-    for (auto [axis, size] : llvm::enumerate(type.getShape())) {
-      if (size > 1 && (size != sizes[axis] || getShare(axis) < 16))
-        return failure();
-      if (size > 1)
-        (sums.getDimSize(axis) > 1 ? free : reduced).push_back(axis);
-    }
-    if (free.size() != 1 || reduced.size() != 1 ||
-        (side == 1 &&
-         (reduced[0] != contracted || free[0] == operands[0].freeAxis)))
-      return failure();
-    contracted = reduced[0];
-    operand.freeAxis = operand.rowAxis = free[0];
-    operand.columnAxis = contracted;
-    if (Addressing(b, operand.gather, scalars, true).isContiguous(free[0]))
-      std::swap(operand.rowAxis, operand.columnAxis);
-    operand.rows = sizes[operand.rowAxis];
-    operand.columns = sizes[operand.columnAxis];
-  }
-  // A lane's sums are neighbours along N, which should be so in the output too.
-  for (Operation *user : loop->getUsers()) {
-    auto scatter = dyn_cast<ScatterOp>(user);
-    if (!scatter)
-      return failure();
-    if (Addressing(b, scatter, scalars, true)
-            .isContiguous(operands[0].freeAxis))
-      std::swap(operands[0], operands[1]);
-  }
-  operands[0].start = 0;
-  operands[1].start = operands[0].getSize();
-  int64_t m = operands[0].freeAxis, n = operands[1].freeAxis;
-  sumPanel = {m, n, sizes[m], sizes[n]};
-  return success(sumPanel.getSize() == sums.getNumElements());
-}
-
-LogicalResult MatrixDistributor::emitRing(scf::ForOp loop) {
-  if (failed(matchRing(loop)))
-    return refuse(loop) << " for tensor cores";
-  int64_t perLane = sumPanel.getSize() / schedule.getThreads();
-  if (perLane > 256)
-    return loop.emitError("expected at most 256 sums to a lane, found ")
-           << perLane;
-  int64_t stages = schedule.getStages();
-  ring = viewShared(getElementTypeOrSelf(operands[0].gather),
-                    stages * (operands[0].getSize() + operands[1].getSize()));
-  // The sums of an earlier round may still be being read.
-  if (result || loop->getParentOfType<scf::ForOp>())
-    gpu::BarrierOp::create(b);
-  Value group;
-  for (int64_t step = 0; step < stages - 1; ++step)
-    group = startStep(loop, b.index(step), b.index(step));
-
-  Values start(perLane / 4, b.zero(VectorType::get({2, 2}, b.getF32Type())));
-  start.append({b.index(0), b.index(stages - 1)});
-  Values end = b.loop(
-      b.index(0), scalars.lookup(loop.getUpperBound()), b.index(1), start,
-      [&](Value step, ValueRange carried) {
-        Value stage = carried[carried.size() - 2], freed = carried.back();
-        b.setLoc(loop.getLoc());
-        // The wait counts groups, whichever token it is given.
-        nvgpu::DeviceAsyncWaitOp::create(b, group,
-                                         b.getI32IntegerAttr(stages - 2));
-        gpu::BarrierOp::create(b);
-        startStep(loop, b.add(step, stages - 1), freed);
-        b.setLoc(loop.getLoc());
-        Values next = multiply(stage, carried.drop_back(2));
-        Value following = b.add(stage, 1);
-        next.append(
-            {arith::SelectOp::create(b, b.less(following, b.index(stages)),
-                                     following, b.index(0)),
-             stage});
-        return next;
+  // Pieces follow global memory. If that crosses the stage's rows, a few lanes
+  // to a row keep their stores in different banks.
+  Plane plane = matrix;
+  bool turns = isContiguous(matrix.tile, matrix.rowAxis);
+  if (turns)
+    plane = {matrix.columnAxis, matrix.rowAxis, matrix.columns, matrix.rows};
+  int64_t width = std::min({chunk, plane.columns / 2, int64_t(8)});
+  if (!isContiguous(matrix.tile, plane.columnAxis) ||
+      (matrix.gather &&
+       GatherOp(matrix.gather).getAlignment() <= getBytes(element)))
+    width = 1;
+  forEachPiece(
+      plane, width, turns ? 4 : 32, crew, matrix.tile,
+      [&](ArrayRef<Value> offsets) {
+        Value piece = getPiece(matrix.tile, offsets, plane.columnAxis, width);
+        Value row = offsets[matrix.rowAxis],
+              column = offsets[matrix.columnAxis];
+        return [=, &matrix] {
+          if (!turns && width > 1)
+            vector::StoreOp::create(
+                b, piece, ring, getAddress(matrix, stage, row, column),
+                /*nontemporal=*/false, llvm::Align(width * getBytes(element)));
+          else
+            for (int64_t within = 0; within < width; ++within)
+              memref::StoreOp::create(
+                  b, b.extract(piece, within), ring,
+                  getAddress(matrix, stage, b.add(row, within), column));
+        };
       });
-  gpu::BarrierOp::create(b);
-  stageSums(ArrayRef(end).drop_back(2));
-  gpu::BarrierOp::create(b);
-  result = loop.getResult(0);
-  return success(good);
+}
+
+//===----------------------------------------------------------------------===//
+// The sums
+//===----------------------------------------------------------------------===//
+
+void MatrixDistributor::stageSums(Value m, Value n, Value first, Value second) {
+  m = b.add(m, b.rem(b.div(thread, 4), 8));
+  n = b.add(n, b.mul(b.rem(thread, 4), 2));
+  if (sumPlane.rowAxis == matrices[0].freeAxis) {
+    vector::StoreOp::create(b, b.concatenate({first, second}), stagedSums,
+                            b.add(b.mul(m, sumPitch), n), /*nontemporal=*/false,
+                            llvm::Align(2 * getBytes(sum)));
+    return;
+  }
+  Value address = b.add(b.mul(n, sumPitch), m);
+  memref::StoreOp::create(b, first, stagedSums, address);
+  memref::StoreOp::create(b, second, stagedSums, b.add(address, sumPitch));
+}
+
+Value MatrixDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
+                                  int64_t axis, int64_t width) {
+  if (!outer || tile != outer.getResult(0))
+    return ElementDistributor::getPiece(tile, offsets, axis, width);
+  Value address = b.add(b.mul(offsets[sumPlane.rowAxis], sumPitch),
+                        offsets[sumPlane.columnAxis]);
+  if (width == 1)
+    return memref::LoadOp::create(b, stagedSums, address);
+  return vector::LoadOp::create(
+      b, VectorType::get(width, sum), stagedSums, address,
+      /*nontemporal=*/false, llvm::Align(width * getBytes(sum)));
 }
 
 LogicalResult MatrixDistributor::emitScatter(ScatterOp op) {
-  if (op.getTile() != result || isExtreme(op.getCombiner()))
+  if (!outer || isExtreme(op.getCombiner()))
     return refuse(op) << " for tensor cores";
   Addressing addressing(b, op, scalars, /*onGpu=*/true);
-  addressing.widen(sumPanel.columnAxis, 4);
+  addressing.widen(op, sumPlane.columnAxis, kChunkBytes / getBytes(sum));
   int64_t width = addressing.getWidth();
-  forEachPiece(sumPanel, width, [&](ArrayRef<Value> offsets) {
+  Values needed = op.getIndices();
+  needed.push_back(op.getTile());
+  auto start = [&](ArrayRef<Value> offsets) {
     Site site = getSite(op.getIndices(), offsets);
-    Value address =
-        b.add(b.mul(offsets[sumPanel.rowAxis], sumPanel.columns + kSumPadding),
-              offsets[sumPanel.columnAxis]);
-    Value sums;
-    if (width == 1)
-      sums = memref::LoadOp::create(b, stagedSums, address);
-    else
-      sums = vector::LoadOp::create(b, VectorType::get(width, b.getF32Type()),
-                                    stagedSums, address, /*nontemporal=*/false,
-                                    llvm::Align(4 * width));
-    b.when(addressing.getGuard(site),
-           [&] { addressing.write(op, site, sums); });
-  });
+    Value sums = getPiece(op.getTile(), offsets, sumPlane.columnAxis, width);
+    return [&, site, sums] {
+      b.when(addressing.getGuard(site),
+             [&] { addressing.write(op, site, sums); });
+    };
+  };
+  Crew crew{thread, schedule.getThreads()};
+  b.when(schedule.getProducers() > 0 ? b.less(thread, b.index(crew.size))
+                                     : Value(),
+         [&] { forEachPiece(sumPlane, width, 32, crew, needed, start); });
   return success(good);
+}
+
+//===----------------------------------------------------------------------===//
+// The worker
+//===----------------------------------------------------------------------===//
+
+static vector::ContractionOp findContraction(scf::ForOp loop) {
+  if (loop.getNumResults() != 1)
+    return nullptr;
+  Value next = skipReshapes(loop.getYieldedValues()[0]);
+  if (auto nested = next.getDefiningOp<scf::ForOp>())
+    return findContraction(nested);
+  return next.getDefiningOp<vector::ContractionOp>();
+}
+
+LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
+  ArrayRef<int64_t> sizes = schedule.getTile();
+  auto type = cast<VectorType>(tile.getType());
+  Coordinates free, reduced;
+  if (type.getRank() != int64_t(sizes.size()))
+    return failure();
+  for (auto [axis, size] : llvm::enumerate(type.getShape())) {
+    if (size > 1 && (size != sizes[axis] || getShare(axis) < 16))
+      return failure();
+    if (size > 1)
+      (variesAlong(outer.getResult(0), axis) ? free : reduced).push_back(axis);
+  }
+  if (free.size() != 1 || reduced.size() != 1 ||
+      (contracted >= 0 && reduced[0] != contracted) ||
+      sizes[reduced[0]] * getBytes(element) < 32)
+    return failure();
+  contracted = reduced[0];
+  matrix = {
+      {free[0], contracted}, tile, tile.getDefiningOp<GatherOp>(), free[0]};
+  if (matrix.gather && matrix.gather.getFill() != b.getZeroAttr(element))
+    matrix.gather = nullptr;
+  // Only these sizes of element can be transposed on the way to the cores.
+  if (llvm::is_contained({2, 8}, getBytes(element)) &&
+      isContiguous(tile, free[0]))
+    std::swap(matrix.rowAxis, matrix.columnAxis);
+  matrix.rows = sizes[matrix.rowAxis];
+  matrix.columns = sizes[matrix.columnAxis];
+  matrix.slab = std::min(matrix.columns, kLineBytes / getBytes(element));
+  return success();
+}
+
+LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
+  vector::ContractionOp product = findContraction(loop);
+  outer = loop;
+  inner = dyn_cast<scf::ForOp>(product->getParentOp());
+  auto sums = cast<VectorType>(loop.getResult(0).getType());
+  if (!inner || inner->getParentOp() != outer ||
+      sums.getRank() != int64_t(schedule.getTile().size()) ||
+      !isPositiveZero(outer.getInitArgs()[0]) ||
+      inner.getInitArgs()[0] != outer.getRegionIterArg(0) ||
+      skipReshapes(product.getAcc()) != inner.getRegionIterArg(0))
+    return failure();
+  for (scf::ForOp each : {outer, inner})
+    if (!isZeroInteger(each.getLowerBound()) || !isOneInteger(each.getStep()))
+      return failure();
+  element = product.getLhsType().getElementType();
+  sum = sums.getElementType();
+  bool suitsSum = element.isInteger()
+                      ? element.isInteger(8) && sum.isInteger(32)
+                  : element.isF64() ? sum.isF64()
+                                    : sum.isF32();
+  if (!suitsSum || product.getRhsType().getElementType() != element)
+    return failure();
+  contracted = -1;
+  for (auto [side, matrix] : llvm::enumerate(matrices))
+    if (failed(matchMatrix(skipReshapes(product.getOperand(side)), matrix)))
+      return failure();
+
+  int64_t rowAxis = matrices[0].freeAxis, columnAxis = matrices[1].freeAxis;
+  loop->getParentOp()->walk([&](ScatterOp scatter) {
+    if (Addressing(b, scatter, scalars, true).isContiguous(rowAxis))
+      std::swap(rowAxis, columnAxis);
+    return WalkResult::interrupt();
+  });
+  if (shouldSwap(columnAxis == matrices[0].freeAxis))
+    std::swap(matrices[0], matrices[1]);
+  sumPlane = {rowAxis, columnAxis, schedule.getTile()[rowAxis],
+              schedule.getTile()[columnAxis]};
+  // The padding puts the sums that a warp stores at once in different banks.
+  sumPitch = sumPlane.columns + (rowAxis == matrices[0].freeAxis ? 8 : 4);
+  return success(rowAxis != columnAxis &&
+                 sumPlane.getSize() == sums.getNumElements());
 }
 
 LogicalResult MatrixDistributor::emit(Operation *op) {
   b.setLoc(op->getLoc());
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return emitScatter(scatter);
-  if (llvm::none_of(op->getResults(), isLargeTile))
-    return Distributor::emit(op);
-  if (auto loop = dyn_cast<scf::ForOp>(op))
-    return emitRing(loop);
-  return op->getNumRegions() == 0 ? success() : refuse(op);
-}
-
-FailureOr<int64_t> distributeToTensorCores(Emit &b, IRMapping &scalars,
-                                           ScheduleAttr schedule, Value thread,
-                                           Block &worker) {
-  MatrixDistributor distributor(b, scalars, schedule, thread);
-  if (failed(distributor.emitBlock(worker)))
-    return failure();
-  return distributor.sharedBytes;
+  auto loop = dyn_cast<scf::ForOp>(op);
+  if (!loop || !findContraction(loop))
+    return ElementDistributor::emit(op);
+  bool again = outer || loop->getParentOfType<scf::ForOp>();
+  if (failed(matchLoops(loop)) || (again && schedule.getProducers() > 0))
+    return refuse(loop) << " for tensor cores";
+  kernel.sumRegisters =
+      sumPlane.getSize() * getBytes(sum) / 4 / schedule.getThreads();
+  if (kernel.sumRegisters > 256)
+    return loop.emitError("expected at most 256 sums to a lane, found ")
+           << kernel.sumRegisters;
+  stagedSums = viewShared(sum, sumPlane.rows * sumPitch);
+  // The sums of an earlier round may still be being read.
+  if (again)
+    gpu::BarrierOp::create(b);
+  emitRing();
+  gpu::BarrierOp::create(b);
+  return success(good);
 }
 
 } // namespace mlir::insum

@@ -2,11 +2,13 @@
 
 #include "Emitter.h"
 
+#include "mlir/Interfaces/DataLayoutInterfaces.h"
+
 using namespace mlir;
 using namespace mlir::insum::simulator;
 
 /// The most that any instruction passes through `spill`.
-constexpr int scratchRegisters = 10;
+constexpr int scratchRegisters = 128;
 
 Emitter::Emitter(Block &moduleBody, StringRef moduleName)
     : ImplicitLocOpBuilder(moduleBody.getParentOp()->getLoc(),
@@ -64,8 +66,9 @@ Value Emitter::bitcast(Value value, Type type) {
 
 Value Emitter::address(Value pointer) {
   Type i64 = getI64Type();
-  if (cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace() !=
-      sharedAddressSpace)
+  unsigned space =
+      cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace();
+  if (space != sharedAddressSpace && space != clusterAddressSpace)
     return LLVM::PtrToIntOp::create(*this, i64, pointer);
   Value narrow = LLVM::PtrToIntOp::create(*this, getI32Type(), pointer);
   Value wide = LLVM::ZExtOp::create(*this, i64, narrow);
@@ -100,20 +103,22 @@ void Emitter::faultIf(Value condition, const Twine &message) {
 }
 
 Value Emitter::spill(ValueRange registers) {
-  assert(registers.size() <= scratchRegisters && "scratch memory is too small");
   Region *body = current->getParentRegion();
   Value &memory = scratch[body];
   if (!memory) {
     InsertionGuard guard(*this);
     setInsertionPointToStart(&body->front());
     memory = LLVM::AllocaOp::create(*this, pointerType(), getI32Type(),
-                                    i32(scratchRegisters));
+                                    i32(scratchRegisters), /*alignment=*/8);
   }
-  for (auto [index, value] : llvm::enumerate(registers)) {
-    Value slot = LLVM::GEPOp::create(*this, pointerType(), getI32Type(), memory,
-                                     ValueRange(i32(index)));
-    LLVM::StoreOp::create(*this, bitcast(value, getI32Type()), slot);
+  uint64_t offset = 0;
+  for (Value value : registers) {
+    Value slot = LLVM::GEPOp::create(*this, pointerType(), getI8Type(), memory,
+                                     ValueRange(i32(offset)));
+    LLVM::StoreOp::create(*this, value, slot);
+    offset += DataLayout().getTypeSize(value.getType());
   }
+  assert(offset <= 4 * scratchRegisters && "scratch memory is too small");
   return memory;
 }
 

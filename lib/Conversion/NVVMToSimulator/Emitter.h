@@ -16,6 +16,8 @@ namespace mlir::insum::simulator {
 namespace sim = ::insum::sim;
 
 constexpr unsigned sharedAddressSpace = 3;
+/// With no clusters, this is the block's own shared memory too.
+constexpr unsigned clusterAddressSpace = 7;
 
 /// A function of Support.h. Taking its type from the declaration lets the
 /// verifier check every call against what the simulator expects.
@@ -69,7 +71,7 @@ public:
   /// Stops the kernel with `message` if the i1 `condition` holds.
   void faultIf(Value condition, const Twine &message);
 
-  /// Stores 32-bit values side by side in the function's scratch memory, for an
+  /// Stores values side by side in the function's scratch memory, for an
   /// instruction with too many registers to pass, and returns a pointer to it.
   Value spill(ValueRange registers);
 
@@ -140,6 +142,7 @@ private:
 void populateControlLowerings(Lowerings &lowerings);
 void populateMemoryLowerings(Lowerings &lowerings);
 void populateWarpLowerings(Lowerings &lowerings);
+void populateWarpgroupLowerings(Lowerings &lowerings);
 
 } // namespace mlir::insum::simulator
 

@@ -17,7 +17,8 @@ using namespace mlir::insum::simulator;
 
 static bool isShared(Type type) {
   auto pointer = dyn_cast<LLVM::LLVMPointerType>(type);
-  return pointer && pointer.getAddressSpace() == sharedAddressSpace;
+  return pointer && (pointer.getAddressSpace() == sharedAddressSpace ||
+                     pointer.getAddressSpace() == clusterAddressSpace);
 }
 
 static LogicalResult lowerAddressOf(LLVM::AddressOfOp op, Emitter &b) {

@@ -49,7 +49,8 @@ static void checkBlockSize(LLVM::LLVMFuncOp function, Emitter &b) {
 /// let the host's optimiser assume what the simulator is there to check.
 static LogicalResult convertAttributes(LLVM::LLVMFuncOp function) {
   for (unsigned i = 0; i < function.getNumArguments(); ++i)
-    if (function.getArgAttr(i, LLVM::LLVMDialect::getByValAttrName()))
+    if (function.getArgAttr(i, LLVM::LLVMDialect::getByValAttrName()) &&
+        !function.getArgAttr(i, "nvvm.grid_constant"))
       return function.emitOpError(
           "is not supported by the simulator with a byval argument");
   for (NamedAttribute attribute : llvm::to_vector(function->getAttrs()))
@@ -111,6 +112,7 @@ LogicalResult mlir::insum::convertNVVMToSimulator(gpu::GPUModuleOp module) {
   populateControlLowerings(lowerings);
   populateMemoryLowerings(lowerings);
   populateWarpLowerings(lowerings);
+  populateWarpgroupLowerings(lowerings);
 
   Emitter emitter(*module.getBody(), module.getName());
   bool converted = true;

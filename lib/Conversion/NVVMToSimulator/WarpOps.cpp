@@ -84,18 +84,28 @@ static LogicalResult lowerMma(NVVM::MmaOp op, Emitter &b) {
   using NVVM::MMATypes;
   NVVM::MMAShapeAttr shape = op.getShape();
   std::optional<MMATypes> type = op.getMultiplicandAPtxType();
-  if (shape.getM() != 16 || shape.getN() != 8 || shape.getK() != 16 ||
-      op.getLayoutA() != NVVM::MMALayout::row ||
+  static constexpr struct {
+    MMATypes type, sum;
+    int m, k;
+    sim::MmaType model;
+  } forms[] = {{MMATypes::f16, MMATypes::f32, 16, 16, sim::MmaType::F16},
+               {MMATypes::bf16, MMATypes::f32, 16, 16, sim::MmaType::BF16},
+               {MMATypes::tf32, MMATypes::f32, 16, 8, sim::MmaType::TF32},
+               {MMATypes::f64, MMATypes::f64, 8, 4, sim::MmaType::F64},
+               {MMATypes::s8, MMATypes::s32, 16, 32, sim::MmaType::S8}};
+  const auto *form = llvm::find_if(forms, [&](const auto &each) {
+    return type == each.type && op.getMultiplicandBPtxType() == type &&
+           op.accumPtxType() == each.sum && op.resultPtxType() == each.sum &&
+           shape.getM() == each.m && shape.getN() == 8 &&
+           shape.getK() == each.k;
+  });
+  if (form == std::end(forms) || op.getLayoutA() != NVVM::MMALayout::row ||
       op.getLayoutB() != NVVM::MMALayout::col ||
-      (type != MMATypes::f16 && type != MMATypes::bf16) ||
-      op.getMultiplicandBPtxType() != type ||
-      op.accumPtxType() != MMATypes::f32 || op.resultPtxType() != MMATypes::f32)
-    return b.unsupported()
-           << " except as m16n8k16 row.col from f16 or bf16 into f32";
+      op.getIntOverflowBehavior() == NVVM::MMAIntOverflow::satfinite)
+    return b.unsupported() << " except as row.col, m8n8k4 in f64 or m16n8 with "
+                              "32 bytes of k into f32 or wrapping s32";
   Value registers = b.spill(op->getOperands());
-  b.call(INSUM_SIM(MmaM16N8K16),
-         {b.i32(type == MMATypes::f16 ? sim::MmaType::F16 : sim::MmaType::BF16),
-          registers, b.site()});
+  b.call(INSUM_SIM(Mma), {b.i32(form->model), registers, b.site()});
   return b.replaceWith(
       LLVM::LoadOp::create(b, op.getType(), registers)->getResults());
 }

@@ -88,14 +88,38 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                            problem.target.isGpu()
                        ? chooseGroupSize(groups)
                        : 1;
-  problem.accesses = substituteFormat(plain, sparse, format);
+  bool chooseTable = open && format.run == 0;
+  auto substitute = [&] {
+    problem.accesses = substituteFormat(plain, sparse, format);
+    problem.hasRuns = (chooseTable || format.run > 0) &&
+                      problem.accesses.getSortedRowTensor() == 0u;
+    problem.singleRuns = chooseTable || format.run == 1;
+  };
+  substitute();
   if (!groups.empty()) {
+    auto countBlocks = [&](int64_t mode) -> int64_t {
+      return llvm::divideCeil(plain.getEstimate(access.subscripts[mode].index),
+                              format.block.empty() ? 1 : format.block[mode]);
+    };
+    double cells = 1;
+    for (int64_t mode = 0; mode < format.getNumModes(); ++mode)
+      cells *= countBlocks(mode);
+    double density = std::min(1.0, groups[0] / cells);
     int64_t count = groups[std::min<size_t>(llvm::Log2_64(format.group),
                                             groups.size() - 1)];
     problem.accesses.estimates[0] = count;
-    int64_t rows = plain.getEstimate(access.subscripts[format.mode].index);
-    if (!format.block.empty())
-      rows = llvm::divideCeil(rows, format.block[format.mode]);
+    if (chooseTable && !format.block.empty() && format.panel == 1 &&
+        !op.getScheduleAttr()) {
+      format.panel =
+          choosePanel(problem, chooseSchedule(problem), format, density);
+      substitute();
+    }
+    if (format.panel > 1)
+      count = std::min<double>(
+          count, std::ceil(cells / format.panel *
+                           (1 - std::pow(1 - density, format.panel))));
+    problem.accesses.estimates[0] = count;
+    int64_t rows = llvm::divideCeil(countBlocks(format.mode), format.panel);
     if (open && op.getCombiner() == Combiner::Assign &&
         format.getNumModes() > 1 && problem.accesses.getSortedRowTensor())
       format.complete =
@@ -108,10 +132,6 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                       problem.accesses.getSortedRowTensor();
   }
 
-  bool chooseTable = open && format.run == 0;
-  problem.hasRuns = (chooseTable || format.run > 0) &&
-                    problem.accesses.getSortedRowTensor() == 0u;
-  problem.singleRuns = chooseTable || format.run == 1;
   if (!suits(op.getScheduleAttr(), problem.target))
     op.setScheduleAttr(chooseSchedule(problem));
   size_t scheduled = op.getScheduleAttr().getTile().size();
@@ -130,10 +150,12 @@ static LogicalResult choose(EinsumOp op, const Target &target,
   FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
   if (failed(sparse))
     return failure();
-  Problem problem{Accesses(op), target, op.getAccumulatorType(),
-                  op.getScale().isExactlyValue(1) && op.getConditions() == 0 &&
-                      !isExtreme(op.getCombiner()),
-                  op.getDeterministic() && !isExtreme(op.getCombiner())};
+  Problem problem{
+      Accesses(op), target, op.getAccumulatorType(),
+      std::abs(op.getScale().convertToDouble()) <
+              (op.getAccumulatorType().isInteger() ? 0x1p31 : HUGE_VAL) &&
+          op.getConditions() == 0 && !isExtreme(op.getCombiner()),
+      op.getDeterministic() && !isExtreme(op.getCombiner())};
   problem.zeroFill = op.getZeroFill();
   if (*sparse)
     return chooseSparse(op, **sparse, problem, plainFormats);
@@ -144,10 +166,11 @@ static LogicalResult choose(EinsumOp op, const Target &target,
 
 static void choose(IndirectEinsumOp op, const Target &target) {
   if (!suits(op.getScheduleAttr(), target))
-    op.setScheduleAttr(chooseSchedule(
-        {Accesses(op), target, op.getAccumulatorType(), isPlainSum(op),
-         op.getDeterministic(), op.isClear(), bool(op.getRuns()),
-         op.getSingleRuns(), op.getZeroFill()}));
+    op.setScheduleAttr(
+        chooseSchedule({Accesses(op), target, op.getAccumulatorType(),
+                        !isExtreme(op.getCombiner()) && matchProduct(op),
+                        op.getDeterministic(), op.isClear(), bool(op.getRuns()),
+                        op.getSingleRuns(), op.getZeroFill()}));
 }
 
 namespace {

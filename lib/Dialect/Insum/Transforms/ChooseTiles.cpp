@@ -4,48 +4,141 @@
 
 namespace mlir::insum {
 
-bool Chooser::chooseTensorCores() {
-  MatrixRoles roles = findMatrixRoles(accesses, problem.sum, problem.plainTerm,
-                                      problem.zeroFill);
-  for (IndexSet &role : roles.free)
-    if (problem.deterministic)
-      role &= direct;
-  SmallVector<unsigned, 3> chosen;
-  for (const IndexSet &role :
-       {roles.free[0], roles.free[1], roles.contracted}) {
-    SmallVector<unsigned> members = llvm::to_vector(role.set_bits());
-    auto *found = llvm::max_element(members, [&](auto left, auto right) {
-      return getExtent(left) < getExtent(right);
+/// Whether `index` is cut into the blocks of a panel.
+static bool isCut(const Accesses &accesses, unsigned index) {
+  return llvm::any_of(accesses.getFactors(), [&](const Access &factor) {
+    return llvm::any_of(factor.subscripts, [&](const Subscript &subscript) {
+      return subscript.isCut() && subscript.index == index;
     });
-    // Below this, most of each instruction would multiply padding.
-    if (role.none() || getExtent(*found) < 8)
-      return false;
-    chosen.push_back(*found);
-  }
-  if (problem.hasRuns && !problem.singleRuns)
+  });
+}
+
+/// Whether the tensor memory accelerator is likely to copy this matrix.
+static bool isBox(const Accesses &accesses, const MatrixProduct &product,
+                  unsigned side) {
+  const Access &factor = accesses.all[product.sides[side][0]];
+  int64_t contiguous = getContiguousIndex(factor);
+  if (product.sides[side].size() > 1 || factor.facts.getAlignment() < 16 ||
+      factor.type.getElementType() != product.element ||
+      contiguous != factor.subscripts.back().index ||
+      (contiguous != product.contracted && getBytes(product.element) != 2))
     return false;
-  family = Family::Tiles;
-  for (unsigned index : chosen)
-    tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
-  unsigned m = chosen[0], n = chosen[1], k = chosen[2];
-  tile[k] = std::min<int64_t>(tile[k], 32);
-  // Each warp keeps 2048 sums, which is 64 registers a lane.
-  constexpr int64_t kWarpSums = 2048;
+  return llvm::none_of(factor.subscripts, [&](const Subscript &subscript) {
+    if (subscript.tensor < 0)
+      return false;
+    IndexSet used = accesses.getIndices(accesses.all[subscript.tensor]);
+    return used[product.contracted] ||
+           (subscript.index == product.contracted && subscript.scale % 16) ||
+           (used[product.free[side]] && !isCut(accesses, product.free[side]));
+  });
+}
+
+void Chooser::chooseWarps(const MatrixProduct &product) {
+  unsigned m = product.free[0], n = product.free[1], k = product.contracted;
+  tile[k] =
+      std::min(tile[k], std::max<int64_t>(16, 64 / getBytes(product.element)));
+  // The sums of a warp take 64 registers a lane.
+  int64_t warpSums = 8192 / getBytes(problem.sum);
   int64_t mostWarps = std::min(tile[m], tile[n]) >= 64 ? 8 : 4;
-  while (tile[m] * tile[n] > mostWarps * kWarpSums)
+  while (tile[m] * tile[n] > mostWarps * warpSums)
     tile[tile[m] > tile[n] ? m : n] /= 2;
   auto getShare = [&](unsigned index) { return tile[index] / lanes[index]; };
-  while (getShare(m) * getShare(n) > kWarpSums ||
+  while (getShare(m) * getShare(n) > warpSums ||
          (lanes[m] * lanes[n] < 4 && getShare(m) * getShare(n) > 512))
     lanes[getShare(m) > getShare(n) ? m : n] *= 2;
-  threads = 32 * lanes[m] * lanes[n];
-  stages = 3;
+  int64_t bytes = (tile[m] + tile[n]) * tile[k] * getBytes(product.element);
+  stages = 3 * bytes <= problem.target.sharedBytes ? 3 : 2;
+}
+
+/// A warpgroup takes 64 values of M at a time, and any number of N.
+bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
+  unsigned m = product.free[0], n = product.free[1], k = product.contracted;
+  if (getContiguousIndex(accesses.getOutput()) == m)
+    std::swap(m, n);
+  if (tile[m] < 64 || isCut(accesses, m))
+    std::swap(m, n);
+  if (tile[m] < 64 || product.element.isF64())
+    return false;
+  bool boxes = isBox(accesses, product, 0) && isBox(accesses, product, 1);
+  tile[k] = std::min(tile[k], 128 / getBytes(product.element));
+  // Larger tiles load less for each term, if there are enough to go round.
+  int64_t most = boxes ? 32768 : 16384;
+  auto countTiles = [&] {
+    double count = 1;
+    IndexSet output = ~reduced;
+    for (unsigned index : output.set_bits())
+      count *= llvm::divideCeil(getExtent(index), tile[index]);
+    return count;
+  };
+  while (tile[m] * tile[n] > most ||
+         (tile[m] * tile[n] > 4096 && countTiles() < problem.target.units)) {
+    bool keepsN = isCut(accesses, n) || tile[m] >= tile[n];
+    tile[keepsN && tile[m] > 64 ? m : n] /= 2;
+  }
+  lanes[m] = 4;
+  if (tile[m] * tile[n] > 16384)
+    lanes[m] *= 2;
+  producers = boxes ? 32 : 64;
+
+  // Blocks that share a multiprocessor hide each other's start and end.
+  int64_t sums = tile[m] * tile[n] * 4;
+  int64_t blocks = std::clamp<int64_t>((128 << 10) / sums, 1, 3);
+  int64_t bytes = (tile[m] + tile[n]) * tile[k] * getBytes(product.element);
+  stages = std::clamp<int64_t>(
+      (problem.target.sharedBytes / blocks - 2048) / bytes, 2, 8);
+  return true;
+}
+
+bool Chooser::chooseTensorCores() {
+  if (problem.hasRuns && !problem.singleRuns)
+    return false;
+  // Warpgroups write one tile of sums, so no worker may loop over the output.
+  bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;
+  MatrixOptions options{problem.sum, problem.product, problem.zeroFill,
+                        problem.hasRuns,
+                        problem.target.hasWarpgroups() && !loops};
+  StringRef obstacle;
+  IndexSet allowed = direct | reduced;
+  if (!problem.deterministic)
+    allowed |= scattered;
+  std::optional<MatrixProduct> product =
+      MatrixProduct::find(accesses, options, allowed, obstacle);
+  if (!product)
+    return false;
+  family = Family::Tiles;
+  auto startTiles = [&] {
+    unsigned k = product->contracted;
+    for (unsigned index : {product->free[0], product->free[1], k})
+      tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
+    tile[k] = std::max(tile[k], 32 / getBytes(product->element));
+  };
+  startTiles();
+  if (!options.warpgroups || !chooseWarpgroups(*product)) {
+    options.warpgroups = false;
+    product = MatrixProduct::find(accesses, options, allowed, obstacle);
+    startTiles();
+    chooseWarps(*product);
+  }
+  threads = 32 * lanes[product->free[0]] * lanes[product->free[1]];
 
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];
   splitReduction(problem.target.units, 1024);
   return true;
+}
+
+int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
+                    const SparseFormat &format, double density) {
+  int64_t size = format.block[format.mode];
+  if (schedule.getProducers() != 32 || !problem.hasRuns ||
+      format.getNumModes() != 2 || format.group != 1 ||
+      *llvm::max_element(schedule.getTile()) < 128 ||
+      !llvm::is_contained({16, 32, 64}, size))
+    return 1;
+  // A slot must hold a few blocks for sharing to pay for a narrower tile.
+  int64_t panel = 256 / size;
+  return density * panel >= 1.6 ? panel : 1;
 }
 
 } // namespace mlir::insum

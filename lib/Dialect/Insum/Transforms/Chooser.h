@@ -3,6 +3,7 @@
 #ifndef INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
 #define INSUM_LIB_DIALECT_INSUM_TRANSFORMS_CHOOSER_H
 
+#include "MatrixProduct.h"
 #include "Schedules.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 
@@ -21,11 +22,15 @@ int64_t chooseRunOnCores(const Problem &problem, double terms);
 /// The fields of a schedule while they are being chosen.
 class Chooser {
 public:
-  explicit Chooser(const Problem &problem);
+  /// `cells` is the number of tiles of sums, which only unrolling raises.
+  explicit Chooser(const Problem &problem, int64_t cells = 1);
   ScheduleAttr choose();
 
 private:
   bool chooseTensorCores();
+  bool chooseWarpgroups(const MatrixProduct &product);
+  void chooseWarps(const MatrixProduct &product);
+  void chooseUnrolledLanes();
   void chooseLanes();
   void chooseCores();
 
@@ -43,13 +48,15 @@ private:
 
   const Problem &problem;
   const Accesses &accesses;
+  int64_t cells;
   IndexSet direct, scattered, reduced;
   /// The access that moves the most bytes along the vector index.
   const Access *widest = nullptr;
 
   Family family = Family::Lanes;
   SmallVector<int64_t> run, tile, lanes, fetch;
-  int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1;
+  int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1,
+          producers = 0;
 };
 
 } // namespace mlir::insum

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
+#include "Unrolling.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::insum {
@@ -32,8 +33,8 @@ int64_t getContiguousIndex(const Access &access) {
   return -1;
 }
 
-Chooser::Chooser(const Problem &problem)
-    : problem(problem), accesses(problem.accesses),
+Chooser::Chooser(const Problem &problem, int64_t cells)
+    : problem(problem), accesses(problem.accesses), cells(cells),
       direct(accesses.getDirect()), scattered(accesses.getScattered()),
       reduced(accesses.getReduced()), run(accesses.getNumIndices(), 0),
       tile(accesses.getNumIndices(), 1), lanes(accesses.getNumIndices(), 1) {
@@ -211,19 +212,92 @@ void Chooser::chooseLanes() {
   chooseFetch();
 }
 
+/// A lane holds a piece of every cell, and the lanes that the vector leaves
+/// over share the longest sum.
+void Chooser::chooseUnrolledLanes() {
+  constexpr int64_t kBytesOfSums = 256;
+  threads = 128;
+  IndexSet excluded(accesses.getNumIndices());
+  for (const Access &tensor : accesses.getTensors())
+    excluded |= accesses.getIndices(tensor);
+  chooseVector(excluded);
+  int64_t room = 32;
+  if (vector >= 0) {
+    if (widest)
+      width = std::max<int64_t>(
+          1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
+                 getBytes(widest->type));
+    while (width > 1 && cells * width * getBytes(problem.sum) > kBytesOfSums)
+      width /= 2;
+    lanes[vector] = std::min(room, roundUp(double(getExtent(vector)) / width));
+    tile[vector] = lanes[vector] * width;
+    room /= lanes[vector];
+  }
+  int64_t longest = -1;
+  for (unsigned index : reduced.set_bits())
+    if (index != vector &&
+        (longest < 0 || getExtent(index) > getExtent(longest)))
+      longest = index;
+  if (longest >= 0 && vector >= 0)
+    tile[longest] = lanes[longest] =
+        std::min(room, roundUp(getExtent(longest)));
+  chooseSegment();
+  IndexSet parallel = problem.deterministic ? direct : direct | scattered;
+  for (unsigned index : parallel.set_bits())
+    run[index] = tile[index];
+  if (segment >= 0 && run[segment] > 0)
+    run[segment] = std::min<int64_t>(
+        16, roundUp(countWorkers() / problem.target.units / 128));
+}
+
 ScheduleAttr Chooser::choose() {
+  bool unrolled = !accesses.unrolled.empty();
   if (!problem.target.isGpu())
     chooseCores();
+  else if (unrolled)
+    chooseUnrolledLanes();
   else if (!chooseTensorCores())
     chooseLanes();
+  // Each cell already takes a register, and each step is long.
+  if (unrolled && family == Family::Cores)
+    for (auto [index, size] : llvm::enumerate(tile))
+      size = int64_t(index) == vector ? width : 1;
   MLIRContext *context = problem.sum.getContext();
   return ScheduleAttr::get(context, family, run, tile,
                            LayoutAttr::get(context, lanes, vector, width),
-                           segment, fetch, threads, stages);
+                           segment, fetch, threads, stages, producers,
+                           accesses.unrolled);
+}
+
+/// Unrolls the indices of the constant operands. A constant factor counts only
+/// if no index tensor is constant, as it may be a large matrix of weights.
+static std::optional<Unrolling> unrollTables(const Problem &problem) {
+  const Accesses &accesses = problem.accesses;
+  if (!problem.product || problem.clear || problem.hasRuns ||
+      problem.sum.isInteger())
+    return std::nullopt;
+  IndexSet indices(accesses.getNumIndices());
+  for (ArrayRef<Access> operands :
+       {accesses.getTensors(), accesses.getFactors()})
+    if (indices.none())
+      for (const Access &operand : operands)
+        if (operand.facts.getValues())
+          indices |= accesses.getIndices(operand);
+  StringRef obstacle;
+  if (indices.none())
+    return std::nullopt;
+  return Unrolling::of(accesses,
+                       llvm::to_vector_of<int64_t>(indices.set_bits()),
+                       problem.zeroFill, obstacle);
 }
 
 ScheduleAttr chooseSchedule(const Problem &problem) {
-  return Chooser(problem).choose();
+  std::optional<Unrolling> unrolling = unrollTables(problem);
+  if (!unrolling)
+    return Chooser(problem).choose();
+  Problem unrolled = problem;
+  unrolled.accesses = unrolling->accesses;
+  return Chooser(unrolled, unrolling->cells.size()).choose();
 }
 
 void chooseRuns(const Problem &problem, ScheduleAttr schedule,

@@ -1,8 +1,9 @@
 //===- Schedules.cpp - What a schedule means for a statement --------------===//
 
 #include "Schedules.h"
+#include "MatrixProduct.h"
 #include "Statements.h"
-#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "Unrolling.h"
 
 namespace mlir::insum {
 
@@ -12,6 +13,8 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses) {
   if (op.isClear() || op.getCombiner() == Combiner::Check)
     return Writes::Once;
   IndexSet reduced = accesses.getReduced(), scattered = accesses.getScattered();
+  for (int64_t index : schedule.getUnroll())
+    scattered.reset(index);
   if (llvm::any_of(reduced.set_bits(), isSplit))
     return Writes::Atomic;
   if (op.getRuns() &&
@@ -43,81 +46,42 @@ int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
   return innermost;
 }
 
-bool isPlainSum(IndirectEinsumOp op) {
-  return !isExtreme(op.getCombiner()) && matchProduct(op) == 1.0;
-}
-
-MatrixRoles findMatrixRoles(const Accesses &accesses, Type sum, bool plainTerm,
-                            bool zeroFill) {
-  IndexSet none(accesses.getNumIndices());
-  ArrayRef<Access> factors = accesses.getFactors();
-  if (!plainTerm || !sum.isF32() || factors.size() != 2 ||
-      factors[0].type.getElementType() != factors[1].type.getElementType() ||
-      factors[0].type.getElementTypeBitWidth() != 16)
-    return {{none, none}, none};
-  // Both tiles must be zero where a term is masked, or an Inf in one would
-  // leak through; a mask along a free index could only zero one of them. That
-  // is harmless if it drops the output's row too, or if it means an error.
-  IndexSet free = ~accesses.getReduced();
-  for (auto [position, tensor] : llvm::enumerate(accesses.getTensors()))
-    if (tensor.facts.getSorted() ||
-        (tensor.facts.getPadded() && !zeroFill &&
-         !accesses.reaches(accesses.getOutput(),
-                           Subscript{-1, int64_t(position)})))
-      free.reset(accesses.getIndices(tensor));
-  IndexSet first = accesses.getIndices(factors[0]);
-  IndexSet second = accesses.getIndices(factors[1]);
-  IndexSet guarded = accesses.getIndices(accesses.guards) &
-                     ~accesses.getIndices(accesses.getOutput().subscripts);
-  free.reset(guarded);
-  return {{first & ~second & free, second & ~first & free},
-          first & second & accesses.getReduced()};
-}
-
-std::string describeInstruction(IndirectEinsumOp op) {
-  return op.getScheduleAttr().getFamily() == Family::Tiles ? "mma.sync" : "";
-}
-
 static LogicalResult verifyMatrixTiles(IndirectEinsumOp op,
                                        const Accesses &accesses) {
+  FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
+  if (failed(product))
+    return failure();
   ScheduleAttr schedule = op.getScheduleAttr();
-  MatrixRoles roles = findMatrixRoles(accesses, op.getAccumulatorType(),
-                                      isPlainSum(op), op.getZeroFill());
-  IndexSet tiled(accesses.getNumIndices());
-  bool fits = true;
-  for (auto [index, size] : llvm::enumerate(schedule.getTile())) {
-    int64_t warps = schedule.getLayout().getLanes()[index];
-    tiled[index] = size > 1;
-    fits &= size == 1 ||
-            (size >= 16 * warps && (warps == 1 || !roles.contracted[index]));
-  }
-  if (tiled.count() != 3 || (tiled & roles.free[0]).count() != 1 ||
-      (tiled & roles.free[1]).count() != 1 ||
-      (tiled & roles.contracted).count() != 1)
-    return op.emitError("expected, for tensor cores, a product of two f16 or "
-                        "two bf16 factors, tiled along one output index of "
-                        "each and one index that they contract");
-  if (!fits || schedule.getSegment() >= 0 ||
-      schedule.getLayout().getVector() >= 0)
+  ArrayRef<int64_t> tile = schedule.getTile();
+  ArrayRef<int64_t> warps = schedule.getLayout().getLanes();
+  unsigned m = product->free[0], n = product->free[1], k = product->contracted;
+  if (tile[m] < 16 * warps[m] || tile[n] < 16 * warps[n] || warps[k] > 1 ||
+      tile[k] < 16 || tile[k] * getBytes(product->element) < 32 ||
+      schedule.getSegment() >= 0 || schedule.getLayout().getVector() >= 0)
     return op.emitError("expected, for tensor cores, no segment or vector, at "
-                        "least 16 of each index to a warp, and no warps along "
-                        "the contracted index");
+                        "least 16 of each index to a warp, and no warps and at "
+                        "least 32 bytes along the contracted index");
+  if (schedule.getProducers() == 0)
+    return success();
+  if (product->element.isF64())
+    return op.emitError("expected no producers, as warpgroups have no f64");
+  if (warps[m] < 4 && warps[n] < 4)
+    return op.emitError("expected, with producers, four or more warps along "
+                        "one index");
+  IndexSet output = ~accesses.getReduced();
+  if (classifyWrites(op, accesses) == Writes::Runs)
+    output.reset(0);
+  for (unsigned index : output.set_bits())
+    if (schedule.getRun()[index] != tile[index] &&
+        needsLoop(accesses, index, tile[index]))
+      return op.emitError("expected, with producers, runs of one tile along "
+                          "the output's indices");
   return success();
 }
 
-LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
+static LogicalResult verifyLoops(IndirectEinsumOp op,
+                                 const Accesses &accesses) {
   ScheduleAttr schedule = op.getScheduleAttr();
-  if (!schedule)
-    return op.emitError("expected a schedule; run insum-choose first");
-  Writes writes = classifyWrites(op, accesses);
-  if (op.getDeterministic() && !isExtreme(op.getCombiner()) &&
-      (writes == Writes::Atomic ||
-       (writes == Writes::Runs && !op.getWholeRuns() && !op.getMerges())))
-    return op.emitError("expected a schedule without atomics, as the statement "
-                        "is deterministic");
-  if (schedule.getFamily() == Family::Tiles)
-    return verifyMatrixTiles(op, accesses);
-
   ArrayRef<int64_t> tile = schedule.getTile();
   int64_t segment = schedule.getSegment();
   int64_t innermost = getInnermostLoop(accesses, tile, segment);
@@ -150,6 +114,24 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
                           "outside lanes and vectors");
   }
   return success();
+}
+
+LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  if (!schedule)
+    return op.emitError("expected a schedule; run insum-choose first");
+  Writes writes = classifyWrites(op, accesses);
+  if (op.getDeterministic() && !isExtreme(op.getCombiner()) &&
+      (writes == Writes::Atomic ||
+       (writes == Writes::Runs && !op.getWholeRuns() && !op.getMerges())))
+    return op.emitError("expected a schedule without atomics, as the statement "
+                        "is deterministic");
+  if (schedule.getFamily() == Family::Tiles)
+    return verifyMatrixTiles(op, accesses);
+  if (schedule.getUnroll().empty())
+    return verifyLoops(op, accesses);
+  FailureOr<Unrolling> unrolling = Unrolling::of(op);
+  return failed(unrolling) ? failure() : verifyLoops(op, unrolling->accesses);
 }
 
 } // namespace mlir::insum

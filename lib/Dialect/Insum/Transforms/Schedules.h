@@ -32,26 +32,13 @@ bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile);
 int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
                          int64_t segment);
 
-/// The indices of a product of two factors that can play each part of a matrix
-/// product on tensor cores: `free[j]` are those of factor `j` alone. All are
-/// empty if the types or the term do not suit.
-struct MatrixRoles {
-  IndexSet free[2];
-  IndexSet contracted;
-};
-MatrixRoles findMatrixRoles(const Accesses &accesses, Type sum, bool plainTerm,
-                            bool zeroFill);
-
-/// Whether the op adds up the products of its factors and nothing else.
-bool isPlainSum(IndirectEinsumOp op);
-
 /// What the choice of a schedule depends on.
 struct Problem {
   Accesses accesses;
   Target target;
   Type sum;
-  /// The term is the product of the factors and nothing else.
-  bool plainTerm = false;
+  /// The term is a constant times the factors, and terms are added.
+  bool product = false;
   bool deterministic = false;
   /// The op writes zeros, so collisions are harmless.
   bool clear = false;
@@ -62,6 +49,11 @@ struct Problem {
   bool zeroFill = false;
 };
 ScheduleAttr chooseSchedule(const Problem &problem);
+
+/// How many blocks should share a slot, if the schedule without panels is
+/// `schedule` and this share of the blocks is stored.
+int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
+                    const SparseFormat &format, double density);
 
 /// Sets the `run` and `split` of a format whose table `schedule` will follow.
 void chooseRuns(const Problem &problem, ScheduleAttr schedule,

@@ -187,8 +187,8 @@ IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
   return op;
 }
 
-static Value multiply(OpBuilder &builder, Location loc, ValueRange elements,
-                      Type type, double scale) {
+Value multiply(OpBuilder &builder, Location loc, ValueRange elements, Type type,
+               double scale) {
   Value product;
   if (scale != 1 || elements.empty())
     product = createNumber(builder, loc, type, scale);

@@ -22,6 +22,10 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
 /// The modes of `format` in the order of its coordinate arrays.
 SmallVector<unsigned> getModeOrder(const SparseFormat &format);
 
+/// `scale` times the elements, in `type`.
+Value multiply(OpBuilder &builder, Location loc, ValueRange elements, Type type,
+               double scale);
+
 /// Builds the op whose region is `term` of an element of each factor.
 IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
                                  const Accesses &accesses, Combiner combiner,

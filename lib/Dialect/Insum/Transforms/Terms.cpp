@@ -377,30 +377,25 @@ Value TermBuilder::createSide(Window &window, ArrayRef<unsigned> factors,
   return map(tiles, unit, sum, [&](ValueRange elements) {
     Value term = body ? body(elements.take_front(factors.size()))
                       : convertNumber(b, b.getLoc(), elements[0], sum);
-    for (Value mask : elements.drop_front(factors.size())) {
-      Value exists = arith::CmpIOp::create(
-          b, Predicate::sge, mask,
-          arith::ConstantOp::create(b, b.getZeroAttr(mask.getType())));
-      term = arith::SelectOp::create(b, exists, term,
-                                     createNumber(b, b.getLoc(), sum, nothing));
-    }
-    return term;
+    return applyMasks(term, elements.drop_front(factors.size()));
   });
 }
 
-/// Tensor cores read their operands from shared memory, where no select can
-/// reach them, so the gather takes the masks.
-Value TermBuilder::createMatrixOperand(Window &window, unsigned factor) {
-  SmallVector<Value> masks;
-  IndexSet used = accesses.getIndices(accesses.all[factor]);
-  for (const Mask &mask : getMasks(window, factor, /*always=*/false)) {
-    // A mask along the other factor's free index zeroes that factor alone.
-    IndexSet others = accesses.getIndices(mask.subscript).reset(used);
-    if (llvm::all_of(others.set_bits(),
-                     [&](unsigned index) { return window.sizes[index] == 1; }))
-      masks.push_back(createMaskTile(window, mask));
+Value TermBuilder::applyMasks(Value term, ValueRange masks) {
+  for (Value mask : masks) {
+    Value exists =
+        arith::CmpIOp::create(b, Predicate::sge, mask,
+                              createNumber(b, b.getLoc(), mask.getType(), 0));
+    term = arith::SelectOp::create(
+        b, exists, term, createNumber(b, b.getLoc(), term.getType(), nothing));
   }
-  return gather(window, factor, masks);
+  return term;
+}
+
+int64_t TermBuilder::countElements(const Window &window,
+                                   unsigned position) const {
+  return ShapedType::getNumElements(
+      getShape(window, accesses.getIndices(accesses.all[position])));
 }
 
 Value TermBuilder::accumulate(Window &window, Value sums) {
@@ -409,9 +404,7 @@ Value TermBuilder::accumulate(Window &window, Value sums) {
   Value exists;
   for (const Access &factor : accesses.getFactors()) {
     for (unsigned tensor : getTensors(factor.subscripts)) {
-      if (op.getScheduleAttr().isForGpu() ||
-          ShapedType::getNumElements(
-              getShape(window, accesses.getIndices(accesses.all[tensor]))) > 1)
+      if (op.getScheduleAttr().isForGpu() || countElements(window, tensor) > 1)
         continue;
       Value index = tensor::ExtractOp::create(
           b, getTile(window, tensor),
@@ -438,55 +431,47 @@ Value TermBuilder::accumulate(Window &window, Value sums) {
   return branch.getResult(0);
 }
 
-Value TermBuilder::addTerms(Window &window, Value sums) {
-  SmallVector<unsigned> factors = llvm::to_vector(
+static SmallVector<unsigned> listFactors(const Accesses &accesses) {
+  return llvm::to_vector(
       llvm::seq<unsigned>(accesses.numTensors, accesses.all.size() - 1));
-  if (op.getScheduleAttr().getFamily() == Family::Tiles)
-    return sumInto({createMatrixOperand(window, factors[0]),
-                    createMatrixOperand(window, factors[1])},
-                   sums);
+}
 
+Value TermBuilder::addEachTerm(Window &window, Value sums) {
+  auto cloneBody = [&](ValueRange elements) {
+    IRMapping mapping;
+    mapping.map(op.getBody().getArguments(), elements);
+    for (Operation &inner : op.getBody().front().without_terminator())
+      b.clone(inner, mapping);
+    return mapping.lookup(op.getTerm());
+  };
+  return sumInto(
+      createSide(window, listFactors(accesses), /*always=*/true, cloneBody),
+      sums);
+}
+
+Value TermBuilder::addTerms(Window &window, Value sums) {
+  SmallVector<unsigned> factors = listFactors(accesses);
   std::optional<double> scale = matchProduct(op);
   // A scale that overflows the sums' type is an Inf like any other.
   bool infinite = scale && sum.isF32() && std::isinf(float(*scale));
-  if (!scale || infinite || factors.empty() || isExtreme(op.getCombiner())) {
-    auto cloneBody = [&](ValueRange elements) {
-      IRMapping mapping;
-      mapping.map(op.getBody().getArguments(), elements);
-      for (Operation &inner : op.getBody().front().without_terminator())
-        b.clone(inner, mapping);
-      return mapping.lookup(op.getTerm());
-    };
-    return sumInto(createSide(window, factors, /*always=*/true, cloneBody),
-                   sums);
-  }
+  if (!scale || infinite || factors.empty() || isExtreme(op.getCombiner()))
+    return addEachTerm(window, sums);
 
   // The largest factor stands alone, and the others fold into the cheap side.
   auto *largest =
       llvm::max_element(factors, [&](unsigned left, unsigned right) {
-        auto countElements = [&](unsigned position) {
-          return ShapedType::getNumElements(
-              getShape(window, accesses.getIndices(accesses.all[position])));
-        };
-        return countElements(left) < countElements(right);
+        return countElements(window, left) < countElements(window, right);
       });
   Value wide = createSide(window, *largest, /*always=*/false, nullptr);
   factors.erase(largest);
   if (factors.empty() && *scale == 1)
     return sumInto(wide, sums);
-  auto multiply = [&](ValueRange elements) {
-    Value product =
-        *scale == 1 ? Value() : createNumber(b, b.getLoc(), sum, *scale);
-    for (Value element : elements) {
-      element = convertNumber(b, b.getLoc(), element, sum);
-      product =
-          product ? createMultiply(b, b.getLoc(), element, product) : element;
-    }
-    return product;
+  auto fold = [&](ValueRange elements) {
+    return multiply(b, b.getLoc(), elements, sum, *scale);
   };
   bool alone = factors.size() == 1 && *scale == 1;
   return sumInto({createSide(window, factors, /*always=*/false,
-                             alone ? Body(nullptr) : Body(multiply)),
+                             alone ? Body(nullptr) : Body(fold)),
                   wide},
                  sums);
 }

@@ -3,7 +3,8 @@
 #ifndef INSUM_LIB_DIALECT_INSUM_TRANSFORMS_TERMS_H
 #define INSUM_LIB_DIALECT_INSUM_TRANSFORMS_TERMS_H
 
-#include "insum/Dialect/Insum/IR/Accesses.h"
+#include "MatrixProduct.h"
+#include "Unrolling.h"
 #include "mlir/IR/Builders.h"
 
 namespace mlir::insum {
@@ -38,6 +39,18 @@ public:
   Value getTile(Window &window, unsigned position);
   /// Adds the terms of `window` to `sums`.
   Value accumulate(Window &window, Value sums);
+  /// The same for each cell of `unrolling`, whose accesses this builder has.
+  SmallVector<Value> accumulate(Window &window, const Unrolling &unrolling,
+                                ValueRange sums);
+  /// Adds the product of the two matrices of `window` to `sums`.
+  Value multiplyMatrices(Window &window, const MatrixProduct &product,
+                         Value sums);
+  /// Brings in the outer factors, and falls back on `sumExactly` for the sums
+  /// that may be wrong.
+  Value finishMatrices(Window &window, const MatrixProduct &product, Value sums,
+                       function_ref<Value()> sumExactly);
+  /// As `accumulate`, with one product for each term and no contraction.
+  Value addEachTerm(Window &window, Value sums);
   /// Adds up the axes of `sums` along which the output does not vary.
   Value collapse(Value sums);
   /// Sums that have no term yet.
@@ -71,7 +84,16 @@ private:
   Value createMaskTile(Window &window, const Mask &mask);
   Value createSide(Window &window, ArrayRef<unsigned> factors, bool always,
                    Body body);
-  Value createMatrixOperand(Window &window, unsigned factor);
+  Value applyMasks(Value term, ValueRange masks);
+  int64_t countElements(const Window &window, unsigned position) const;
+  bool fitsMatrix(const Mask &mask, const MatrixProduct &product,
+                  unsigned side);
+  bool mayLeak(const Window &window, const MatrixProduct &product);
+  Value createMatrix(Window &window, const MatrixProduct &product,
+                     unsigned side);
+  Value createCoefficient(Window &window,
+                          ArrayRef<const Unrolling::Term *> terms,
+                          unsigned wide, ValueRange masks);
   Value gather(Window &window, unsigned position, ValueRange masks);
   Value getBound(unsigned tensor);
   Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,

@@ -22,6 +22,7 @@
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -38,10 +39,11 @@ using Step = function_ref<Values(Window &, ValueRange)>;
 
 class WorkerBuilder {
 public:
-  WorkerBuilder(IndirectEinsumOp op, const Accesses &accesses)
-      : op(op), accesses(accesses), schedule(op.getScheduleAttr()),
-        writes(classifyWrites(op, accesses)), b(op.getLoc(), op),
-        terms(b, op, accesses) {}
+  WorkerBuilder(IndirectEinsumOp op, std::optional<Unrolling> expanded)
+      : op(op), unrolling(std::move(expanded)),
+        accesses(unrolling ? unrolling->accesses : Accesses(op)),
+        schedule(op.getScheduleAttr()), writes(classifyWrites(op, accesses)),
+        b(op.getLoc(), op), terms(b, op, accesses) {}
   void build();
 
 private:
@@ -61,17 +63,22 @@ private:
               Step body);
 
   void checkIndices(Window &window);
-  Value createSums();
-  Value reduce(Window &window, Value sums);
-  Value reduceInOneLoop(const Window &window, Value sums);
+  Values createSums();
+  Values reduce(Window &window, ValueRange sums);
+  Values loopOver(const Window &window, const IndexSet &indices,
+                  ValueRange carried, Step body);
+  Value reduceMatrices(Window &window);
   void reduceSegments(const Window &window);
   Values flushIfChanged(const Window &window, ValueRange rows,
                         ValueRange carried);
   Values gatherRows(Window &window);
-  void write(const Window &window, Value sums, ValueRange rows, bool last);
+  void write(const Window &window, ValueRange sums, ValueRange rows, bool last);
+  void writeCell(const Window &window, Value sums, ArrayRef<Subscript> cell,
+                 ValueRange rows, bool last);
 
   IndirectEinsumOp op;
-  const Accesses &accesses;
+  std::optional<Unrolling> unrolling;
+  Accesses accesses;
   ScheduleAttr schedule;
   Writes writes;
   ImplicitLocOpBuilder b;
@@ -231,8 +238,9 @@ Values WorkerBuilder::nest(Window &window, ArrayRef<unsigned> indices,
 //===----------------------------------------------------------------------===//
 
 /// Lanes and vector elements along a reduced index keep sums of their own,
-/// which meet only once, before the scatter.
-Value WorkerBuilder::createSums() {
+/// which meet only once, before the scatter. There is a tile for each unrolled
+/// cell.
+Values WorkerBuilder::createSums() {
   SmallVector<int64_t> shape(schedule.getTile());
   LayoutAttr layout = schedule.getLayout();
   IndexSet reduced = accesses.getReduced();
@@ -241,28 +249,28 @@ Value WorkerBuilder::createSums() {
       shape[index] = 1;
   if (schedule.getSegment() >= 0)
     shape[schedule.getSegment()] = 1;
-  return terms.createStart(shape);
+  return Values(unrolling ? unrolling->cells.size() : 1,
+                terms.createStart(shape));
 }
 
-Value WorkerBuilder::reduce(Window &window, Value sums) {
+Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
   SmallVector<unsigned> loops;
   IndexSet reduced = accesses.getReduced();
   for (unsigned index : reduced.set_bits())
     if (needsLoop(accesses, index, window.sizes[index]))
       loops.push_back(index);
   return nest(window, loops, sums, [&](Window &step, ValueRange current) {
-    return Values{terms.accumulate(step, current[0])};
-  })[0];
+    return unrolling ? terms.accumulate(step, *unrolling, current)
+                     : Values{terms.accumulate(step, current[0])};
+  });
 }
 
-/// As `reduce`, in a single loop that the ring of stages can run ahead in.
-Value WorkerBuilder::reduceInOneLoop(const Window &window, Value sums) {
-  IndexSet summed = accesses.getReduced();
-  if (writes == Writes::Runs)
-    summed.set(0);
+/// Steps through this worker's ranges of all the indices, in a single loop.
+Values WorkerBuilder::loopOver(const Window &window, const IndexSet &indices,
+                               ValueRange carried, Step body) {
   SmallVector<std::pair<unsigned, Value>> counts;
   Value total = constant(1);
-  for (unsigned index : summed.set_bits()) {
+  for (unsigned index : indices.set_bits()) {
     Value count = b.createOrFold<arith::CeilDivUIOp>(
         b.createOrFold<arith::SubIOp>(ends[index], begins[index]),
         constant(window.sizes[index]));
@@ -282,9 +290,43 @@ Value WorkerBuilder::reduceInOneLoop(const Window &window, Value sums) {
           b.createOrFold<arith::MulIOp>(number, constant(window.sizes[index])),
           begins[index]);
     }
-    return Values{terms.accumulate(step, current[0])};
+    return body(step, current);
   };
-  return createLoop(constant(0), total, 1, sums, stepOnce)[0];
+  return createLoop(constant(0), total, 1, carried, stepOnce);
+}
+
+/// Tensor cores take two loops, which a ring of stages can run ahead in. Index
+/// tensors depend on the outer one alone, so its steps can be skipped whole.
+Value WorkerBuilder::reduceMatrices(Window &window) {
+  MatrixProduct product = *MatrixProduct::of(op, accesses);
+  IndexSet inner = accesses.getReduced();
+  if (writes == Writes::Runs)
+    inner.set(0);
+  IndexSet outer(inner.size());
+  for (const Access &tensor : accesses.getTensors())
+    outer |= accesses.getIndices(tensor) & inner;
+  inner.reset(outer);
+  auto sumOver = [&](const Window &whole,
+                     function_ref<Value(Window &, Value)> add) {
+    return loopOver(whole, outer, createSums(),
+                    [&](Window &part, ValueRange sums) {
+                      return loopOver(part, inner, sums,
+                                      [&](Window &step, ValueRange current) {
+                                        return Values{add(step, current[0])};
+                                      });
+                    })[0];
+  };
+  Value sums = sumOver(window, [&](Window &step, Value current) {
+    return terms.multiplyMatrices(step, product, current);
+  });
+  return terms.finishMatrices(window, product, sums, [&] {
+    Window thin = window.getBox();
+    thin.sizes[product.contracted] = 1;
+    thin.limits[product.contracted] = nullptr;
+    return sumOver(thin, [&](Window &step, Value current) {
+      return terms.addEachTerm(step, current);
+    });
+  });
 }
 
 Values WorkerBuilder::gatherRows(Window &window) {
@@ -296,12 +338,22 @@ Values WorkerBuilder::gatherRows(Window &window) {
 }
 
 /// Scatters the sums. Only the `last` row of a run can be shared.
-void WorkerBuilder::write(const Window &window, Value sums, ValueRange rows,
-                          bool last) {
+void WorkerBuilder::write(const Window &window, ValueRange sums,
+                          ValueRange rows, bool last) {
+  for (auto [cell, tile] : llvm::enumerate(sums))
+    writeCell(window, tile,
+              unrolling ? unrolling->cells[cell]
+                        : accesses.getOutput().subscripts,
+              rows, last);
+}
+
+void WorkerBuilder::writeCell(const Window &window, Value sums,
+                              ArrayRef<Subscript> cell, ValueRange rows,
+                              bool last) {
   const Access &output = accesses.getOutput();
   sums = terms.collapse(sums);
   auto scatter = [&](Combiner combiner, bool atomic) {
-    terms.scatter(window, sums, output.value, output.subscripts, rows,
+    terms.scatter(window, sums, output.value, cell, rows,
                   output.facts.getAlignment(), combiner, atomic);
   };
   if (!last || !slot)
@@ -339,7 +391,8 @@ Values WorkerBuilder::flushIfChanged(const Window &window, ValueRange rows,
                                      Values(window.sizes.size(), constant(0)));
   };
   Value changed = arith::ConstantIntOp::create(b, 0, 1);
-  for (auto [tile, current] : llvm::zip_equal(rows, carried.drop_front())) {
+  for (auto [tile, current] :
+       llvm::zip_equal(rows, carried.take_back(rows.size()))) {
     Value row = extract(tile);
     changed = b.createOrFold<arith::OrIOp>(
         arith::CmpIOp::create(b, Predicate::ne, row, extract(current)),
@@ -356,8 +409,9 @@ Values WorkerBuilder::flushIfChanged(const Window &window, ValueRange rows,
                                   /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.thenBlock());
-  write(window, carried[0], carried.drop_front(), /*last=*/false);
-  Values restarted = {createSums()};
+  write(window, carried.drop_back(rows.size()), carried.take_back(rows.size()),
+        /*last=*/false);
+  Values restarted = createSums();
   llvm::append_range(restarted, rows);
   scf::YieldOp::create(b, restarted);
   b.setInsertionPointToStart(branch.elseBlock());
@@ -370,7 +424,8 @@ void WorkerBuilder::reduceSegments(const Window &window) {
   Window first = window.getBox();
   first.sizes[segment] = 1;
   first.limits[segment] = ends[segment];
-  Values start = {createSums()};
+  Values start = createSums();
+  size_t cells = start.size();
   llvm::append_range(start, gatherRows(first));
 
   bool loopsInside =
@@ -395,12 +450,14 @@ void WorkerBuilder::reduceSegments(const Window &window) {
       part.origin[segment] =
           b.createOrFold<arith::AddIOp>(step.origin[segment], part.offset);
       state = flushIfChanged(part, gatherRows(part), state);
-      state[0] = reduce(part, state[0]);
+      llvm::copy(reduce(part, ArrayRef(state).take_front(cells)),
+                 state.begin());
     }
     return state;
   };
   Values end = fetchAndLoop(window, segment, start, stepOnce);
-  write(first, end[0], ArrayRef(end).drop_front(), /*last=*/true);
+  write(first, ArrayRef(end).take_front(cells), ArrayRef(end).drop_front(cells),
+        /*last=*/true);
 }
 
 /// Reads each unchecked index tensor over its own indices, in order.
@@ -450,9 +507,9 @@ void WorkerBuilder::build() {
            return Values();
          }
          Window box = cells.getBox();
-         Value sums = schedule.getFamily() == Family::Tiles
-                          ? reduceInOneLoop(cells, createSums())
-                          : reduce(cells, createSums());
+         Values sums = schedule.getFamily() == Family::Tiles
+                           ? Values{reduceMatrices(cells)}
+                           : reduce(cells, createSums());
          write(box, sums, gatherRows(box), /*last=*/true);
          return Values();
        });
@@ -488,7 +545,10 @@ struct TilePass : impl::TilePassBase<TilePass> {
       if (!isOneLaunch(op, accesses))
         return WalkResult(op.emitError("expected an op that one launch can do; "
                                        "run insum-build-host first"));
-      WorkerBuilder(op, accesses).build();
+      std::optional<Unrolling> unrolling;
+      if (!op.getScheduleAttr().getUnroll().empty())
+        unrolling = Unrolling::of(op);
+      WorkerBuilder(op, std::move(unrolling)).build();
       op.erase();
       return WalkResult::advance();
     });

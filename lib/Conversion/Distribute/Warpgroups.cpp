@@ -1,0 +1,247 @@
+//===- Warpgroups.cpp - The consumers of a ring, on wgmma -----------------===//
+
+#include "Warpgroups.h"
+#include "Shuffle.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+namespace mlir::insum {
+
+/// The M of every instruction, and the bytes of its K.
+static constexpr int64_t kHeight = 64, kDepthBytes = 32;
+
+Value WarpgroupDistributor::getPointer(Value view, Value position) {
+  auto source = view.getDefiningOp<memref::ViewOp>();
+  Value address = b.add(b.add(memref::ExtractAlignedPointerAsIndexOp::create(
+                                  b, source.getSource()),
+                              source.getByteShift()),
+                        b.mul(position, getBytes(view.getType())));
+  return LLVM::IntToPtrOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), /*addressSpace=*/3),
+      b.toI32(address));
+}
+
+/// Tickets have 32 bits, which is enough for any loop and quick to divide.
+Value WarpgroupDistributor::getStage(Value ticket) {
+  return arith::IndexCastUIOp::create(
+      b, b.getIndexType(),
+      arith::RemUIOp::create(b, ticket, b.i32(schedule.getStages())));
+}
+
+Value WarpgroupDistributor::getParity(Value ticket) {
+  return arith::AndIOp::create(
+      b, arith::DivUIOp::create(b, ticket, b.i32(schedule.getStages())),
+      b.i32(1));
+}
+
+Value WarpgroupDistributor::getBarrier(Value ticket, bool full) {
+  return getPointer(barriers,
+                    b.add(getStage(ticket), full ? 0 : schedule.getStages()));
+}
+
+void WarpgroupDistributor::wait(Value barrier, Value parity) {
+  constexpr int64_t kNanosecondsAsleep = 10'000'000;
+  NVVM::MBarrierTryWaitParityOp::create(b, barrier, parity,
+                                        b.i32(kNanosecondsAsleep));
+}
+
+void WarpgroupDistributor::arrive(Value barrier) {
+  NVVM::MBarrierArriveOp::create(b, b.getI64Type(), barrier, Value());
+}
+
+/// Where this warpgroup's share of a matrix starts along its free axis.
+Value WarpgroupDistributor::getGroupOffset(unsigned side) {
+  int64_t m = matrices[0].freeAxis, groups = getWarps(m) / 4;
+  Value group = b.div(warp, 4);
+  return side == 0 ? b.mul(b.rem(group, groups), 4 * getShare(m))
+                   : b.mul(b.rem(b.div(group, groups),
+                                 getWarps(matrices[1].freeAxis)),
+                           getShare(matrices[1].freeAxis));
+}
+
+/// The descriptor of the instruction's operand that starts at these offsets.
+Value WarpgroupDistributor::describe(const Matrix &matrix, Value stage,
+                                     Value free, int64_t depth) {
+  Value row = free, column = b.index(depth);
+  if (matrix.rowAxis == contracted)
+    std::swap(row, column);
+  // The hardware swizzles the addresses that it works out, so this one is not.
+  Value first = b.add(
+      b.add(b.mul(stage, stageSize), matrix.start),
+      b.add(b.add(b.mul(b.div(column, matrix.slab), matrix.rows * matrix.slab),
+                  b.rem(column, matrix.slab)),
+            b.mul(row, matrix.slab)));
+  int64_t rowBytes = matrix.slab * getBytes(element);
+  int64_t toNextSlab = matrix.rows * rowBytes, toEighthRow = 8 * rowBytes;
+  int64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
+  // In units of 16 bytes. Adding keeps the constant part foldable.
+  Value base = b.toI32(b.div(
+      b.rem(memref::ExtractAlignedPointerAsIndexOp::create(b, ring), 1 << 18),
+      16));
+  Value low = b.add(b.add(base, b.toI32(b.div(first, 16 / getBytes(element)))),
+                    b.i32(toNextSlab / 16 << 16));
+  return arith::OrIOp::create(
+      b, arith::ExtUIOp::create(b, b.getI64Type(), low),
+      arith::ConstantIntOp::create(
+          b, int64_t(uint64_t(swizzle) << 62) | toEighthRow / 16 << 32, 64));
+}
+
+static NVVM::WGMMATypes getOperandType(Type type) {
+  using NVVM::WGMMATypes;
+  return type.isF16()                  ? WGMMATypes::f16
+         : type.isBF16()               ? WGMMATypes::bf16
+         : type.isF32()                ? WGMMATypes::tf32
+         : isa<Float8E4M3FNType>(type) ? WGMMATypes::e4m3
+         : isa<Float8E5M2Type>(type)   ? WGMMATypes::e5m2
+                                       : WGMMATypes::s8;
+}
+
+/// `sums` has an accumulator for each N, then each M, of this warpgroup.
+Values WarpgroupDistributor::multiply(Value stage, Value parts,
+                                      ValueRange sums) {
+  using NVVM::MMALayout;
+  int64_t step = kDepthBytes / getBytes(element);
+  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  Value firstM = getGroupOffset(0), firstN = getGroupOffset(1);
+  Values updated;
+  NVVM::WgmmaFenceAlignedOp::create(b);
+  for (int64_t n = 0; n < getShare(matrices[1].freeAxis); n += width) {
+    Value present;
+    if (skipsParts)
+      present = b.equal(b.rem(arith::ShRUIOp::create(
+                                  b, parts, b.div(b.add(firstN, n), width)),
+                              2),
+                        1);
+    ValueRange before = sums.slice(updated.size(), ms);
+    auto multiplyPart = [&] {
+      Values after = before;
+      for (int64_t depth = 0; depth < schedule.getTile()[contracted];
+           depth += step)
+        for (auto [m, total] : llvm::enumerate(after))
+          total = NVVM::WgmmaMmaAsyncOp::create(
+              b, total.getType(), total,
+              describe(matrices[0], stage, b.add(firstM, m * kHeight), depth),
+              describe(matrices[1], stage, b.add(firstN, n), depth),
+              b.getAttr<NVVM::MMAShapeAttr>(kHeight, width, step),
+              getOperandType(element), getOperandType(element),
+              sum.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
+              NVVM::WGMMAScaleOut::one, NVVM::WGMMAScaleIn::one,
+              NVVM::WGMMAScaleIn::one,
+              matrices[0].rowAxis == contracted ? MMALayout::col
+                                                : MMALayout::row,
+              matrices[1].rowAxis == contracted ? MMALayout::row
+                                                : MMALayout::col,
+              nullptr);
+      return after;
+    };
+    llvm::append_range(updated, b.when(present, before, multiplyPart));
+  }
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  return updated;
+}
+
+Values WarpgroupDistributor::consume(ValueRange sums) {
+  Values start = {b.i32(0)};
+  llvm::append_range(start, sums);
+  auto waitForStage = [&](OpBuilder &at, Location, ValueRange carried) {
+    OpBuilder::InsertionGuard guard(b);
+    b.restoreInsertionPoint(at.saveInsertionPoint());
+    wait(getBarrier(carried[0], /*full=*/true), getParity(carried[0]));
+    Value word = memref::LoadOp::create(b, contents, getStage(carried[0]));
+    Values passed = carried;
+    passed.push_back(makeUniform(b, b.toIndex(word)));
+    scf::ConditionOp::create(b, b.less(b.index(0), passed.back()), passed);
+  };
+  auto useStage = [&](OpBuilder &at, Location, ValueRange carried) {
+    OpBuilder::InsertionGuard guard(b);
+    b.restoreInsertionPoint(at.saveInsertionPoint());
+    Value ticket = carried[0];
+    if (hasAsyncCopies)
+      fenceAsyncProxy(b);
+    Values next = {b.add(ticket, b.i32(1))};
+    llvm::append_range(next, multiply(getStage(ticket), carried.back(),
+                                      carried.drop_front().drop_back()));
+    NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
+    NVVM::SyncWarpOp::create(b, b.i32(-1));
+    b.when(
+        b.both(b.less(b.i32(0), ticket), b.equal(b.rem(thread, 32), 0)),
+        [&] { arrive(getBarrier(b.add(ticket, b.i32(-1)), /*full=*/false)); });
+    scf::YieldOp::create(b, next);
+  };
+  SmallVector<Type> types(ValueRange(start).getTypes());
+  types.push_back(b.getIndexType());
+  auto loop = scf::WhileOp::create(b, types, start, waitForStage, useStage);
+  NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  return Values(loop.getResults().drop_front().drop_back());
+}
+
+void fenceAsyncProxy(Emit &b) {
+  NVVM::FenceProxyOp::create(
+      b, NVVM::ProxyKind::async_shared,
+      b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+}
+
+void WarpgroupDistributor::emitRing() {
+  int64_t m = matrices[0].freeAxis, n = matrices[1].freeAxis;
+  if (getWarps(m) < 4 || getShare(n) > 256 || element.isF64()) {
+    good = false;
+    outer.emitError("expected, for warpgroups, no f64, four or more warps "
+                    "along one index and at most 256 of the other to a warp");
+    return;
+  }
+  planCopies();
+  createRing();
+  int64_t stages = schedule.getStages(), producers = schedule.getProducers();
+  Type word = b.getI64Type();
+  barriers = viewShared(word, 2 * stages + 1, kernel.sharedBytes);
+  findings = viewShared(word, 2 * producers / 32, kernel.sharedBytes);
+  contents = viewShared(b.getI32Type(), stages, kernel.sharedBytes);
+  b.when(b.less(thread, b.index(2 * stages + 1)), [&] {
+    Value count = b.select(b.less(thread, b.index(stages)),
+                           b.i32(1 + producers * (hasAsyncCopies + hasStores)),
+                           b.select(b.less(thread, b.index(2 * stages)),
+                                    b.i32(schedule.getThreads() / 32),
+                                    b.i32(producers / 32)));
+    NVVM::MBarrierInitOp::create(b, getPointer(barriers, thread), count,
+                                 Value());
+    fenceAsyncProxy(b);
+  });
+  gpu::BarrierOp::create(b);
+
+  warp = makeUniform(b, b.div(thread, 32));
+  Value consumes = b.less(warp, b.index(schedule.getThreads() / 32));
+  auto type = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), SmallVector<Type>(width / 2, sum));
+  int64_t ms = 4 * getShare(m) / kHeight, count = ms * getShare(n) / width;
+  b.when(
+      arith::XOrIOp::create(b, consumes, arith::ConstantIntOp::create(b, 1, 1)),
+      [&] { produce(); });
+  b.setLoc(outer.getLoc());
+  Values sums =
+      b.when(consumes, Values(count, LLVM::UndefOp::create(b, type)), [&] {
+        return consume(Values(count, LLVM::ZeroOp::create(b, type)));
+      });
+  gpu::BarrierOp::create(b);
+  b.when(consumes, [&] {
+    Value top = b.add(getGroupOffset(0), b.mul(b.rem(warp, 4), 16));
+    for (auto [number, total] : llvm::enumerate(sums)) {
+      auto take = [&, total = total](int64_t position) -> Value {
+        return LLVM::ExtractValueOp::create(b, total, position);
+      };
+      for (int64_t pair = 0; pair < width / 4; ++pair)
+        stageSums(b.add(top, number % ms * kHeight + pair % 2 * 8),
+                  b.add(getGroupOffset(1), number / ms * width + pair / 2 * 8),
+                  take(2 * pair), take(2 * pair + 1));
+    }
+  });
+}
+
+LogicalResult distributeToWarpgroups(Emit &b, IRMapping &scalars,
+                                     ScheduleAttr schedule, Value thread,
+                                     Block &worker, MatrixKernel &kernel) {
+  return WarpgroupDistributor(b, scalars, schedule, thread, kernel)
+      .emitBlock(worker);
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,169 @@
+//===- MatrixProduct.cpp - A statement seen as a product of two matric ----===//
+
+#include "MatrixProduct.h"
+#include "Statements.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+
+namespace mlir::insum {
+
+/// Below this, most of each instruction would multiply padding.
+static constexpr int64_t kShortestIndex = 8;
+
+/// The narrowest type that holds both matrices exactly, or else TF32 if it is
+/// allowed.
+static Type chooseElement(const Accesses &accesses,
+                          const MatrixOptions &options,
+                          const MatrixProduct &product, StringRef &obstacle) {
+  if (options.sum.isF64())
+    return options.sum;
+  auto getType = [&](unsigned side) {
+    return product.sides[side].size() == 1
+               ? accesses.all[product.sides[side][0]].type.getElementType()
+               : options.sum;
+  };
+  Type narrow = getType(0), wide = getType(1);
+  if (getBytes(narrow) > getBytes(wide))
+    std::swap(narrow, wide);
+  if (options.sum.isInteger()) {
+    obstacle = "they multiply no integers but i8, and sum them in i32";
+    return options.sum.isInteger(32) && wide.isInteger(8) ? wide : Type();
+  }
+  // A warpgroup keeps fewer bits of a sum of fp8 than f32 has.
+  if (getBytes(wide) == 1)
+    return narrow == wide && !wide.isInteger() && options.zeroFill &&
+                   options.warpgroups
+               ? wide
+               : Float16Type::get(wide.getContext());
+  if (getBytes(wide) == 2 && (narrow == wide || getBytes(narrow) == 1))
+    return wide;
+  obstacle = "a matrix is in f32, and TF32 needs precision=fast";
+  return options.zeroFill ? options.sum : Type();
+}
+
+std::optional<MatrixProduct>
+MatrixProduct::match(const Accesses &accesses, const MatrixOptions &options,
+                     std::array<unsigned, 3> indices, StringRef &obstacle) {
+  auto [m, n, k] = indices;
+  MatrixProduct product{{m, n}, k};
+  IndexSet summed = accesses.getReduced();
+  if (options.sumsRuns)
+    summed.set(0);
+  if (!options.product) {
+    obstacle = "the statement is not a sum of products";
+    return std::nullopt;
+  }
+  if (m == n || summed[m] || summed[n] || !accesses.getReduced()[k])
+    return std::nullopt;
+  IndexSet reached[] = {IndexSet(summed.size()), IndexSet(summed.size())};
+  SmallVector<unsigned> either;
+  for (unsigned factor = accesses.numTensors; factor + 1 < accesses.all.size();
+       ++factor) {
+    IndexSet used = accesses.getIndices(accesses.all[factor]);
+    if (!used.anyCommon(summed)) {
+      product.outer.push_back(factor);
+    } else if (used[m] && used[n]) {
+      return std::nullopt;
+    } else if (used[m] || used[n]) {
+      product.sides[used[n]].push_back(factor);
+      reached[used[n]] |= used;
+    } else {
+      either.push_back(factor);
+    }
+  }
+  if (!reached[0][k] || !reached[1][k])
+    return std::nullopt;
+  llvm::append_range(product.sides[product.sides[1].size() > 1], either);
+  product.element = chooseElement(accesses, options, product, obstacle);
+  return product.element ? std::optional(product) : std::nullopt;
+}
+
+std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
+                                                 const MatrixOptions &options,
+                                                 const IndexSet &allowed,
+                                                 StringRef &obstacle) {
+  obstacle = "no three indices of 8 or more values are an M, an N and a K";
+  IndexSet usable = allowed;
+  // The values of a sorted index tensor are the rows that runs deal out.
+  for (const Access &tensor : accesses.getTensors())
+    if (tensor.facts.getSorted())
+      usable.reset(accesses.getIndices(tensor));
+  for (unsigned index = 0; index < usable.size(); ++index)
+    if (accesses.getEstimate(index) < kShortestIndex)
+      usable.reset(index);
+  std::optional<MatrixProduct> best;
+  int64_t largest = 0;
+  for (unsigned m : usable.set_bits()) {
+    for (unsigned n : usable.set_bits()) {
+      for (unsigned k : usable.set_bits()) {
+        int64_t size = 1;
+        for (unsigned index : {m, n, k})
+          size *= std::min<int64_t>(accesses.getEstimate(index), 256);
+        if (m >= n || size < largest)
+          continue;
+        if (auto found = match(accesses, options, {m, n, k}, obstacle)) {
+          best = found;
+          largest = size;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+static MatrixOptions getOptions(IndirectEinsumOp op) {
+  return {op.getAccumulatorType(),
+          !isExtreme(op.getCombiner()) && matchProduct(op), op.getZeroFill(),
+          op.getRuns() && op.getSingleRuns(),
+          op.getScheduleAttr().getProducers() > 0};
+}
+
+FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
+                                           const Accesses &accesses) {
+  SmallVector<unsigned> tiled;
+  const IndexSet reduced = accesses.getReduced();
+  for (auto [index, size] : llvm::enumerate(op.getScheduleAttr().getTile()))
+    if (size > 1)
+      tiled.push_back(index);
+  llvm::sort(tiled, [&](unsigned left, unsigned right) {
+    return std::pair(reduced[left], left) < std::pair(reduced[right], right);
+  });
+  StringRef obstacle = "the tile must be along one output index of each "
+                       "matrix, and one index that they contract";
+  if (tiled.size() == 3)
+    if (auto product = match(accesses, getOptions(op),
+                             {tiled[0], tiled[1], tiled[2]}, obstacle))
+      return *product;
+  return op.emitError("cannot use tensor cores: ") << obstacle;
+}
+
+std::string describeInstruction(IndirectEinsumOp op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  if (!schedule || !schedule.isForGpu() || op.getFactors().size() < 2)
+    return "";
+  Accesses accesses(op);
+  if (!schedule.getUnroll().empty())
+    return "none, as constant tables are unrolled";
+  if (schedule.getFamily() != Family::Tiles) {
+    StringRef obstacle;
+    if (MatrixProduct::find(accesses, getOptions(op),
+                            IndexSet(accesses.getNumIndices(), true), obstacle))
+      obstacle = op.getDeterministic() ? "the order of the sums must be fixed"
+                                       : "the format or the schedule was given";
+    return "none, as " + obstacle.str();
+  }
+  FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
+  if (failed(product))
+    return "";
+  std::string text = schedule.getProducers() > 0 ? "wgmma in " : "mma.sync in ";
+  llvm::raw_string_ostream os(text);
+  if (product->element.isF32())
+    os << "TF32";
+  else
+    os << product->element;
+  os << ", along " << accesses.indexNames[product->free[0]].getValue()
+     << " and " << accesses.indexNames[product->free[1]].getValue()
+     << ", contracting " << accesses.indexNames[product->contracted].getValue();
+  return text;
+}
+
+} // namespace mlir::insum

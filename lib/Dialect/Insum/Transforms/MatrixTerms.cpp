@@ -1,0 +1,90 @@
+//===- MatrixTerms.cpp - The terms of a worker on tensor cores ------------===//
+//
+// A mask along one matrix's free index can only zero that matrix, and so an Inf
+// in the other would reach sums that do not have its term. The same goes for an
+// outer factor. What leaks in this way is always a NaN or an Inf, so a sum that
+// comes out finite is right, and any other is computed again, term by term.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Statements.h"
+#include "Terms.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+namespace mlir::insum {
+
+bool TermBuilder::fitsMatrix(const Mask &mask, const MatrixProduct &product,
+                             unsigned side) {
+  return !accesses.getIndices(mask.subscript)[product.free[1 - side]];
+}
+
+/// Tensor cores read their operands from shared memory. A lone factor can be
+/// copied there without passing through registers, if its gather takes the
+/// masks.
+Value TermBuilder::createMatrix(Window &window, const MatrixProduct &product,
+                                unsigned side) {
+  ArrayRef<unsigned> factors = product.sides[side];
+  bool lone = factors.size() == 1;
+  SmallVector<Value> masks;
+  for (const Mask &mask : getMasks(window, factors, /*always=*/!lone))
+    if (fitsMatrix(mask, product, side))
+      masks.push_back(createMaskTile(window, mask));
+  SmallVector<Value> tiles;
+  for (unsigned factor : factors)
+    tiles.push_back(
+        gather(window, factor, lone ? ValueRange(masks) : ValueRange()));
+  if (lone && getElementTypeOrSelf(tiles[0]) == product.element)
+    return tiles[0];
+  if (!lone)
+    llvm::append_range(tiles, masks);
+  return map(tiles, SmallVector<int64_t>(window.sizes.size(), 1),
+             product.element, [&](ValueRange elements) {
+               return applyMasks(multiply(b, b.getLoc(),
+                                          elements.take_front(factors.size()),
+                                          product.element, 1),
+                                 elements.drop_front(factors.size()));
+             });
+}
+
+Value TermBuilder::multiplyMatrices(Window &window,
+                                    const MatrixProduct &product, Value sums) {
+  return sumInto(
+      {createMatrix(window, product, 0), createMatrix(window, product, 1)},
+      sums);
+}
+
+bool TermBuilder::mayLeak(const Window &window, const MatrixProduct &product) {
+  if (op.getZeroFill() || sum.isInteger())
+    return false;
+  if (!product.outer.empty() || std::isinf(float(*matchProduct(op))))
+    return true;
+  for (unsigned side : {0, 1})
+    for (const Mask &mask : getMasks(window, product.sides[side], false))
+      if (!fitsMatrix(mask, product, side))
+        return true;
+  return false;
+}
+
+Value TermBuilder::finishMatrices(Window &window, const MatrixProduct &product,
+                                  Value sums,
+                                  function_ref<Value()> sumExactly) {
+  SmallVector<int64_t> unit(window.sizes.size(), 1);
+  if (double scale = *matchProduct(op); scale != 1 || !product.outer.empty()) {
+    SmallVector<Value> tiles = {sums};
+    for (unsigned factor : product.outer)
+      tiles.push_back(getTile(window, factor));
+    sums = map(tiles, unit, sum, [&](ValueRange elements) {
+      return multiply(b, b.getLoc(), elements, sum, scale);
+    });
+  }
+  if (!mayLeak(window, product))
+    return sums;
+  return map({sums, sumExactly()}, unit, sum, [&](ValueRange both) -> Value {
+    Value zeroOrNaN = arith::SubFOp::create(b, both[0], both[0]);
+    Value suspect = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO,
+                                          zeroOrNaN, zeroOrNaN);
+    return arith::SelectOp::create(b, suspect, both[1], both[0]);
+  });
+}
+
+} // namespace mlir::insum
