@@ -268,6 +268,49 @@ TEST_F(EdgeList, NamesTheOptionThatSettlesADoubt) {
   EXPECT_EQ(readSaved("a.csv", {{"shape", "2x2"}}), "2x2:");
 }
 
+TEST_F(EdgeList, HonoursAHeaderInAComment) {
+  for (const char *text : {
+           "# dst,src,weight\n2,0,0.5\n1,2,3\n",
+           "#weight target source\n0.5 2 0\n3 1 2\n",
+           "%% To Node\tFrom Node\tw\n% 2 3 3\n2\t0\t0.5\n1\t2\t3\n",
+           "# A graph\n# columns: v, u, cost\n\n2 0 0.5\n1 2 3\n",
+           "# id;dst;src;w\n7;2;0;0.5\n8;1;2;3\n",
+           "# dst,src,w\nsrc,dst,w\n0,2,0.5\n2,1,3\n",
+           "# data from SNAP\n# edges to items from users\n#\n0 2 0.5\n2 1 3\n",
+       })
+    EXPECT_EQ(read("a.csv", text), "3x3: (0,2)=0.5 (2,1)=3") << text;
+  EXPECT_EQ(read("a.csv", "# dst,src\n0,1\n"), "2x2: (1,0)=1");
+  EXPECT_EQ(readSaved("a.csv", {{"header", "true"}}), "2x2: (1,0)=1");
+  EXPECT_EQ(readSaved("a.csv", {{"header", "false"}}), "2x2: (0,1)=1");
+  for (const char *text : {"# src,dst,time\n0,1,5\n", "# dst src\n0 1 5\n",
+                           "# weight,a,b\n0,1,5\n"}) {
+    EXPECT_TRUE(has(read("a.csv", text), "a.csv:1: the header '#"));
+    EXPECT_EQ(readSaved("a.csv", {{"columns", "1,2,3"}}), "2x2: (0,1)=5");
+  }
+}
+
+TEST_F(EdgeList, ReadsNetworkXsAttributes) {
+  for (const char *text : {
+           "0 2 {'weight': 0.5}\n2 1 {}\n",
+           "# {'name': 'roads'}\r\n0\t2\t{'weight': 5e-1} # a\r\n# "
+           "{\r\n2\t1\t{ }",
+           "0,2,{'lanes': 4, 'weight': np.float64(0.5)}\n2,1,{'road': 'A1'}\n",
+           "0 2 {\"weight\":0.5,'a':\"'weight': 7, }\"}\n"
+           "2 1 {'a': 'it\\'s', 'b': {'weight': 7}, 'c': [1, (2, 3)]}\n",
+       })
+    EXPECT_EQ(read("a.txt", text), "3x3: (0,2)=0.5 (2,1)=1") << text;
+  EXPECT_TRUE(has(read("a.txt", "0 1 {'cost': 3}\n"), "--columns=1,2"));
+  EXPECT_EQ(readSaved("a.txt", {{"columns", "1,2"}}), "2x2: (0,1)=1");
+  for (auto [text, message] :
+       Options{{"0 1 {'weight': 2\n", ":1: expected attributes such as"},
+               {"0 1 {'weight'}\n", ":1: expected attributes such as"},
+               {"0 1 {} 1 0 {}\n", ":1: expected attributes such as"},
+               {"0 1 {}\n1 0 2\n", ":2: expected attributes such as"},
+               {"0 1 {}\n1 {}\n", ":2: expected 3 fields but found 2"},
+               {"0 1 {'weight': None}\n", ":1: the value 'None' is not a"}})
+    EXPECT_TRUE(has(read("a.txt", text), message));
+}
+
 TEST_F(EdgeList, SkipsNoEdge) {
   for (auto [text, message] :
        Options{{"0,x\n0,1\n", ":1: expected an edge between two numbered"},

@@ -6,9 +6,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Attributes.h"
 #include "Entries.h"
 #include "Formats.h"
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 namespace insum::files {
@@ -28,6 +30,8 @@ enum Role { Source, Target, Weight, Label, Unknown };
 struct Preamble {
   std::optional<Line> header, firstEdge;
   char separator = ' ';
+  /// The last comments before the first edge.
+  std::deque<Line> comments;
 };
 
 } // namespace
@@ -84,12 +88,18 @@ static std::vector<Line> findFirstEdge(TextFile &file, bool atOnce, char point,
                                        Preamble &preamble) {
   std::vector<Line> leading;
   while (leading.size() < kMaxLeadingLines) {
-    std::optional<Line> line = file.readContent();
+    std::optional<Line> line = file.readLine();
     if (!line)
       break;
-    const std::string &text = line->text;
-    if (text.find_first_not_of(" \t,;|\"") == std::string::npos)
+    if (line->text.find_first_not_of(" \t,;|\"") == std::string::npos)
       continue;
+    if (splitFields(line->text).empty()) {
+      if (preamble.comments.size() == kMaxLeadingLines)
+        preamble.comments.pop_front();
+      preamble.comments.push_back(*line);
+      continue;
+    }
+    std::string text = line->text.substr(0, findAttributes(line->text));
     char separator = preamble.separator = findSeparator(text, point);
     bool numbered =
         leading.empty() && areNumberedHeadings(splitFields(text, separator));
@@ -101,6 +111,49 @@ static std::vector<Line> findFirstEdge(TextFile &file, bool atOnce, char point,
     leading.push_back(*line);
   }
   return leading;
+}
+
+/// The fields of an edge, with its attributes as one.
+static Fields splitEdge(std::string_view text, char separator) {
+  size_t end = findAttributes(text);
+  Fields fields = splitFields(text.substr(0, end), separator);
+  if (end < text.size())
+    fields.push_back(text.substr(end));
+  return fields;
+}
+
+/// What follows a comment's mark, and any introduction such as "columns:".
+static std::string_view uncomment(std::string_view text) {
+  if (size_t colon = text.find(": "); colon != std::string_view::npos)
+    text.remove_prefix(colon + 1);
+  return text.substr(std::min(text.size(), text.find_first_not_of(" \t#%")));
+}
+
+static Fields splitComment(std::string_view text) {
+  return splitFields(uncomment(text), findSeparator(uncomment(text), '.'));
+}
+
+/// The last comment that names columns and is no mere remark: it has a heading
+/// for each field, or else starts with those of a source and a target.
+static const Line *findCommentedHeader(const Preamble &preamble) {
+  if (!preamble.firstEdge)
+    return nullptr;
+  size_t count = splitEdge(preamble.firstEdge->text, preamble.separator).size();
+  for (auto line = preamble.comments.rbegin(); line != preamble.comments.rend();
+       ++line) {
+    Fields words = splitComment(line->text);
+    bool has[Unknown + 1] = {};
+    for (std::string_view word : words)
+      if (words.size() == count || !has[Unknown])
+        has[getRole(word)] = true;
+    // Prose has such words too, but not between a table's separators.
+    bool tabular = words.size() == count &&
+                   findSeparator(uncomment(line->text), '.') != ' ';
+    if ((has[Source] && has[Target]) ||
+        (tabular && (has[Source] || has[Target] || has[Weight])))
+      return &*line;
+  }
+  return nullptr;
 }
 
 static Preamble readPreamble(TextFile &file, const ReadOptions &options,
@@ -125,7 +178,8 @@ static Preamble readPreamble(TextFile &file, const ReadOptions &options,
                   " but found ", quote(line.text));
     preamble.header = line;
   }
-  if (options.header == true && !preamble.header)
+  if (options.header == true && !preamble.header &&
+      !findCommentedHeader(preamble))
     preamble.header = std::exchange(preamble.firstEdge, file.readContent());
   // Tabs only align the numbers, unless a header shows that they bound cells.
   if (preamble.separator == '\t' &&
@@ -133,6 +187,12 @@ static Preamble readPreamble(TextFile &file, const ReadOptions &options,
         preamble.header->text.find('\t') != std::string::npos))
     preamble.separator = ' ';
   return preamble;
+}
+
+[[noreturn]] static void refuseHeader(const TextFile &file,
+                                      const Line &header) {
+  file.refuse(header.number, "the header ", quote(header.text),
+              " leaves the meaning of its columns in doubt", kColumnsAdvice);
 }
 
 /// The columns of source, target and weight, by their headings or else by their
@@ -163,19 +223,31 @@ static std::vector<int> findColumns(const TextFile &file, const Line &header,
     if (ordered)
       return headed;
   }
-  file.refuse(header.number, "the header ", quote(header.text),
-              " leaves the meaning of its columns in doubt", kColumnsAdvice);
+  refuseHeader(file, header);
 }
 
 static void setColumns(const TextFile &file, const Preamble &preamble,
                        const ReadOptions &options, EntryFormat &format) {
   const Line &line = preamble.header ? *preamble.header : *preamble.firstEdge;
-  Fields fields = splitFields(line.text, preamble.separator);
+  Fields edge = splitEdge(preamble.firstEdge->text, preamble.separator);
+  Fields fields =
+      preamble.header ? splitFields(line.text, preamble.separator) : edge;
   format.numFields = fields.size();
+  format.hasAttributes = edge.size() == 3 && fields.size() == 3 &&
+                         findAttributes(preamble.firstEdge->text) <
+                             preamble.firstEdge->text.size();
   format.columns = options.columns;
+  const Line *comment =
+      options.header == false ? nullptr : findCommentedHeader(preamble);
+  Fields words = comment ? splitComment(comment->text) : Fields();
   if (format.columns.empty() && preamble.header) {
     format.columns = findColumns(file, line, fields);
+  } else if (format.columns.empty() && comment &&
+             words.size() == fields.size()) {
+    format.columns = findColumns(file, *comment, words);
   } else if (format.columns.empty()) {
+    if (comment && (getRole(words[0]) != Source || getRole(words[1]) != Target))
+      refuseHeader(file, *comment);
     if (fields.size() > 3)
       file.refuse(line.number, "the line has ", fields.size(),
                   " fields, and an edge has 2 or 3", kColumnsAdvice);

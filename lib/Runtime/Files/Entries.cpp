@@ -2,6 +2,7 @@
 
 #include "Entries.h"
 #include "Arrays.h"
+#include "Attributes.h"
 #include "Formats.h"
 #include <algorithm>
 #include <cmath>
@@ -60,7 +61,7 @@ private:
 
 EntryBatch BlockParser::parse(const std::string &block) {
   file.checkLength(block, line);
-  bool plain = format.point == '.' &&
+  bool plain = format.point == '.' && !format.hasAttributes &&
                format.columns.size() == format.numFields &&
                std::is_sorted(format.columns.begin(), format.columns.end());
   // Most lines are longer than this, and room that is not used costs nothing.
@@ -122,7 +123,10 @@ const char *BlockParser::parsePlainLine(const char *at, const char *end) {
 }
 
 void BlockParser::parseAnyLine(std::string_view text) {
-  splitFields(text, format.separator, fields);
+  size_t end = format.hasAttributes ? findAttributes(text) : text.size();
+  splitFields(text.substr(0, end), format.separator, fields);
+  if (end < text.size())
+    fields.push_back(text.substr(end));
   if (fields.empty())
     return;
   // A table's row may end with empty cells that are not needed.
@@ -158,6 +162,8 @@ int64_t BlockParser::parseCoordinate(std::string_view field, int mode) const {
 }
 
 double BlockParser::parseValue(std::string_view field) const {
+  if (format.hasAttributes && format.columns.back() + 1 == format.numFields)
+    field = findWeight(field, file, line);
   std::optional<double> value = parseReal(field, format.point);
   if (!value && parseReal(field, ','))
     refuse("the value ", quote(field),

@@ -37,6 +37,8 @@ struct EntryFormat {
   /// it has. By default it has just those, in order.
   std::vector<int> columns;
   int numFields = 0;
+  /// Whether the last field is a dictionary of NetworkX's.
+  bool hasAttributes = false;
 
   /// The number of entries that a header promises, and its line.
   std::optional<int64_t> promised;

@@ -87,7 +87,7 @@ std::optional<Line> TextFile::readContent() {
   return line;
 }
 
-static std::string_view trim(std::string_view text) {
+std::string_view trim(std::string_view text) {
   while (!text.empty() && isBlank(text.front()))
     text.remove_prefix(1);
   while (!text.empty() && isBlank(text.back()))

@@ -54,6 +54,9 @@ inline const char *skipLineEnd(const char *end) {
   return end + (end[0] == '\r' && end[1] == '\n' ? 2 : 1);
 }
 
+/// Drops the blanks at both ends.
+std::string_view trim(std::string_view text);
+
 using Fields = std::vector<std::string_view>;
 
 /// Cuts a line at each `separator`, or at runs of blanks if that is a space.
