@@ -19,6 +19,8 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_RAISELINALGPASS
@@ -35,6 +37,12 @@ static bool isFactorType(Type type) {
   return isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type);
 }
 
+static std::string describe(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op ? "the result of " + op->getName().getStringRef().str()
+            : "an argument of the function or of a region";
+}
+
 namespace {
 /// One element of a tensor.
 struct Read {
@@ -48,6 +56,9 @@ struct Read {
   }
 };
 
+using MaybeRead = std::optional<Read>;
+using MaybeSubscript = std::optional<Subscript>;
+
 /// An op whose body is being read, and what its loops are in the statement.
 struct Frame {
   LinalgOp op;
@@ -56,8 +67,9 @@ struct Frame {
 
 class Contraction {
 public:
-  /// Changes nothing.
-  static std::optional<Contraction> match(LinalgOp op);
+  explicit Contraction(LinalgOp op) : op(op) {}
+  /// Changes no IR.
+  bool match();
   /// Replaces the op. A sparse factor must have its new type by now.
   void raise();
 
@@ -65,8 +77,17 @@ public:
   Value sparse;
   /// Ops that the einsum may leave without users.
   SmallVector<Operation *> absorbed;
+  /// Why the op does not match.
+  std::string reason;
 
 private:
+  /// Gives a false `Result`. The first reason is the most precise.
+  template <typename Result = bool>
+  Result refuse(const Twine &why) {
+    if (reason.empty())
+      reason = why.str();
+    return {};
+  }
   std::optional<Read> matchOperand(Frame frame, OpOperand &operand);
   std::optional<Read> matchRead(Frame frame, Value value);
   std::optional<Subscript> matchSubscript(const Frame &frame, Value value);
@@ -85,13 +106,14 @@ private:
 
 std::optional<Read> Contraction::matchOperand(Frame frame, OpOperand &operand) {
   if (!isa<RankedTensorType>(operand.get().getType()))
-    return std::nullopt;
+    return refuse<MaybeRead>("an operand is a scalar; pass a tensor of rank 0");
   Read read{operand.get()};
   for (AffineExpr expr :
        frame.op.getMatchingIndexingMap(&operand).getResults()) {
     std::optional<Subscript> subscript = Subscript::of(expr);
     if (!subscript)
-      return std::nullopt;
+      return refuse<MaybeRead>("the subscript " + llvm::to_string(expr) +
+                               " is neither a loop nor a constant");
     read.subscripts.push_back(
         subscript->index < 0 ? *subscript : frame.loops[subscript->index]);
   }
@@ -104,7 +126,8 @@ std::optional<Read> Contraction::matchRead(Frame frame, Value value) {
     if (isEncoded(read.tensor) ||
         !read.tensor.getParentRegion()->isProperAncestor(
             frame.op.getBlock()->getParent()))
-      return std::nullopt;
+      return refuse<MaybeRead>("a tensor.extract reads a tensor that is sparse "
+                               "or is made in the body");
     for (Value position : extract.getIndices()) {
       std::optional<Subscript> subscript = matchSubscript(frame, position);
       if (!subscript)
@@ -116,7 +139,8 @@ std::optional<Read> Contraction::matchRead(Frame frame, Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument || argument.getOwner() != frame.op.getBlock() ||
       argument.getArgNumber() >= frame.op.getNumDpsInputs())
-    return std::nullopt;
+    return refuse<MaybeRead>("a factor or an index is " + describe(value) +
+                             ", not an element of an input");
   std::optional<Read> read =
       matchOperand(frame, *frame.op.getMatchingOpOperand(argument));
   auto producer =
@@ -137,6 +161,7 @@ std::optional<Read> Contraction::matchRead(Frame frame, Value value) {
           matchRead(inner, producer.getBody()->getTerminator()->getOperand(0)))
     return gathered;
   indices.truncate(known);
+  reason.clear();
   return read;
 }
 
@@ -145,20 +170,25 @@ std::optional<Subscript> Contraction::matchSubscript(const Frame &frame,
   if (auto loop = value.getDefiningOp<linalg::IndexOp>())
     return loop->getParentOp() == frame.op
                ? std::optional(frame.loops[loop.getDim()])
-               : std::nullopt;
+               : refuse<MaybeSubscript>("a subscript is another op's loop");
   if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
-    return Subscript::of(
-        getAffineConstantExpr(constant.getSExtValue(), value.getContext()));
+    return constant.isNegative()
+               ? refuse<MaybeSubscript>("a subscript is negative")
+               : Subscript::of(getAffineConstantExpr(constant.getSExtValue(),
+                                                     value.getContext()));
   Operation *cast = value.getDefiningOp();
   if (!isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(cast))
-    return std::nullopt;
+    return refuse<MaybeSubscript>(
+        "a subscript is " + describe(value) +
+        ", not a loop, a constant or a cast of an i32 or i64 element");
   Value integer = cast->getOperand(0);
   if (auto widened = integer.getDefiningOp<arith::ExtSIOp>())
     integer = widened.getIn();
   std::optional<Read> read = matchRead(frame, integer);
   if (!read || isEncoded(read->tensor) ||
       !(integer.getType().isInteger(32) || integer.getType().isInteger(64)))
-    return std::nullopt;
+    return refuse<MaybeSubscript>(
+        "an index tensor is sparse, or holds neither i32 nor i64");
   Subscript subscript;
   subscript.tensor = llvm::find(indices, *read) - indices.begin();
   if (subscript.tensor == indices.size())
@@ -169,8 +199,11 @@ std::optional<Subscript> Contraction::matchSubscript(const Frame &frame,
 bool Contraction::matchProduct(const Frame &frame, Value value) {
   // A shared product is doubled at each level, so the count must be bounded.
   constexpr size_t kMostFactors = 32;
-  if (!isFactorType(value.getType()) || factors.size() == kMostFactors)
-    return false;
+  if (!isFactorType(value.getType()))
+    return refuse("a factor is " + llvm::to_string(value.getType()) +
+                  ", not f16, bf16, f32 or f64");
+  if (factors.size() == kMostFactors)
+    return refuse("it has more than " + Twine(kMostFactors) + " factors");
   if (APFloat constant(0.0); matchPattern(value, m_ConstantFloat(&constant))) {
     scale *= constant.convertToDouble();
     return true;
@@ -208,48 +241,59 @@ bool Contraction::isExpressible() {
     IndexSet own(op.getNumLoops());
     for (auto [axis, subscript] : llvm::enumerate(read.subscripts)) {
       if (needsSlice(read, axis) && !extents[subscript.index].first)
-        return false;
+        return refuse("a tensor.extract uses a loop whose length only the "
+                      "sparse operand gives");
       if (subscript.isPlainIndex())
         own.set(subscript.index);
     }
     used |= own;
     if (!isEncoded(read.tensor))
       continue;
-    if (sparse || own.count() != read.subscripts.size())
-      return false;
+    if (sparse)
+      return refuse("it has more than one sparse factor");
+    if (own.count() != read.subscripts.size())
+      return refuse(
+          "the subscripts of the sparse factor are not distinct loops");
     sparse = read.tensor;
   }
   // An operand that the body ignores would still decide which terms exist.
-  return used.all() && (sparse || !indices.empty()) &&
-         llvm::count_if(op->getOperands(), isEncoded) == (sparse ? 1 : 0);
+  if (llvm::count_if(op->getOperands(), isEncoded) != (sparse ? 1 : 0))
+    return refuse("a sparse operand is no factor");
+  if (!sparse && indices.empty())
+    return refuse("no factor is sparse or gathered");
+  return used.all() || refuse("loop " + Twine(used.find_first_unset()) +
+                              " subscripts neither a factor nor the output");
 }
 
-std::optional<Contraction> Contraction::match(LinalgOp op) {
-  if (!op.hasPureTensorSemantics() || op->getNumResults() != 1 ||
-      isEncoded(op->getResult(0)) || !isMemoryEffectFree(op))
-    return std::nullopt;
+bool Contraction::match() {
+  if (!op.hasPureTensorSemantics())
+    return refuse("it works on buffers");
+  if (op->getNumResults() != 1)
+    return refuse("it has " + Twine(op->getNumResults()) + " results, not one");
+  if (isEncoded(op->getResult(0)))
+    return refuse("its result is sparse");
+  if (!isMemoryEffectFree(op))
+    return refuse("its body has side effects");
+  if (Type type = getElementTypeOrSelf(op->getResult(0)); !isFactorType(type))
+    return refuse("its result holds " + llvm::to_string(type) +
+                  ", not f16, bf16, f32 or f64");
   Value old = op.getRegionOutputArgs().front();
   auto sum = op.getBlock()
                  ->getTerminator()
                  ->getOperand(0)
                  .getDefiningOp<arith::AddFOp>();
   if (!sum || !llvm::is_contained(sum.getOperands(), old))
-    return std::nullopt;
+    return refuse("it does not yield an arith.addf of its output and a term");
   Frame frame{op};
   for (unsigned loop = 0; loop < op.getNumLoops(); ++loop)
     frame.loops.push_back({loop});
-  Contraction result;
-  result.op = op;
-  std::optional<Read> output =
-      result.matchOperand(frame, *op.getDpsInitOperand(0));
-  if (!output)
-    return std::nullopt;
-  result.output = *output;
-  if (!result.matchProduct(frame,
-                           sum.getLhs() == old ? sum.getRhs() : sum.getLhs()) ||
-      !result.isExpressible())
-    return std::nullopt;
-  return result;
+  std::optional<Read> written = matchOperand(frame, *op.getDpsInitOperand(0));
+  if (!written)
+    return false;
+  output = *written;
+  return matchProduct(frame,
+                      sum.getLhs() == old ? sum.getRhs() : sum.getLhs()) &&
+         isExpressible();
 }
 
 /// Cuts each directly subscripted axis to its loop, as an einsum requires.
@@ -307,21 +351,36 @@ void Contraction::raise() {
   op->erase();
 }
 
-/// Whether `value` can take a sparse type of ours once `raised` are einsums.
-static bool canRetype(Value value, const DenseSet<Operation *> &raised) {
-  auto argument = dyn_cast<BlockArgument>(value);
+/// Why `value` cannot take a sparse type of ours once `raised` are einsums, or
+/// nothing.
+static std::string findObstacle(Value value,
+                                const DenseSet<Operation *> &raised) {
   auto encoding = sparse_tensor::getSparseTensorEncoding(value.getType());
-  if (!argument || !encoding || encoding.isSlice() ||
-      !argument.getOwner()->isEntryBlock())
-    return false;
-  auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  return function && function.symbolKnownUseEmpty(function->getParentOp()) &&
-         llvm::all_of(value.getUsers(), [&](Operation *user) {
-           auto dim = dyn_cast<tensor::DimOp>(user);
-           return dim ? uint64_t(dim.getConstantIndex().value_or(-1)) <
-                            getShapedType(value.getType()).getRank()
-                      : raised.contains(user);
-         });
+  if (!encoding || encoding.isSlice())
+    return "its sparse factor is a slice, or has another dialect's encoding";
+  if (value.getDefiningOp<sparse_tensor::AssembleOp>())
+    return "its sparse factor is assembled, which only insum-export raises";
+  auto function = dyn_cast<func::FuncOp>(value.getParentBlock()->getParentOp());
+  if (!function || !llvm::is_contained(function.getArguments(), value))
+    return "its sparse factor is no argument of the function";
+  if (!function.symbolKnownUseEmpty(function->getParentOp()))
+    return "its function has callers; run --inline first";
+  for (Operation *user : value.getUsers()) {
+    auto dim = dyn_cast<tensor::DimOp>(user);
+    if (dim ? uint64_t(dim.getConstantIndex().value_or(-1)) >=
+                  getShapedType(value.getType()).getRank()
+            : !raised.contains(user))
+      return "its sparse factor is also used by " +
+             user->getName().getStringRef().str() + ", which cannot be raised";
+  }
+  return {};
+}
+
+/// Whether someone might expect `op` to be raised.
+static bool isCandidate(LinalgOp op) {
+  return op.getNumReductionLoops() > 0 ||
+         llvm::any_of(op->getOperands(), isEncoded) ||
+         !op.getBlock()->getOps<tensor::ExtractOp>().empty();
 }
 
 static void retype(BlockArgument argument) {
@@ -360,17 +419,25 @@ static void retype(BlockArgument argument) {
 
 namespace {
 struct RaiseLinalgPass : impl::RaiseLinalgPassBase<RaiseLinalgPass> {
+  using Base::Base;
   void runOnOperation() override {
     std::vector<Contraction> found;
     DenseSet<Operation *> raised;
+    llvm::MapVector<Operation *, std::string> left;
     getOperation().walk([&](LinalgOp op) {
-      if (std::optional<Contraction> contraction = Contraction::match(op)) {
-        found.push_back(*contraction);
+      Contraction contraction(op);
+      if (contraction.match()) {
+        found.push_back(contraction);
         raised.insert(op);
+      } else if (isCandidate(op)) {
+        left[op] = contraction.reason;
       }
     });
     llvm::erase_if(found, [&](const Contraction &contraction) {
-      return contraction.sparse && !canRetype(contraction.sparse, raised);
+      std::string obstacle =
+          contraction.sparse ? findObstacle(contraction.sparse, raised) : "";
+      return !obstacle.empty() &&
+             left.insert({contraction.op, obstacle}).second;
     });
     // Consumers go first, so that no match refers to a replaced result.
     DenseSet<Operation *> absorbed;
@@ -383,9 +450,14 @@ struct RaiseLinalgPass : impl::RaiseLinalgPassBase<RaiseLinalgPass> {
     }
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>(
         [&](Operation *op) {
-          if (absorbed.contains(op) && op->use_empty())
-            op->erase();
+          if (!absorbed.contains(op) || !op->use_empty())
+            return;
+          left.erase(op);
+          op->erase();
         });
+    if (explain)
+      for (auto &[op, reason] : left)
+        emitRemark(op->getLoc(), "not raised: ") << reason;
   }
 };
 } // namespace

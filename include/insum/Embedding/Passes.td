@@ -22,6 +22,8 @@ def RaiseLinalgPass : Pass<"insum-raise-linalg", "::mlir::ModuleOp"> {
     becomes `!insum.group_coo`, or `!insum.block_group_coo` for an encoding with
     blocks. Every other op is left as it is.
   }];
+  let options = [Option<"explain", "explain", "bool", "false",
+      "say in a remark why a sparse, gathering or reducing op is not raised">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect",
                            "::mlir::tensor::TensorDialect"];
