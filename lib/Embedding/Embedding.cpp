@@ -2,6 +2,7 @@
 
 #include "insum/Embedding/Embedding.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Passes.h"
 #include "insum/Embedding/TransformOps.h"
@@ -58,6 +59,8 @@ struct GpuOptions : PassPipelineOptions<GpuOptions> {
 
 void registerPasses() {
   registerInsumTransformPasses();
+  registerPass(createPrefetchPass);
+  registerPass(createStreamStoresPass);
   registerInsumConversionPasses();
   registerInsumEmbeddingPasses();
   PassPipelineRegistration<>(

@@ -2,6 +2,7 @@
 
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -29,9 +30,13 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
     passes.addPass(createCSEPass());
   }
   if (has(Stage::NVGPU)) {
+    if (!onGpu)
+      passes.addPass(createPrefetchPass());
     passes.addPass(onGpu ? createDistributePass({arch.str()})
                          : createDistributePass());
     passes.addPass(createCSEPass());
+    if (!onGpu)
+      passes.addPass(createStreamStoresPass());
   }
   if (has(Stage::NVVM) && onGpu)
     passes.addPass(createConvertInsumToNVVMPass({arch.str()}));
