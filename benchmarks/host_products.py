@@ -1,5 +1,8 @@
-"""The CPU beside SciPy, and the simulator."""
+"""The CPU beside SciPy and PyTorch, and the simulator."""
 
+import os
+import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -11,30 +14,107 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 from common import COLUMNS, SPMM, Result, seconds
+from rounds import in_turns
 
 import insum
 
 
-def cpu(data: Path | None) -> Iterator[Result]:
+def beside_scipy(matrix: inputs.Matrix, A: Any, B: Any, expected: Any) -> list[float]:
     """Both sides allocate their result, as SciPy cannot be given one."""
+    call = partial(insum.compile(SPMM), A=A, B=B)
+    if not np.allclose(call(), expected, rtol=1e-4):
+        raise ArithmeticError("Insum and SciPy disagree")
+    return in_turns(call, partial(matrix.__matmul__, B))
+
+
+def beside_torch(matrix: inputs.Matrix, A: Any, B: Any, expected: Any) -> list[float]:
+    """Both sides overwrite one result. MKL gets the 32-bit indices that it works in."""
+    import torch
+
+    if threads := os.environ.get("INSUM_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
+    parts = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+    starts, columns, values = map(torch.from_numpy, parts)
+    csr = torch.sparse_csr_tensor(starts, columns, values, matrix.shape)
+    B, C = torch.from_numpy(B).clone(), torch.empty(expected.shape)
+    calls = (
+        partial(insum.compile(SPMM), A=A, B=B, C=C),
+        partial(torch.addmm, C, csr, B, beta=0, out=C),
+    )
+    for call in calls:
+        C.fill_(np.nan)
+        call()
+        if not np.allclose(C.numpy(), expected, rtol=1e-4):
+            raise ArithmeticError("Insum or PyTorch disagrees with SciPy")
+    return in_turns(*calls, pause=0.03)
+
+
+def cpu(data: Path | None) -> Iterator[Result]:
+    """SciPy is the peer, and the details and the last row are about PyTorch."""
+    import torch
+
+    ratios = []
     for name, matrix in inputs.matrices(data):
         B = np.random.default_rng(0).random((matrix.shape[1], COLUMNS), np.float32)
-        call = partial(insum.compile(SPMM), A=insum.sparse(matrix), B=B)
-        C = np.full((matrix.shape[0], COLUMNS), np.nan, np.float32)
-        np.testing.assert_allclose(call(C=C), matrix @ B, rtol=1e-4)
-        peer = seconds(partial(matrix.__matmul__, B))
-        yield Result(name, "ms", 1e3 * seconds(call), 1e3 * peer)
+        problem = matrix, insum.sparse(matrix), B, matrix @ B
+        ours, peer = beside_scipy(*problem)
+        given, theirs = beside_torch(*problem)
+        ratios.append(theirs / given)
+        details: dict[str, float | str] = {
+            "in_place_ms": 1e3 * given,
+            "torch_ms": 1e3 * theirs,
+            "over_torch": ratios[-1],
+        }
+        yield Result(name, "ms", 1e3 * ours, 1e3 * peer, details)
+    yield Result(
+        "Over PyTorch's CSR product, as a geometric mean",
+        "x",
+        statistics.geometric_mean(ratios),
+        details={"worst": min(ratios), "mkl": str(torch.backends.mkl.is_available())},
+    )
+
+
+def scaling(matrix: Any) -> Iterator[Result]:
+    """The time for each entry of a matrix stacked ten times, and of one copy."""
+    matrix = sp.coo_array(matrix, dtype=np.float64)
+    matrix.data[:] = np.random.default_rng(0).random(matrix.nnz)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {copies: Path(folder, f"{copies}.mtx") for copies in (1, 10)}
+        for copies, path in paths.items():
+            stacked = sp.vstack([matrix] * copies, "coo")
+            scipy.io.mmwrite(path, stacked, symmetry="general")
+            read = insum.read(path)
+            if not (
+                np.array_equal(read.coords, stacked.coords)
+                and np.array_equal(read.values, stacked.data)
+            ):
+                raise ArithmeticError(f"{copies} copies were read wrongly")
+        once, tenfold = in_turns(
+            *(partial(insum.read, path) for path in paths.values())
+        )
+    yield Result(
+        f"An entry of {10 * matrix.nnz:,}, ten times the most",
+        "ns",
+        1e8 * tenfold / matrix.nnz,
+        details={"one_copy_ns": 1e9 * once / matrix.nnz, "growth": tenfold / once},
+    )
 
 
 def reading(data: Path | None) -> Iterator[Result]:
+    largest = None
     for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
-        if (insum.read(path).to_scipy() != scipy.io.mmread(path)).nnz:
+        matrix = scipy.io.mmread(path)
+        if largest is None or matrix.nnz > largest.nnz:
+            largest = matrix
+        if (insum.read(path).to_scipy() != matrix).nnz:
             raise ArithmeticError(f"the two readers disagree on {path}")
         times = [
             1e3 * seconds(partial(read, path), 0.2)
             for read in (insum.read, scipy.io.mmread)
         ]
         yield Result(path.name.split(".mtx")[0], "ms", times[0], times[1])
+    if largest is not None:
+        yield from scaling(largest)
 
 
 def exchange(data: Path | None) -> Iterator[Result]:

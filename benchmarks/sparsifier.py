@@ -10,7 +10,6 @@ import os
 import re
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,8 @@ from typing import Any
 
 import inputs
 import numpy as np
-from common import COLUMNS, Result, seconds
+from common import COLUMNS, Result
+from rounds import fastest, in_turns
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 HOST, F32, I32 = -1, 2, 4
@@ -169,34 +169,35 @@ def allocate(rows: int) -> Any:
     return memory[start : start + rows * COLUMNS].reshape(rows, COLUMNS)
 
 
-def measure(
-    side: Upstream | Raised, A: inputs.Matrix, B: Any, expected: Any, budget: float
-) -> float:
-    C = allocate(A.shape[0])
+def check(call: Callable[[], object], C: Any, expected: Any) -> None:
     C.fill(np.nan)
-    call = side.bind(A, B, C)
     call()
     if not np.allclose(C, expected, rtol=1e-4):
-        raise ArithmeticError(f"{type(side).__name__} gave a wrong product")
-    return seconds(call, budget)
+        raise ArithmeticError("a compiled product is wrong")
 
 
 def products(data: Path | None) -> Iterator[Result]:
     """The sparsifier gets, for each matrix, whichever of its settings is fastest."""
     if threads := os.environ.get("INSUM_NUM_THREADS"):
         os.environ["OMP_NUM_THREADS"] = threads
+    # By default OpenMP's threads spin for 200 ms, into the other side's turn.
+    os.environ["KMP_BLOCKTIME"] = "20"
     with tempfile.TemporaryDirectory() as folder:
         raised = Raised(Path(folder))
         settings = itertools.product((False, True), VECTOR_LENGTHS)
         peers = [Upstream(Path(folder), *setting) for setting in settings]
     for name, A in inputs.matrices(data):
         A.indptr, A.indices = A.indptr.astype(np.int32), A.indices.astype(np.int32)
-        B = allocate(A.shape[1])
+        B, C = allocate(A.shape[1]), allocate(A.shape[0])
         np.random.default_rng(0).random(dtype=np.float32, out=B)
-        time_of = partial(measure, A=A, B=B, expected=A @ B)
-        best = min(peers, key=partial(time_of, budget=0.05))
-        peer = time_of(best, budget=0.5)
-        # OpenMP's threads spin for 200 ms after a loop.
-        time.sleep(0.3)
-        ours = time_of(raised, budget=0.5)
-        yield Result(name, "ms", 1e3 * ours, 1e3 * peer, {"peer": best.name})
+        expected = A @ B
+        call = raised.bind(A, B, C)
+        check(call, C, expected)
+        calls = {each.name: each.bind(A, B, C) for each in peers}
+        trials = {setting: fastest(each, 0.03) for setting, each in calls.items()}
+        finalists = sorted(trials, key=trials.__getitem__)[:2]
+        for setting in finalists:
+            check(calls[setting], C, expected)
+        ours, *theirs = in_turns(call, *map(calls.__getitem__, finalists), pause=0.03)
+        peer, best = min(zip(theirs, finalists, strict=True))
+        yield Result(name, "ms", 1e3 * ours, 1e3 * peer, {"peer": best})
