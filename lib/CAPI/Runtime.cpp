@@ -6,14 +6,17 @@
 #include "insum/Runtime/Entry.h"
 #include "insum/Runtime/Exported.h"
 #include "insum/Runtime/Launch.h"
+#include "insum/Runtime/Levels.h"
 #include "insum/Runtime/Overlap.h"
 #include "insum/Runtime/Pack.h"
 #include "insum/Runtime/Status.h"
+#include "insum/Runtime/Temporaries.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 using namespace insum;
 
@@ -64,6 +67,19 @@ static Array packValues(const Plan &plan, const Array &values) {
   return slots;
 }
 
+/// On the host, in the order of insum.unpack.
+static std::vector<Array>
+packArrays(const Pattern &pattern, const Format &format, const Array &values) {
+  Plan plan = buildPlan(pattern, format);
+  std::vector<Array> arrays = plan.coordinates;
+  arrays.push_back(packValues(plan, values));
+  if (plan.runs)
+    arrays.insert(arrays.end(), {*plan.runs, *plan.shared});
+  if (plan.merges)
+    arrays.push_back(*plan.merges);
+  return arrays;
+}
+
 InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
                             const int64_t *shape, const InsumArray *values,
                             int32_t device, InsumPlan **result) {
@@ -82,16 +98,11 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
     if (entries.getRank() == 0 || entries.shape[0] != pattern.getNumEntries())
       fail("expected a value for each of ", pattern.getNumEntries(),
            " entries, found the shape ", formatShape(entries.shape));
-    Plan built = buildPlan(pattern, parsed);
-    InsumPlan plan{parsed.str(),  pattern.shape, pattern.getNumModes(),
-                   entries.dtype, device,        built.coordinates};
+    InsumPlan plan{
+        parsed.str(),  pattern.shape, pattern.getNumModes(),
+        entries.dtype, device,        packArrays(pattern, parsed, entries)};
     plan.shape.insert(plan.shape.end(), entries.shape.begin() + 1,
                       entries.shape.end());
-    plan.arrays.push_back(packValues(built, entries));
-    if (built.runs)
-      plan.arrays.insert(plan.arrays.end(), {*built.runs, *built.shared});
-    if (built.merges)
-      plan.arrays.push_back(*built.merges);
     if (device != kHost)
       for (Array &array : plan.arrays)
         array = cuda::upload(device, array);
@@ -100,6 +111,93 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
 }
 
 void insumPlanDestroy(InsumPlan *plan) { delete plan; }
+
+//===----------------------------------------------------------------------===//
+// Plans that an exported function builds
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// What the host function of an exported call has in hand, while it runs.
+class Frame {
+public:
+  Frame(int device, const InsumQueue &queue)
+      : device(device), queue(queue), allocator(queue.allocator),
+        outer(std::exchange(current, this)) {}
+  ~Frame() {
+    insumReleaseFromTemporary(firstTemporary);
+    current = outer;
+  }
+  Frame(const Frame &) = delete;
+
+  static inline thread_local Frame *current;
+  const int device;
+  const InsumQueue &queue;
+  std::vector<Level> levels;
+  /// Those of the next level, or the values; and those of the last plan.
+  std::vector<Array> given, packed;
+
+private:
+  UsingAllocator allocator;
+  Frame *outer;
+  int64_t firstTemporary = insumGetNextTemporary();
+};
+} // namespace
+
+/// The message with which a host function stops, or null.
+template <typename Body>
+static const char *attempt(Body body) {
+  return guard(body) == InsumSuccess ? nullptr : insumGetLastError();
+}
+
+// A function gives each level's arrays and then the level, and last the values.
+// It asks for the plan, and takes each of its arrays into a temporary.
+extern "C" {
+INSUM_API void insumPlanAddArray(char *data, int64_t length, int64_t stride,
+                                 int64_t dtype) noexcept {
+  Frame &frame = *Frame::current;
+  frame.given.push_back({data, DType(dtype), {length}, {stride}, frame.device});
+}
+
+INSUM_API void insumPlanAddLevel(int64_t mode, int64_t scale,
+                                 int64_t length) noexcept {
+  Frame &frame = *Frame::current;
+  frame.levels.push_back({mode, scale, length, std::exchange(frame.given, {})});
+}
+
+INSUM_API const char *insumPlanAssemble(const char *format) {
+  return attempt([&] {
+    Frame &frame = *Frame::current;
+    if (frame.device != kHost && cuda::isCapturing(frame.queue.stream))
+      fail("a function that assembles a sparse tensor waits for its stream, so "
+           "a graph cannot capture it; pass a plan as an argument");
+    auto fetch = [&](Array &array) {
+      if (array.device != kHost)
+        array = cuda::copyTo(kHost, array, frame.queue);
+    };
+    std::vector<Level> levels = std::exchange(frame.levels, {});
+    for (Level &level : levels)
+      std::for_each(level.arrays.begin(), level.arrays.end(), fetch);
+    Array values = std::exchange(frame.given, {}).back();
+    fetch(values);
+    Pattern pattern(listCoordinates(levels, values.shape[0]), getShape(levels));
+    values.shape[0] = pattern.getNumEntries();
+    frame.packed = packArrays(pattern, Format::parse(format), values);
+  });
+}
+
+INSUM_API int64_t insumPlanGetLength(int64_t array, int64_t axis) {
+  return Frame::current->packed[array].shape[axis];
+}
+
+INSUM_API const char *insumPlanTakeArray(int64_t array, char *data) {
+  return attempt([&] {
+    Frame &frame = *Frame::current;
+    Array from = std::exchange(frame.packed[array], {});
+    cuda::copy(from, {data, from.dtype, from.shape, from.strides, frame.device},
+               frame.queue);
+  });
+}
+}
 
 //===----------------------------------------------------------------------===//
 // Calls
@@ -259,8 +357,9 @@ void Call::run(const Entry *entries, const InsumQueue &queue) {
                                /*scratch=*/true);
   push({workspace.data, DType::F32, {bytes}, {1}});
   words.push_back(intptr_t(queue.stream));
-  UsingAllocator temporaries(queue.allocator);
-  callEntry(entries[0], words);
+  Frame frame(where, queue);
+  if (int64_t message = callEntry(entries[0], words))
+    fail(reinterpret_cast<const char *>(message));
   if (status != 0)
     raiseStatus(status, indexTensors);
 }

@@ -17,7 +17,11 @@
 #include "insum/Target/Target.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -109,9 +113,55 @@ static void protectInputs(func::FuncOp function) {
                           BoolAttr::get(function.getContext(), false));
 }
 
+/// A GPU cannot read the host's constants, and no object should hold large
+/// ones.
+static void fillSplats(ModuleOp module) {
+  module.walk([](arith::ConstantOp op) {
+    auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
+    auto type = dyn_cast<RankedTensorType>(op.getType());
+    if (!splat || !type || type.getEncoding() ||
+        !type.getElementType().isIntOrIndexOrFloat())
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    Value element =
+        arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>());
+    Value empty = tensor::EmptyOp::create(b, type, ValueRange());
+    op.replaceAllUsesWith(
+        linalg::FillOp::create(b, element, empty).getResult(0));
+    op.erase();
+  });
+}
+
+/// As insum-bufferize, but a loop may yield a new buffer, because no buffer is
+/// left to the caller to free.
+static LogicalResult bufferize(ModuleOp module) {
+  fillSplats(module);
+  StringRef layout = BufferizationDialect::kBufferLayoutAttrName;
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    for (auto [position, type] : llvm::enumerate(function.getArgumentTypes()))
+      if (auto tensor = dyn_cast<RankedTensorType>(type);
+          tensor && !function.getArgAttr(position, layout))
+        function.setArgAttr(
+            position, layout,
+            AffineMapAttr::get(AffineMap::getMultiDimIdentityMap(
+                tensor.getRank(), module.getContext())));
+  bufferization::OneShotBufferizationOptions options;
+  options.allowReturnAllocsFromLoops = true;
+  options.bufferizeFunctionBoundaries = true;
+  options.setFunctionBoundaryTypeConversion(
+      bufferization::LayoutMapOption::InferLayoutMap);
+  bufferization::BufferizationState state;
+  return bufferization::runOneShotModuleBufferize(module, options, state);
+}
+
 //===----------------------------------------------------------------------===//
 // Parameters
 //===----------------------------------------------------------------------===//
+
+std::optional<DType> findDType(Type element) {
+  return element.isIndex() ? DType::I64
+                           : ::insum::parseDType(llvm::to_string(element));
+}
 
 static LogicalResult addParameter(ExportedFunction &function, Type type,
                                   std::string name) {
@@ -122,18 +172,16 @@ static LogicalResult addParameter(ExportedFunction &function, Type type,
   std::optional<SparseFormat> format = SparseFormat::of(type);
   auto shaped = dyn_cast<ShapedType>(format ? format->tensor : type);
   Type element = shaped ? shaped.getElementType() : type;
-  std::optional<DType> dtype =
-      type.isIndex() ? DType::I64
-                     : ::insum::parseDType(llvm::to_string(element));
+  std::optional<DType> dtype = findDType(element);
   auto tensor = dyn_cast<RankedTensorType>(type);
-  bool suits = shaped ? format || isa<MemRefType>(type) ||
-                            (tensor && !tensor.getEncoding())
+  bool suits = shaped ? format || tensor || isa<MemRefType>(type)
                       : dtype && ::insum::getBytes(*dtype) >= 4;
   if (!dtype || !suits)
     return emitError(function.loc, "expected '")
            << name
-           << "' to be a sparse type of this dialect, a dense array of f16, "
-              "bf16, f32, f64, i32 or i64, or a scalar of 32 or 64 bits, found "
+           << "' to be a sparse type of this dialect, a ranked array of f16, "
+              "bf16, f32, f64, i32, i64 or index, or a scalar of 32 or 64 "
+              "bits, found "
            << type;
   parameter.dtype = *dtype;
   if (shaped) {
@@ -183,10 +231,17 @@ static bool isWritten(Value buffer, const BufferViewFlowAnalysis &views) {
 static LogicalResult describeBuffers(ExportedFunction &function,
                                      func::FuncOp general,
                                      func::FuncOp aligned) {
-  unsigned inputs = general.getNumArguments();
-  if (failed(passResultsAsArguments(general)) ||
-      (aligned != general && failed(passResultsAsArguments(aligned))))
-    return failure();
+  SmallVector<func::FuncOp, 2> variants = {general};
+  if (aligned != general)
+    variants.push_back(aligned);
+  unsigned inputs = 0;
+  for (func::FuncOp variant : variants) {
+    if (failed(assembleAtRunTime(variant, function.assemblies)))
+      return failure();
+    inputs = variant.getNumArguments();
+    if (failed(passResultsAsArguments(variant)))
+      return failure();
+  }
   for (auto [number, type] :
        llvm::enumerate(general.getArgumentTypes().drop_front(inputs)))
     if (failed(addParameter(function, type, "result" + std::to_string(number))))
@@ -212,7 +267,7 @@ static LogicalResult describeBuffers(ExportedFunction &function,
     if (failed(layout.getStridesAndOffset(strides, offset)) ||
         (offset != 0 && ShapedType::isStatic(offset)) ||
         layout.getMemorySpace())
-      return general.emitError("expected '")
+      return emitError(function.loc, "expected '")
              << parameter.name
              << "' to be strided, with no fixed offset or memory space, found "
              << layout;
@@ -223,9 +278,10 @@ static LogicalResult describeBuffers(ExportedFunction &function,
     parameter.alignedAlignment =
         getPromisedAlignment(aligned, aligned.getArgument(position));
   }
-  checkLengths(general, names);
-  if (aligned != general)
-    checkLengths(aligned, names);
+  for (func::FuncOp variant : variants) {
+    checkLengths(variant, names);
+    prepareStops(variant);
+  }
   return success();
 }
 
@@ -239,6 +295,8 @@ public:
   using Base::Base;
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager passes(ModuleOp::getOperationName());
+    passes.addPass(createConvertElementwiseToLinalgPass());
+    passes.addPass(createRaiseLinalgPass());
     buildCompilePipeline(passes, "sm_80");
     passes.addPass(createConvertHostToLLVMPass());
     passes.getDependentDialects(registry);
@@ -255,34 +313,62 @@ private:
     (passes.addPass(std::move(given)), ...);
     return runPipeline(passes, getOperation());
   }
+  LogicalResult raiseAssemblies(DenseMap<Operation *, unsigned> &counts);
   LogicalResult collect(SmallVectorImpl<ExportedFunction> &functions);
   LogicalResult addVariants(MutableArrayRef<ExportedFunction> functions);
   LogicalResult run();
 };
 } // namespace
 
+/// Counts, for each function, the last arguments that it assembles itself.
+LogicalResult
+ExportPass::raiseAssemblies(DenseMap<Operation *, unsigned> &counts) {
+  SmallVector<Value> assembled;
+  for (func::FuncOp op :
+       llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+    if (!op.isPublic())
+      continue;
+    FailureOr<unsigned> count = passAssembliesAsArguments(op);
+    if (failed(count))
+      return failure();
+    counts[op] = *count;
+    llvm::append_range(assembled, op.getArguments().take_back(*count));
+  }
+  if (!assembled.empty() && failed(runPasses(createRaiseLinalgPass())))
+    return failure();
+  for (Value tensor : assembled) {
+    if (SparseFormat::of(tensor.getType()))
+      continue;
+    (void)runPasses(createRaiseLinalgPass({/*explain=*/true}));
+    return emitError(tensor.getLoc(),
+                     "expected an assembled tensor to be used "
+                     "only by ops that can be raised to einsums");
+  }
+  return success();
+}
+
 /// Also renames the functions, so that no user's name meets one of a library.
 LogicalResult
 ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
   ModuleOp module = getOperation();
+  DenseMap<Operation *, unsigned> assemblies;
+  if (failed(raiseAssemblies(assemblies)))
+    return failure();
   SymbolTable symbols(module);
   for (func::FuncOp op : module.getOps<func::FuncOp>()) {
     if (!op.isPublic())
       continue;
-    bool hasEinsum = false;
-    forEachEinsum(op, [&](auto) { hasEinsum = true; });
-    if (!hasEinsum || !op.getBody().hasOneBlock() ||
-        !op.symbolKnownUseEmpty(module))
-      return op.emitError("expected a public function to have an einsum, one "
-                          "block and no recursion");
+    if (failed(checkExportable(op)))
+      return failure();
     ExportedFunction function{op.getLoc(), prefix + escape(op.getName())};
     for (const ExportedFunction &other : functions)
       if (other.symbol == function.symbol)
-        return op.emitError("expected functions with different names in C, "
-                            "found two called ")
+        return emitError(op.getLoc(),
+                         "expected functions with different names in C, "
+                         "found two called ")
                << function.symbol;
     function.description.onGpu = arch != "cpu";
-    for (BlockArgument argument : op.getArguments())
+    for (BlockArgument argument : op.getArguments().drop_back(assemblies[op]))
       if (failed(addParameter(function, argument.getType(),
                               findName(op, argument))))
         return failure();
@@ -293,7 +379,8 @@ ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
     functions.push_back(function);
   }
   if (functions.empty())
-    return emitError(module.getLoc(), "expected a public function");
+    return emitError(module.getLoc(),
+                     "expected a public function directly in the module");
   return success();
 }
 
@@ -311,12 +398,14 @@ ExportPass::addVariants(MutableArrayRef<ExportedFunction> functions) {
     return failure();
   for (auto [function, copy] : llvm::zip_equal(functions, copies)) {
     auto aligned = symbols.lookup<func::FuncOp>(function.aligned);
-    function.types.assign(aligned.getArgumentTypes());
+    ArrayRef<Type> types = aligned.getArgumentTypes();
+    function.assemblies.assign(types.drop_front(function.types.size()));
+    function.types.assign(types.take_front(function.types.size()));
     if (!copy)
       continue;
     copy->setType(aligned.getFunctionType());
     for (BlockArgument argument : copy->getArguments())
-      argument.setType(function.types[argument.getArgNumber()]);
+      argument.setType(types[argument.getArgNumber()]);
     copy->setName(function.symbol + ".general");
     function.general = symbols.insert(copy.release()).str();
   }
@@ -332,10 +421,12 @@ LogicalResult ExportPass::run() {
                      "expected a prefix that is a C identifier, found '")
            << prefix.getValue() << "'";
   SmallVector<ExportedFunction, 1> functions;
-  if (failed(runPasses(createInlinerPass(), createCanonicalizerPass())) ||
+  if (failed(runPasses(createInlinerPass(),
+                       createConvertElementwiseToLinalgPass(),
+                       createCanonicalizerPass())) ||
       failed(collect(functions)) || failed(addVariants(functions)) ||
-      failed(runPasses(createChoosePass({arch}), createApplyFormatsPass(),
-                       createBufferizePass(), createCanonicalizerPass())))
+      failed(runPasses(createChoosePass({arch}), createApplyFormatsPass())) ||
+      failed(bufferize(module)) || failed(runPasses(createCanonicalizerPass())))
     return failure();
   for (ExportedFunction &function : functions)
     if (failed(describeBuffers(
@@ -366,6 +457,7 @@ LogicalResult ExportPass::run() {
       return emitError(function.loc, "expected an einsum whose result is used");
     defineEntry(symbols, function);
   }
+  lowerStops(symbols, functions);
   Builder builder(module);
   module->setAttr(kArchAttrName, builder.getStringAttr(arch));
   module->setAttr(kHeaderAttrName,

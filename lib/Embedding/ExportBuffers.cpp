@@ -4,9 +4,11 @@
 #include "RuntimeCalls.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "mlir/Dialect/Affine/Utils.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::insum {
 
@@ -14,10 +16,14 @@ static constexpr llvm::StringLiteral kRequireLength = "insumRequireLength";
 /// On a copy that only says its buffers have one shape, until that is checked.
 static constexpr llvm::StringLiteral kShapeOnly = "insum.shape_only";
 
+bool isHostCode(Operation *op) {
+  return !op->getParentOfType<linalg::LinalgOp>() &&
+         !op->getParentOfType<IndirectEinsumOp>();
+}
+
 LogicalResult passResultsAsArguments(func::FuncOp function) {
   Operation *end = function.front().getTerminator();
   for (Value result : llvm::to_vector(end->getOperands())) {
-    // insum-bufferize keeps such a result if it has been through a loop.
     Value whole = result;
     while (auto cast = whole.getDefiningOp<memref::CastOp>())
       whole = cast.getSource();
@@ -25,9 +31,9 @@ LogicalResult passResultsAsArguments(func::FuncOp function) {
       continue;
     auto type = dyn_cast<MemRefType>(result.getType());
     if (!type)
-      return function.emitError("expected results that are ranked tensors or "
-                                "buffers, found ")
-             << result.getType();
+      return emitError(end->getLoc(), "expected results that are ranked "
+                                      "tensors or buffers, found ")
+             << result.getType() << "; return a scalar as a tensor of rank 0";
     if (failed(function.insertArgument(
             function.getNumArguments(),
             MemRefType::get(type.getShape(), type.getElementType()), {},
@@ -62,14 +68,22 @@ private:
   Value getLength(Value buffer, unsigned axis) {
     return b.createOrFold<memref::DimOp>(buffer, axis);
   }
+  /// For sums and products that must not wrap round.
+  Value toReal(OpFoldResult integer);
+  std::string describe(Value buffer, unsigned axis);
   void require(Value buffer, unsigned axis, Value expected,
                bool orMore = false);
+  void requireLength(StringRef what, Value found, Value expected, bool orMore);
   /// The first axis to come with an empty `extent` sets it.
   void unify(Value &extent, Value buffer, unsigned axis);
   void check(IndirectEinsumOp op);
   void check(linalg::LinalgOp op);
   void check(memref::CopyOp op);
   void check(memref::CastOp op);
+  void check(memref::AllocOp op);
+  void check(memref::SubViewOp op);
+  void check(memref::ExpandShapeOp op);
+  void checkElement(Value buffer, ValueRange place);
   void hoistChecks();
 
   func::FuncOp function;
@@ -79,16 +93,31 @@ private:
 };
 } // namespace
 
-void LengthChecker::require(Value buffer, unsigned axis, Value expected,
-                            bool orMore) {
-  Value found = getLength(buffer, axis);
-  if (getAsOpFoldResult(found) == getAsOpFoldResult(expected))
-    return;
+Value LengthChecker::toReal(OpFoldResult integer) {
+  Value value = getValueOrCreateConstantIndexOp(b, b.getLoc(), integer);
+  return b.createOrFold<arith::SIToFPOp>(
+      b.getF64Type(),
+      b.createOrFold<arith::IndexCastOp>(b.getI64Type(), value));
+}
+
+std::string LengthChecker::describe(Value buffer, unsigned axis) {
   size_t position = llvm::find(function.getArguments(), buffer) -
                     function.getArguments().begin();
-  std::string what = "axis " + std::to_string(axis) + " of " +
-                     (position < names.size() ? "'" + names[position] + "'"
-                                              : "an intermediate tensor");
+  return "axis " + std::to_string(axis) + " of " +
+         (position < names.size() ? "'" + names[position] + "'"
+                                  : "an intermediate tensor");
+}
+
+void LengthChecker::require(Value buffer, unsigned axis, Value expected,
+                            bool orMore) {
+  requireLength(describe(buffer, axis), getLength(buffer, axis), expected,
+                orMore);
+}
+
+void LengthChecker::requireLength(StringRef what, Value found, Value expected,
+                                  bool orMore) {
+  if (getAsOpFoldResult(found) == getAsOpFoldResult(expected))
+    return;
   auto word = [&](Value value) {
     return b.createOrFold<arith::IndexCastOp>(b.getI64Type(), value);
   };
@@ -174,6 +203,78 @@ void LengthChecker::check(memref::CopyOp op) {
   made->erase();
 }
 
+void LengthChecker::check(memref::AllocOp op) {
+  Value count = toReal(b.getIndexAttr(1));
+  for (auto [axis, size] : llvm::enumerate(op.getMixedSizes())) {
+    if (auto length = dyn_cast<Value>(size);
+        length && !length.getDefiningOp<memref::DimOp>())
+      requireLength(describe(op, axis), length,
+                    arith::ConstantIndexOp::create(b, 0), /*orMore=*/true);
+    count = b.createOrFold<arith::MulFOp>(count, toReal(size));
+  }
+  cf::AssertOp::create(
+      b,
+      b.createOrFold<arith::CmpFOp>(arith::CmpFPredicate::OLT, count,
+                                    toReal(b.getIndexAttr(1LL << 56))),
+      "expected an intermediate tensor to have fewer than 2^56 elements");
+}
+
+void LengthChecker::check(memref::SubViewOp op) {
+  using Predicate = arith::CmpFPredicate;
+  Value zero = toReal(b.getIndexAttr(0)), one = toReal(b.getIndexAttr(1));
+  for (auto [axis, range] :
+       llvm::enumerate(op.getOrCreateRanges(b, b.getLoc()))) {
+    Value first = toReal(range.offset), size = toReal(range.size);
+    Value last = b.createOrFold<arith::AddFOp>(
+        first,
+        b.createOrFold<arith::MulFOp>(b.createOrFold<arith::SubFOp>(size, one),
+                                      toReal(range.stride)));
+    Value length = toReal(getLength(op.getSource(), axis));
+    auto compare = [&](Predicate predicate, Value left, Value right) {
+      return b.createOrFold<arith::CmpFOp>(predicate, left, right);
+    };
+    Value inside = compare(Predicate::OGT, size, zero);
+    for (Value end : {first, last})
+      for (Value holds : {compare(Predicate::OGE, end, zero),
+                          compare(Predicate::OLT, end, length)})
+        inside = b.createOrFold<arith::AndIOp>(inside, holds);
+    cf::AssertOp::create(
+        b,
+        b.createOrFold<arith::OrIOp>(inside,
+                                     compare(Predicate::OEQ, size, zero)),
+        "expected a slice to lie within " + describe(op.getSource(), axis));
+  }
+}
+
+void LengthChecker::check(memref::ExpandShapeOp op) {
+  SmallVector<OpFoldResult> sizes = op.getMixedOutputShape();
+  Value zero = toReal(b.getIndexAttr(0));
+  for (auto [axis, group] : llvm::enumerate(op.getReassociationIndices())) {
+    Value product = toReal(b.getIndexAttr(1)), least = zero;
+    for (int64_t part : group) {
+      product = b.createOrFold<arith::MulFOp>(product, toReal(sizes[part]));
+      least = b.createOrFold<arith::MinimumFOp>(least, toReal(sizes[part]));
+    }
+    for (auto [found, expected] :
+         {std::pair(product, toReal(getLength(op.getSrc(), axis))),
+          std::pair(least, zero)})
+      cf::AssertOp::create(b,
+                           b.createOrFold<arith::CmpFOp>(
+                               arith::CmpFPredicate::OEQ, found, expected),
+                           "expected a reshape to keep the elements of " +
+                               describe(op.getSrc(), axis));
+  }
+}
+
+void LengthChecker::checkElement(Value buffer, ValueRange place) {
+  for (auto [axis, position] : llvm::enumerate(place))
+    cf::AssertOp::create(
+        b,
+        b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, position,
+                                      getLength(buffer, axis)),
+        "expected an element to lie within " + describe(buffer, axis));
+}
+
 /// Moves each check that depends on the arguments alone to the start.
 void LengthChecker::hoistChecks() {
   Operation *first = nullptr;
@@ -182,7 +283,8 @@ void LengthChecker::hoistChecks() {
        llvm::make_early_inc_range(function.front().without_terminator())) {
     auto call = dyn_cast<func::CallOp>(op);
     bool movable = call ? call.getCallee() == kRequireLength
-                        : op.getNumRegions() == 0 && isMemoryEffectFree(&op);
+                        : isa<cf::AssertOp>(op) ||
+                              (op.getNumRegions() == 0 && isPure(&op));
     if (movable && llvm::none_of(op.getOperands(), [&](Value operand) {
           return late.contains(operand.getDefiningOp());
         })) {
@@ -198,16 +300,16 @@ void LengthChecker::hoistChecks() {
 
 void LengthChecker::run() {
   function.walk([&](Operation *op) {
+    if (!isHostCode(op))
+      return;
     b.setLoc(op->getLoc());
     b.setInsertionPoint(op);
-    if (auto einsum = dyn_cast<IndirectEinsumOp>(op))
-      check(einsum);
-    else if (auto structured = dyn_cast<linalg::LinalgOp>(op))
-      check(structured);
-    else if (auto copy = dyn_cast<memref::CopyOp>(op))
-      check(copy);
-    else if (auto cast = dyn_cast<memref::CastOp>(op))
-      check(cast);
+    TypeSwitch<Operation *>(op)
+        .Case<IndirectEinsumOp, linalg::LinalgOp, memref::AllocOp,
+              memref::CastOp, memref::CopyOp, memref::ExpandShapeOp,
+              memref::SubViewOp>([&](auto op) { check(op); })
+        .Case<memref::LoadOp, memref::StoreOp>(
+            [&](auto op) { checkElement(op.getMemRef(), op.getIndices()); });
   });
   hoistChecks();
 }

@@ -25,16 +25,9 @@ static Value createArray(ImplicitLocOpBuilder &b, ValueRange values) {
 void defineEntry(SymbolTable &symbols, const ExportedFunction &function) {
   ImplicitLocOpBuilder b(function.loc, function.loc.getContext());
   Type pointer = LLVM::LLVMPointerType::get(b.getContext());
-  auto define = [&](StringRef name, ArrayRef<Type> types) {
-    auto op = LLVM::LLVMFuncOp::create(
-        b, name, LLVM::LLVMFunctionType::get(b.getI32Type(), types));
-    symbols.insert(op);
-    return op;
-  };
-  constexpr llvm::StringLiteral kCall = "insumCallExported";
-  auto runtime = symbols.lookup<LLVM::LLVMFuncOp>(kCall);
-  if (!runtime)
-    runtime = define(kCall, SmallVector<Type>(5, pointer));
+  LLVM::LLVMFuncOp runtime =
+      declareRuntime(symbols, "insumCallExported", b.getI32Type(),
+                     SmallVector<Type>(5, pointer));
   auto cache = LLVM::GlobalOp::create(b, b.getI64Type(), /*isConstant=*/false,
                                       LLVM::Linkage::Private, "insum.cache",
                                       b.getI64IntegerAttr(0));
@@ -45,7 +38,9 @@ void defineEntry(SymbolTable &symbols, const ExportedFunction &function) {
                     : type.isIntOrFloat() ? type
                                           : pointer);
   types.push_back(pointer);
-  LLVM::LLVMFuncOp entry = define(function.symbol, types);
+  auto entry = LLVM::LLVMFuncOp::create(
+      b, function.symbol, LLVM::LLVMFunctionType::get(b.getI32Type(), types));
+  symbols.insert(entry);
 
   b.setInsertionPointToStart(entry.addEntryBlock(b));
   SmallVector<Value> arguments(entry.getArguments().drop_back()), variants;

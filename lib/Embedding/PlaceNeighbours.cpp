@@ -144,8 +144,9 @@ static LogicalResult checkKernel(LinalgOp op, bool onGpu) {
             math::CopySignOp, math::FloorOp, math::FmaOp, math::SqrtOp,
             memref::LoadOp, scf::IfOp, scf::YieldOp>(scalar))
       return success();
-    return op.emitError("expected an op that a GPU has instructions for, "
-                        "found ")
+    return emitError(op.getLoc(),
+                     "expected an op that a GPU has instructions for, "
+                     "found ")
            << scalar->getName();
   };
   return failure(op.getBlock()->walk(suits).wasInterrupted());
@@ -155,21 +156,9 @@ static LogicalResult checkKernel(LinalgOp op, bool onGpu) {
 // Memory
 //===----------------------------------------------------------------------===//
 
-static bool leavesBlock(memref::AllocOp op,
-                        const BufferViewFlowAnalysis &views) {
-  Block *block = op->getBlock();
-  for (Value view : views.resolve(op)) {
-    for (Operation *user : view.getUsers()) {
-      Operation *within = block->findAncestorOpInBlock(*user);
-      if (!within || within == block->getTerminator())
-        return true;
-    }
-  }
-  return false;
-}
-
-static void allocateTemporary(memref::AllocOp op, Value stream, bool onGpu,
-                              bool returned) {
+/// Takes the memory of `op` from the runtime's function `allocator`.
+static void allocateTemporary(memref::AllocOp op, StringRef allocator,
+                              Value stream, bool onGpu) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto module = op->getParentOfType<ModuleOp>();
   MemRefType type = op.getType();
@@ -180,7 +169,7 @@ static void allocateTemporary(memref::AllocOp op, Value stream, bool onGpu,
         bytes, getValueOrCreateConstantIndexOp(b, b.getLoc(), size));
   bytes = b.createOrFold<arith::IndexCastOp>(b.getI64Type(), bytes);
   Value memory =
-      callRuntime(b, module, "insumAllocateTemporary",
+      callRuntime(b, module, allocator,
                   {bytes, arith::ConstantIntOp::create(b, onGpu, 32), stream},
                   stream.getType())
           .getResult(0);
@@ -198,41 +187,74 @@ static void allocateTemporary(memref::AllocOp op, Value stream, bool onGpu,
                              arith::ConstantIndexOp::create(b, 0),
                              op.getDynamicSizes())
           .getResult());
-  b.setInsertionPoint(op->getBlock()->getTerminator());
-  if (!returned)
-    callRuntime(b, module, "insumReleaseTemporary", memory);
   op.erase();
+}
+
+/// Ends `block` by releasing the temporaries that its parent op has made so
+/// far, other than those that it yields.
+static void releaseTemporaries(Block *block) {
+  Operation *parent = block->getParentOp();
+  auto module = parent->getParentOfType<ModuleOp>();
+  bool outermost = isa<func::FuncOp>(parent);
+  ImplicitLocOpBuilder b(parent->getLoc(), parent);
+  if (outermost)
+    b.setInsertionPointToStart(&block->getParent()->front());
+  Value first =
+      callRuntime(b, module, "insumGetNextTemporary", {}, b.getIndexType())
+          .getResult(0);
+  b.setInsertionPoint(block->getTerminator());
+  for (Value yielded : block->getTerminator()->getOperands())
+    if (!outermost && isa<BaseMemRefType>(yielded.getType()))
+      callRuntime(
+          b, module, "insumKeepTemporary",
+          Value(memref::ExtractAlignedPointerAsIndexOp::create(b, yielded)));
+  callRuntime(b, module, "insumReleaseFromTemporary", first);
 }
 
 static LogicalResult placeBuffers(func::FuncOp function, Value stream,
                                   bool onGpu) {
   BufferViewFlowAnalysis views(function);
   SmallVector<std::pair<memref::AllocOp, bool>> temporaries;
+  SetVector<Operation *> releases;
   WalkResult result = function.walk([&](memref::AllocOp op) -> WalkResult {
-    bool leaves = leavesBlock(op, views);
+    SmallVector<Operation *> users;
+    for (Value view : views.resolve(op))
+      llvm::append_range(users, view.getUsers());
+    bool returned = llvm::any_of(users, llvm::IsaPred<func::ReturnOp>);
+    bool plain =
+        op.getType().getLayout().isIdentity() && !op.getType().getMemorySpace();
     // On the CPU, the caller frees a result as it does upstream's.
-    bool returned =
-        leaves && onGpu && isa<func::ReturnOp>(op->getBlock()->getTerminator());
-    if ((!leaves || returned) && op.getType().getLayout().isIdentity() &&
-        !op.getType().getMemorySpace())
-      temporaries.emplace_back(op, returned);
-    else if (onGpu)
-      return op.emitError("expected, on a GPU, a row-major temporary that "
-                          "stays within its branch or loop");
+    if (!onGpu && (returned || !plain))
+      return success();
+    if (!plain)
+      return op.emitError("expected, on a GPU, a row-major temporary without a "
+                          "memory space, found ")
+             << op.getType();
+    if (returned && op->getParentOp() != function)
+      return op.emitError("expected, on a GPU, a returned buffer to be made "
+                          "outside any branch or loop");
+    temporaries.emplace_back(op, returned);
+    releases.insert_range(
+        llvm::make_filter_range(users, llvm::IsaPred<memref::DeallocOp>));
     return success();
   });
   if (result.wasInterrupted())
     return failure();
-  SetVector<Operation *> releases;
-  for (auto [op, returned] : temporaries)
-    for (Value view : views.resolve(op))
-      for (Operation *user : view.getUsers())
-        if (isa<memref::DeallocOp>(user))
-          releases.insert(user);
   for (Operation *release : releases)
     release->erase();
-  for (auto [op, returned] : temporaries)
-    allocateTemporary(op, stream, onGpu, returned);
+  SetVector<Block *> holders;
+  for (auto [op, returned] : temporaries) {
+    for (Operation *inner = op; !returned && inner != function;
+         inner = inner->getParentOp())
+      for (Block &block : *inner->getParentRegion())
+        if (block.hasNoSuccessors())
+          holders.insert(&block);
+    allocateTemporary(
+        op, returned ? "insumAllocateTemporary" : "insumHoldTemporary", stream,
+        onGpu);
+  }
+  for (Block *block : holders)
+    releaseTemporaries(block);
   return success();
 }
 
@@ -244,12 +266,16 @@ static WalkResult checkHostOp(Operation *op) {
       llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BaseMemRefType>) ||
       llvm::any_of(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>);
   if (isa<memref::GetGlobalOp>(op))
-    return op->emitError("expected, on a GPU, a constant tensor to be passed "
-                         "as an argument");
+    return emitError(op->getLoc(),
+                     "expected, on a GPU, a constant tensor to be passed "
+                     "as an argument");
   if (hasBuffer && op->getNumRegions() == 0 && !isMemoryEffectFree(op))
-    return op->emitError("expected only einsums, linalg ops and copies to "
-                         "touch a GPU's buffers, found ")
-           << op->getName();
+    return emitError(op->getLoc(), "expected only einsums, linalg ops and "
+                                   "copies to touch a GPU's buffers, found ")
+           << op->getName()
+           << (isa<memref::LoadOp, memref::StoreOp>(op)
+                   ? "; read or write an element within a linalg.generic"
+                   : "");
   return WalkResult::advance();
 }
 

@@ -21,6 +21,19 @@ inline func::CallOp callRuntime(ImplicitLocOpBuilder &b, ModuleOp module,
   return func::CallOp::create(b, name, results, operands);
 }
 
+/// Declares the C function `name` if need be, where only the llvm dialect is
+/// left.
+inline LLVM::LLVMFuncOp declareRuntime(SymbolTable &symbols, StringRef name,
+                                       Type result, ArrayRef<Type> arguments) {
+  if (!symbols.lookup(name)) {
+    OpBuilder detached(result.getContext());
+    symbols.insert(LLVM::LLVMFuncOp::create(
+        detached, symbols.getOp()->getLoc(), name,
+        LLVM::LLVMFunctionType::get(result, arguments)));
+  }
+  return symbols.lookup<LLVM::LLVMFuncOp>(name);
+}
+
 /// The address of a new C string.
 inline Value createText(ImplicitLocOpBuilder &b, SymbolTable &symbols,
                         StringRef text) {

@@ -3,12 +3,13 @@
 
 // CHECK-LABEL: @temporary_and_copy
 // CHECK-SAME: %[[STREAM:[^:]*]]: !llvm.ptr
-// CHECK: %[[MEMORY:.*]] = call @insumAllocateTemporary({{.*}}, %[[STREAM]])
+// CHECK: %[[FIRST:.*]] = call @insumGetNextTemporary()
+// CHECK: call @insumHoldTemporary({{.*}}, %[[STREAM]])
 // CHECK: %[[VIEW:.*]] = memref.view
 // CHECK: scf.forall
 // CHECK: memref.store %{{.*}}, %[[VIEW]]
 // CHECK: insum.schedule = #insum.schedule<family = lanes
-// CHECK-NEXT: call @insumReleaseTemporary(%[[MEMORY]])
+// CHECK-NEXT: call @insumReleaseFromTemporary(%[[FIRST]])
 func.func @temporary_and_copy(%x: memref<4x4xf32>, %stream: !llvm.ptr {insum.stream}) {
   %t = memref.alloc() : memref<4x4xf32>
   memref.copy %x, %t : memref<4x4xf32> to memref<4x4xf32>
@@ -52,7 +53,7 @@ func.func @constant(%stream: !llvm.ptr {insum.stream}) {
 
 // CHECK-LABEL: @result_is_the_callers
 // CHECK: call @insumAllocateTemporary
-// CHECK-NOT: insumReleaseTemporary
+// CHECK-NOT: insumRelease
 // CHECK: return
 func.func @result_is_the_callers(%stream: !llvm.ptr {insum.stream}) -> memref<f32> {
   %t = memref.alloc() : memref<f32>
@@ -61,14 +62,41 @@ func.func @result_is_the_callers(%stream: !llvm.ptr {insum.stream}) -> memref<f3
 
 // -----
 
+// CHECK-LABEL: @leaves_its_branch
+// CHECK: %[[OUTER:.*]] = call @insumGetNextTemporary()
+// CHECK: %[[INNER:.*]] = call @insumGetNextTemporary()
+// CHECK: call @insumHoldTemporary
+// CHECK: call @insumKeepTemporary
+// CHECK-NEXT: call @insumReleaseFromTemporary(%[[INNER]])
+// CHECK: call @insumReleaseFromTemporary(%[[OUTER]])
 func.func @leaves_its_branch(%which: i1, %x: memref<f32>, %stream: !llvm.ptr {insum.stream}) {
   %either = scf.if %which -> memref<f32> {
-    // expected-error @below {{a row-major temporary that stays within its branch or loop}}
     %t = memref.alloc() : memref<f32>
     scf.yield %t : memref<f32>
   } else {
     scf.yield %x : memref<f32>
   }
+  return
+}
+
+// -----
+
+func.func @perhaps_returned(%which: i1, %x: memref<f32>, %stream: !llvm.ptr {insum.stream}) -> memref<f32> {
+  %either = scf.if %which -> memref<f32> {
+    // expected-error @below {{a returned buffer to be made outside any branch or loop}}
+    %t = memref.alloc() : memref<f32>
+    scf.yield %t : memref<f32>
+  } else {
+    scf.yield %x : memref<f32>
+  }
+  return %either : memref<f32>
+}
+
+// -----
+
+func.func @strided(%stream: !llvm.ptr {insum.stream}) {
+  // expected-error @below {{a row-major temporary without a memory space}}
+  %t = memref.alloc() : memref<4xf32, strided<[2]>>
   return
 }
 

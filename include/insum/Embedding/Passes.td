@@ -49,9 +49,9 @@ def PlaceNeighboursPass : Pass<"insum-place-neighbours", "::mlir::ModuleOp"> {
   let description = [{
     Expects what `insum-build-host` leaves. In each host function, a linalg op
     or a copy becomes a loop over workers, which `insum-distribute` makes a
-    kernel, and a temporary buffer comes from the runtime until the end of its
-    block. For a GPU, an op that would touch the device's memory from the host
-    is an error.
+    kernel, and a temporary buffer comes from the runtime until the end of the
+    first block that does not yield it. For a GPU, an op that would touch the
+    device's memory from the host is an error.
   }];
   let options = [Insum_MachineOption];
   let dependentDialects = ["::mlir::arith::ArithDialect",
@@ -70,6 +70,7 @@ def ExportPass : Pass<"insum-export", "::mlir::ModuleOp"> {
     of each: one for rows aligned to 16 bytes, and one for any. Leaves the llvm
     dialect, with an entry point that has the runtime check the arguments and
     pick the variant, and with the C header as the attribute `insum.header`.
+    A `sparse_tensor.assemble` becomes calls of the runtime that build a plan.
     `insum-translate --export-object` and `--export-header` write the files.
   }];
   let options = [Insum_MachineOption,
