@@ -93,8 +93,8 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
       fail("expected coordinates of at most ", INSUM_MAX_RANK,
            " modes by entries, found the shape ", formatShape(given.shape));
     Pattern pattern(given, Shape(shape, shape + given.shape[0]));
-    if (!isFloat(entries.dtype) || entries.device != kHost)
-      fail("expected f16, bf16, f32 or f64 values on the host");
+    if (isComplex(entries.dtype) || entries.device != kHost)
+      fail("expected real values on the host");
     if (entries.getRank() == 0 || entries.shape[0] != pattern.getNumEntries())
       fail("expected a value for each of ", pattern.getNumEntries(),
            " entries, found the shape ", formatShape(entries.shape));
@@ -302,7 +302,7 @@ void Call::addDense(const Parameter &parameter, Array array) {
     if ((parameter.written || other->written) && overlaps(array, earlier))
       fail("the output '", parameter.written ? name : other->name,
            "' overlaps '", parameter.written ? other->name : name, "'");
-  if (!isFloat(array.dtype))
+  if (isIndex(array.dtype))
     indexTensors[position] = describeIndexTensor(name, array.shape);
   push(array);
   dense.emplace_back(&parameter, std::move(array));

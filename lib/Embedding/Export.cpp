@@ -159,8 +159,11 @@ static LogicalResult bufferize(ModuleOp module) {
 //===----------------------------------------------------------------------===//
 
 std::optional<DType> findDType(Type element) {
-  return element.isIndex() ? DType::I64
-                           : ::insum::parseDType(llvm::to_string(element));
+  if (element.isIndex())
+    return DType::I64;
+  if (isa<Float8E4M3FNType, Float8E5M2Type>(element))
+    return isa<Float8E5M2Type>(element) ? DType::F8E5M2 : DType::F8E4M3;
+  return ::insum::parseDType(llvm::to_string(element));
 }
 
 static LogicalResult addParameter(ExportedFunction &function, Type type,
@@ -179,9 +182,8 @@ static LogicalResult addParameter(ExportedFunction &function, Type type,
   if (!dtype || !suits)
     return emitError(function.loc, "expected '")
            << name
-           << "' to be a sparse type of this dialect, a ranked array of f16, "
-              "bf16, f32, f64, i32, i64 or index, or a scalar of 32 or 64 "
-              "bits, found "
+           << "' to be a scalar of 32 or 64 bits, or a ranked array of f16, "
+              "bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i32, i64 or index, found "
            << type;
   parameter.dtype = *dtype;
   if (shaped) {

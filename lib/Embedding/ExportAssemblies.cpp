@@ -30,7 +30,7 @@ static LogicalResult addArray(ImplicitLocOpBuilder &b, ModuleOp module,
                               Value tensor, int64_t column = 0) {
   auto type = cast<RankedTensorType>(tensor.getType());
   std::optional<::insum::DType> dtype = findDType(type.getElementType());
-  if (!dtype || type.getRank() == 0)
+  if (!dtype || ::insum::getBytes(*dtype) == 1 || type.getRank() == 0)
     return b.emitError("expected lists of 32-bit or 64-bit positions and "
                        "coordinates, and of f16, bf16, f32 or f64 values, "
                        "found ")

@@ -13,8 +13,8 @@ func.func @nothing() {
 
 // -----
 
-// expected-error @below {{expected 'arg1' to be a sparse type of this dialect}}
-func.func @bytes(%y: tensor<f32>, %b: tensor<4xi8>) -> tensor<f32> {
+// expected-error @below {{expected 'arg1' to be a scalar of 32 or 64 bits, or a ranked array of}}
+func.func @shorts(%y: tensor<f32>, %b: tensor<4xi16>) -> tensor<f32> {
   %r = insum.einsum add outs(%y : tensor<f32>) maps [affine_map<() -> ()>]
   return %r : tensor<f32>
 }

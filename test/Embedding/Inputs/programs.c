@@ -52,7 +52,9 @@ static InsumArray *copy(const void *data, size_t bytes, InsumDType dtype) {
   static int64_t shapes[128][2];
   static int count;
   int64_t *shape = shapes[count];
-  shape[0] = (int64_t)bytes / (dtype == InsumI64 ? 8 : 4);
+  shape[0] = (int64_t)bytes / (dtype == InsumI64      ? 8
+                               : dtype == InsumF8E4M3 ? 1
+                                                      : 4);
   arrays[count] = (InsumArray){
       memcpy(allocate(bytes), data, bytes), shape, NULL, 1, dtype, kDevice};
   return &arrays[count++];
@@ -187,6 +189,22 @@ static void callAssemblies(void) {
          y, 2010, 0, 300, 0);
 }
 
+static void callNarrow(void) {
+  int32_t coords[] = {3, 0, 1, 2};
+  int8_t values[] = {-100, 3};
+  int64_t lengths[] = {2, 2, 4, 4};
+  InsumArray where = {coords, lengths, NULL, 2, InsumI32, INSUM_HOST};
+  InsumArray what = {values, lengths, NULL, 1, InsumI8, INSUM_HOST};
+  InsumPlan *A = NULL;
+  REQUIRE(!insumPlanCreate(insum_narrow_format0, &where, lengths + 2, &what,
+                           kDevice, &A));
+  // These are 1, 2, 0.5 and 0.
+  InsumArray *x = LIST(uint8_t, InsumF8E4M3, 0x38, 0x40, 0x30, 0);
+  InsumArray *y = FLOATS(0, 0, 0, 0);
+  EXPECT(insum_narrow(A, x, y, &queue), y, 1.5F, 0, 0, -200);
+  insumPlanDestroy(A);
+}
+
 int main(void) {
 #ifdef USE_CUDA
   cudaStream_t stream;
@@ -204,6 +222,7 @@ int main(void) {
 #endif
   callSlices();
   callChain();
+  callNarrow();
   callViews();
   callAssemblies();
 #ifdef USE_CUDA

@@ -150,3 +150,9 @@ func.func @packed(%AM: !list, %AK: tensor<?x2xi32>, %AV: tensor<?x2xf32>, %x: !f
       maps [affine_map<(i, k) -> (i, k)>, affine_map<(i, k) -> (k)>, affine_map<(i, k) -> (i)>]
   return %r : !four
 }
+
+func.func @narrow(%A: !insum.group_coo<tensor<4x4xi8>>, %x: tensor<4xf8E4M3FN>, %y: !four) -> !four {
+  %r = insum.einsum add ins(%A, %x : !insum.group_coo<tensor<4x4xi8>>, tensor<4xf8E4M3FN>) outs(%y : !four)
+      maps [affine_map<(i, k) -> (i, k)>, affine_map<(i, k) -> (k)>, affine_map<(i, k) -> (i)>]
+  return %r : !four
+}
