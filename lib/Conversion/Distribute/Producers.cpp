@@ -9,7 +9,7 @@
 namespace mlir::insum {
 
 /// The outer steps in a survey, and the loads that a lane has in flight in one.
-static constexpr int64_t kSurveyed = 32, kLoadsAtOnce = 32;
+static constexpr int64_t kSurveyed = 32, kLoadsAtOnce = 16;
 static constexpr int64_t kLargestBox = 256;
 
 /// How many neighbours along `axis` are sure to be equal in each of the tiles.
@@ -112,8 +112,8 @@ Value WarpgroupDistributor::loadBoxes(unsigned side, Value ticket,
   Value exists = addressing.getGuard(site);
   site.offsets[contracted] = b.mul(b.div(b.rem(lane, count), parts), box.depth);
   Values place;
-  for (Value coordinate : llvm::reverse(addressing.getPlace(site)))
-    place.push_back(b.toI32(coordinate));
+  for (Value coordinate : addressing.getPlace(site))
+    place.insert(place.begin(), b.toI32(coordinate));
 
   Value starts = b.less(lane, b.index(count)), started = b.i32(1);
   Value number = b.i32(count);

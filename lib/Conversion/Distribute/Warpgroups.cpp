@@ -60,31 +60,33 @@ Value WarpgroupDistributor::getGroupOffset(unsigned side) {
                            getShare(matrices[1].freeAxis));
 }
 
-/// The descriptor of the instruction's operand that starts at these offsets.
-Value WarpgroupDistributor::describe(const Matrix &matrix, Value stage,
-                                     Value free, int64_t depth) {
-  Value row = free, column = b.index(depth);
-  if (matrix.rowAxis == contracted)
-    std::swap(row, column);
-  // The hardware swizzles the addresses that it works out, so this one is not.
-  Value first = b.add(
-      b.add(b.mul(stage, stageSize), matrix.start),
-      b.add(b.add(b.mul(b.div(column, matrix.slab), matrix.rows * matrix.slab),
-                  b.rem(column, matrix.slab)),
-            b.mul(row, matrix.slab)));
-  int64_t rowBytes = matrix.slab * getBytes(element);
-  int64_t toNextSlab = matrix.rows * rowBytes, toEighthRow = 8 * rowBytes;
-  int64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
-  // In units of 16 bytes. Adding keeps the constant part foldable.
-  Value base = b.toI32(b.div(
-      b.rem(memref::ExtractAlignedPointerAsIndexOp::create(b, ring), 1 << 18),
-      16));
-  Value low = b.add(b.add(base, b.toI32(b.div(first, 16 / getBytes(element)))),
-                    b.i32(toNextSlab / 16 << 16));
+/// The descriptor of the operand that starts `free` into this warpgroup's share
+/// of one matrix, and at `depth`.
+Value WarpgroupDistributor::describe(unsigned side, Value stage, int64_t free,
+                                     int64_t depth) {
+  const Matrix &matrix = matrices[side];
+  // In units of 16 bytes. The hardware applies the swizzle.
+  int64_t chunk = 16 / getBytes(element);
+  auto locate = [&](Value row, Value column) {
+    if (matrix.rowAxis == contracted)
+      std::swap(row, column);
+    Value slab = b.mul(b.div(column, matrix.slab), matrix.rows);
+    return b.toI32(b.add(b.mul(b.add(slab, row), matrix.slab / chunk),
+                         b.div(b.rem(column, matrix.slab), chunk)));
+  };
+  int64_t rowChunks = matrix.slab / chunk;
+  int64_t toNextSlab = matrix.rows * rowChunks, toEighthRow = 8 * rowChunks;
+  uint64_t swizzle = rowChunks == 8 ? 1 : rowChunks == 4 ? 2 : 3;
+  Value base = memref::ExtractAlignedPointerAsIndexOp::create(b, ring);
+  Value share = b.add(b.toI32(b.div(b.rem(base, 1 << 18), 16)),
+                      locate(getGroupOffset(side), b.index(0)));
+  Value low = b.add(b.add(share, b.toI32(b.mul(stage, stageSize / chunk))),
+                    b.add(locate(b.index(free), b.index(depth)),
+                          b.i32(matrix.start / chunk + (toNextSlab << 16))));
   return arith::OrIOp::create(
       b, arith::ExtUIOp::create(b, b.getI64Type(), low),
       arith::ConstantIntOp::create(
-          b, int64_t(uint64_t(swizzle) << 62) | toEighthRow / 16 << 32, 64));
+          b, int64_t(swizzle << 62) | toEighthRow << 32, 64));
 }
 
 static NVVM::WGMMATypes getOperandType(Type type) {
@@ -103,9 +105,8 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
   using NVVM::MMALayout;
   int64_t step = kDepthBytes / getBytes(element);
   int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
-  Value firstM = getGroupOffset(0), firstN = getGroupOffset(1);
+  Value firstN = getGroupOffset(1);
   Values updated;
-  NVVM::WgmmaFenceAlignedOp::create(b);
   for (int64_t n = 0; n < getShare(matrices[1].freeAxis); n += width) {
     Value present;
     if (skipsParts)
@@ -116,13 +117,13 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
     ValueRange before = sums.slice(updated.size(), ms);
     auto multiplyPart = [&] {
       Values after = before;
+      NVVM::WgmmaFenceAlignedOp::create(b);
       for (int64_t depth = 0; depth < schedule.getTile()[contracted];
            depth += step)
         for (auto [m, total] : llvm::enumerate(after))
           total = NVVM::WgmmaMmaAsyncOp::create(
-              b, total.getType(), total,
-              describe(matrices[0], stage, b.add(firstM, m * kHeight), depth),
-              describe(matrices[1], stage, b.add(firstN, n), depth),
+              b, total.getType(), total, describe(0, stage, m * kHeight, depth),
+              describe(1, stage, n, depth),
               b.getAttr<NVVM::MMAShapeAttr>(kHeight, width, step),
               getOperandType(element), getOperandType(element),
               sum.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
@@ -133,11 +134,11 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
               matrices[1].rowAxis == contracted ? MMALayout::row
                                                 : MMALayout::col,
               nullptr);
+      NVVM::WgmmaGroupSyncAlignedOp::create(b);
       return after;
     };
     llvm::append_range(updated, b.when(present, before, multiplyPart));
   }
-  NVVM::WgmmaGroupSyncAlignedOp::create(b);
   return updated;
 }
 

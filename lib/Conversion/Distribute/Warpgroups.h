@@ -66,7 +66,7 @@ private:
   // Warpgroups.cpp
   Values consume(ValueRange sums);
   Values multiply(Value stage, Value parts, ValueRange sums);
-  Value describe(const Matrix &matrix, Value stage, Value free, int64_t depth);
+  Value describe(unsigned side, Value stage, int64_t free, int64_t depth);
   Value getGroupOffset(unsigned side);
 
   Boxes boxes[2];
