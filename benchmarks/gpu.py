@@ -17,12 +17,18 @@ def _scratch() -> torch.Tensor:
 
 
 def check(
-    call: Callable[[], object], output: torch.Tensor, expected: torch.Tensor
+    call: Callable[[], object],
+    output: torch.Tensor,
+    expected: torch.Tensor,
+    roundings: int = 1,
 ) -> None:
-    """Raises unless `call` turns an output full of NaN into `expected`."""
+    """Raises unless `call` turns an output full of NaN into `expected`.
+
+    A peer that rounds its partial sums is allowed more `roundings`.
+    """
     output.fill_(torch.nan)
     call()
-    allowed = max(1e-5, torch.finfo(output.dtype).eps)
+    allowed = roundings * max(1e-5, torch.finfo(output.dtype).eps)
     errors = (output.to(expected.dtype) - expected).norm(dim=1)
     # Row by row, so that one wrong row cannot hide among a million.
     if not (errors <= allowed * expected.norm(dim=1)).all():
@@ -51,6 +57,26 @@ def microseconds(call: Callable[[], object]) -> float:
     return 1e3 * float(
         statistics.median(start.elapsed_time(stop) for start, stop in pairs)
     )
+
+
+def kernel_microseconds(call: Callable[[], object]) -> float:
+    """The median time in the kernels of `call`, from a flushed L2, for what no graph can hold."""
+    call()
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA]
+    ) as profile:
+        for _ in range(SAMPLES):
+            _scratch().bitwise_not_()
+            call()
+        torch.cuda.synchronize()
+    samples: list[float] = []
+    events = [each for each in profile.events() if each.device_type.name == "CUDA"]
+    for event in sorted(events, key=lambda each: each.time_range.start):
+        if "bitwise_not" in event.name:
+            samples.append(0)
+        elif samples:
+            samples[-1] += event.time_range.elapsed_us()
+    return statistics.median(samples)
 
 
 def peak_bytes(call: Callable[[], object]) -> int:

@@ -1,4 +1,4 @@
-"""Sparse times dense on a GPU, beside cuSPARSE and cuBLAS."""
+"""Sparse times dense on a GPU, beside cuSPARSE."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -43,24 +43,3 @@ def graphs(data: Path | None) -> Iterator[Result]:
             "workspace_bytes": gpu.peak_bytes(call),
         }
         yield Result(name, "µs", gpu.microseconds(call), min(peers.values()), details)
-
-
-def blocks(_: Path | None, size: int = 4096, block: int = 32) -> Iterator[Result]:
-    torch.manual_seed(0)
-    B = torch.randn(size, size, device="cuda", dtype=torch.float16)
-    C = torch.empty_like(B)
-    for sparsity in (50, 75, 90, 95, 99):
-        count = size // block
-        kept = torch.randperm(count**2, device="cuda") >= count**2 * sparsity / 100
-        mask = (
-            kept.view(count, count)
-            .repeat_interleave(block, 0)
-            .repeat_interleave(block, 1)
-        )
-        dense = torch.randn_like(B) * mask
-        A, f = insum.sparse(dense.to_sparse_bsr((block, block))), insum.compile(SPMM)
-        times = []
-        for call in partial(f, C=C, A=A, B=B), partial(torch.mm, dense, B, out=C):
-            gpu.check(call, C, dense.double() @ B.double())
-            times.append(gpu.microseconds(call))
-        yield Result(f"{sparsity}% sparse", "µs", times[0], times[1])

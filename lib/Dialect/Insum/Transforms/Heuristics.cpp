@@ -215,7 +215,7 @@ void Chooser::chooseLanes() {
 /// A lane holds a piece of every cell, and the lanes that the vector leaves
 /// over share the longest sum.
 void Chooser::chooseUnrolledLanes() {
-  constexpr int64_t kBytesOfSums = 256;
+  constexpr int64_t kBytesHeld = 640;
   threads = 128;
   IndexSet excluded(accesses.getNumIndices());
   for (const Access &tensor : accesses.getTensors())
@@ -227,7 +227,10 @@ void Chooser::chooseUnrolledLanes() {
       width = std::max<int64_t>(
           1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
                  getBytes(widest->type));
-    while (width > 1 && cells * width * getBytes(problem.sum) > kBytesOfSums)
+    int64_t held = cells;
+    for (const Access &factor : accesses.getFactors())
+      held += accesses.getIndices(factor)[vector];
+    while (width > 1 && held * width * getBytes(problem.sum) > kBytesHeld)
       width /= 2;
     lanes[vector] = std::min(room, roundUp(double(getExtent(vector)) / width));
     tile[vector] = lanes[vector] * width;
