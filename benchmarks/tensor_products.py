@@ -52,7 +52,7 @@ def against_floor(_: Path | None) -> Iterator[Result]:
     rate = (
         2
         * source.nbytes
-        / gpu.microseconds(partial(torch.empty_like(source).copy_, source))
+        / gpu.microseconds(partial(torch.neg, source, out=torch.empty_like(source)))
     )
     for highest, channels in SIZES:
         product = Product(highest, channels)

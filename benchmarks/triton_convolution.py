@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 import triton
@@ -11,14 +10,14 @@ import triton.language as tl
 
 
 def _convolve(
-    Out: Any,
-    In: Any,
-    W: Any,
-    Row: Any,
-    Nbr: Any,
-    Starts: Any,
-    Offsets: Any,
-    voxels: Any,
+    Out: tl.tensor,
+    In: tl.tensor,
+    W: tl.tensor,
+    Row: tl.tensor,
+    Nbr: tl.tensor,
+    Starts: tl.tensor,
+    Offsets: tl.tensor,
+    voxels: tl.tensor,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     DEPTH: tl.constexpr,

@@ -2,11 +2,9 @@
 
 #include "Elements.h"
 #include "Shuffle.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::insum {
-
-/// The pieces whose loads a lane keeps in flight.
-static constexpr int64_t kPiecesAtOnce = 8;
 
 Value skipReshapes(Value value) {
   while (auto reshape = value.getDefiningOp<vector::ShapeCastOp>())
@@ -91,7 +89,7 @@ Value ElementDistributor::sumElement(scf::ForOp loop, ArrayRef<Value> offsets) {
                 })[0];
 }
 
-/// Runs the loop that gives the true value only for the elements that take it.
+/// A select whose true value takes a loop.
 Value ElementDistributor::selectRarely(arith::SelectOp op,
                                        ArrayRef<Value> offsets, int64_t axis,
                                        int64_t width) {
@@ -99,10 +97,12 @@ Value ElementDistributor::selectRarely(arith::SelectOp op,
   known[op.getFalseValue()] = usual;
   Value rare = getPiece(op.getCondition(), offsets, axis, width);
   known.erase(op.getFalseValue());
-  if (width == 1)
-    return b.when(rare, usual, [&] {
-      return Values{getPiece(op.getTrueValue(), offsets)};
-    })[0];
+  if (sawRareCase) {
+    if (width > 1)
+      rare = vector::ReductionOp::create(b, vector::CombiningKind::OR, rare);
+    sawRareCase = b.createOrFold<arith::OrIOp>(rare, sawRareCase);
+    return usual;
+  }
   auto replaceOne = [&](Value within, ValueRange carried) {
     Value element =
         getPiece(op.getTrueValue(), shift(b, offsets, axis, within));
@@ -113,10 +113,7 @@ Value ElementDistributor::selectRarely(arith::SelectOp op,
                    element, b.extract(carried[0], position)));
     return Values{b.concatenate(elements)};
   };
-  Value any = vector::ReductionOp::create(b, vector::CombiningKind::OR, rare);
-  return b.when(any, usual, [&] {
-    return b.loop(b.index(0), b.index(width), b.index(1), usual, replaceOne);
-  })[0];
+  return b.loop(b.index(0), b.index(width), b.index(1), usual, replaceOne)[0];
 }
 
 Value ElementDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
@@ -171,15 +168,22 @@ Value ElementDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
 }
 
 /// Finds the outermost gathers under `tile` that are the same all along `axis`.
-static void findRowGathers(Value tile, int64_t axis, SetVector<Value> &found) {
+void ElementDistributor::findRowGathers(Value tile, int64_t axis,
+                                        SetVector<Value> &found) const {
   Operation *op = tile.getDefiningOp();
-  if (!op || !isa<VectorType>(tile.getType()) || isa<scf::ForOp>(op))
+  if (!op || !isa<VectorType>(tile.getType()) || isa<scf::ForOp>(op) ||
+      isAtHand(tile))
     return;
   if (isa<GatherOp>(op) && !variesAlong(tile, axis))
     found.insert(tile);
   else
     for (Value operand : op->getOperands())
       findRowGathers(operand, axis, found);
+}
+
+Value ElementDistributor::voteAny(Value condition) {
+  return NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), condition,
+                                  NVVM::VoteSyncKind::any);
 }
 
 void ElementDistributor::repeat(int64_t count, function_ref<void(Value)> body) {
@@ -195,14 +199,16 @@ void ElementDistributor::repeat(int64_t count, function_ref<void(Value)> body) {
 /// In a round, a warp takes `down` rows of `across` pieces. It goes along its
 /// rows and then down, in batches of at most 32 rows. All are powers of two.
 void ElementDistributor::forEachPiece(
-    const Plane &plane, int64_t width, int64_t across, Crew crew,
-    ValueRange needed, function_ref<Finish(ArrayRef<Value>)> start) {
-  across = std::min(std::max(across, 32 / plane.rows), plane.columns / width);
+    const Plane &plane, Dealing dealing, Crew crew, ValueRange needed,
+    function_ref<Finish(ArrayRef<Value>)> start) {
+  int64_t width = dealing.width;
+  int64_t across = std::min(std::max(dealing.across, 32 / plane.rows),
+                            plane.columns / width);
   int64_t down = 32 / across, along = plane.columns / width / across;
   int64_t rounds = plane.rows / down * along, warps = crew.size / 32;
   int64_t share = std::max<int64_t>(1, rounds / warps);
   int64_t batch = std::min(share, across * along);
-  int64_t group = std::min(batch, kPiecesAtOnce);
+  int64_t group = std::min(batch, dealing.atOnce);
   int64_t batchRows = std::max<int64_t>(1, batch / along) * down;
   Value warp = b.div(crew.lane, 32), lane = b.rem(crew.lane, 32);
   SetVector<Value> rowTiles;

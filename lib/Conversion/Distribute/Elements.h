@@ -18,6 +18,14 @@ struct Plane {
   int64_t getSize() const { return rows * columns; }
 };
 
+/// How the pieces of a plane are dealt to lanes.
+struct Dealing {
+  /// The elements in a piece, and the most lanes that share a row.
+  int64_t width, across = 32;
+  /// The pieces whose loads a lane keeps in flight.
+  int64_t atOnce = 8;
+};
+
 /// Whole warps that share a job, and this lane's number among them.
 struct Crew {
   Value lane;
@@ -51,17 +59,22 @@ protected:
     return Values(layout.getLanes().size(), b.index(0));
   }
 
-  /// Deals the pieces of a plane to the crew, `across` lanes to a row at most.
-  /// What `needed` gathers for whole rows is loaded once, a row to a lane.
-  void forEachPiece(const Plane &plane, int64_t width, int64_t across,
-                    Crew crew, ValueRange needed,
+  /// Deals the pieces of a plane to the crew. What `needed` gathers for whole
+  /// rows is loaded once, a row to a lane.
+  void forEachPiece(const Plane &plane, Dealing dealing, Crew crew,
+                    ValueRange needed,
                     function_ref<Finish(ArrayRef<Value>)> start);
+  /// Whether `getPiece` has this tile at hand, and need not gather it.
+  virtual bool isAtHand(Value tile) const { return false; }
+  Value voteAny(Value condition);
 
   /// Cleared, with a diagnostic, by code that cannot return a failure.
   bool good = true;
   /// While it is set, a bad index value sets this flag and is not reported, so
   /// that no branch waits for its load.
   Value sawBadIndex;
+  /// While it is set, a piece that needs a loop sets this flag and is wrong.
+  Value sawRareCase;
 
 private:
   Value gatherPiece(GatherOp gather, ArrayRef<Value> offsets, int64_t axis,
@@ -69,6 +82,7 @@ private:
   Value sumElement(scf::ForOp loop, ArrayRef<Value> offsets);
   Value selectRarely(arith::SelectOp op, ArrayRef<Value> offsets, int64_t axis,
                      int64_t width);
+  void findRowGathers(Value tile, int64_t axis, SetVector<Value> &found) const;
   void repeat(int64_t count, function_ref<void(Value)> body);
 
   /// The elements of tiles, at the piece in hand, that are already known.

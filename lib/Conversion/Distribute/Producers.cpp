@@ -4,30 +4,10 @@
 #include "Warpgroups.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include <numeric>
 
 namespace mlir::insum {
 
-/// The outer steps in a survey, and the loads that a lane has in flight in one.
-static constexpr int64_t kSurveyed = 32, kLoadsAtOnce = 16;
 static constexpr int64_t kLargestBox = 256;
-
-/// How many neighbours along `axis` are sure to be equal in each of the tiles.
-static int64_t getGranule(ValueRange tiles, int64_t axis) {
-  int64_t granule = int64_t(1) << 20;
-  for (Value tile : tiles) {
-    if (!variesAlong(tile, axis))
-      continue;
-    auto gather = tile.getDefiningOp<GatherOp>();
-    if (!gather || llvm::is_contained(gather.getRagged(), axis))
-      return 1;
-    granule = std::gcd(granule, getGranule(gather.getIndices(), axis));
-    for (const Subscript &subscript : getSubscripts(gather.getMap()))
-      if (subscript.index == axis)
-        granule = std::gcd(granule, std::max<int64_t>(subscript.divisor, 1));
-  }
-  return granule;
-}
 
 //===----------------------------------------------------------------------===//
 // Boxes
@@ -85,13 +65,13 @@ void WarpgroupDistributor::planCopies() {
       (copiesAsynchronously(matrix) ? hasAsyncCopies : hasStores) = true;
   }
   Matrix &right = matrices[1];
-  width = getShare(right.freeAxis);
-  skipsParts = boxes[1].map && boxes[1].free <= width &&
+  instructionWidth = getShare(right.freeAxis);
+  skipsParts = boxes[1].map && boxes[1].free <= instructionWidth &&
                llvm::any_of(right.gather.getIndices(), [&](Value index) {
                  return variesAlong(index, right.freeAxis);
                });
   if (skipsParts)
-    width = boxes[1].free;
+    instructionWidth = boxes[1].free;
 }
 
 /// Starts the copies of one matrix, adds their size to `bytes`, and gives a bit
@@ -122,6 +102,7 @@ Value WarpgroupDistributor::loadBoxes(unsigned side, Value ticket,
     started = NVVM::VoteSyncOp::create(b, b.getI32Type(), b.i32(-1), starts,
                                        NVVM::VoteSyncKind::ballot);
     number = LLVM::CtPopOp::create(b, started);
+    started = arith::AndIOp::create(b, started, b.i32((1 << parts) - 1));
   } else {
     // A box that lies outside the buffer is filled with zeros.
     place.back() = b.select(exists, place.back(), b.i32(-kLargestBox));
@@ -133,9 +114,7 @@ Value WarpgroupDistributor::loadBoxes(unsigned side, Value ticket,
     Value first =
         getAddress(matrix, getStage(ticket), site.offsets[matrix.rowAxis],
                    site.offsets[matrix.columnAxis]);
-    Value destination = LLVM::AddrSpaceCastOp::create(
-        b, LLVM::LLVMPointerType::get(b.getContext(), /*addressSpace=*/7),
-        getPointer(ring, first));
+    Value destination = getPointer(ring, first, /*addressSpace=*/7);
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
         b, destination, box.map, place, getBarrier(ticket, /*full=*/true),
         ValueRange(), Value(), Value(), NVVM::TMALoadMode::TILE,
@@ -148,16 +127,53 @@ Value WarpgroupDistributor::loadBoxes(unsigned side, Value ticket,
 // Stages
 //===----------------------------------------------------------------------===//
 
-/// Has the first lane say what the stage holds, and every lane arrive once its
-/// own copies have landed.
-void WarpgroupDistributor::publish(Value ticket, Value parts, Value bytes) {
+/// The warps take turns to start boxes, which one lane does one after another.
+/// None can then be a whole round of the ring ahead.
+Value WarpgroupDistributor::isMyTurn(Value ticket) {
+  int64_t warps = schedule.getProducers() / 32;
+  if (warps == 1)
+    return nullptr;
+  uint64_t turns =
+      llvm::bit_floor<uint64_t>(std::min(warps, schedule.getStages()));
+  return b.compare(arith::CmpIPredicate::eq,
+                   arith::AndIOp::create(b, ticket, b.i32(turns - 1)),
+                   b.toI32(b.add(warp, -schedule.getThreads() / 32)));
+}
+
+/// A barrier's phase before the first counts as complete.
+void WarpgroupDistributor::acquire(Value ticket) {
+  wait(getBarrier(ticket, /*full=*/false),
+       arith::XOrIOp::create(b, getParity(ticket), b.i32(1)));
+}
+
+/// Fills a stage with the step in hand, or marks it as the end. The warp whose
+/// turn it is says what it holds, and any lane that copies arrives once its own
+/// copies have landed.
+void WarpgroupDistributor::fill(Value ticket, bool isEnd) {
   Value full = getBarrier(ticket, /*full=*/true);
-  b.when(b.equal(getProducers().lane, 0), [&] {
-    memref::StoreOp::create(b, parts, contents, getStage(ticket));
-    NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), full, bytes,
-                                           NVVM::MemScopeKind::CTA,
-                                           /*relaxed=*/false, Value());
+  bool allCopy = hasAsyncCopies || hasStores;
+  if (allCopy)
+    acquire(ticket);
+  b.when(isMyTurn(ticket), [&] {
+    if (!allCopy)
+      acquire(ticket);
+    Value parts = b.i32(0), bytes = parts;
+    for (unsigned side : {0, 1})
+      if (boxes[side].map && !isEnd)
+        parts = loadBoxes(side, ticket, bytes);
+    // There are at most 16 parts, and a stage with none is not yet the end.
+    if (!isEnd)
+      parts = b.createOrFold<arith::OrIOp>(parts, b.i32(1 << 30));
+    b.when(b.equal(b.rem(thread, 32), 0), [&] {
+      memref::StoreOp::create(b, parts, contents, getStage(ticket));
+      NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), full, bytes,
+                                             NVVM::MemScopeKind::CTA,
+                                             /*relaxed=*/false, Value());
+    });
   });
+  for (unsigned side : {0, 1})
+    if (!boxes[side].map && !isEnd && good)
+      copy(matrices[side], getStage(ticket), getProducers());
   if (hasAsyncCopies)
     NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
   if (hasStores) {
@@ -166,173 +182,38 @@ void WarpgroupDistributor::publish(Value ticket, Value parts, Value bytes) {
   }
 }
 
-void WarpgroupDistributor::fill(Value ticket) {
-  Values none = {b.i32(1), b.i32(0)};
-  Value isFirst = schedule.getProducers() == 32
-                      ? Value()
-                      : b.equal(warp, schedule.getThreads() / 32);
-  Values loaded = b.when(isFirst, none, [&] {
-    Values result = none;
-    for (unsigned side : {0, 1})
-      if (boxes[side].map)
-        result[0] = loadBoxes(side, ticket, result[1]);
-    return result;
-  });
-  for (unsigned side : {0, 1})
-    if (!boxes[side].map && good)
-      copy(matrices[side], getStage(ticket), getProducers());
-  // There are at most 16 parts, and a stage with none is not yet the end.
-  Value parts = arith::OrIOp::create(
-      b, arith::AndIOp::create(b, loaded[0], b.i32(0xffff)), b.i32(0x10000));
-  publish(ticket, parts, loaded[1]);
-}
-
-//===----------------------------------------------------------------------===//
-// Steps
-//===----------------------------------------------------------------------===//
-
-/// Adds the gathers under `tile` that check their values.
-static void findChecks(Value tile, SetVector<Operation *> &found) {
-  Operation *op = tile.getDefiningOp();
-  if (!op || !isa<VectorType>(tile.getType()))
-    return;
-  if (auto gather = dyn_cast<GatherOp>(op); gather && gather.getBound())
-    found.insert(op);
-  for (Value operand : op->getOperands())
-    findChecks(operand, found);
-}
-
-/// Combines what all the producers have found.
-Value WarpgroupDistributor::shareSurvey(Value found, Value first) {
-  for (int64_t bit = 1; bit < 32; bit *= 2)
-    found = arith::OrIOp::create(
-        b, found,
-        shuffle(b, b.index(0), 32, found, b.index(bit), /*butterfly=*/true));
-  int64_t warps = schedule.getProducers() / 32;
-  if (warps == 1)
-    return found;
-  Value parity = b.rem(b.div(first, kSurveyed), 2), row = b.mul(parity, warps);
+void WarpgroupDistributor::meetProducers(int64_t parity) {
   Value barrier = getPointer(barriers, b.index(2 * schedule.getStages()));
-  NVVM::SyncWarpOp::create(b, b.i32(-1));
-  b.when(b.equal(b.rem(thread, 32), 0), [&] {
-    memref::StoreOp::create(b, found, findings,
-                            b.add(row, b.div(getProducers().lane, 32)));
-    arrive(barrier);
-  });
-  wait(barrier, b.toI32(parity));
-  for (int64_t other = 0; other < warps; ++other)
-    found = arith::OrIOp::create(
-        b, found, memref::LoadOp::create(b, findings, b.add(row, other)));
-  return found;
-}
-
-/// Gives a bit for each of `count` outer steps from `first`, which is clear if
-/// one of its matrices is all padding. Reading the index tensors of many steps
-/// at once also brings them into the cache.
-Value WarpgroupDistributor::survey(Value first, Value count) {
-  Values tests[2];
-  SetVector<Operation *> checks, tested;
-  int64_t samples = 1;
-  for (auto [matrix, indices] : llvm::zip_equal(matrices, tests)) {
-    findChecks(matrix.tile, checks);
-    Operation *top = matrix.tile.getDefiningOp();
-    auto gather = top->getNumOperands() == 1
-                      ? top->getOperand(0).getDefiningOp<GatherOp>()
-                      : matrix.gather;
-    for (Value index :
-         gather ? ValueRange(gather.getIndices()) : ValueRange()) {
-      if (index.getDefiningOp<GatherOp>() && !variesAlong(index, contracted)) {
-        indices.push_back(index);
-        findChecks(index, tested);
-      }
-    }
-    samples = std::max(samples, schedule.getTile()[matrix.freeAxis] /
-                                    getGranule(indices, matrix.freeAxis));
-  }
-  // A bad index value must be reported even in a step that has no term.
-  if ((tests[0].empty() && tests[1].empty()) || tested.size() < checks.size())
-    return b.i32(-1);
-
-  Crew crew = getProducers();
-  Type word = b.getI64Type();
-  int64_t atOnce =
-      std::clamp<int64_t>(kSurveyed * samples / crew.size, 1, kLoadsAtOnce);
-  auto look = [&](Value item, Value found) {
-    Value step =
-        arith::MinUIOp::create(b, b.div(item, samples), b.add(count, -1));
-    enter(outer, b.add(first, step));
-    enter(inner, b.index(0));
-    sawBadIndex = b.zero(b.getI1Type());
-    Value present[2];
-    for (auto [side, matrix] : llvm::enumerate(matrices)) {
-      Values offsets = getZeroOffsets();
-      offsets[matrix.freeAxis] = b.div(
-          b.mul(b.rem(item, samples), schedule.getTile()[matrix.freeAxis]),
-          samples);
-      present[side] = arith::ConstantIntOp::create(b, 1, 1);
-      for (Value index : getSite(tests[side], offsets).indices)
-        present[side] = b.both(b.compare(arith::CmpIPredicate::sge, index,
-                                         b.zero(index.getType())),
-                               present[side]);
-    }
-    Value bad = std::exchange(sawBadIndex, Value()), bits = b.zero(word);
-    for (int64_t side : {0, 1})
-      bits = b.add(
-          bits,
-          b.select(b.createOrFold<arith::OrIOp>(present[side], bad),
-                   arith::ConstantIntOp::create(b, int64_t(1) << 32 * side, 64),
-                   b.zero(word)));
-    return arith::OrIOp::create(
-        b, found,
-        arith::ShLIOp::create(b, bits,
-                              arith::IndexCastUIOp::create(b, word, step)));
-  };
-  Value found = b.loop(
-      b.index(0), b.mul(count, samples), b.index(atOnce * crew.size),
-      b.zero(word), [&](Value start, ValueRange carried) {
-        Value all = carried[0];
-        for (int64_t round = 0; round < atOnce; ++round)
-          all = look(b.add(b.add(start, crew.lane), round * crew.size), all);
-        return Values{all};
-      })[0];
-  found = shareSurvey(found, first);
-  Value second =
-      arith::ShRUIOp::create(b, found, arith::ConstantIntOp::create(b, 32, 64));
-  return b.convert(arith::AndIOp::create(b, found, second), b.getI32Type());
+  arrive(barrier);
+  wait(barrier, b.i32(parity));
 }
 
 void WarpgroupDistributor::produce() {
-  // A barrier's phase before the first counts as complete.
-  auto acquire = [&](Value ticket) {
-    wait(getBarrier(ticket, /*full=*/false),
-         arith::XOrIOp::create(b, getParity(ticket), b.i32(1)));
-  };
   auto takeInnerStep = [&](Value step, ValueRange ticket) {
     enter(inner, step);
-    acquire(ticket[0]);
-    fill(ticket[0]);
+    fill(ticket[0], /*isEnd=*/false);
     return Values{b.add(ticket[0], b.i32(1))};
   };
-  Value steps = scalars.lookup(outer.getUpperBound());
-  auto takeSurvey = [&](Value first, ValueRange tickets) {
-    Value count = arith::MinUIOp::create(
-        b, arith::SubIOp::create(b, steps, first), b.index(kSurveyed));
-    Value wanted = makeUniform(b, b.toIndex(survey(first, count)));
-    return b.loop(
-        b.index(0), count, b.index(1), tickets,
-        [&](Value step, ValueRange ticket) {
-          Value bit = b.rem(arith::ShRUIOp::create(b, wanted, step), 2);
-          return b.when(b.equal(bit, 1), ticket, [&] {
-            enter(outer, b.add(first, step));
-            return b.loop(b.index(0), scalars.lookup(inner.getUpperBound()),
-                          b.index(1), ticket, takeInnerStep);
-          });
-        });
+  auto takeOuterStep = [&](Value step, ValueRange ticket) {
+    Value row = b.rem(step, tableSteps);
+    if (!table.empty())
+      b.when(b.both(b.equal(row, 0), b.less(b.index(0), step)), [&] {
+        meetProducers(0);
+        fillTable(step, getProducers(), 4);
+        meetProducers(1);
+      });
+    tableStep = row;
+    Values next = b.when(hasTerms(), ticket, [&] {
+      enter(outer, step);
+      return b.loop(b.index(0), scalars.lookup(inner.getUpperBound()),
+                    b.index(1), ticket, takeInnerStep);
+    });
+    tableStep = nullptr;
+    return next;
   };
-  Value last =
-      b.loop(b.index(0), steps, b.index(kSurveyed), b.i32(0), takeSurvey)[0];
-  acquire(last);
-  publish(last, b.i32(0), b.i32(0));
+  fill(b.loop(b.index(0), scalars.lookup(outer.getUpperBound()), b.index(1),
+              b.i32(0), takeOuterStep)[0],
+       /*isEnd=*/true);
 }
 
 } // namespace mlir::insum

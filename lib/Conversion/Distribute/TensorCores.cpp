@@ -85,7 +85,7 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
     addressing.widen(matrix.columnAxis, chunk);
     int64_t width = addressing.getWidth();
     return forEachPiece(
-        matrix, width, 32, crew, gather.getIndices(),
+        matrix, {width, 32, 16}, crew, gather.getIndices(),
         [&](ArrayRef<Value> offsets) {
           Site site = getSite(gather.getIndices(), offsets);
           Value guard = addressing.getGuard(site);
@@ -113,7 +113,7 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
        GatherOp(matrix.gather).getAlignment() <= getBytes(element)))
     width = 1;
   forEachPiece(
-      plane, width, turns ? 4 : 32, crew, matrix.tile,
+      plane, {width, turns ? 4 : 32}, crew, matrix.tile,
       [&](ArrayRef<Value> offsets) {
         Value piece = getPiece(matrix.tile, offsets, plane.columnAxis, width);
         Value row = offsets[matrix.rowAxis],
@@ -163,26 +163,64 @@ Value MatrixDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
       /*nontemporal=*/false, llvm::Align(width * getBytes(sum)));
 }
 
-LogicalResult MatrixDistributor::emitScatter(ScatterOp op) {
-  if (!outer || isExtreme(op.getCombiner()))
-    return refuse(op) << " for tensor cores";
+/// Pieces with a sum that must be computed again wait for a second pass, which
+/// keeps the first one short and straight.
+void MatrixDistributor::scatterPieces(ScatterOp op) {
   Addressing addressing(b, op, scalars, /*onGpu=*/true);
   addressing.widen(op, sumPlane.columnAxis, kChunkBytes / getBytes(sum));
   int64_t width = addressing.getWidth();
   Values needed = op.getIndices();
   needed.push_back(op.getTile());
-  auto start = [&](ArrayRef<Value> offsets) {
+  auto getSums = [&](ArrayRef<Value> offsets) {
+    return getPiece(op.getTile(), offsets, sumPlane.columnAxis, width);
+  };
+  Value no = b.zero(b.getI1Type());
+  auto entry = OpBuilder::atBlockBegin(thread.getParentBlock());
+  Value flag = memref::AllocaOp::create(entry, b.getLoc(),
+                                        MemRefType::get({}, b.getI32Type()));
+  memref::StoreOp::create(b, b.i32(0), flag, ValueRange());
+  bool hasRareCase = false;
+  Crew crew{thread, schedule.getThreads()};
+  forEachPiece(sumPlane, {width}, crew, needed, [&](ArrayRef<Value> offsets) {
     Site site = getSite(op.getIndices(), offsets);
-    Value sums = getPiece(op.getTile(), offsets, sumPlane.columnAxis, width);
-    return [&, site, sums] {
-      b.when(addressing.getGuard(site),
+    sawRareCase = no;
+    Value sums = getSums(offsets), rare = std::exchange(sawRareCase, Value());
+    hasRareCase = rare != no;
+    return [&, site, sums, rare] {
+      Value usual;
+      if (hasRareCase) {
+        b.when(rare, [&] {
+          memref::StoreOp::create(b, b.i32(1), flag, ValueRange());
+        });
+        usual = b.compare(arith::CmpIPredicate::eq, rare, no);
+      }
+      b.when(b.both(usual, addressing.getGuard(site)),
              [&] { addressing.write(op, site, sums); });
     };
+  });
+  if (!hasRareCase)
+    return;
+  auto redo = [&](ArrayRef<Value> offsets) {
+    Site site = getSite(op.getIndices(), offsets);
+    sawRareCase = no;
+    getSums(offsets);
+    Value rare = std::exchange(sawRareCase, Value());
+    b.when(b.both(rare, addressing.getGuard(site)),
+           [&] { addressing.write(op, site, getSums(offsets)); });
+    return nullptr;
   };
-  Crew crew{thread, schedule.getThreads()};
-  b.when(schedule.getProducers() > 0 ? b.less(thread, b.index(crew.size))
-                                     : Value(),
-         [&] { forEachPiece(sumPlane, width, 32, crew, needed, start); });
+  b.when(
+      voteAny(b.less(b.i32(0), memref::LoadOp::create(b, flag, ValueRange()))),
+      [&] { forEachPiece(sumPlane, {width, 32, 1}, crew, needed, redo); });
+}
+
+LogicalResult MatrixDistributor::emitScatter(ScatterOp op) {
+  if (!outer || isExtreme(op.getCombiner()))
+    return refuse(op) << " for tensor cores";
+  b.when(schedule.getProducers() > 0
+             ? b.less(thread, b.index(schedule.getThreads()))
+             : Value(),
+         [&] { scatterPieces(op); });
   return success(good);
 }
 

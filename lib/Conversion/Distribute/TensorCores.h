@@ -48,6 +48,8 @@ protected:
   /// Whether the matrices must trade places to be the instruction's A and B.
   virtual bool shouldSwap(bool outputIsAlongFirst) const = 0;
 
+  Value getPiece(Value tile, ArrayRef<Value> offsets, int64_t axis = -1,
+                 int64_t width = 1) override;
   Value viewShared(Type element, int64_t count, int64_t firstByte = 0);
   /// Places the matrices in a stage, and makes the ring.
   void createRing();
@@ -76,12 +78,11 @@ protected:
 
 private:
   LogicalResult emit(Operation *op) override;
-  Value getPiece(Value tile, ArrayRef<Value> offsets, int64_t axis = -1,
-                 int64_t width = 1) override;
   LogicalResult matchLoops(scf::ForOp loop);
   LogicalResult matchMatrix(Value tile, Matrix &matrix);
   bool isContiguous(Value tile, int64_t axis);
   LogicalResult emitScatter(ScatterOp op);
+  void scatterPieces(ScatterOp op);
 
   /// The sums in shared memory, whose rows are contiguous in the output.
   Plane sumPlane;

@@ -11,14 +11,15 @@ namespace mlir::insum {
 /// The M of every instruction, and the bytes of its K.
 static constexpr int64_t kHeight = 64, kDepthBytes = 32;
 
-Value WarpgroupDistributor::getPointer(Value view, Value position) {
+Value WarpgroupDistributor::getPointer(Value view, Value position,
+                                       unsigned addressSpace) {
   auto source = view.getDefiningOp<memref::ViewOp>();
   Value address = b.add(b.add(memref::ExtractAlignedPointerAsIndexOp::create(
                                   b, source.getSource()),
                               source.getByteShift()),
                         b.mul(position, getBytes(view.getType())));
   return LLVM::IntToPtrOp::create(
-      b, LLVM::LLVMPointerType::get(b.getContext(), /*addressSpace=*/3),
+      b, LLVM::LLVMPointerType::get(b.getContext(), addressSpace),
       b.toI32(address));
 }
 
@@ -107,13 +108,15 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
   int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
   Value firstN = getGroupOffset(1);
   Values updated;
-  for (int64_t n = 0; n < getShare(matrices[1].freeAxis); n += width) {
+  for (int64_t n = 0; n < getShare(matrices[1].freeAxis);
+       n += instructionWidth) {
     Value present;
     if (skipsParts)
-      present = b.equal(b.rem(arith::ShRUIOp::create(
-                                  b, parts, b.div(b.add(firstN, n), width)),
-                              2),
-                        1);
+      present = b.equal(
+          b.rem(arith::ShRUIOp::create(
+                    b, parts, b.div(b.add(firstN, n), instructionWidth)),
+                2),
+          1);
     ValueRange before = sums.slice(updated.size(), ms);
     auto multiplyPart = [&] {
       Values after = before;
@@ -124,7 +127,7 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
           total = NVVM::WgmmaMmaAsyncOp::create(
               b, total.getType(), total, describe(0, stage, m * kHeight, depth),
               describe(1, stage, n, depth),
-              b.getAttr<NVVM::MMAShapeAttr>(kHeight, width, step),
+              b.getAttr<NVVM::MMAShapeAttr>(kHeight, instructionWidth, step),
               getOperandType(element), getOperandType(element),
               sum.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
               NVVM::WGMMAScaleOut::one, NVVM::WGMMAScaleIn::one,
@@ -196,25 +199,27 @@ void WarpgroupDistributor::emitRing() {
   int64_t stages = schedule.getStages(), producers = schedule.getProducers();
   Type word = b.getI64Type();
   barriers = viewShared(word, 2 * stages + 1, kernel.sharedBytes);
-  findings = viewShared(word, 2 * producers / 32, kernel.sharedBytes);
   contents = viewShared(b.getI32Type(), stages, kernel.sharedBytes);
+  planTable();
   b.when(b.less(thread, b.index(2 * stages + 1)), [&] {
-    Value count = b.select(b.less(thread, b.index(stages)),
-                           b.i32(1 + producers * (hasAsyncCopies + hasStores)),
-                           b.select(b.less(thread, b.index(2 * stages)),
-                                    b.i32(schedule.getThreads() / 32),
-                                    b.i32(producers / 32)));
+    Value count =
+        b.select(b.less(thread, b.index(stages)),
+                 b.i32(1 + producers * (hasAsyncCopies + hasStores)),
+                 b.select(b.less(thread, b.index(2 * stages)),
+                          b.i32(schedule.getThreads() / 32), b.i32(producers)));
     NVVM::MBarrierInitOp::create(b, getPointer(barriers, thread), count,
                                  Value());
     fenceAsyncProxy(b);
   });
+  fillTable(b.index(0), {thread, schedule.getThreads() + producers}, 16);
   gpu::BarrierOp::create(b);
 
   warp = makeUniform(b, b.div(thread, 32));
   Value consumes = b.less(warp, b.index(schedule.getThreads() / 32));
   auto type = LLVM::LLVMStructType::getLiteral(
-      b.getContext(), SmallVector<Type>(width / 2, sum));
-  int64_t ms = 4 * getShare(m) / kHeight, count = ms * getShare(n) / width;
+      b.getContext(), SmallVector<Type>(instructionWidth / 2, sum));
+  int64_t ms = 4 * getShare(m) / kHeight,
+          count = ms * getShare(n) / instructionWidth;
   b.when(
       arith::XOrIOp::create(b, consumes, arith::ConstantIntOp::create(b, 1, 1)),
       [&] { produce(); });
@@ -230,9 +235,10 @@ void WarpgroupDistributor::emitRing() {
       auto take = [&, total = total](int64_t position) -> Value {
         return LLVM::ExtractValueOp::create(b, total, position);
       };
-      for (int64_t pair = 0; pair < width / 4; ++pair)
+      for (int64_t pair = 0; pair < instructionWidth / 4; ++pair)
         stageSums(b.add(top, number % ms * kHeight + pair % 2 * 8),
-                  b.add(getGroupOffset(1), number / ms * width + pair / 2 * 8),
+                  b.add(getGroupOffset(1),
+                        number / ms * instructionWidth + pair / 2 * 8),
                   take(2 * pair), take(2 * pair + 1));
     }
   });

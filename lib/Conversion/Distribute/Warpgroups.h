@@ -1,13 +1,16 @@
 //===- Warpgroups.h - A ring between producers and warpgroups -------------===//
 //
-//     producers                              warpgroups
-//     for each 32 outer steps:               until a stage is marked as the
-//     end:
-//       find those that have a term            wait for the stage to be full
-//       for each of them, each inner step:     start wgmma on the parts it has
-//         wait for the stage to be empty       wait for the previous stage's
-//         wgmma start its copies, and mark it        mark that stage as empty
-//     mark one more stage as the end
+//     all threads copy the first steps' index tiles to a table in shared memory
+//
+//     producers                            warpgroups
+//     for each outer step with a term:     until a stage is marked as the end:
+//       for each inner step:                 wait for the stage to be full
+//         wait for the stage to be empty     start wgmma on the parts it has
+//         start its copies, and mark it      wait for the last stage's wgmma
+//     mark one more stage as the end         mark that stage as empty
+//
+// A load of an index would wait for every copy started before it, as global
+// memory answers in order. Hence the table, which producers refill at its end.
 //
 // Both count the stages that they have been through, which is their ticket.
 //
@@ -27,6 +30,9 @@ namespace mlir::insum {
 /// Lets wgmma and the accelerator see what ordinary accesses have written.
 void fenceAsyncProxy(Emit &b);
 
+/// How many neighbours along `axis` are sure to be equal in each of the tiles.
+int64_t getGranule(ValueRange tiles, int64_t axis);
+
 class WarpgroupDistributor : public MatrixDistributor {
 public:
   using MatrixDistributor::MatrixDistributor;
@@ -39,11 +45,18 @@ private:
     int64_t free = 0, depth = 0;
   };
 
+  /// An index tile that the table holds: `count` values for each outer step.
+  struct Column {
+    Value tile, values;
+    unsigned side;
+    int64_t count;
+  };
+
   void emitRing() override;
   bool shouldSwap(bool) const override {
     return getWarps(matrices[0].freeAxis) < 4;
   }
-  Value getPointer(Value view, Value position);
+  Value getPointer(Value view, Value position, unsigned addressSpace = 3);
   Value getStage(Value ticket);
   Value getBarrier(Value ticket, bool full);
   void wait(Value barrier, Value parity);
@@ -54,14 +67,22 @@ private:
   void planCopies();
   Boxes planBoxes(Matrix &matrix);
   void produce();
-  Value survey(Value first, Value count);
-  Value shareSurvey(Value found, Value first);
-  void fill(Value ticket);
+  void meetProducers(int64_t parity);
+  Value isMyTurn(Value ticket);
+  void fill(Value ticket, bool isEnd);
   Value loadBoxes(unsigned side, Value ticket, Value &bytes);
-  void publish(Value ticket, Value parts, Value bytes);
+  void acquire(Value ticket);
   Crew getProducers() {
     return {b.add(thread, -schedule.getThreads()), schedule.getProducers()};
   }
+
+  // IndexTable.cpp
+  void planTable();
+  void fillTable(Value first, Crew crew, int64_t atOnce);
+  Value hasTerms();
+  bool isAtHand(Value tile) const override;
+  Value getPiece(Value tile, ArrayRef<Value> offsets, int64_t axis = -1,
+                 int64_t width = 1) override;
 
   // Warpgroups.cpp
   Values consume(ValueRange sums);
@@ -71,15 +92,19 @@ private:
 
   Boxes boxes[2];
   /// The N of one instruction. If it is a part, absent ones are left out.
-  int64_t width = 0;
+  int64_t instructionWidth = 0;
   bool skipsParts = false;
   bool hasAsyncCopies = false, hasStores = false;
-  /// A full and an empty barrier for each stage, then one for the survey.
+  /// A full and an empty barrier for each stage, then one for the table.
   Value barriers;
   /// For each stage, a bit for each part that it has, or 0 after the last step.
   Value contents;
-  /// What each warp of producers has found, in two surveys.
-  Value findings;
+  SmallVector<Column> table;
+  /// The outer steps in the table, and the one being read, if any.
+  int64_t tableSteps = 1;
+  Value tableStep;
+  /// Whether a step whose index tiles show no term can be left out.
+  bool skipsSteps = false;
   Value warp;
 };
 
