@@ -13,6 +13,7 @@ foreach(pair h:decls cpp:defs)
     -gen-typedef-${part})
   insum_tablegen(${ir}/InsumOps.td ${ir}/InsumOps.${extension}.inc
     -gen-op-${part})
+  insum_tablegen(${ir}/Join.td ${ir}/Join.${extension}.inc -gen-op-${part})
   insum_tablegen(insum/Embedding/TransformOps.td
     insum/Embedding/TransformOps.${extension}.inc -gen-op-${part})
 endforeach()
@@ -20,6 +21,7 @@ endforeach()
 insum_tablegen(insum/Dialect/Insum/Transforms/Passes.td
   insum/Dialect/Insum/Transforms/Passes.h.inc
   -gen-pass-decls -name InsumTransform)
+insum_tablegen(${ir}/Join.td ${ir}/JoinPasses.h.inc -gen-pass-decls -name Join)
 insum_tablegen(insum/Conversion/Passes.td insum/Conversion/Passes.h.inc
   -gen-pass-decls -name InsumConversion)
 insum_tablegen(insum/Embedding/Passes.td insum/Embedding/Passes.h.inc
@@ -27,6 +29,7 @@ insum_tablegen(insum/Embedding/Passes.td insum/Embedding/Passes.h.inc
 
 add_custom_target(insum-doc ALL)
 insum_reference(${ir}/InsumOps.td dialect.md -gen-dialect-doc -dialect=insum)
+insum_reference(${ir}/Join.td join.md -gen-op-doc)
 insum_reference(insum/Embedding/TransformOps.td transform-ops.md -gen-op-doc)
 insum_reference(insum/Dialect/Insum/Transforms/Passes.td transform-passes.md
   -gen-pass-doc)
