@@ -1,0 +1,311 @@
+//===- Patterns.cpp - Patterns that are made from others ------------------===//
+
+#include "insum/Runtime/Patterns.h"
+#include "Files/Arrays.h"
+#include "SortedEntries.h"
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <iomanip>
+#include <numeric>
+#include <sys/resource.h>
+#include <unistd.h>
+
+namespace insum {
+
+void requireMemory(double entries, double bytesEach, bool orMore) {
+  double bytes = entries * bytesEach;
+  if (bytes < 0x1p24)
+    return;
+  static const double installed = [] {
+    double physical = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    double allowed = 0;
+    std::ifstream("/sys/fs/cgroup/memory.max") >> allowed;
+    return allowed > 0 ? std::min(physical, allowed) : physical;
+  }();
+  rlimit limit = {RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  double available = std::min<double>(installed, limit.rlim_cur);
+  if (bytes > available)
+    fail("a sparse result of ", orMore ? "at least " : "", std::fixed,
+         std::setprecision(0), entries, " entries needs ", bytes,
+         " bytes, and this process can have ", available);
+}
+
+Pattern allocatePattern(Shape shape, int64_t entries) {
+  if (shape.empty())
+    shape = {1};
+  int64_t modes = shape.size();
+  Pattern pattern(Array::allocate(DType::I32, {modes, 0}), std::move(shape));
+  DType dtype = pattern.coords.dtype;
+  requireMemory(entries, modes * getBytes(dtype));
+  pattern.coords = files::allocateToFill(dtype, {modes, entries});
+  return pattern;
+}
+
+Array viewMode(const Pattern &pattern, int64_t mode) {
+  const Array &coords = pattern.coords;
+  int64_t entries = pattern.getNumEntries();
+  return {coords.data + mode * entries * getBytes(coords.dtype),
+          coords.dtype,
+          {entries},
+          {1},
+          kHost,
+          coords.owner};
+}
+
+bool haveSameEntries(const Pattern &left, const Pattern &right) {
+  return left.shape == right.shape && left.coords.shape == right.coords.shape &&
+         std::memcmp(left.coords.data, right.coords.data,
+                     left.coords.getNumBytes()) == 0;
+}
+
+/// Sets each element of a row of `array` from `first` on to `get(number)`.
+template <typename Get>
+static void fill(const Array &array, int64_t first, int64_t count, Get get) {
+  files::withIntegerType(array.dtype, [&](auto zero) {
+    auto *values = array.as<decltype(zero)>() + first;
+    for (int64_t at = 0; at < count; ++at)
+      values[at] = get(at);
+  });
+}
+
+template <typename Get>
+static void fillMode(const Pattern &pattern, int64_t mode, Get get) {
+  int64_t entries = pattern.getNumEntries();
+  fill(pattern.coords, mode * entries, entries, get);
+}
+
+/// Positions among `length` things.
+template <typename Get>
+static Array makePositions(int64_t count, int64_t length, Get get) {
+  Array array = Array::allocate(files::getCoordinateType({length}), {count});
+  fill(array, 0, count, get);
+  return array;
+}
+
+static int64_t getZero(int64_t) { return 0; }
+
+Shape Projection::getShape() const {
+  Shape shape;
+  for (int64_t mode : modes)
+    shape.push_back(pattern.shape[mode]);
+  return shape;
+}
+
+int64_t Projection::compare(int64_t entry, const Projection &other,
+                            int64_t otherEntry) const {
+  for (size_t axis = 0; axis < modes.size(); ++axis)
+    if (int64_t difference = get(axis, entry) - other.get(axis, otherEntry))
+      return difference;
+  return 0;
+}
+
+/// For each entry but the first, the sign of its order against the one before.
+static std::vector<int8_t> compareNeighbours(const Projection &entries) {
+  std::vector<int8_t> signs(std::max<int64_t>(entries.size() - 1, 0));
+  for (int64_t mode : entries.modes)
+    withCoordinates(entries.pattern, mode, [&](const auto *values) {
+      int8_t *sign = signs.data();
+      for (int64_t at = 0, end = signs.size(); at < end; ++at) {
+        int8_t own =
+            (values[at + 1] > values[at]) - (values[at + 1] < values[at]);
+        sign[at] = sign[at] ? sign[at] : own;
+      }
+    });
+  return signs;
+}
+
+bool Projection::isCanonical() const {
+  std::vector<int8_t> signs = compareNeighbours(*this);
+  return std::count(signs.begin(), signs.end(), 1) == signs.size();
+}
+
+Projection project(const Pattern &pattern, int64_t first, int64_t last) {
+  Shape modes(last - first);
+  std::iota(modes.begin(), modes.end(), first);
+  return {pattern, modes};
+}
+
+static Selection keep(const Pattern &pattern, const Shape &kept, Shape shape) {
+  Selection result{allocatePattern(std::move(shape), kept.size())};
+  if (kept.size() < pattern.getNumEntries())
+    result.sources = makePositions(kept.size(), pattern.getNumEntries(),
+                                   [&](int64_t at) { return kept[at]; });
+  return result;
+}
+
+Selection select(const Pattern &pattern,
+                 const std::vector<Restriction> &restrictions,
+                 const Shape &shape) {
+  Projection all = project(pattern, 0, pattern.getNumModes());
+  Shape point(shape.size());
+  auto solve = [&](int64_t entry) {
+    std::fill(point.begin(), point.end(), -1);
+    for (size_t mode = 0; mode < restrictions.size(); ++mode) {
+      auto [axis, step, offset] = restrictions[mode];
+      int64_t rest = all.get(mode, entry) - offset;
+      if (axis < 0 ? rest != 0 : rest % step != 0)
+        return false;
+      if (axis < 0)
+        continue;
+      int64_t x = rest / step;
+      if (x < 0 || x >= shape[axis] || (point[axis] >= 0 && point[axis] != x))
+        return false;
+      point[axis] = x;
+    }
+    return true;
+  };
+  // An offset may be anything if its index is empty.
+  bool empty = std::count(shape.begin(), shape.end(), 0);
+  Shape kept;
+  for (int64_t entry = 0; entry < all.size() && !empty; ++entry)
+    if (solve(entry))
+      kept.push_back(entry);
+  Selection result = keep(pattern, kept, shape);
+  for (int64_t axis = 0; axis < result.pattern.getNumModes(); ++axis)
+    fillMode(result.pattern, axis, [&](int64_t at) {
+      return solve(kept[at]) && !shape.empty() ? point[axis] : 0;
+    });
+  return result;
+}
+
+Selection match(const Projection &keys, const Pattern &table) {
+  Ranges ranges(project(table, 0, keys.modes.size()));
+  Shape kept, positions;
+  for (int64_t entry = 0; entry < keys.size(); ++entry) {
+    if (int64_t position = ranges.find(keys, entry); position >= 0) {
+      kept.push_back(entry);
+      positions.push_back(position);
+    }
+  }
+  const Pattern &pattern = keys.pattern;
+  Projection all = project(pattern, 0, pattern.getNumModes());
+  Shape shape = pattern.shape;
+  shape.push_back(table.getNumEntries());
+  Selection result = keep(pattern, kept, shape);
+  for (int64_t mode : all.modes)
+    fillMode(result.pattern, mode,
+             [&](int64_t at) { return all.get(mode, kept[at]); });
+  fillMode(result.pattern, pattern.getNumModes(),
+           [&](int64_t at) { return positions[at]; });
+  return result;
+}
+
+Pattern expand(const Pattern &pattern, const Shape &lengths) {
+  Projection all = project(pattern, 0, pattern.getNumModes());
+  Shape shape = pattern.shape, strides = getRowMajorStrides(lengths);
+  shape.insert(shape.end(), lengths.begin(), lengths.end());
+  int64_t copies = countElements(lengths);
+  Pattern result = allocatePattern(shape, countElements({all.size(), copies}));
+  for (int64_t mode : all.modes)
+    fillMode(result, mode,
+             [&](int64_t at) { return all.get(mode, at / copies); });
+  for (size_t axis = 0; axis < lengths.size(); ++axis)
+    fillMode(result, all.modes.size() + axis,
+             [&](int64_t at) { return at / strides[axis] % lengths[axis]; });
+  return result;
+}
+
+Pattern label(const Array &labels, int64_t length, const Projection &entries) {
+  Shape shape = entries.getShape();
+  shape.insert(shape.begin(), length);
+  Pattern result = allocatePattern(shape, entries.size());
+  fillMode(result, 0,
+           [&](int64_t at) { return files::getInteger(labels, at); });
+  for (size_t axis = 0; axis < entries.modes.size(); ++axis)
+    fillMode(result, axis + 1,
+             [&](int64_t at) { return entries.get(axis, at); });
+  return result;
+}
+
+static Pattern concatenate(const std::vector<Projection> &parts) {
+  int64_t total = 0, first = 0;
+  for (const Projection &part : parts)
+    total += part.size();
+  Pattern result = allocatePattern(parts[0].getShape(), total);
+  if (parts[0].modes.empty())
+    fillMode(result, 0, getZero);
+  for (const Projection &part : parts) {
+    for (size_t axis = 0; axis < part.modes.size(); ++axis)
+      fill(result.coords, axis * total + first, part.size(),
+           [&](int64_t at) { return part.get(axis, at); });
+    first += part.size();
+  }
+  return result;
+}
+
+Union unite(const std::vector<Projection> &parts) {
+  Pattern all = concatenate(parts);
+  return withEntryType(all, [&](auto zero) {
+    using Int = decltype(zero);
+    SortedEntries<Int> sorted(all, {}, 0);
+    std::vector<Int> positions(sorted.size());
+    int64_t count = 0;
+    for (int64_t at = 0; at < sorted.size(); ++at) {
+      count += sorted.differs[at];
+      positions[sorted.entries[at]] = count - 1;
+      for (std::vector<Int> &coordinates : sorted.coordinates)
+        coordinates[count - 1] = coordinates[at];
+    }
+    Union result{allocatePattern(all.shape, count)};
+    for (int64_t mode = 0; mode < all.getNumModes(); ++mode)
+      fillMode(result.pattern, mode,
+               [&](int64_t at) { return sorted.coordinates[mode][at]; });
+    const Int *next = positions.data();
+    for (const Projection &part : parts) {
+      std::vector<bool> taken(count);
+      bool distinct = true;
+      result.positions.push_back(
+          makePositions(part.size(), count, [&](int64_t) {
+            distinct &= !taken[*next];
+            taken[*next] = true;
+            return *next++;
+          }));
+      result.distinct.push_back(distinct);
+    }
+    return result;
+  });
+}
+
+Array invert(const Array &positions) {
+  Array inverse = Array::allocate(positions.dtype, positions.shape);
+  files::withIntegerType(positions.dtype, [&](auto zero) {
+    using Int = decltype(zero);
+    for (int64_t at = 0; at < positions.shape[0]; ++at)
+      inverse.as<Int>()[positions.as<Int>()[at]] = at;
+  });
+  return inverse;
+}
+
+Ranges::Ranges(Projection given) : sorted(std::move(given)) {
+  std::vector<int8_t> signs = compareNeighbours(sorted);
+  starts.resize(signs.size() - std::count(signs.begin(), signs.end(), 0) + 1 +
+                (sorted.size() > 0));
+  int64_t *next = starts.data() + 1;
+  for (size_t at = 0; at < signs.size(); ++at) {
+    *next = at + 1;
+    next += signs[at] != 0;
+  }
+  starts.back() = sorted.size();
+  Shape shape = sorted.getShape();
+  if (shape.size() != 1 || !suitsCounting(shape[0], sorted.size()))
+    return;
+  table.assign(shape[0], -1);
+  for (int64_t range = 0; range < size(); ++range)
+    table[sorted.get(0, starts[range])] = range;
+}
+
+int64_t Ranges::find(const Projection &keys, int64_t entry) const {
+  if (!table.empty())
+    return table[keys.get(0, entry)];
+  auto last = starts.end() - 1;
+  auto found = std::partition_point(starts.begin(), last, [&](int64_t start) {
+    return sorted.compare(start, keys, entry) < 0;
+  });
+  return found != last && sorted.compare(*found, keys, entry) == 0
+             ? found - starts.begin()
+             : -1;
+}
+
+} // namespace insum
