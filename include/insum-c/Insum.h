@@ -172,7 +172,9 @@ typedef struct InsumStatement InsumStatement;
 ///     unique.<name>  true promises that this index tensor holds no value
 ///     twice,
 ///                    apart from padding
-///     out_dtype      f16, bf16, f32, f64, i32 or i64, for an absent output
+///     out_dtype      f16, bf16, f32, f64, i32, i64, c64 or c128, for an absent
+///                    output
+///     result         auto, dense or sparse, for an absent output
 ///     schedule       an #insum.schedule attribute, instead of the chosen one
 ///     seed           the simulator's order of blocks and warps
 typedef struct {
@@ -259,8 +261,18 @@ INSUM_API InsumResult insumStatementRun(InsumStatement *statement,
                                         const InsumOperand *operands,
                                         const InsumQueue *queue);
 
+/// As insumStatementRun, for an absent output to which insumStatementInfer
+/// gives `modes`. `dtype` is the type that it gives, or another that the output
+/// may have. The caller destroys the result, which is on the operands' device.
+INSUM_API InsumResult insumStatementRunSparse(InsumStatement *statement,
+                                              const InsumOperand *operands,
+                                              InsumDType dtype,
+                                              const InsumQueue *queue,
+                                              InsumSparse **result);
+
 /// Gives the code at `stage`: insum, linalg, vector, nvgpu, nvvm or ptx. With
-/// the option `arch` it needs no GPU. The output may be absent.
+/// the option `arch` it needs no GPU. The output may be absent. A statement
+/// that is computed in steps gives one after another, with `// -----` between.
 INSUM_API InsumResult insumStatementEmit(InsumStatement *statement,
                                          const InsumOperand *operands,
                                          const char *stage,
@@ -268,8 +280,8 @@ INSUM_API InsumResult insumStatementEmit(InsumStatement *statement,
                                          void *context);
 
 /// Gives lines of `name: value` on the formats and the schedule. Under the
-/// target sim, it also runs on a copy of the output and gives the counters. The
-/// output may be absent.
+/// target sim, a statement of one step also runs on a copy of the output and
+/// gives the counters. The output may be absent.
 INSUM_API InsumResult insumStatementExplain(InsumStatement *statement,
                                             const InsumOperand *operands,
                                             InsumTextCallback callback,
@@ -295,7 +307,8 @@ INSUM_API InsumResult insumStatementTime(InsumStatement *statement,
 
 /// The reference evaluator, for host operands. Fills two row-major arrays of
 /// the output's shape: the result in f64, and for each cell how far from it a
-/// correct kernel may be. The output, which may be absent, is only read.
+/// correct kernel may be. The output, which may be absent, is only read. A
+/// sparse result is given as a dense one, and complex values are refused.
 INSUM_API InsumResult insumStatementEvaluate(InsumStatement *statement,
                                              const InsumOperand *operands,
                                              double *values,
@@ -316,6 +329,8 @@ typedef enum {
 INSUM_API InsumCombiner
 insumStatementGetCombiner(const InsumStatement *statement);
 /// The tensor that is this factor, or -1 past the last. Numbers do not count.
+/// The factors of a sum are those of each product in turn, with any parentheses
+/// multiplied out.
 INSUM_API int32_t insumStatementGetFactor(const InsumStatement *statement,
                                           size_t factor);
 /// The input whose axis `*inputAxis` is as long as this axis of the output, or
@@ -332,6 +347,9 @@ INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
 /// the count below. Under max= and min=, a new input takes the result.
 INSUM_API InsumResult insumStatementDeriveGradient(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
+/// The one product of a sum that has this factor.
+INSUM_API InsumResult insumStatementDeriveProduct(
+    const InsumStatement *statement, size_t factor, InsumStatement **result);
 /// Adds to the output the number of terms that share each cell's gradient.
 /// Under max= and min=, a new input takes the result; otherwise the factors
 /// must be 1, and none of them is constant.
@@ -345,6 +363,11 @@ INSUM_API InsumResult insumStatementDeriveClear(const InsumStatement *statement,
 INSUM_API InsumResult
 insumStatementDeriveEntries(const InsumStatement *statement, size_t tensor,
                             int32_t modes, InsumStatement **result);
+/// As insumStatementDeriveEntries, where the output has the tensor's pattern.
+/// The new output is its values.
+INSUM_API InsumResult
+insumStatementDeriveValues(const InsumStatement *statement, size_t tensor,
+                           int32_t modes, InsumStatement **result);
 
 //===----------------------------------------------------------------------===//
 // Programs

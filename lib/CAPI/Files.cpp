@@ -3,6 +3,7 @@
 #include "insum-c/Files.h"
 #include "Wrap.h"
 #include "insum/Runtime/Files.h"
+#include "insum/Runtime/Patterns.h"
 #include "insum/Support/Error.h"
 
 using namespace insum;
@@ -55,6 +56,19 @@ static Array unwrapValues(const InsumArray &values) {
   return wide;
 }
 
+/// A file has one number for each entry, so dense axes become sparse ones.
+static void listDenseAxes(FileTensor &tensor) {
+  const Shape &shape = tensor.values.shape;
+  if (tensor.values.device != kHost)
+    fail("the values to write must be on the host");
+  Pattern pattern = expand(Pattern(*tensor.coords, tensor.shape),
+                           Shape(shape.begin() + 1, shape.end()));
+  Array values = clone(tensor.values);
+  values.shape = {values.getNumElements()};
+  values.strides = {1};
+  tensor = {values, pattern.coords, pattern.shape};
+}
+
 InsumResult insumFileWrite(const char *path,
                            const InsumFileContents *contents) {
   return guard([&] {
@@ -69,6 +83,8 @@ InsumResult insumFileWrite(const char *path,
         fail("coordinates must be i32 or i64, not ",
              getName(tensor.coords->dtype));
       tensor.shape.assign(contents->shape, contents->shape + contents->modes);
+      if (tensor.values.getRank() > 1)
+        listDenseAxes(tensor);
     }
     writeFile(unwrapPath(path), tensor);
   });

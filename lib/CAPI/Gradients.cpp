@@ -45,6 +45,7 @@ static InsumResult derive(const InsumStatement *source, InsumStatement **result,
     Options options = source->options;
     options.schedule.clear();
     options.outputType.reset();
+    options.sparseResult.reset();
     options.formats.clear();
     for (const auto &[name, format] : source->options.formats)
       if (keepsFormats && statement.findTensor(name) > 0)
@@ -70,6 +71,14 @@ InsumResult insumStatementDeriveGradient(const InsumStatement *source,
   });
 }
 
+InsumResult insumStatementDeriveProduct(const InsumStatement *source,
+                                        size_t factor,
+                                        InsumStatement **result) {
+  return derive(source, result, true, [&](const Statement &statement) {
+    return deriveProduct(statement, factor);
+  });
+}
+
 InsumResult insumStatementDeriveCount(const InsumStatement *source,
                                       InsumStatement **result) {
   return derive(source, result, true, deriveCount,
@@ -86,5 +95,13 @@ InsumResult insumStatementDeriveEntries(const InsumStatement *source,
                                         InsumStatement **result) {
   return derive(source, result, false, [&](const Statement &statement) {
     return deriveEntries(statement, tensor, modes);
+  });
+}
+
+InsumResult insumStatementDeriveValues(const InsumStatement *source,
+                                       size_t tensor, int32_t modes,
+                                       InsumStatement **result) {
+  return derive(source, result, false, [&](const Statement &statement) {
+    return deriveEntries(statement, tensor, modes, /*onEntries=*/true);
   });
 }

@@ -3,15 +3,15 @@
 #ifndef INSUM_LIB_CAPI_HANDLES_H
 #define INSUM_LIB_CAPI_HANDLES_H
 
-#include "../Driver/Einsum.h"
+#include "../Driver/Expression.h"
 #include "Wrap.h"
 
 struct InsumSparse : insum::Sparse {
   using Sparse::Sparse;
 };
 
-struct InsumStatement : insum::Einsum {
-  using Einsum::Einsum;
+struct InsumStatement : insum::Expression {
+  using Expression::Expression;
 };
 
 namespace insum {

@@ -43,6 +43,7 @@ void insumSparseDestroy(InsumSparse *sparse) { delete sparse; }
 void insumSparseGetInfo(const InsumSparse *sparse, InsumSparseInfo *info) {
   SharedPattern &pattern = *sparse->pattern;
   auto [plans, bytes] = pattern.measurePlans();
+  auto [derivations, derivedBytes] = pattern.measureDerivations();
   *info = {sparse->shape.data(),
            int32_t(sparse->shape.size()),
            int32_t(pattern.getNumModes()),
@@ -50,8 +51,8 @@ void insumSparseGetInfo(const InsumSparse *sparse, InsumSparseInfo *info) {
            InsumDType(sparse->dtype),
            sparse->device,
            wrap(pattern.coords),
-           plans,
-           bytes + sparse->getPackedBytes()};
+           plans + derivations,
+           bytes + derivedBytes + sparse->getPackedBytes()};
 }
 
 InsumResult insumSparseCopyValues(const InsumSparse *sparse,

@@ -121,11 +121,14 @@ InsumResult insumStatementInfer(InsumStatement *einsum,
     double cells = 1;
     for (int64_t length : output.shape)
       cells *= length;
-    if (cells >= 0x1p59)
+    if (cells >= 0x1p59 && output.modes == 0)
       fail("the output '", einsum->statement.tensors[0], "' is too large, at ",
            formatShape(output.shape));
-    *result = {
-        {}, int32_t(output.shape.size()), InsumDType(output.dtype), device};
+    *result = {{},
+               int32_t(output.shape.size()),
+               InsumDType(output.dtype),
+               device,
+               output.modes};
     std::copy(output.shape.begin(), output.shape.end(), result->shape);
   });
 }
@@ -148,7 +151,8 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
     }
     result->dtype = InsumDType(
         einsum->options.outputType.value_or(promote(statement, types)));
-    result->modes = 0;
+    result->modes = countOutputModes(statement, types,
+                                     {{}, {}, einsum->options.sparseResult});
   });
 }
 
@@ -157,6 +161,21 @@ InsumResult insumStatementRun(InsumStatement *statement,
                               const InsumQueue *queue) {
   return guard(
       [&] { statement->run(unwrap(statement, operands), unwrap(queue)); });
+}
+
+InsumResult insumStatementRunSparse(InsumStatement *statement,
+                                    const InsumOperand *operands,
+                                    InsumDType dtype, const InsumQueue *given,
+                                    InsumSparse **result) {
+  return guard([&] {
+    if (unsigned(dtype) > InsumC128)
+      fail("the output has no valid type");
+    InsumQueue queue = unwrap(given);
+    SparseResult made =
+        statement->runSparse(unwrap(statement, operands), DType(dtype), queue);
+    *result = new InsumSparse(made.pattern, made.values, queue.stream,
+                              /*brief=*/false);
+  });
 }
 
 InsumResult insumStatementEmit(InsumStatement *statement,

@@ -3,7 +3,9 @@
 #include "Compilation.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Frontend/Derive.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Support/Error.h"
 #include "insum/Target/CodeGen.h"
@@ -46,6 +48,15 @@ struct Compilation::State {
     require(succeeded(passes.run(*module)));
   }
   void advance(Stage to) {
+    // A join has no stage between its import and its kernels.
+    if (isJoin && stage < Stage::NVGPU) {
+      if (to < Stage::NVGPU)
+        return;
+      run([](mlir::PassManager &passes) {
+        passes.addPass(ir::createDistributeJoinsPass());
+      });
+      stage = Stage::NVGPU;
+    }
     run([&](mlir::PassManager &passes) {
       ir::addStages(passes, stage, to, machine.arch);
     });
@@ -64,6 +75,7 @@ struct Compilation::State {
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   mlir::OwningOpRef<mlir::ModuleOp> module;
   Stage stage = Stage::Imported;
+  bool isJoin = false;
 };
 
 Compilation::Compilation(const Statement &statement, const Signature &signature,
@@ -79,6 +91,12 @@ Compilation::Compilation(const Statement &statement, const Signature &signature,
       format = ir::toFormat(*sparse);
 }
 
+Compilation::Compilation(JoinSignature signature, Machine machine)
+    : state(std::make_unique<State>(std::move(machine))) {
+  state->module = ir::importJoin(&state->context, signature);
+  state->isJoin = true;
+}
+
 Compilation::Compilation(const std::string &text, Machine machine)
     : state(std::make_unique<State>(std::move(machine))) {
   state->module = mlir::parseSourceString<mlir::ModuleOp>(text, &state->context,
@@ -89,7 +107,28 @@ Compilation::Compilation(const std::string &text, Machine machine)
 
 Compilation::~Compilation() = default;
 
-Statement differentiate(const Statement &statement, unsigned factor) {
+/// Affine subscripts pass through the dialect as constants that no axis
+/// reaches.
+static void exchangeAffines(Statement &statement, bool hides) {
+  using Subscript = Statement::Subscript;
+  auto exchange = [&](Statement::Access &access) {
+    for (auto &[kind, value] : access.subscripts)
+      if (hides ? kind == Subscript::Affine
+                : kind == Subscript::Constant &&
+                      INT64_MAX - value < int64_t(statement.affines.size())) {
+        kind = hides ? Subscript::Constant : Subscript::Affine;
+        value = INT64_MAX - value;
+      }
+  };
+  llvm::for_each(statement.lookups, exchange);
+  llvm::for_each(statement.factors, exchange);
+  exchange(statement.output);
+}
+
+Statement differentiate(Statement statement, size_t factor) {
+  if (!statement.summands.empty())
+    statement = deriveProduct(statement, factor);
+  exchangeAffines(statement, /*hides=*/true);
   // The gradient is the same whatever the types and the lengths are.
   Signature signature;
   signature.operands.resize(statement.tensors.size());
@@ -107,10 +146,12 @@ Statement differentiate(const Statement &statement, unsigned factor) {
   state.module = ir::importEinsum(&state.context, statement, signature);
   state.require(bool(state.module));
   state.run([&](mlir::PassManager &passes) {
-    passes.addPass(ir::createDifferentiatePass({factor}));
+    passes.addPass(ir::createDifferentiatePass({unsigned(factor)}));
   });
   Statement gradient;
   state.module->walk([&](ir::EinsumOp op) { gradient = ir::exportEinsum(op); });
+  gradient.affines = statement.affines;
+  exchangeAffines(gradient, /*hides=*/false);
   return gradient;
 }
 

@@ -25,6 +25,7 @@ public:
   /// Imports the statement, and chooses its formats and its schedule.
   Compilation(const Statement &statement, const Signature &signature,
               Machine machine);
+  Compilation(JoinSignature signature, Machine machine);
   /// Parses a module that has been distributed already.
   Compilation(const std::string &ir, Machine machine);
   ~Compilation();
@@ -43,14 +44,14 @@ public:
   std::string compile();
 
 private:
-  friend Statement differentiate(const Statement &, unsigned);
+  friend Statement differentiate(Statement, size_t);
   struct State;
   std::unique_ptr<State> state;
   Format format;
 };
 
 /// The gradient with respect to one factor, as insum-differentiate gives it.
-Statement differentiate(const Statement &statement, unsigned factor);
+Statement differentiate(Statement statement, size_t factor);
 
 } // namespace insum
 

@@ -1,4 +1,4 @@
-//===- Einsum.cpp - Compiling and running a statement ---------------------===//
+//===- Einsum.cpp - A product that one host function computes -------------===//
 
 #include "Einsum.h"
 #include "CodeCache.h"
@@ -9,60 +9,39 @@
 
 namespace insum {
 
-Einsum::Einsum(Statement parsed, Options given)
-    : statement(std::move(parsed)), options(std::move(given)) {
-  options.check(statement);
-}
+Einsum::Einsum(Statement statement, Options options,
+               std::shared_ptr<Costs> costs)
+    : statement(std::move(statement)), options(std::move(options)),
+      costs(std::move(costs)) {}
 
-InsumCosts Einsum::getCosts() const {
-  return {compileNanoseconds / 1e9, planNanoseconds / 1e9, compilations};
+std::shared_ptr<const Code> Costs::compile(Compilation &compilation) {
+  return getCode(compilation.identify(), [&] {
+    Progress progress("compiling");
+    ++compilations;
+    return compilation.compile();
+  });
 }
 
 std::shared_ptr<const Einsum::Kernel>
 Einsum::compile(const Signature &signature, const Operands &operands,
                 const Machine &machine) const {
   return kernels.get({machine.arch, getKey(signature, operands)}, [&] {
-    Stopwatch stopwatch(compileNanoseconds);
+    Stopwatch stopwatch(costs->compileNanoseconds);
     Compilation compilation(statement, signature, machine);
-    std::shared_ptr<const Code> code = getCode(compilation.identify(), [&] {
-      Progress progress("compiling");
-      ++compilations;
-      return compilation.compile();
-    });
+    std::shared_ptr<const Code> code = costs->compile(compilation);
     return std::make_shared<Kernel>(Kernel{compilation.getFormat(), code,
                                            code->find("einsum"),
                                            code->find("einsum_workspace")});
   });
 }
 
-/// Everything about the operands but their contents and most of their address.
-static Shape describe(const Operands &operands, int device) {
-  Shape key;
-  key.reserve(64);
-  key.push_back(device);
-  for (const Operand &operand : operands) {
-    const Array &array = operand.array;
-    const Sparse *sparse = operand.sparse;
-    const Shape &shape = sparse ? sparse->shape : array.shape;
-    key.insert(key.end(),
-               {operand.kind, int64_t(sparse ? sparse->dtype : array.dtype),
-                sparse             ? sparse->pattern->serial
-                : operand.constant ? -operand.constant->serial
-                                   : intptr_t(array.data) & 15,
-                int64_t(shape.size())});
-    key.insert(key.end(), shape.begin(), shape.end());
-    key.insert(key.end(), array.strides.begin(), array.strides.end());
-  }
-  return key;
-}
-
 std::shared_ptr<const Einsum::Call>
 Einsum::prepare(const Operands &operands, const Machine &machine) const {
-  return calls.get(describe(operands, operands[0].array.device), [&] {
+  return calls.get(describe(operands), [&] {
     Inference inference = infer(statement, options, operands);
     Signature signature;
     {
-      Stopwatch stopwatch(planNanoseconds);
+      Stopwatch stopwatch(costs->planNanoseconds);
       signature = specialize(statement, options, operands, inference);
     }
     auto call = std::make_shared<Call>();
@@ -88,9 +67,10 @@ Einsum::prepare(const Operands &operands, const Machine &machine) const {
   });
 }
 
-void Einsum::launch(const Operands &operands, const Machine &machine,
-                    int device, const InsumQueue &queue, bool waits,
-                    sim::Counters *counters) const {
+void Einsum::launch(const Operands &operands, const Place &place) const {
+  const Machine &machine = place.machine;
+  const InsumQueue &queue = place.queue;
+  int device = place.device;
   std::shared_ptr<const Call> call = prepare(operands, machine);
   const Kernel &kernel = *call->kernel;
   Arguments arguments;
@@ -113,7 +93,7 @@ void Einsum::launch(const Operands &operands, const Machine &machine,
           tensor == 0);
       continue;
     }
-    Stopwatch stopwatch(planNanoseconds);
+    Stopwatch stopwatch(costs->planNanoseconds);
     const PlacedPlan &plan = sparse->pattern->getPlan(kernel.format, device);
     values = sparse->getPacked(plan, queue);
     for (int64_t extent : sparse->pattern->shape)
@@ -132,7 +112,7 @@ void Einsum::launch(const Operands &operands, const Machine &machine,
   const Array ownStatus{reinterpret_cast<char *>(&status), DType::I64};
   Array word = ownStatus;
   // No other thread may take the error of a call that waits for its result.
-  if (call->status && waits)
+  if (call->status && place.waits)
     word = stage(ownStatus, device, queue);
   else if (call->status)
     word.data = reinterpret_cast<char *>(call->status);
@@ -156,70 +136,20 @@ void Einsum::launch(const Operands &operands, const Machine &machine,
   arguments.add(intptr_t(machine.simulated ? &simulated : queue.stream));
   arguments.call(kernel.entry);
   if (device != kHost)
-    compileNanoseconds += takeLoadNanoseconds();
-  if (call->status && waits)
+    costs->compileNanoseconds += takeLoadNanoseconds();
+  if (call->status && place.waits)
     cuda::copy(word, ownStatus, queue);
-  if (counters)
-    *counters = simulated.counters;
+  if (place.counters)
+    *place.counters = simulated.counters;
   if (status != 0)
     raiseStatus(status, call->indexTensors);
 }
 
-static bool isUsable(const Array &array, int device) {
-  return array.device == device &&
-         intptr_t(array.data) % getBytes(getRealType(array.dtype)) == 0;
-}
-
-Array stage(const Array &array, int device, const InsumQueue &queue,
-            bool needsContents) {
-  if (isUsable(array, device))
-    return array;
-  // A broadcast stays one, rather than being expanded.
-  Array source = array;
-  for (int64_t axis = 0; axis < array.getRank(); ++axis)
-    if (array.strides[axis] == 0 && array.shape[axis] > 1)
-      source.shape[axis] = 1;
-  Array copy = cuda::allocate(device, array.dtype, source.shape, queue,
-                              /*scratch=*/true);
-  if (needsContents)
-    cuda::copy(source, copy, queue);
-  for (int64_t axis = 0; axis < array.getRank(); ++axis)
-    if (source.shape[axis] != array.shape[axis])
-      copy.strides[axis] = 0;
-  copy.shape = array.shape;
-  return copy;
-}
-
-void Einsum::run(const Operands &operands, const InsumQueue &queue,
-                 sim::Counters *counters) const {
-  const Operand &output = operands[0];
-  if (output.kind == InsumOperandAbsent)
-    fail("the output '", statement.tensors[0], "' has no memory");
-  int home = findDevice(statement, operands);
-  Machine machine = options.getMachine(home);
-  checkOverlap(statement, operands);
-  int device = machine.isRealGpu() ? std::max(home, 0) : kHost;
-  cuda::Scope scope(device);
-  if (device != kHost)
-    pollGpuStatus();
-  if (std::all_of(operands.begin(), operands.end(),
-                  [&](const Operand &operand) {
-                    return operand.sparse || operand.constant ||
-                           isUsable(operand.array, device);
-                  }))
-    return launch(operands, machine, device, queue, /*waits=*/false, counters);
-
-  if (home != kHost && !isUsable(output.array, home))
-    fail("the output '", statement.tensors[0],
-         "' is not aligned to its elements");
-  Operands staged = operands;
-  for (Operand &operand : staged)
-    if (!operand.sparse && !operand.constant)
-      operand.array = stage(operand.array, device, queue,
-                            operand.kind != InsumOperandFresh);
-  launch(staged, machine, device, queue, /*waits=*/device != home, counters);
-  if (staged[0].array.data != output.array.data)
-    cuda::copy(staged[0].array, output.array, queue);
+void Einsum::run(const Operands &operands, const InsumQueue &queue) const {
+  runInPlace(statement, options, operands, queue,
+             [&](const Operands &staged, const Place &place) {
+               launch(staged, place);
+             });
 }
 
 void runProgram(const std::string &ir, const Options &options,

@@ -1,33 +1,43 @@
-//===- Einsum.h - A statement that can be called --------------------------===//
+//===- Einsum.h - A product that one host function computes ---------------===//
 
 #ifndef INSUM_LIB_DRIVER_EINSUM_H
 #define INSUM_LIB_DRIVER_EINSUM_H
 
 #include "Code.h"
-#include "Operands.h"
+#include "Place.h"
 #include "RecentlyUsed.h"
-#include "insum/Runtime/Launch.h"
-#include "insum/Runtime/Status.h"
 #include <atomic>
 
 namespace insum {
 
-/// The C API's InsumStatement, which documents these functions.
+/// What the kernels of one statement have spent between them.
+struct Costs {
+  /// Looks in the caches first.
+  std::shared_ptr<const Code> compile(Compilation &compilation);
+
+  std::atomic<int64_t> compileNanoseconds = 0, planNanoseconds = 0,
+                       compilations = 0;
+};
+
+/// One product of real factors, with no arithmetic in its subscripts and a
+/// dense output. At most one factor is sparse, with an index of its own on each
+/// mode. That is what an insum.einsum holds.
 class Einsum {
 public:
-  Einsum(Statement statement, Options options);
+  Einsum(Statement statement, Options options,
+         std::shared_ptr<Costs> costs = std::make_shared<Costs>());
 
-  void run(const Operands &operands, const InsumQueue &queue,
-           sim::Counters *counters = nullptr) const;
-  std::string emit(const Operands &operands, std::string_view stage) const;
-  std::string explain(const Operands &operands) const;
-  double time(const Operands &operands) const;
-  void evaluate(const Operands &operands, double *values,
-                double *tolerances) const;
-  InsumCosts getCosts() const;
+  void run(const Operands &operands, const InsumQueue &queue) const;
+  /// Expects dense operands that a kernel in `place` can use as they are.
+  void launch(const Operands &operands, const Place &place) const;
+  std::string emit(const Operands &operands, const Machine &machine,
+                   std::string_view stage) const;
+  /// Lines on the format and on each kernel.
+  std::string explain(const Operands &operands, const Machine &machine) const;
 
   const Statement statement;
   const Options options;
+  const std::shared_ptr<Costs> costs;
 
 private:
   /// What one signature compiles to.
@@ -49,23 +59,10 @@ private:
                                         const Machine &machine) const;
   std::shared_ptr<const Call> prepare(const Operands &operands,
                                       const Machine &machine) const;
-  /// Expects dense operands that a kernel on `device` can use as they are.
-  void launch(const Operands &operands, const Machine &machine, int device,
-              const InsumQueue &queue, bool waits,
-              sim::Counters *counters) const;
-  /// The operands, with a new output that starts as theirs would.
-  Operands withOwnOutput(Operands operands) const;
-  Machine getInspectedMachine(const Operands &operands) const;
 
   mutable RecentlyUsed<std::pair<std::string, Shape>, Kernel> kernels{256};
   mutable RecentlyUsed<Shape, Call> calls{16};
-  mutable std::atomic<int64_t> compileNanoseconds = 0, planNanoseconds = 0,
-                               compilations = 0;
 };
-
-/// A copy that a kernel on `device` can use, if `array` is not one already.
-Array stage(const Array &array, int device, const InsumQueue &queue,
-            bool needsContents = true);
 
 /// The C API's insumRunProgram.
 void runProgram(const std::string &ir, const Options &options,

@@ -1,6 +1,6 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
-#include "Einsum.h"
+#include "Steps/Steps.h"
 #include "insum/Frontend/Reference.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
@@ -11,28 +11,27 @@
 namespace insum {
 
 /// Naming an architecture asks about a GPU, wherever the operands are.
-Machine Einsum::getInspectedMachine(const Operands &operands) const {
+Machine Expression::getInspectedMachine(const Operands &operands) const {
   int device = findDevice(statement, operands);
   if (options.target == "auto" && !options.arch.empty())
     return {options.arch};
   return options.getMachine(device);
 }
 
-Operands Einsum::withOwnOutput(Operands operands) const {
+Operands Expression::withOwnOutput(Operands operands) const {
   int device = findDevice(statement, operands);
   OperandType type = infer(statement, options, operands).output;
   Operand &output = operands[0];
   if (output.kind == InsumOperandDense)
     output.array = cuda::copyTo(device, output.array, {});
-  else
+  else if (type.modes == 0)
     output = {InsumOperandFresh,
               cuda::allocate(device, type.dtype, type.shape, {})};
   return operands;
 }
 
-std::string Einsum::emit(const Operands &operands,
+std::string Einsum::emit(const Operands &operands, const Machine &machine,
                          std::string_view stage) const {
-  Machine machine = getInspectedMachine(operands);
   Inference inference = infer(statement, options, operands);
   return Compilation(statement,
                      specialize(statement, options, operands, inference),
@@ -55,20 +54,62 @@ static std::string describePlan(const std::string &name, const Sparse &sparse,
   return text;
 }
 
-std::string Einsum::explain(const Operands &operands) const {
-  Machine machine = getInspectedMachine(operands);
+std::string Einsum::explain(const Operands &operands,
+                            const Machine &machine) const {
   Inference inference = infer(statement, options, operands);
   Compilation compilation(
       statement, specialize(statement, options, operands, inference), machine);
-  std::string text =
-      concat("target: ", machine.arch, machine.simulated ? ", simulated" : "",
-             "\noutput: ", formatShape(inference.output.shape), " ",
-             getName(inference.output.dtype), "\n");
+  std::string text;
   for (size_t tensor = 0; tensor < operands.size(); ++tensor)
     if (const Sparse *sparse = operands[tensor].sparse)
       text += describePlan(statement.tensors[tensor], *sparse,
                            compilation.getFormat());
-  text += compilation.explain();
+  return text + compilation.explain();
+}
+
+std::optional<std::string>
+Expression::inspectSteps(const Operands &given, const Machine &machine,
+                         std::string_view stage) const {
+  OperandType type = infer(statement, options, given).output;
+  Operands operands = given;
+  if (type.modes == 0 && operands[0].kind == InsumOperandAbsent)
+    operands[0] = {
+        InsumOperandFresh,
+        {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
+  if (type.modes == 0 && isOneEinsum(operands))
+    return std::nullopt;
+  const InsumQueue queue{};
+  Place place{machine, kHost, queue};
+  Workspace workspace(*this, operands, place);
+  workspace.inspection = {stage};
+  if (type.modes == 0)
+    computeDense(workspace);
+  else
+    workspace.remark(concat("entries of the result: ",
+                            computeSparse(workspace).pattern->getNumEntries()));
+  return workspace.inspection->text;
+}
+
+std::string Expression::emit(const Operands &operands,
+                             std::string_view stage) const {
+  Machine machine = getInspectedMachine(operands);
+  // To a workspace, no stage means an explanation.
+  std::optional<std::string> text =
+      inspectSteps(operands, machine, stage.empty() ? " " : stage);
+  return text ? *text : whole.emit(operands, machine, stage);
+}
+
+std::string Expression::explain(const Operands &operands) const {
+  Machine machine = getInspectedMachine(operands);
+  OperandType output = infer(statement, options, operands).output;
+  std::string text = concat(
+      "target: ", machine.arch, machine.simulated ? ", simulated" : "",
+      "\noutput: ", formatShape(output.shape), " ", getName(output.dtype),
+      output.modes ? concat(", sparse in ", output.modes, " of its axes") : "",
+      "\n");
+  if (std::optional<std::string> steps = inspectSteps(operands, machine, ""))
+    return text + *steps;
+  text += whole.explain(operands, machine);
   if (!machine.simulated)
     return text;
   sim::Counters counters;
@@ -80,9 +121,9 @@ std::string Einsum::explain(const Operands &operands) const {
                 "\n");
 }
 
-double Einsum::time(const Operands &given) const {
+double Expression::time(const Operands &given) const {
   Operands operands = withOwnOutput(given);
-  int home = operands[0].array.device;
+  int home = findDevice(statement, operands);
   Machine machine = options.getMachine(home);
   Progress progress("timing");
   if (machine.isRealGpu()) {
@@ -90,21 +131,27 @@ double Einsum::time(const Operands &given) const {
     cuda::Scope scope(device);
     pollGpuStatus();
     for (Operand &operand : operands)
-      if (!operand.sparse && !operand.constant)
+      if (needsStaging(operand, device))
         operand.array = stage(operand.array, device, {});
     double seconds = cuda::time(device, [&](const InsumQueue &queue) {
-      launch(operands, machine, device, queue, /*waits=*/false, nullptr);
+      launch(operands, {machine, device, queue});
     });
     pollGpuStatus();
     return seconds;
   }
   using Clock = std::chrono::steady_clock;
-  run(operands, {});
+  auto runOnce = [&] {
+    runInPlace(statement, options, operands, {},
+               [&](const Operands &staged, const Place &place) {
+                 launch(staged, place);
+               });
+  };
+  runOnce();
   std::vector<double> samples;
   for (double total = 0;
        samples.size() < 3 || (total < 0.2 && samples.size() < 1000);) {
     Clock::time_point start = Clock::now();
-    run(operands, {});
+    runOnce();
     total += samples.emplace_back(
         std::chrono::duration<double>(Clock::now() - start).count());
   }
@@ -112,8 +159,8 @@ double Einsum::time(const Operands &given) const {
   return samples[samples.size() / 2];
 }
 
-void Einsum::evaluate(const Operands &operands, double *values,
-                      double *tolerances) const {
+void Expression::evaluate(const Operands &operands, double *values,
+                          double *tolerances) const {
   if (findDevice(statement, operands) != kHost)
     fail("the reference evaluator needs operands on the host");
   OperandType output = infer(statement, options, operands).output;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
-#include <utility>
 
 namespace insum {
 
@@ -48,8 +47,7 @@ static std::set<int64_t> getSparseIndices(const Statement &statement,
   return indices;
 }
 
-Inference infer(const Statement &statement, const Options &options,
-                const Operands &operands) {
+std::vector<OperandType> getTypes(const Operands &operands) {
   std::vector<OperandType> types(operands.size());
   for (size_t tensor = 1; tensor < operands.size(); ++tensor) {
     const Operand &operand = operands[tensor];
@@ -59,32 +57,43 @@ Inference infer(const Statement &statement, const Options &options,
     else
       types[tensor] = {operand.array.dtype, operand.array.shape};
   }
-  const std::string *sparse = nullptr;
-  for (const Statement::Access &factor : statement.factors)
-    if (const std::string &name = statement.tensors[factor.tensor];
-        operands[factor.tensor].sparse)
-      if (const std::string *other = std::exchange(sparse, &name))
-        fail("expected at most one sparse factor, found '", *other, "' and '",
-             name, "'");
-  const Operand &output = operands[0];
-  bool absent = output.kind == InsumOperandAbsent;
-  OutputRequest request{absent ? options.outputType : output.array.dtype};
-  if (!absent || output.shaped)
-    request.shape = output.array.shape;
-  Inference inference = infer(statement, types, request);
+  return types;
+}
 
-  if (!request.shape && statement.output.subscripts.size() > 1) {
-    std::set<int64_t> indices = getSparseIndices(statement, operands);
-    int count = 0;
-    for (const Subscript &subscript : statement.output.subscripts)
-      count +=
-          subscript.kind == Subscript::Index && indices.erase(subscript.value);
-    if (count > 1)
-      fail("'", statement.tensors[0],
-           "' would be sparse, and only dense results "
-           "are supported; give it, or its shape, to get a dense one");
+Shape describe(const Operands &operands) {
+  Shape key;
+  key.reserve(64);
+  key.push_back(operands[0].array.device);
+  for (const Operand &operand : operands) {
+    const Array &array = operand.array;
+    const Sparse *sparse = operand.sparse;
+    const Shape &shape = sparse ? sparse->shape : array.shape;
+    key.insert(key.end(),
+               {operand.kind, int64_t(sparse ? sparse->dtype : array.dtype),
+                sparse             ? sparse->pattern->serial
+                : operand.constant ? -operand.constant->serial
+                                   : intptr_t(array.data) & 15,
+                int64_t(shape.size())});
+    key.insert(key.end(), shape.begin(), shape.end());
+    key.insert(key.end(), array.strides.begin(), array.strides.end());
   }
-  return inference;
+  return key;
+}
+
+Inference infer(const Statement &statement, const Options &options,
+                const Operands &operands) {
+  const Operand &output = operands[0];
+  if (output.kind == InsumOperandAbsent)
+    return infer(
+        statement, getTypes(operands),
+        {options.outputType,
+         output.shaped ? std::optional(output.array.shape) : std::nullopt,
+         options.sparseResult});
+  if (options.sparseResult == true)
+    fail("the output '", statement.tensors[0],
+         "' is given, so it cannot be sparse");
+  return infer(statement, getTypes(operands),
+               {output.array.dtype, output.array.shape});
 }
 
 void checkOverlap(const Statement &statement, const Operands &operands) {

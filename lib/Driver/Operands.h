@@ -26,6 +26,12 @@ int findDevice(const Statement &statement, const Operands &operands);
 Inference infer(const Statement &statement, const Options &options,
                 const Operands &operands);
 
+/// The entry of the output is left empty.
+std::vector<OperandType> getTypes(const Operands &operands);
+
+/// Everything about the operands but their contents and most of their address.
+Shape describe(const Operands &operands);
+
 /// Refuses an output that overlaps itself or an input.
 void checkOverlap(const Statement &statement, const Operands &operands);
 

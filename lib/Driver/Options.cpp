@@ -30,8 +30,11 @@ void Options::set(std::string_view name, std::string_view value) {
   } else if (name == "padding") {
     padded = !choose({"-1"}).empty();
   } else if (name == "out_dtype") {
-    outputType =
-        parseDType(choose({"f16", "bf16", "f32", "f64", "i32", "i64"}));
+    outputType = parseDType(
+        choose({"f16", "bf16", "f32", "f64", "i32", "i64", "c64", "c128"}));
+  } else if (name == "result") {
+    if (choose({"auto", "dense", "sparse"}) != "auto")
+      sparseResult = value == "sparse";
   } else if (name == "schedule") {
     schedule = value;
   } else if (name == "seed") {

@@ -15,6 +15,8 @@ struct Options {
   std::string target = "auto", arch, schedule;
   std::map<std::string, Format> formats;
   std::optional<DType> outputType;
+  /// Whether an omitted output is sparse, if that is not left to its operands.
+  std::optional<bool> sparseResult;
   bool deterministic = false, padded = false, fast = false;
   /// The index tensors that hold no value twice.
   std::set<std::string> unique;

@@ -4,6 +4,7 @@
 #include "Einsum.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Runtime/Pack.h"
+#include "insum/Runtime/Patterns.h"
 #include "insum/Support/BriefLock.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -15,6 +16,70 @@ static std::atomic<int64_t> nextSerial;
 SharedPattern::SharedPattern(const Array &coords, Shape shape, Shape block)
     : Pattern(coords, std::move(shape)), block(std::move(block)),
       serial(nextSerial++) {}
+
+SharedPattern::SharedPattern(Pattern pattern)
+    : Pattern(std::move(pattern)), serial(nextSerial++) {}
+
+void Derivation::setPattern(Pattern found, const Patterns &sources) {
+  for (source = 0; source < sources.size(); ++source)
+    if (sources[source]->block.empty() &&
+        haveSameEntries(found, *sources[source]))
+      return;
+  pattern = std::make_shared<SharedPattern>(std::move(found));
+}
+
+std::shared_ptr<const Derivation>
+SharedPattern::derive(const Patterns &sources, Shape key,
+                      const std::function<void(Derivation &)> &build) {
+  for (const auto &source : sources)
+    key.push_back(source->serial);
+  key.push_back(sources.size());
+  std::map<Shape, Derived> &known = sources[0]->derived;
+  // Destroyed after the lock has gone.
+  std::vector<std::shared_ptr<const Derivation>> dropped;
+  auto lock = lockBriefly();
+  if (auto found = known.find(key); found != known.end())
+    return found->second.derivation;
+  for (auto next = known.begin(); next != known.end();) {
+    const auto &others = next->second.sources;
+    if (std::any_of(others.begin(), others.end(),
+                    [](const auto &other) { return other.expired(); })) {
+      dropped.push_back(next->second.derivation);
+      next = known.erase(next);
+    } else {
+      ++next;
+    }
+  }
+  lock.unlock();
+  dropped.clear();
+  auto derivation = std::make_shared<Derivation>();
+  {
+    Progress progress("planning");
+    build(*derivation);
+  }
+  auto again = lockBriefly();
+  return known
+      .try_emplace(key, Derived{{sources.begin(), sources.end()}, derivation})
+      .first->second.derivation;
+}
+
+std::pair<int64_t, int64_t> SharedPattern::measureDerivations() {
+  auto lock = lockBriefly();
+  // Some arrays are views of a pattern's coordinates.
+  std::set<void *> owners = {coords.owner.get()};
+  int64_t bytes = 0;
+  auto add = [&](const Array &array) {
+    if (owners.insert(array.owner.get()).second)
+      bytes += array.getNumBytes();
+  };
+  for (const auto &[key, each] : derived) {
+    if (each.derivation->pattern)
+      add(each.derivation->pattern->coords);
+    for (const Constant &array : each.derivation->arrays)
+      add(array.values);
+  }
+  return {derived.size(), bytes};
+}
 
 const PatternStatistics &SharedPattern::getStatistics(const Shape &block) {
   auto lock = lockBriefly();
@@ -81,8 +146,7 @@ std::pair<int64_t, int64_t> SharedPattern::measurePlans() {
 // Packing
 //===----------------------------------------------------------------------===//
 
-/// Views a row-major array with `leading` in place of its first `axes` axes.
-static Array reshape(Array array, int64_t axes, Shape leading) {
+Array reshape(Array array, int64_t axes, Shape leading) {
   leading.insert(leading.end(), array.shape.begin() + axes, array.shape.end());
   array.strides = getRowMajorStrides(leading);
   array.shape = std::move(leading);
@@ -154,8 +218,6 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
                const InsumQueue &queue)
     : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
       device(given.device), stream(queue.stream) {
-  if (isComplex(dtype))
-    fail("expected real values, found ", getName(dtype));
   if (given.getRank() == 0 || given.shape[0] != pattern->getNumEntries())
     fail("expected a value for each of ", pattern->getNumEntries(),
          " entries, found the shape ", formatShape(given.shape));
@@ -169,6 +231,14 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
     packed.push_back({plan, pack(*plan, given, queue)});
   else
     values = cuda::copyTo(device, given, queue);
+}
+
+Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, void *stream,
+               bool brief)
+    : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
+      device(given.device), values(std::move(given)), stream(stream),
+      brief(brief) {
+  shape.insert(shape.end(), values->shape.begin() + 1, values->shape.end());
 }
 
 Sparse::~Sparse() {
@@ -185,7 +255,22 @@ Sparse::~Sparse() {
   }
 }
 
-Array Sparse::getValues(const InsumQueue &queue) const {
+Array Sparse::lendValues(int place, const InsumQueue &queue) const {
+  if (place == device)
+    return getValues(queue, /*scratch=*/true);
+  auto lock = lockBriefly();
+  if (!lent) {
+    lock.unlock();
+    Array onHost = getValues({});
+    lock.lock();
+    if (!lent)
+      lent.emplace(onHost);
+  }
+  lock.unlock();
+  return lent->getOn(place);
+}
+
+Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
   if (queue.stream != stream)
     crossedStreams = true;
   if (values)
@@ -198,7 +283,7 @@ Array Sparse::getValues(const InsumQueue &queue) const {
                         {countElements(plan.valueShape)});
   Shape rows = slots.shape;
   rows[0] = pattern->getNumEntries();
-  Array result = cuda::allocate(device, dtype, rows, queue);
+  Array result = cuda::allocate(device, dtype, rows, queue, scratch);
   moveRows(result, slots, plan.sources ? *plan.sources : *plan.positions,
            /*scatters=*/bool(plan.sources), /*clears=*/false, queue);
   return result;
@@ -232,11 +317,11 @@ Array Sparse::getPacked(const PlacedPlan &plan, const InsumQueue &queue) const {
   if (captured && device != plan.device)
     fail("run this statement once before capturing it, so that its plan is "
          "built");
-  Packed result{&plan, pack(plan, source, queue, /*scratch=*/captured),
+  Packed result{&plan, pack(plan, source, queue, /*scratch=*/captured || brief),
                 queue.stream};
   if (captured)
     return result.values;
-  if (launches)
+  if (launches && !brief)
     result.done = cuda::recordEvent(queue.stream);
   lock.lock();
   packed.push_back(result);

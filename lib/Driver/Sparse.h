@@ -3,9 +3,12 @@
 #ifndef INSUM_LIB_DRIVER_SPARSE_H
 #define INSUM_LIB_DRIVER_SPARSE_H
 
+#include "Constant.h"
 #include "insum-c/Insum.h"
 #include "insum/Runtime/Plan.h"
 #include <atomic>
+#include <deque>
+#include <functional>
 #include <map>
 
 namespace insum {
@@ -16,16 +19,44 @@ struct PlacedPlan : Plan {
   int device;
 };
 
+/// Views a row-major array with `leading` in place of its first `axes` axes.
+Array reshape(Array array, int64_t axes, Shape leading);
+
 /// Lays out `values`, which are on the plan's device, as the plan says. If that
 /// changes nothing, they are shared. See cuda::allocate for `scratch`.
 Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
            bool scratch = false);
+
+class SharedPattern;
+using Patterns = std::vector<std::shared_ptr<SharedPattern>>;
+
+/// What one step of a statement has worked out from some patterns alone.
+struct Derivation {
+  /// Keeps `found`, unless one of `sources` has the same entries.
+  void setPattern(Pattern found, const Patterns &sources);
+  std::shared_ptr<SharedPattern> getPattern(const Patterns &sources) const {
+    return pattern ? pattern : sources[source];
+  }
+
+  /// Null if it is that of `source`, which must not be kept alive from here.
+  std::shared_ptr<SharedPattern> pattern;
+  size_t source = 0;
+  std::deque<Constant> arrays;
+  Shape numbers;
+};
 
 /// A pattern and all that is derived from it alone. Plans are never dropped, as
 /// a captured graph may refer to them.
 class SharedPattern : public Pattern {
 public:
   SharedPattern(const Array &coords, Shape shape, Shape block);
+  explicit SharedPattern(Pattern pattern);
+
+  /// What `build` makes of `sources`, which `key` tells from all else that is
+  /// made of them. It is kept until one of them ends.
+  static std::shared_ptr<const Derivation>
+  derive(const Patterns &sources, Shape key,
+         const std::function<void(Derivation &)> &build);
 
   const PatternStatistics &getStatistics(const Shape &block);
   const PlacedPlan &getPlan(const Format &format, int device);
@@ -33,16 +64,26 @@ public:
   const PlacedPlan *getLastPlan();
   /// The number of plans and their bytes.
   std::pair<int64_t, int64_t> measurePlans();
+  /// The same for derivations, on the host.
+  std::pair<int64_t, int64_t> measureDerivations();
 
   /// The blocks that the entries came in, if any.
   const Shape block;
   /// No other pattern of this process has had it.
   const int64_t serial;
+  /// Set once it is known to be sorted and without duplicates.
+  std::atomic<bool> canonical = false;
 
 private:
   std::map<Shape, PatternStatistics> statistics;
   std::vector<std::unique_ptr<PlacedPlan>> plans;
   const PlacedPlan *last = nullptr;
+  struct Derived {
+    std::vector<std::weak_ptr<SharedPattern>> sources;
+    std::shared_ptr<const Derivation> derivation;
+  };
+  /// Of those that have this as their first source.
+  std::map<Shape, Derived> derived;
 };
 
 class Sparse {
@@ -51,13 +92,20 @@ public:
   /// pattern's only plan, if they can be read back from it.
   Sparse(std::shared_ptr<SharedPattern> pattern, const Array &values,
          const InsumQueue &queue);
+  /// Takes over row-major values that nothing will write again. If it is
+  /// `brief`, it ends with the present call, and so packs into scratch memory.
+  Sparse(std::shared_ptr<SharedPattern> pattern, Array values, void *stream,
+         bool brief);
 
   ~Sparse();
 
   /// The values in the layout of `plan`, on its device.
   Array getPacked(const PlacedPlan &plan, const InsumQueue &queue) const;
   /// The values in the caller's order, on any device.
-  Array getValues(const InsumQueue &queue) const;
+  Array getValues(const InsumQueue &queue, bool scratch = false) const;
+  /// The same for one call's kernels on `place`, which is the tensor's device
+  /// unless that is the host.
+  Array lendValues(int place, const InsumQueue &queue) const;
   int64_t getPackedBytes() const;
 
   const std::shared_ptr<SharedPattern> pattern;
@@ -77,9 +125,12 @@ private:
   /// Absent if the snapshot is the first of `packed`.
   std::optional<Array> values;
   mutable std::vector<Packed> packed;
+  /// The values of a host tensor that a GPU has used in the caller's order.
+  mutable std::optional<Constant> lent;
   /// An allocator orders the reuse of memory with one stream, so if any other
   /// has used this tensor, its end must wait for the GPU.
   void *stream;
+  bool brief = false;
   mutable std::atomic<bool> crossedStreams = false;
 };
 

@@ -1,4 +1,4 @@
-//===- Derive.cpp - Statements that a gradient needs beside its own -------===//
+//===- Derive.cpp - Statements that are made from another -----------------===//
 
 #include "insum/Frontend/Derive.h"
 #include "insum/Support/Error.h"
@@ -10,7 +10,7 @@ namespace insum {
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
 
-static int addName(std::vector<std::string> &names, std::string name) {
+int addName(std::vector<std::string> &names, std::string name) {
   while (std::count(names.begin(), names.end(), name))
     name += '\'';
   names.push_back(name);
@@ -25,6 +25,7 @@ public:
     result.tensors.clear();
     result.indices.clear();
     result.lookups.clear();
+    result.affines.clear();
     result.output = copy(source.output);
     for (Access &factor : result.factors)
       factor = copy(factor);
@@ -43,6 +44,12 @@ private:
     for (auto &[kind, value] : access.subscripts) {
       if (kind == Subscript::Index)
         value = intern(result.indices, source.indices[value]);
+      if (kind == Subscript::Affine) {
+        result.affines.push_back(source.affines[value]);
+        value = result.affines.size() - 1;
+        for (auto &[index, size] : result.affines.back().steps)
+          index = intern(result.indices, source.indices[index]);
+      }
       if (kind != Subscript::Indirect)
         continue;
       if (!lookups.count(value)) {
@@ -59,7 +66,23 @@ private:
 };
 } // namespace
 
+Statement prune(const Statement &statement) { return Pruner(statement).result; }
+
+Statement deriveProduct(const Statement &statement, size_t &factor) {
+  size_t position = factor;
+  for (const Statement &product : statement.getProducts()) {
+    if (position < product.factors.size()) {
+      factor = position;
+      return prune(product);
+    }
+    position -= product.factors.size();
+  }
+  fail("expected a factor below ", statement.factors.size(), ", found ",
+       factor);
+}
+
 Statement deriveClear(Statement statement) {
+  statement.summands.clear();
   statement.factors.clear();
   statement.conditions = 0;
   statement.scale = 0;
@@ -80,14 +103,26 @@ Statement deriveCount(Statement statement) {
   return statement;
 }
 
-Statement deriveEntries(Statement statement, int tensor, int modes) {
+Statement deriveEntries(Statement statement, int tensor, int modes,
+                        bool onEntries) {
   auto isSparse = [&](const Access &factor) { return factor.tensor == tensor; };
   std::vector<Access> &factors = statement.factors;
   auto sparse = std::find_if(factors.begin(), factors.end(), isSparse);
-  if (std::count_if(factors.begin(), factors.end(), isSparse) != 1 ||
-      modes < 1 || modes > sparse->subscripts.size())
-    fail("expected a tensor that is one factor, with at least ", modes,
-         " axes");
+  auto hasSameModes = [&](const Access &access) {
+    return access.subscripts.size() >= modes &&
+           std::equal(access.subscripts.begin(),
+                      access.subscripts.begin() + modes,
+                      sparse->subscripts.begin());
+  };
+  for (const Statement &product : statement.getProducts()) {
+    const std::vector<Access> &own = product.factors;
+    if (std::count_if(own.begin(), own.end(), isSparse) != 1 || modes < 1 ||
+        !hasSameModes(*std::find_if(own.begin(), own.end(), isSparse)))
+      fail(
+          "expected a tensor that is one factor of each product, with the same "
+          "subscripts on at least ",
+          modes, " axes");
+  }
   Subscript entry{Subscript::Index, addName(statement.indices, "e")};
   int coords = addName(statement.tensors, statement.tensors[tensor]);
   std::map<int64_t, Subscript> replacements;
@@ -99,14 +134,30 @@ Statement deriveEntries(Statement statement, int tensor, int modes) {
            statement.tensors[tensor], "'");
     statement.lookups.push_back({coords, {{Subscript::Constant, mode}, entry}});
   }
-  sparse->subscripts.erase(sparse->subscripts.begin() + 1,
-                           sparse->subscripts.begin() + modes);
-  sparse->subscripts[0] = entry;
+  auto listEntries = [&](std::vector<Subscript> &subscripts) {
+    subscripts.erase(subscripts.begin() + 1, subscripts.begin() + modes);
+    subscripts[0] = entry;
+  };
+  if (onEntries &&
+      (!hasSameModes(statement.output) || statement.combiner > Statement::Add))
+    fail("expected a sum whose output has the pattern of '",
+         statement.tensors[tensor], "'");
+  if (onEntries)
+    listEntries(statement.output.subscripts);
+  for (Access &factor : factors)
+    if (isSparse(factor))
+      listEntries(factor.subscripts);
   auto replace = [&](Access &access) {
-    for (Subscript &subscript : access.subscripts)
+    for (Subscript &subscript : access.subscripts) {
+      if (subscript.kind == Subscript::Affine)
+        for (auto [index, size] : statement.affines[subscript.value].steps)
+          if (replacements.count(index))
+            fail("expected no sparse index in the subscript ",
+                 statement.str(subscript));
       if (subscript.kind == Subscript::Index &&
           replacements.count(subscript.value))
         subscript = replacements[subscript.value];
+    }
   };
   std::for_each(statement.lookups.begin(), statement.lookups.end(), replace);
   std::for_each(factors.begin(), factors.end(), replace);

@@ -1,9 +1,9 @@
 //===- Inference.cpp - Extents and the output's type ----------------------===//
 
-#include "insum/Frontend/Statement.h"
+#include "Types.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
-#include <cmath>
+#include <set>
 
 namespace insum {
 namespace {
@@ -75,95 +75,6 @@ void Extents::unify(int64_t index, int64_t length, Axis axis) {
   }
 }
 
-static void checkTypes(const Statement &statement,
-                       const std::vector<OperandType> &types) {
-  for (const Access &lookup : statement.lookups) {
-    const std::string &name = statement.tensors[lookup.tensor];
-    const OperandType &type = types[lookup.tensor];
-    if (!isIndex(type.dtype))
-      fail(name, " is used as a subscript, so it must be i32 or i64, not ",
-           getName(type.dtype));
-    if (type.modes != 0)
-      fail(name, " is used as a subscript, so it must be dense, not sparse");
-  }
-  for (const Access &factor : statement.factors) {
-    const std::string &name = statement.tensors[factor.tensor];
-    const OperandType &type = types[factor.tensor];
-    if (isComplex(type.dtype))
-      fail(name, " has the type ", getName(type.dtype),
-           ", but a factor must be real");
-    if (type.modes < 0 || type.modes > int(type.shape.size()))
-      fail(name, " has rank ", type.shape.size(), " but ", type.modes,
-           " sparse axes");
-  }
-}
-
-static bool isWhole(double number) {
-  return number == std::trunc(number) && std::abs(number) <= 0x1p53;
-}
-
-static void checkOutputType(const Statement &statement,
-                            const std::vector<OperandType> &types, DType type) {
-  const std::string &name = statement.tensors[0];
-  if (!isFloat(type) && !isIndex(type))
-    fail(name,
-         " is the output, so it must be f16, bf16, f32, f64, i32 or i64, not ",
-         getName(type));
-  if (!isIndex(type))
-    return;
-  if (statement.combiner != Statement::Assign &&
-      statement.combiner != Statement::Add)
-    fail("the output ", name, " is ", getName(type),
-         ", but max=, min= and mean= need an output of floats");
-  for (const Access &factor : statement.factors)
-    if (!isInteger(types[factor.tensor].dtype))
-      fail("the output ", name, " is ", getName(type), ", but the factor ",
-           statement.tensors[factor.tensor], " is ",
-           getName(types[factor.tensor].dtype));
-  if (!isWhole(statement.scale))
-    fail("the output ", name, " is ", getName(type), ", but the number ",
-         statement.scale, " is not an integer of at most 2^53");
-}
-
-static DType promote(DType left, DType right) {
-  if (isInteger(left) != isInteger(right))
-    return isInteger(left) ? right : left;
-  if (isInteger(left))
-    return std::max(left, right);
-  if (left == right)
-    return left;
-  return left == DType::F64 || right == DType::F64 ? DType::F64 : DType::F32;
-}
-
-DType promote(const Statement &statement,
-              const std::vector<OperandType> &types) {
-  std::optional<DType> ofTensors, ofScalars;
-  for (const Access &factor : statement.factors) {
-    DType type = types[factor.tensor].dtype;
-    if (getBytes(type) == 1)
-      type = isInteger(type) ? DType::I32 : DType::F32;
-    std::optional<DType> &result =
-        factor.subscripts.empty() ? ofScalars : ofTensors;
-    result = promote(result.value_or(type), type);
-  }
-  DType result = ofTensors.value_or(ofScalars.value_or(DType::F32));
-  if (isInteger(result) && ofScalars && !isInteger(*ofScalars))
-    return *ofScalars;
-  bool divides =
-      statement.combiner == Statement::Mean || !isWhole(statement.scale);
-  return isInteger(result) && divides ? DType::F32 : result;
-}
-
-DType getAccumulatorType(const Statement &statement,
-                         const std::vector<OperandType> &types, DType output) {
-  if (isInteger(output))
-    return output;
-  for (const Access &factor : statement.factors)
-    if (!factor.subscripts.empty() && types[factor.tensor].dtype == DType::F64)
-      return DType::F64;
-  return output == DType::F64 ? DType::F64 : DType::F32;
-}
-
 /// Throws unless the inputs settle the length of every axis of the output.
 static void checkShapeFollows(const Statement &statement,
                               const Extents &extents) {
@@ -174,13 +85,112 @@ static void checkShapeFollows(const Statement &statement,
     else if (kind == Subscript::Indirect)
       reason = "it is subscripted by " +
                statement.tensors[statement.lookups[value].tensor];
+    else if (kind == Subscript::Affine)
+      reason = "it has the subscript " + statement.str({kind, value});
     else if (!extents.has(value))
-      reason = "no input has the index " + statement.indices[value];
+      reason = "no input has the index " + statement.indices[value] +
+               (statement.affines.empty() ? "" : " as a subscript of its own");
     else
       continue;
     fail("the output ", statement.tensors[0],
          " or its shape must be given, because ", reason);
   }
+}
+
+/// Throws unless each index of a product has an extent there, and its affine
+/// subscripts stay inside their axes.
+static void checkAffines(const Statement &product,
+                         const std::vector<OperandType> &types,
+                         const Inference &inference) {
+  std::vector<Access> accesses = product.factors;
+  accesses.push_back(product.output);
+  std::set<int64_t> plain, lookups;
+  for (const Access &access : accesses)
+    for (auto [kind, value] : product.getAllSubscripts(access))
+      if (kind == Subscript::Index || kind == Subscript::Indirect)
+        (kind == Subscript::Index ? plain : lookups).insert(value);
+  for (int64_t lookup : lookups)
+    accesses.push_back(product.lookups[lookup]);
+
+  for (const auto &[tensor, subscripts] : accesses) {
+    const Shape &shape = (tensor ? types[tensor] : inference.output).shape;
+    for (size_t axis = 0; axis < subscripts.size(); ++axis) {
+      if (subscripts[axis].kind != Subscript::Affine)
+        continue;
+      const Statement::Affine &affine = product.affines[subscripts[axis].value];
+      for (auto [index, size] : affine.steps)
+        if (!plain.count(index))
+          fail("index ", product.indices[index], " of the subscript ",
+               product.str(subscripts[axis]),
+               " has no extent, as it subscripts no axis by itself in that "
+               "product or in the output");
+      auto range = affine.getRange(inference.extents);
+      if (range && (range->first < 0 ||
+                    (shape[axis] != kUnknown && range->second >= shape[axis])))
+        fail("the subscript ", product.str(subscripts[axis]), " reaches ",
+             range->first < 0 ? range->first : range->second, ", outside axis ",
+             axis, " of ", product.tensors[tensor], ", which has length ",
+             shape[axis]);
+    }
+  }
+}
+
+std::vector<bool> findSparseAxes(const Statement &statement,
+                                 const std::vector<OperandType> &types) {
+  const std::vector<Subscript> &axes = statement.output.subscripts;
+  std::vector<bool> sparse(axes.size(), true);
+  auto subscripts = [&](const Access &factor, int64_t index) {
+    int modes =
+        std::min<int>(types[factor.tensor].modes, factor.subscripts.size());
+    for (int mode = 0; mode < modes; ++mode) {
+      auto [kind, value] = factor.subscripts[mode];
+      if (kind == Subscript::Affine)
+        value = statement.affines[value].steps[0].index;
+      if ((kind == Subscript::Index || kind == Subscript::Affine) &&
+          value == index)
+        return true;
+    }
+    return false;
+  };
+  auto next = statement.factors.begin();
+  auto visitProduct = [&](size_t size) {
+    for (size_t axis = 0; axis < axes.size(); ++axis)
+      if (axes[axis].kind != Subscript::Index ||
+          std::none_of(next, next + size, [&](const Access &factor) {
+            return subscripts(factor, axes[axis].value);
+          }))
+        sparse[axis] = false;
+    next += size;
+  };
+  if (statement.summands.empty())
+    visitProduct(statement.factors.size());
+  for (const Statement::Summand &summand : statement.summands)
+    visitProduct(summand.size);
+  return sparse;
+}
+
+int countOutputModes(const Statement &statement,
+                     const std::vector<OperandType> &types,
+                     const OutputRequest &output) {
+  const std::vector<Subscript> &axes = statement.output.subscripts;
+  if (!output.sparse.value_or(!output.shape && axes.size() > 1))
+    return 0;
+  std::vector<bool> sparse = findSparseAxes(statement, types);
+  // Sparse axes lead, so any dense one before the last of them is stored too.
+  int first = -1, modes = 0;
+  bool several = false;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (!sparse[axis])
+      continue;
+    first = first < 0 ? axis : first;
+    several |= axes[axis].value != axes[first].value;
+    modes = axis + 1;
+  }
+  if (output.sparse && modes == 0)
+    fail("the output ", statement.tensors[0],
+         " cannot be sparse, as none of its indices subscripts a sparse axis "
+         "in every product");
+  return several || output.sparse ? modes : 0;
 }
 
 Inference infer(const Statement &statement,
@@ -189,7 +199,9 @@ Inference infer(const Statement &statement,
   if (types.size() != statement.tensors.size())
     fail("the statement has ", statement.tensors.size(), " tensors but ",
          types.size(), " were given");
-  checkTypes(statement, types);
+  Inference result;
+  result.output.dtype = output.dtype.value_or(promote(statement, types));
+  checkTypes(statement, types, result.output.dtype);
 
   Extents extents(statement);
   for (const auto *accesses : {&statement.lookups, &statement.factors})
@@ -200,14 +212,21 @@ Inference infer(const Statement &statement,
   else
     checkShapeFollows(statement, extents);
 
-  Inference result;
   result.extents = extents.getLengths();
-  result.output.dtype = output.dtype.value_or(promote(statement, types));
-  checkOutputType(statement, types, result.output.dtype);
   Shape &shape = result.output.shape;
   for (auto [kind, value] : statement.output.subscripts)
     shape.push_back(kind == Subscript::Index ? result.extents[value]
                                              : (*output.shape)[shape.size()]);
+  if (!statement.affines.empty())
+    for (const Statement &product : statement.getProducts())
+      checkAffines(product, types, result);
+  result.output.modes = countOutputModes(statement, types, output);
+  if (result.output.modes > 0)
+    for (const Subscript &subscript : statement.output.subscripts)
+      if (subscript.kind != Subscript::Index)
+        fail("the output ", statement.tensors[0],
+             " cannot be sparse, as it has the subscript ",
+             statement.str(subscript));
   return result;
 }
 

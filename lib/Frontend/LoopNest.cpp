@@ -27,9 +27,8 @@ LoopNest::LoopNest(const Statement &statement,
     if (operands[accesses[number].tensor].coords)
       addEntries(number);
   for (const Access &access : accesses)
-    for (auto [kind, value] : access.subscripts)
-      if (kind == Subscript::Indirect)
-        addLookup(value);
+    for (const Subscript &subscript : access.subscripts)
+      addComputed(subscript);
   if (withRows)
     chooseRowIndex();
   for (const Access &access : accesses)
@@ -50,11 +49,18 @@ void LoopNest::addLookup(int64_t lookup) {
   for (auto [kind, value] : statement.lookups[lookup].subscripts) {
     if (kind == Subscript::Index)
       addLoop(value);
-    if (kind == Subscript::Indirect)
-      addLookup(value);
+    addComputed({kind, value});
   }
   levels.push_back({Level::Lookup, size_t(lookup)});
   hasLookup[lookup] = true;
+}
+
+void LoopNest::addComputed(const Subscript &subscript) {
+  if (subscript.kind == Subscript::Indirect)
+    addLookup(subscript.value);
+  if (subscript.kind == Subscript::Affine)
+    for (auto [index, size] : statement.affines[subscript.value].steps)
+      addLoop(index);
 }
 
 void LoopNest::addEntries(size_t number) {
@@ -62,8 +68,7 @@ void LoopNest::addEntries(size_t number) {
   const Array &coords = *operands[accesses[number].tensor].coords;
   int modes = coords.shape[0];
   for (int mode = 0; mode < modes; ++mode)
-    if (subscripts[mode].kind == Subscript::Indirect)
-      addLookup(subscripts[mode].value);
+    addComputed(subscripts[mode]);
 
   Level level{Level::Entries, number};
   std::vector<bool> isOuter = hasIndex;
@@ -115,7 +120,13 @@ int64_t LoopNest::getValue(const Subscript &subscript) const {
     return indexValues[subscript.value];
   if (subscript.kind == Subscript::Indirect)
     return lookupValues[subscript.value];
-  return subscript.value;
+  if (subscript.kind == Subscript::Constant)
+    return subscript.value;
+  const Statement::Affine &affine = statement.affines[subscript.value];
+  int64_t value = affine.offset;
+  for (auto [index, size] : affine.steps)
+    value += size * indexValues[index];
+  return value;
 }
 
 LoopNest::Row LoopNest::locate(const Access &access, int64_t entry) const {

@@ -59,6 +59,8 @@ private:
 
   void addLoop(int64_t index);
   void addLookup(int64_t lookup);
+  /// Adds the levels that give a lookup or an affine subscript its value.
+  void addComputed(const Subscript &subscript);
   void addEntries(size_t number);
   void chooseRowIndex();
 

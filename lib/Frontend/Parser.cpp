@@ -2,12 +2,14 @@
 //
 // Recursive descent, with one function for each rule:
 //
-//   statement  = access combiner product
-//   combiner   = "=" | "+="
+//   statement  = access combiner sum
+//   combiner   = "=" | "+=" | "-=" | "max=" | "min=" | "mean="
+//   sum        = product (sign product)*
 //   product    = factor ("*" factor)*
-//   factor     = number | access
+//   factor     = sign? (number | access | "(" sum ")")
 //   access     = name ("[" (subscript ("," subscript)*)? "]")?
-//   subscript  = integer | name | name "[" ... "]"
+//   subscript  = name "[" ... "]" | sign? step (sign step)*
+//   step       = integer ("*" name)? | name ("*" integer)?
 //
 //===----------------------------------------------------------------------===//
 
@@ -30,12 +32,19 @@ constexpr size_t kMaxBytes = 65536;
 constexpr size_t kMaxNesting = 16;
 constexpr size_t kMaxIndices = 32;
 constexpr size_t kMaxFactors = 32;
+constexpr size_t kMaxProducts = 64;
 constexpr size_t kMaxLookups = 64;
 constexpr size_t kMaxRank = 16;
 
 constexpr std::string_view kWhitespace = " \t\n\r\f\v";
 
 enum class Role { Output, Factor, Lookup, Index };
+
+struct Product {
+  double scale = 1;
+  std::vector<Access> factors;
+};
+using Sum = std::vector<Product>;
 
 class Parser {
 public:
@@ -52,13 +61,23 @@ private:
     std::optional<size_t> rank;
   };
 
-  void parseCombiner();
-  void parseProduct();
-  void parseFactor();
-  void parseNumber();
+  /// Gives whether the right side is subtracted.
+  bool parseCombiner();
+  Sum parseSum(size_t depth);
+  Sum parseProduct(size_t depth);
+  Sum parseFactor(size_t depth);
+  double parseNumber(size_t start);
+  /// Gives whether there was a minus.
+  bool parseSign();
   Access parseAccess(Role role, size_t depth);
   Subscript parseSubscript(size_t depth);
-  Subscript parseConstant();
+  void parseStep(Statement::Affine &affine, bool negative);
+  int64_t parseIndex();
+  int64_t parseInteger();
+  bool isAtLookup() const {
+    size_t length = measureName(getRest());
+    return length && text.substr(skipWhitespace(offset + length), 1) == "[";
+  }
   Subscript parseLookup(size_t depth);
   Symbol &parseName(Role role);
 
@@ -100,14 +119,9 @@ private:
 
 } // namespace
 
-static bool isSameAccess(const Access &left, const Access &right) {
-  return left.tensor == right.tensor &&
-         std::equal(left.subscripts.begin(), left.subscripts.end(),
-                    right.subscripts.begin(), right.subscripts.end(),
-                    [](const Subscript &left, const Subscript &right) {
-                      return left.kind == right.kind &&
-                             left.value == right.value;
-                    });
+static void negate(Sum &sum) {
+  for (Product &product : sum)
+    product.scale = -product.scale;
 }
 
 Statement Parser::parseStatement() {
@@ -115,50 +129,106 @@ Statement Parser::parseStatement() {
   if (!measureName(getRest()))
     failExpecting("the name of the output");
   statement.output = parseAccess(Role::Output, 0);
-  parseCombiner();
-  parseProduct();
+  bool subtracts = parseCombiner();
+  Sum sum = parseSum(0);
   if (offset != text.size())
-    failExpecting(isAtAnyOf("+-")
-                      ? "'*' or the end, as a statement is one product"
-                      : "'*' or the end of the statement");
+    failExpecting("'*', '+', '-' or the end of the statement");
+  if (subtracts)
+    negate(sum);
+  for (const auto &[scale, factors] : sum) {
+    statement.factors.insert(statement.factors.end(), factors.begin(),
+                             factors.end());
+    if (sum.size() > 1)
+      statement.summands.push_back({factors.size(), scale});
+    else
+      statement.scale = scale;
+  }
   return std::move(statement);
 }
 
-void Parser::parseCombiner() {
+bool Parser::parseCombiner() {
+  if (consume("-=")) {
+    statement.combiner = Statement::Add;
+    return true;
+  }
   constexpr const char *kSpellings[] = {"=", "+=", "max=", "min=", "mean="};
   for (const char *const &spelling : kSpellings) {
     if (consume(spelling)) {
       statement.combiner = Statement::Combiner(&spelling - kSpellings);
-      return;
+      return false;
     }
   }
-  failExpecting("'=', '+=', 'max=', 'min=' or 'mean='");
+  failExpecting("'=', '+=', '-=', 'max=', 'min=' or 'mean='");
 }
 
-void Parser::parseProduct() {
-  do
-    parseFactor();
-  while (consume("*"));
+bool Parser::parseSign() { return !consume("+") && consume("-"); }
+
+Sum Parser::parseSum(size_t depth) {
+  Sum sum = parseProduct(depth);
+  while (isAtAnyOf("+-")) {
+    size_t start = offset;
+    if (statement.combiner > Statement::Add)
+      failAt(start, "max=, min= and mean= take one product, not a sum");
+    bool negative = parseSign();
+    Sum more = parseProduct(depth);
+    if (negative)
+      negate(more);
+    sum.insert(sum.end(), more.begin(), more.end());
+    if (sum.size() > kMaxProducts)
+      failAt(start, "the statement has more than ", kMaxProducts, " products");
+  }
+  return sum;
 }
 
-void Parser::parseFactor() {
-  if (isAtAnyOf("+-.0123456789"))
-    return parseNumber();
-  if (!measureName(getRest()))
-    failExpecting("a tensor or a number");
-  if (statement.factors.size() == kMaxFactors)
-    failAt(offset, "the statement has more than ", kMaxFactors, " factors");
-  statement.factors.push_back(parseAccess(Role::Factor, 0));
+Sum Parser::parseProduct(size_t depth) {
+  Sum sum = parseFactor(depth);
+  while (consume("*")) {
+    size_t start = offset;
+    Sum right = parseFactor(depth), expanded;
+    if (sum.size() * right.size() > kMaxProducts)
+      failAt(start, "the statement has more than ", kMaxProducts,
+             " products once its parentheses are multiplied out");
+    for (const Product &left : sum) {
+      for (const auto &[scale, factors] : right) {
+        Product &product = expanded.emplace_back(left);
+        product.scale *= scale;
+        product.factors.insert(product.factors.end(), factors.begin(),
+                               factors.end());
+        if (!std::isfinite(product.scale))
+          failAt(start, "the product of the numbers is too large for f64");
+        if (product.factors.size() > kMaxFactors)
+          failAt(start, "a product has more than ", kMaxFactors, " factors");
+      }
+    }
+    sum = std::move(expanded);
+  }
+  return sum;
 }
 
-void Parser::parseNumber() {
+Sum Parser::parseFactor(size_t depth) {
   size_t start = offset;
-  bool negative = consume("-");
-  if (!negative)
-    consume("+");
-  // fast_float would also take a second sign, "inf" and "nan".
-  if (!isAtAnyOf(".0123456789"))
-    failExpecting("a number after the sign");
+  bool negative = parseSign();
+  Sum sum;
+  if (isAtAnyOf(".0123456789")) {
+    sum = {{parseNumber(start)}};
+  } else if (isAtAnyOf("(")) {
+    if (depth == kMaxNesting)
+      failAt(offset, "the nesting of parentheses is deeper than ", kMaxNesting);
+    advance(1);
+    sum = parseSum(depth + 1);
+    if (!consume(")"))
+      failExpecting("'*', '+', '-' or ')'");
+  } else if (measureName(getRest())) {
+    sum = {{1, {parseAccess(Role::Factor, 0)}}};
+  } else {
+    failExpecting("a tensor or a number");
+  }
+  if (negative)
+    negate(sum);
+  return sum;
+}
+
+double Parser::parseNumber(size_t start) {
   std::string_view rest = getRest();
   double value = 0;
   auto [end, error] =
@@ -167,10 +237,8 @@ void Parser::parseNumber() {
     failExpecting("a tensor or a number");
   if (!std::isfinite(value))
     failAt(start, "the number is too large for f64");
-  statement.scale *= negative ? -value : value;
-  if (!std::isfinite(statement.scale))
-    failAt(start, "the product of the numbers is too large for f64");
   advance(end - rest.data());
+  return value;
 }
 
 Access Parser::parseAccess(Role role, size_t depth) {
@@ -196,21 +264,75 @@ Access Parser::parseAccess(Role role, size_t depth) {
   return access;
 }
 
+static constexpr const char *kNoLookupInSum =
+    "an index tensor cannot take part in a subscript's arithmetic";
+
 Subscript Parser::parseSubscript(size_t depth) {
-  if (isAtAnyOf("0123456789"))
-    return parseConstant();
-  size_t start = offset, length = measureName(getRest());
-  if (!length)
+  if (isAtLookup()) {
+    Subscript lookup = parseLookup(depth + 1);
+    if (isAtAnyOf("+-*"))
+      failAt(offset, kNoLookupInSum);
+    return lookup;
+  }
+  size_t start = offset;
+  Statement::Affine affine;
+  do
+    parseStep(affine, parseSign());
+  while (isAtAnyOf("+-"));
+  if (affine.steps.empty() && affine.offset < 0)
+    failAt(start, "a constant subscript must be a non-negative integer");
+  if (affine.steps.empty())
+    return {Subscript::Constant, affine.offset};
+  // `i+0` stays affine, so that it can stop short of the end of its axis.
+  if (previousEnd == start + measureName(text.substr(start)))
+    return {Subscript::Index, affine.steps[0].index};
+  statement.affines.push_back(std::move(affine));
+  return {Subscript::Affine, int64_t(statement.affines.size() - 1)};
+}
+
+void Parser::parseStep(Statement::Affine &affine, bool negative) {
+  size_t start = offset;
+  int64_t index = -1, size = 1;
+  if (isAtAnyOf("0123456789")) {
+    size = parseInteger();
+    if (consume("*"))
+      index = parseIndex();
+  } else {
+    index = parseIndex();
+    if (consume("*"))
+      size = parseInteger();
+  }
+  if (negative)
+    size = -size;
+  if (index < 0) {
+    if (__builtin_add_overflow(affine.offset, size, &affine.offset))
+      failAt(start, "the subscript is too large for i64");
+    return;
+  }
+  if (size == 0)
+    failAt(start, "an index in a subscript cannot be multiplied by 0");
+  for (const auto &step : affine.steps)
+    if (step.index == index)
+      failAt(start, "the subscript has the index ", statement.indices[index],
+             " twice");
+  affine.steps.push_back({index, size});
+}
+
+int64_t Parser::parseIndex() {
+  size_t start = offset;
+  if (!measureName(getRest()))
     failExpecting("an index, a non-negative integer or an index tensor");
-  if (text.substr(skipWhitespace(start + length), 1) == "[")
-    return parseLookup(depth + 1);
+  if (isAtLookup())
+    failAt(start, kNoLookupInSum);
   int position = parseName(Role::Index).position;
   if (statement.indices.size() > kMaxIndices)
     failAt(start, "the statement has more than ", kMaxIndices, " indices");
-  return {Subscript::Index, position};
+  return position;
 }
 
-Subscript Parser::parseConstant() {
+int64_t Parser::parseInteger() {
+  if (!isAtAnyOf("0123456789"))
+    failExpecting("an integer to multiply the index by");
   std::string_view rest = getRest();
   int64_t value = 0;
   auto [end, error] =
@@ -218,7 +340,7 @@ Subscript Parser::parseConstant() {
   if (error != std::errc())
     failAt(offset, "the subscript is too large for i64");
   advance(end - rest.data());
-  return {Subscript::Constant, value};
+  return value;
 }
 
 Subscript Parser::parseLookup(size_t depth) {
@@ -228,7 +350,7 @@ Subscript Parser::parseLookup(size_t depth) {
   Access access = parseAccess(Role::Lookup, depth);
   std::vector<Access> &lookups = statement.lookups;
   for (size_t known = 0; known < lookups.size(); ++known)
-    if (isSameAccess(lookups[known], access))
+    if (lookups[known] == access)
       return {Subscript::Indirect, int64_t(known)};
   if (lookups.size() == kMaxLookups)
     failAt(start, "the statement has more than ", kMaxLookups,

@@ -33,7 +33,8 @@ private:
   void checkCoordinates(int tensor) const;
   void checkLookup(size_t number) const;
   void clearAddressedCells();
-  void addTerms();
+  void addTerms(const Statement &product);
+  void addIntegers(const Statement &product);
   void finishCells();
   Reference sumIntegers();
 
@@ -42,6 +43,7 @@ private:
   std::vector<ReferenceOperand> operands;
   bool padded, fresh;
   DType outputType, accumulatorType = DType::F64;
+  size_t mostFactors = 0;
   Shape extents;
   Array sums, magnitudes, counts;
 };
@@ -121,6 +123,8 @@ static Array widen(const Array &array) {
 Reference Evaluator::run() {
   if (statement.conditions > 0)
     fail("the reference evaluator does not take the gradient of an extreme");
+  if (isComplex(outputType))
+    fail("the reference evaluator does not take complex values");
   inferExtents();
   for (size_t tensor = 0; tensor < operands.size(); ++tensor)
     if (operands[tensor].coords)
@@ -140,7 +144,8 @@ Reference Evaluator::run() {
     magnitudes.as<double>()[cell] = std::abs(sums.as<double>()[cell]);
     counts.as<int64_t>()[cell] = 0;
   }
-  addTerms();
+  for (const Statement &product : statement.getProducts())
+    addTerms(product);
   finishCells();
   return {sums, magnitudes};
 }
@@ -216,9 +221,10 @@ void Evaluator::clearAddressedCells() {
   });
 }
 
-void Evaluator::addTerms() {
-  std::vector<Access> accesses = statement.factors;
+void Evaluator::addTerms(const Statement &product) {
+  std::vector<Access> accesses = product.factors;
   size_t factors = accesses.size();
+  mostFactors = std::max(mostFactors, factors);
   accesses.push_back(statement.output);
   LoopNest nest(statement, operands, extents, accesses, /*withRows=*/true);
 
@@ -228,7 +234,7 @@ void Evaluator::addTerms() {
   nest.run([&] {
     for (int64_t begin = 0; begin < length; begin += kChunk) {
       int64_t size = std::min(kChunk, length - begin);
-      std::fill_n(terms, size, statement.scale);
+      std::fill_n(terms, size, product.scale);
       for (size_t number = 0; number < factors; ++number) {
         auto [offset, stride] = nest.getRow(number);
         multiply(terms, size, operands[accesses[number].tensor].values,
@@ -252,16 +258,12 @@ void Evaluator::addTerms() {
   });
 }
 
-/// Integers wrap, so every order of summation gives the same result.
-Reference Evaluator::sumIntegers() {
-  sums = operands[0].values = clone(operands[0].values);
-  if (statement.combiner == Statement::Assign)
-    clearAddressedCells();
-  std::vector<Access> accesses = statement.factors;
+void Evaluator::addIntegers(const Statement &product) {
+  std::vector<Access> accesses = product.factors;
   accesses.push_back(statement.output);
   LoopNest nest(statement, operands, extents, accesses, /*withRows=*/false);
   nest.run([&] {
-    uint64_t term = int64_t(statement.scale);
+    uint64_t term = int64_t(product.scale);
     for (size_t number = 0; number < accesses.size(); ++number) {
       const Array &array = operands[accesses[number].tensor].values;
       char *element =
@@ -273,6 +275,15 @@ Reference Evaluator::sumIntegers() {
         storeInteger(element, array.dtype, value + term);
     }
   });
+}
+
+/// Integers wrap, so every order of summation gives the same result.
+Reference Evaluator::sumIntegers() {
+  sums = operands[0].values = clone(operands[0].values);
+  if (statement.combiner == Statement::Assign)
+    clearAddressedCells();
+  for (const Statement &product : statement.getProducts())
+    addIntegers(product);
   Array tolerances = Array::allocate(DType::F64, sums.shape);
   std::memset(tolerances.data, 0, tolerances.getNumBytes());
   return {widen(sums), tolerances};
@@ -305,7 +316,7 @@ void Evaluator::finishCells() {
       continue;
     }
     // Tensor cores truncate, so each operation may lose a whole epsilon.
-    tolerance *= (terms + statement.factors.size() + 2) * accumulator.epsilon;
+    tolerance *= (terms + mostFactors + 2) * accumulator.epsilon;
     // Atomics flush subnormals, among them the value that they add to.
     tolerance += (terms + (statement.combiner == Statement::Add)) *
                  accumulator.smallestNormal;

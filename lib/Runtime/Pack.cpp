@@ -45,8 +45,9 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
     return;
   }
   int64_t width = row / element;
-  // Sums of 8-bit values would leave their type.
-  if (element == 1)
+  // Sums of 8-bit values would leave their type, and kernels pack the parts of
+  // complex ones.
+  if (element == 1 || isComplex(from.dtype))
     fail("values of type ", getName(from.dtype),
          " cannot have duplicate coordinates in a block format");
   if (isInteger(from.dtype)) {

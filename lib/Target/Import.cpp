@@ -2,10 +2,13 @@
 
 #include "insum/Target/Import.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Join.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Support/Error.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Verifier.h"
 
 using namespace insum;
@@ -228,6 +231,42 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
   return module;
 }
 
+OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
+                                 JoinSignature signature) {
+  context->loadDialect<func::FuncDialect, InsumDialect, LLVM::LLVMDialect>();
+  ImplicitLocOpBuilder b(FileLineColLoc::get(context, "join", 1, 1), context);
+  OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
+  auto getBuffer = [&](DType dtype, int rank = 1) -> Type {
+    return MemRefType::get(SmallVector<int64_t>(rank, ShapedType::kDynamic),
+                           getElementType(b, dtype));
+  };
+  Type starts = getBuffer(DType::I64), numbers = getBuffer(DType::I32);
+  SmallVector<Type> types;
+  for (int matrix = 0; matrix < 3; ++matrix)
+    types.append({starts, numbers, getBuffer(signature.dtype)});
+  bool workers = signature.parts == JoinSignature::Workers;
+  bool chunks = signature.parts == JoinSignature::Chunks;
+  if (workers)
+    types.append({starts, getBuffer(signature.dtype, 2)});
+  if (chunks)
+    types.append({b.getIndexType(), numbers, starts, numbers});
+  types.push_back(LLVM::LLVMPointerType::get(context));
+
+  b.setInsertionPointToStart(module->getBody());
+  auto function =
+      func::FuncOp::create(b, kImportedName, b.getFunctionType(types, {}));
+  function.setArgAttr(types.size() - 1, kStreamAttrName, b.getUnitAttr());
+  b.setInsertionPointToStart(function.addEntryBlock());
+  JoinOp::Properties properties{};
+  properties.operandSegmentSizes = {1,       1,      1,      1,      1,
+                                    1,       1,      1,      1,      workers,
+                                    workers, chunks, chunks, chunks, chunks};
+  JoinOp::create(b, TypeRange(), function.getArguments().drop_back(),
+                 properties);
+  func::ReturnOp::create(b);
+  return module;
+}
+
 Statement exportEinsum(EinsumOp op) {
   Accesses accesses(op);
   Statement statement;
@@ -318,6 +357,9 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
         continue;
       if (!statement) {
         statement = Statement::parse(content);
+        if (!statement->isSimple())
+          fail("expected one product with no arithmetic in its subscripts; "
+               "insum-run --emit=insum gives the steps of any other");
         signature.operands.resize(statement->tensors.size());
         given.resize(statement->tensors.size());
         continue;
@@ -344,7 +386,7 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
         given[0] ? OutputRequest{output.dtype, output.shape} : OutputRequest());
     signature.fresh = !given[0];
     if (signature.fresh)
-      output = {inference.output};
+      output = {{inference.output.dtype, inference.output.shape}};
   } catch (const ::insum::Error &error) {
     emitError(FileLineColLoc::get(context, fileName, std::max(line, 1u), 1),
               error.what());

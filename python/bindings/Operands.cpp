@@ -242,8 +242,11 @@ bool Operands::readTorch(const char *name, size_t position, nb::handle object) {
       getAttribute(object, names.requiresGrad).is(Py_True) &&
       torch.isGradEnabled().is(Py_True))
     tracked = true;
-  // DLPack cannot say that the values are the negatives of those in memory.
-  return object.attr(names.isNeg)().is(Py_False);
+  // DLPack cannot say that the values are the negatives of those in memory, or
+  // their conjugates.
+  return object.attr(names.isNeg)().is(Py_False) &&
+         (tensor.dtype.code != dlpack::kComplex ||
+          object.attr("is_conj")().is(Py_False));
 }
 
 bool Operands::readWarm(const char *name, size_t position, Access access) {
@@ -464,12 +467,15 @@ const Operands::Source &Operands::getLeader() const {
       [](const Source &a, const Source &b) { return a.claim < b.claim; });
 }
 
+nb::handle Operands::getResultLibrary() const {
+  const nb::object &library = getLeader().library;
+  return library.is_valid() ? nb::handle(library) : numpy.library;
+}
+
 void Operands::allocateOutput(const char *name, const InsumOutputType &type,
                               nb::handle library) {
   if (!library)
-    library = getLeader().library;
-  if (!library)
-    library = numpy.library;
+    library = getResultLibrary();
   Source &source = sources[0];
   source.library = nb::borrow(library);
   nb::tuple shape = makeShape(type.shape, type.rank);

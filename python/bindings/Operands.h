@@ -89,6 +89,7 @@ public:
   const std::vector<Source> &getSources() const { return sources; }
   /// The operand whose library provides the stream, the memory and the result.
   const Source &getLeader() const;
+  nb::handle getResultLibrary() const;
 
 private:
   enum class Access { Read, Write };

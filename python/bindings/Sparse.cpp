@@ -66,6 +66,28 @@ static void createWithValues(Sparse *self, const Sparse &pattern,
   self->block = pattern.block;
 }
 
+/// Leaves `made`, which only the extension has seen, without a tensor.
+static void takeOver(Sparse *self, Sparse &made) {
+  if (!nb::find(made).type().is(nb::type<Sparse>()) || !made.handle)
+    refuse("expected the result of a statement");
+  new (self) Sparse(std::exchange(made.handle, nullptr), made.library,
+                    made.device, made.dtype);
+}
+
+nb::object runSparse(InsumStatement *statement, const Operands &operands,
+                     const InsumOutputType &type) {
+  Queue queue(operands);
+  InsumSparse *handle;
+  callLibrary(insumStatementRunSparse, statement, operands.data(), type.dtype,
+              queue.get(), &handle);
+  nb::object made =
+      nb::cast(new Sparse(handle, nb::borrow(operands.getResultLibrary()),
+                          type.device, type.dtype),
+               nb::rv_policy::take_ownership);
+  queue.finish();
+  return nb::module_::import_("insum._sparse").attr("SparseTensor")(made);
+}
+
 static nb::object copyValues(nb::pointer_and_handle<Sparse> self,
                              nb::handle library, int32_t device) {
   InsumSparseInfo info = getInfo(*self.p);
@@ -124,6 +146,7 @@ void bindSparse(nb::module_ &module) {
   nb::class_<Sparse>(module, "Sparse")
       .def("__init__", create)
       .def("__init__", createWithValues)
+      .def("__init__", takeOver)
       .def_ro("_library", &Sparse::library)
       .def_ro("_device", &Sparse::device)
       .def_rw("_tracked", &Sparse::tracked)

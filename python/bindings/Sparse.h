@@ -30,6 +30,12 @@ struct Sparse {
   bool tracked = false;
 };
 
+class Operands;
+/// Runs a statement whose output is of this sparse type, and gives an
+/// insum.SparseTensor.
+nb::object runSparse(InsumStatement *statement, const Operands &operands,
+                     const InsumOutputType &type);
+
 } // namespace insum::python
 
 #endif // INSUM_PYTHON_SPARSE_H

@@ -1,6 +1,7 @@
 //===- Statement.cpp - The base of insum.Statement ------------------------===//
 
 #include "Queue.h"
+#include "Sparse.h"
 
 #include <nanobind/stl/vector.h>
 
@@ -92,9 +93,12 @@ Statement::Statement(const Statement &source, const char *kind, size_t position,
   std::string_view name = kind;
   if (name == "gradient")
     callLibrary(insumStatementDeriveGradient, source.handle, position, &handle);
-  else if (name == "entries")
-    callLibrary(insumStatementDeriveEntries, source.handle, position, modes,
-                &handle);
+  else if (name == "product")
+    callLibrary(insumStatementDeriveProduct, source.handle, position, &handle);
+  else if (name == "entries" || name == "values")
+    callLibrary(name == "entries" ? insumStatementDeriveEntries
+                                  : insumStatementDeriveValues,
+                source.handle, position, modes, &handle);
   else
     callLibrary(name == "count" ? insumStatementDeriveCount
                                 : insumStatementDeriveClear,
@@ -207,6 +211,8 @@ nb::object Statement::run(nb::handle tensors, bool detached, int dtype) const {
     callLibrary(insumStatementInfer, handle, operands.data(), &type);
     if (dtype >= 0)
       type.dtype = InsumDType(dtype);
+    if (type.modes > 0)
+      return runSparse(handle, operands, type);
     operands.allocateOutput(names[0], type);
   }
   Queue queue(operands);

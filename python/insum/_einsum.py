@@ -74,7 +74,8 @@ def einsum(statement: str, /, *operands: Any, **tensors: Any) -> Any:
 
     Returns:
         The output, updated in place. If it was not given or cannot be written, a new
-        array in the library and on the device of the dense operands.
+        array in the library and on the device of the dense operands. An omitted output
+        is a `SparseTensor` if two of its indices subscript sparse axes in every product.
 
     Raises:
         Error: If the text is not understood or an operand does not fit it.

@@ -23,6 +23,8 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
             return NUMPY, float(value)
         except OverflowError as error:
             raise Error(f"{name} is too large for f64") from error
+    if isinstance(value, complex):
+        return NUMPY, np.array(value)
     if isinstance(value, TracedSparse):
         raise TrackedError(
             f"{name} was made under torch.compile, and can only be a factor"
@@ -38,7 +40,7 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
         return snapshot._library, snapshot
     if library is None:
         raise Error(
-            f"{name} must be an array, a sparse tensor or a real number, "
+            f"{name} must be an array, a sparse tensor or a number, "
             f"not {describe_type(value)}"
         )
     return library, library.view(name, value)

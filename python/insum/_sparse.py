@@ -41,7 +41,7 @@ def _widen_halves(values: NDArray[Any]) -> NDArray[Any]:
 class SparseTensor(_core.Sparse, Multiplies):
     """An immutable snapshot of coordinates and values, which keeps its plans.
 
-    `insum.sparse` and `insum.read` make one. Its leading axes are sparse, and any
+    `insum.sparse`, `insum.read` and statements make one. Its leading axes are sparse, and any
     others are dense axes of the values. Entries stay in the order given, and
     duplicates add up. The arrays that it gives out are in the library and on the
     device that its values came from.
@@ -52,12 +52,12 @@ class SparseTensor(_core.Sparse, Multiplies):
     __array_ufunc__ = None
 
     def __init__(self, *parts: Any) -> None:
-        """Takes a tensor and new values, or the fields of `_convert.Parts`."""
+        """Takes a result, a tensor and new values, or the fields of `_convert.Parts`."""
         position = 1 if isinstance(parts[0], SparseTensor) else 2
-        values = parts[position]
+        values = parts[position] if len(parts) > 1 else None
         # The tensor that gradients flow to, and its version in the snapshot.
         self._source = values if _convert.is_tracked(values) else None
-        if self._source is not None:
+        if values is not None and self._source is not None:
             self._version = values._version
             parts = (*parts[:position], values.detach(), *parts[position + 1 :])
         super().__init__(*parts)
@@ -195,14 +195,19 @@ class SparseTensor(_core.Sparse, Multiplies):
             self._library.check_gradient("the sparse tensor", self._source)
 
     def to_scipy(self) -> Any:
-        """A `scipy.sparse.coo_array` of the entries. Narrower floats become f32."""
+        """A `scipy.sparse.coo_array` of the entries. Narrower floats become f32.
+
+        SciPy has no dense axes, so each of their elements becomes an entry.
+        """
         scipy_sparse = require("scipy.sparse", "to_scipy")
-        if self._info.modes != self.ndim:
-            raise Error("SciPy's sparse arrays have no dense axes; use to_torch")
-        values = self._get_host_values()
-        values = _widen_halves(values)
-        coords = tuple(self._get_coords().copy())
-        return scipy_sparse.coo_array((values, coords), shape=self.shape)
+        values = _widen_halves(self._get_host_values())
+        entries, *dense = (
+            np.indices(values.shape).reshape(values.ndim, -1)
+            if values.ndim > 1
+            else (slice(None),)
+        )
+        coords = (*self._get_coords()[:, entries].copy(), *dense)
+        return scipy_sparse.coo_array((values.ravel(), coords), shape=self.shape)
 
     def to_torch(self) -> Any:
         """An uncoalesced PyTorch COO tensor of the entries, on this device."""

@@ -126,6 +126,7 @@ def compile(
     padding: int | None = None,
     constants: Mapping[str, Any] | None = None,
     unique: Iterable[str] | None = None,
+    result: Literal["auto", "dense", "sparse"] | None = None,
     out_dtype: Any = None,
     schedule: str | None = None,
     seed: int | None = None,
@@ -150,6 +151,8 @@ def compile(
             then leave out. The statement keeps a snapshot, and may compile it in.
         unique: The names of index tensors that you promise hold no value twice,
             apart from padding. If one does, the result is undefined.
+        result: Whether an omitted output is "dense" or "sparse". By default it is
+            sparse if two of its indices subscript sparse axes in every product.
         out_dtype: The type of an omitted output, such as "f16" or any library's
             dtype. By default the factors' types promote as in PyTorch.
         schedule: An `#insum.schedule` attribute to use instead of the chosen one.
@@ -181,6 +184,7 @@ def compile(
         "deterministic": None if deterministic is None else str(deterministic).lower(),
         "padding": padding,
         **{f"unique.{name}": "true" for name in unique or ()},
+        "result": result,
         "out_dtype": out_dtype,
         "schedule": schedule,
         "seed": seed,

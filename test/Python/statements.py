@@ -68,7 +68,7 @@ class Case:
             values[rng.random(shape) < 0.02] = np.inf
         values = values.astype(tensor.dtype)
         if tensor.modes:
-            return insum.sparse((coords, values, sparse))
+            return insum.sparse((coords, values, sparse), integers=True)
         return lay_out(values, tensor.layout)
 
 
@@ -242,6 +242,95 @@ def products(draw, extents=EXTENTS, most=20_000, floats=FLOATS):
             )
     output = builder.add("Out", builder.subscripts(3), draw(dtypes))
     return builder.finish(output, draw(st.permutations(factors)), options)
+
+
+class SumBuilder(Builder):
+    """Also draws affine subscripts, and sparse factors with any subscripts."""
+
+    def affine(self, names):
+        steps = [(name, self.draw(st.sampled_from([1, 2, -1]))) for name in names]
+        ends = [size * max(self.extents[name] - 1, 0) for name, size in steps]
+        offset = self.draw(st.integers(0, 2)) - sum(end for end in ends if end < 0)
+        text = "".join(f"{size:+}*{name}" for name, size in steps)
+        return f"{text}+{offset}", offset + sum(end for end in ends if end > 0) + 2
+
+    def any_subscript(self, known, sparse=False):
+        """Affine ones use the `known` indices, which have an extent already."""
+        kinds = ["index"] * 6 + ["other"] + ["affine"] * bool(known)
+        kind = self.draw(st.sampled_from(kinds))
+        if kind == "affine":
+            names = st.sampled_from(sorted(known))
+            most = 1 if sparse else 2
+            return self.affine(
+                self.draw(st.lists(names, min_size=1, max_size=most, unique=True))
+            )
+        if kind == "other":
+            return ("1", 3) if sparse else self.subscript(1)
+        return self.index(self.draw(st.sampled_from(list(self.extents))))
+
+    def product(self, known, dtypes):
+        factors = []
+        for _ in range(self.draw(st.sampled_from([2, 1, 3, 4]))):
+            modes = self.draw(st.sampled_from([2, 0, 2, 0, 1, 3]))
+            axes = self.draw(st.sampled_from([0, 0, 0, 1] if modes else [1, 2, 0]))
+            subscripts = [
+                self.any_subscript(known, sparse=True)
+                for _ in range(modes + axes if modes else 0)
+            ]
+            subscripts += [
+                self.any_subscript(known) for _ in range(0 if modes else axes)
+            ]
+            known = known | ({text for text, _ in subscripts} & {*self.extents})
+            density = self.draw(st.sampled_from([0.5, 0.5, 0.1, 1.5, 0]))
+            name = f"F{len(self.tensors)}"
+            factors.append(
+                self.add(
+                    name, subscripts, self.draw(dtypes), modes=modes, density=density
+                )
+            )
+            if self.draw(st.sampled_from([False] * 7 + [True])):
+                factors.append(factors[-1])
+        return " * ".join(factors + self.draw(st.sampled_from([[], [], ["2"]])))
+
+
+@st.composite
+def sums(draw):
+    """Sums of products with several sparse factors, which are computed in steps."""
+    names = "ijkl"[: draw(st.sampled_from([3, 2, 4]))]
+    sizes = [3, 4, 2, 5, 7, 1, 3, 4, 9, 33, 0]
+    builder = SumBuilder(draw, draw_extents(draw, names, sizes, 1500))
+    inputs, output = draw(
+        st.sampled_from(
+            [
+                ([np.float32], np.float32),
+                ([np.float32, np.float64], np.float32),
+                ([np.float16, ml_dtypes.float8_e4m3fn], np.float16),
+                ([np.int8, np.int32], np.int32),
+                ([np.int64, np.float64], np.float64),
+            ]
+        )
+    )
+    axes = [
+        builder.index(name)
+        for name in draw(st.permutations(names))[: draw(st.sampled_from([2, 1, 0, 3]))]
+    ]
+    known = {name for name, _ in axes}
+    omit = draw(st.booleans())
+    options = {"out_dtype": output}
+    if omit and output != np.float16:
+        options["result"] = "sparse"
+    elif draw(st.booleans()):
+        axes.append(builder.any_subscript(known))
+    text = (
+        f"{builder.add('Out', axes, output)} {draw(st.sampled_from(['=', '+=', '-=']))}"
+    )
+    for number in range(draw(st.sampled_from([1, 2, 1, 3]))):
+        text += draw(st.sampled_from([" + ", " - "])) if number else " "
+        text += builder.product(known, st.sampled_from(inputs))
+    options |= draw(st.sampled_from([{}, {}, {"padding": -1}, {"deterministic": True}]))
+    return Case(
+        text, builder.tensors, 0, options, omit, seed=draw(st.integers(0, 1000))
+    )
 
 
 @st.composite

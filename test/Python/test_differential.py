@@ -52,6 +52,10 @@ def to_gpu(operand):
     )
 
 
+def to_dense(result):
+    return result.to_dense() if isinstance(result, insum.SparseTensor) else result
+
+
 def run(case, target, **options):
     operands = case.make_operands()
     f = insum.compile(case.text, target=target, **case.options, **options)
@@ -59,9 +63,10 @@ def run(case, target, **options):
     if target == "cuda":
         result = f(**{name: to_gpu(operand) for name, operand in operands.items()})
         insum.synchronize()
+        result = to_dense(result)
         result = np.asarray(result.double().cpu() if hasattr(result, "cpu") else result)
     else:
-        result = f(**operands)
+        result = to_dense(f(**operands))
     if target != "cuda" and case.tensors["Out"].layout in (
         "stepped",
         "offset",
@@ -109,5 +114,28 @@ def test_statement_matches_reference(target, shard):
                     raise
                 event("a drawn schedule, refused")
         return run(case, target, **options)
+
+    check()
+
+
+@pytest.mark.parametrize("shard", range(4))
+def test_sum_matches_reference(target, shard):
+    @seed(SEED * SHARDS + shard)
+    @settings(
+        max_examples=-(-CASES // 32),
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(statements.sums())
+    def check(case):
+        try:
+            run(case, target)
+        except insum.Error as error:
+            if "cannot be sparse, as none of its indices" not in str(error):
+                raise
+            event("a sparse result, refused")
+            del case.options["result"]
+            run(case, target)
 
     check()

@@ -133,8 +133,7 @@ def test_dense_axes(shape):
     assert A.shape == (3, 2)
     assert_array_equal(A.to_dense(), [[3, 4], [0, 0], [6, 8]])
     assert_array_equal(A @ np.array([1.0, 10.0]), [43, 0, 86])
-    with pytest.raises(insum.Error, match="no dense axes"):
-        A.to_scipy()
+    assert_array_equal(A.to_scipy().toarray(), A.to_dense())
 
 
 @pytest.mark.parametrize(
@@ -147,7 +146,7 @@ def test_dense_axes(shape):
         ((COORDS, VALUES[:3], (3, 4)), "a value for each of 4 entries"),
         ((COORDS, 1.0, (3, 4)), "values must be an array"),
         ((COORDS, np.array(1.0), (3, 4)), "a value for each of 4 entries"),
-        ((COORDS, np.ones(4, complex), (3, 4)), "expected real values, found c128"),
+        ((COORDS, np.ones(4, np.longdouble), (3, 4)), "values has the type float128"),
         ((COORDS, list("abcd"), (3, 4)), "values has the type"),
         ((COORDS, VALUES, (3,)), "shape is"),
         ((COORDS, VALUES, (3, 4, 5)), "shape is"),

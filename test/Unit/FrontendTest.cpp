@@ -89,6 +89,24 @@ TEST(Parser, FoldsNumbers) {
   EXPECT_TRUE(std::signbit(Statement::parse("s = -0").scale));
 }
 
+TEST(Parser, MultipliesOutParentheses) {
+  auto expand = [](const char *text) { return Statement::parse(text).str(); };
+  EXPECT_EQ(expand("s -= x[i]"), "s[] += -1 * x[i]");
+  EXPECT_EQ(expand("s = -(2 * x[i])"), "s[] = -2 * x[i]");
+  EXPECT_EQ(expand("s -= (a - 3) * (b + c)"),
+            "s[] += -1 * a[] * b[] + -1 * a[] * c[] + 3 * b[] + 3 * c[]");
+  EXPECT_TRUE(mentions(refuse("s = " + list(7, "(a + b", ")", " * ")),
+                       "more than 64 products"));
+  EXPECT_TRUE(mentions(refuse("s = " + std::string(5000, '(')),
+                       "parentheses is deeper than 16"));
+}
+
+TEST(Parser, ReadsAffineSubscripts) {
+  EXPECT_EQ(
+      Statement::parse("y[i] = x[1 + i*2 - r - 4, 3 - i, i + 0, 2 - 1]").str(),
+      "y[i] = x[2*i-r-3,-i+3,i+0,1]");
+}
+
 TEST(Parser, IgnoresWhitespace) {
   EXPECT_EQ(reprint("\n y [ I\t[ p ] ,\r\n 3 ]+=x[p]\n"),
             "y[I[p],3] += 1 * x[p]");
@@ -104,16 +122,21 @@ TEST(Parser, ReadsLongAndForeignNames) {
 TEST(Parser, RefusesWhatItDoesNotUnderstand) {
   expectCaret("", "", "expected the name of the output, found the end");
   expectCaret("", "2 = x", "expected the name of the output, found '2'");
-  expectCaret("C[i] += A[i] ", "/ B[i]", "expected '*' or the end");
+  expectCaret("C[i] += A[i] ", "/ B[i]", "expected '*', '+', '-' or the end");
   expectCaret("C[i] += A[i] ", "B[i]", "found 'B'");
-  expectCaret("C[i] += A[i] ", "+ B[i]", "expected '*' or the end");
-  expectCaret("C[i] ", "+ = A[i]", "expected '=', '+=', 'max='");
-  expectCaret("C[i] ", "-= A[i]", "expected '=', '+=', 'max='");
+  expectCaret("C[i] max= A[i] ", "+ B[i]", "take one product, not a sum");
+  expectCaret("C[i] ", "+ = A[i]", "expected '=', '+=', '-=', 'max='");
   expectCaret("C[i] ", "sum= A[i]", "or 'mean=', found 'sum'");
   expectCaret("C[i] =", "= A[i]", "expected a tensor or a number");
-  expectCaret("C[i] = ", "(A[i])", "expected a tensor or a number");
+  expectCaret("C[i] = (A[i]", "", "expected '*', '+', '-' or ')'");
+  expectCaret("C[i] = (", ")", "expected a tensor or a number");
+  expectCaret("C[i] = A[i]", ")", "or the end of the statement");
   expectCaret("C[i] = A[i] *", "  ", "found the end of the statement");
-  expectCaret("C[i] = X[2", "*i+r]", "expected ',' or ']'");
+  expectCaret("C[i] = X[i*", "r]", "expected an integer");
+  expectCaret("C[i] = X[2*i+", "i]", "has the index i twice");
+  expectCaret("C[i] = X[", "0*i]", "cannot be multiplied by 0");
+  expectCaret("C[i] = X[I[i]", "+1]", "an index tensor cannot take part");
+  expectCaret("C[i] = X[1+", "I[i]]", "an index tensor cannot take part");
   expectCaret("C[i] = X[i", "", "expected ',' or ']'");
   expectCaret("C[i] = X[i,", "]", "expected an index");
   expectCaret("C[i] = X[", "-1]", "a non-negative integer");
@@ -121,8 +144,7 @@ TEST(Parser, RefusesWhatItDoesNotUnderstand) {
 }
 
 TEST(Parser, RefusesBadNumbers) {
-  expectCaret("s = -", "x", "expected a number after the sign");
-  expectCaret("s = -", "-2", "expected a number after the sign");
+  expectCaret("s = -", "-2", "expected a tensor or a number");
   expectCaret("s = ", ".", "expected a tensor or a number");
   expectCaret("s = 2", "e", "expected '*'");
   expectCaret("s = 0", "x10", "expected '*'");

@@ -44,6 +44,7 @@ Reading. With NAME=, a flag is for that operand alone.
 
 Results
   -o FILE                 write the result: .npy, .mtx or .tns, perhaps with .gz
+  --result=KIND           auto (the default), dense or sparse
   --check                 compare the result with the reference evaluator
   --time                  give the times to compile, to plan and to run
   --explain               describe the formats and the schedule
@@ -139,7 +140,7 @@ static void setFlag(Arguments &arguments, const std::string &flag,
            name, "'");
     arguments.statementOptions["format." + name] = *format;
   } else if (isAnyOf(flag, {"--target", "--arch", "--precision", "--padding",
-                            "--schedule", "--seed"})) {
+                            "--schedule", "--seed", "--result"})) {
     arguments.statementOptions[flag.substr(2)] = getValue();
   } else if (isAnyOf(flag, {"--dtype", "--shape", "--index-base", "--header",
                             "--columns", "--decimal"})) {

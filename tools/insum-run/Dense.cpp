@@ -34,7 +34,7 @@ std::string formatValue(double value, InsumDType dtype) {
                     : std::to_chars(text, std::end(text), value).ptr};
 }
 
-static std::string formatShape(const Shape &shape) {
+std::string formatShape(const Shape &shape) {
   std::string text;
   for (int64_t length : shape)
     text += concat(text.empty() ? "" : "x", length);

@@ -18,6 +18,8 @@ const char *getName(InsumDType dtype);
 std::optional<InsumDType> parseDType(std::string_view name);
 /// The shortest text that reads back as `value`.
 std::string formatValue(double value, InsumDType dtype);
+/// "3x4", or "scalar".
+std::string formatShape(const Shape &shape);
 
 struct Dense {
   InsumDType dtype = InsumF32;

@@ -7,7 +7,6 @@
 #include <charconv>
 #include <cmath>
 #include <random>
-#include <strings.h>
 
 namespace insum::run {
 
@@ -95,9 +94,7 @@ static Dense densify(const Shape &shape, const Dense &coords,
 /// Matrix Market keeps a vector as one column or row, and a scalar as 1x1.
 static void dropUnitAxes(Dense &tensor, const std::string &path, size_t rank) {
   for (std::string_view ending : {".mtx", ".mtx.gz", ".mm", ".mm.gz"}) {
-    if (path.size() < ending.size() ||
-        strncasecmp(&path[path.size() - ending.size()], ending.data(),
-                    ending.size()) != 0)
+    if (!hasEnding(path, ending))
       continue;
     Shape shape = tensor.shape;
     for (size_t axis = shape.size(); axis-- > 0;)

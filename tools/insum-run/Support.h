@@ -5,6 +5,7 @@
 
 #include "insum-c/Insum.h"
 #include "insum/Support/Error.h"
+#include <strings.h>
 
 namespace insum::run {
 
@@ -12,6 +13,13 @@ namespace insum::run {
 inline void require(InsumResult result) {
   if (result != InsumSuccess)
     fail(insumGetLastError());
+}
+
+/// In any letter case.
+inline bool hasEnding(const std::string &path, std::string_view ending) {
+  return path.size() >= ending.size() &&
+         strncasecmp(&path[path.size() - ending.size()], ending.data(),
+                     ending.size()) == 0;
 }
 
 } // namespace insum::run

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Check.h"
+#include "Entries.h"
 #include "Operand.h"
 #include "Support.h"
 #include "insum-c/Files.h"
@@ -152,10 +153,17 @@ void Job::printTimes() {
             << "run: " << seconds * 1e3 << " ms\n";
 }
 
+static bool isNumPy(const std::string &path) {
+  return hasEnding(path, ".npy") || hasEnding(path, ".npy.gz");
+}
+
 void Job::run() {
   InsumOutputType type;
   require(insumStatementInfer(statement.get(), wrapOperands().data(), &type));
   Shape shape(type.shape, type.shape + type.rank);
+  if (type.modes > 0 && arguments.output && isNumPy(*arguments.output))
+    fail("'", names[0],
+         "' is sparse, so write it to .mtx or .tns, or give --result=dense");
   if (arguments.explain) {
     std::string text;
     require(insumStatementExplain(statement.get(), wrapOperands().data(),
@@ -173,23 +181,34 @@ void Job::run() {
         static_cast<double *>(expected.values.memory.get()),
         static_cast<double *>(expected.tolerances.memory.get())));
   }
-  // NaNs expose a cell that the kernel does not write.
-  if (operands[0].kind == InsumOperandAbsent)
-    operands[0] = {InsumOperandFresh, Dense::allocate(type.dtype, shape, 0xff)};
-  require(insumStatementRun(statement.get(), wrapOperands().data(), nullptr));
+  std::optional<Entries> entries;
+  if (type.modes > 0) {
+    InsumSparse *sparse;
+    require(insumStatementRunSparse(statement.get(), wrapOperands().data(),
+                                    type.dtype, nullptr, &sparse));
+    entries.emplace(sparse);
+  } else {
+    // NaNs expose a cell that the kernel does not write.
+    if (operands[0].kind == InsumOperandAbsent)
+      operands[0] = {InsumOperandFresh,
+                     Dense::allocate(type.dtype, shape, 0xff)};
+    require(insumStatementRun(statement.get(), wrapOperands().data(), nullptr));
+  }
   const Dense &result = operands[0].dense;
 
   if (arguments.check) {
-    checkResult(names[0], result, expected);
+    checkResult(names[0], entries ? entries->toDense() : result, expected);
     std::cout << "check: passed\n";
   }
   if (arguments.time)
     printTimes();
   if (!arguments.output) {
     std::cout << names[0] << ": ";
-    return result.print(std::cout);
+    return entries ? entries->print(std::cout) : result.print(std::cout);
   }
   flushStandardOutput();
+  if (entries)
+    return entries->write(*arguments.output);
   InsumFileContents contents = {0, nullptr, {}, result.wrap()};
   require(insumFileWrite(arguments.output->c_str(), &contents));
 }

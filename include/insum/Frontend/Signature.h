@@ -39,6 +39,13 @@ struct Signature {
   std::string schedule;
 };
 
+/// All that the kernel of an insum.join depends on.
+struct JoinSignature {
+  DType dtype;
+  /// How its work is dealt.
+  enum Parts { Workers, Chunks, Rows } parts;
+};
+
 } // namespace insum
 
 #endif // INSUM_FRONTEND_SIGNATURE_H

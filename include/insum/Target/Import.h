@@ -13,7 +13,8 @@ namespace mlir::insum {
 constexpr llvm::StringLiteral kImportedName = "einsum";
 
 /// Defines a function that takes the statement's tensors, in their order, and
-/// returns the output. The signature must have passed inference. Gives null
+/// returns the output. The signature must have passed inference, and the
+/// statement must be simple and real. Gives null
 /// after a diagnostic.
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
                                    const ::insum::Statement &statement,
@@ -28,6 +29,11 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
 /// The output's line may be left out. Blank lines and // comments are skipped.
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
                                    StringRef fileName);
+
+/// Defines a function that takes the operands of an insum.join, in their order,
+/// and a stream.
+OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
+                                 ::insum::JoinSignature signature);
 
 /// The inverse of an import, for an op whose operands have different names and
 /// that has no subscript within a block.

@@ -40,7 +40,8 @@ class Torch(Library):
             raise cannot_read(name, error) from error
 
     def stage(self, name: str, array: torch.Tensor) -> Staged:
-        resolved = array.detach().resolve_neg() if array.is_neg() else array
+        lazy = array.is_neg() or array.is_conj()
+        resolved = array.detach().resolve_conj().resolve_neg() if lazy else array
         view = self.view(name, resolved)
         if array.numel() and not array.data_ptr():
             raise Error(f"the output {name} has no memory to write to")

@@ -28,6 +28,12 @@ def _get_names(recipe: str) -> tuple[str, ...]:
     return recipes.build(recipe).names
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_result_sparse(recipe: str, shaped: bool, sparse: Any) -> bool:
+    wanted = not shaped or recipes.build(recipe).wants_sparse
+    return wanted and recipes.count_result_modes(recipe, tuple(sparse)) > 0
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _apply_traced(recipe: str, output: Any, inputs: list[Any]) -> Any:
     """The tracer after this one, which works on stand-in tensors, goes inside."""
@@ -50,20 +56,27 @@ def call(
     if {*tensors, names[0]} != {*names}:
         raise Error(describe_bad_names(names, tensors))
     inputs: list[Any] = []
+    sparse: tuple[tuple[str, int], ...] = ()
     for name in names[1:]:
         value = tensors[name]
         if isinstance(value, TracedSparse | SparseTensor):
+            sparse += ((name, len(value._modes)),)
             sizes = value._key, value.shape, len(value._modes), value.entries
             if isinstance(value, TracedSparse):
                 value = "replaced", *sizes, 0, -1, value._source
             else:
                 value = "whole", *sizes, value._dtype, value._home, value._source
-        elif not isinstance(value, int | float):
+        elif not isinstance(value, int | float | complex):
             value = torch.as_tensor(value)
         inputs.append(value)
     output = tensors.get(names[0])
     result = _apply_traced(recipe, output, inputs)
-    return output.copy_(result) if isinstance(output, torch.Tensor) else result
+    if isinstance(output, torch.Tensor):
+        return output.copy_(result)
+    if sparse and _is_result_sparse(recipe, output is not None, sparse):
+        pattern = tensors[sparse[0][0]]
+        return TracedSparse(pattern._key, pattern._modes, result)
+    return result
 
 
 __all__ = ["call", "look_up"]

@@ -18,6 +18,10 @@ from insum._torch.operands import (
     get_dtype,
     get_shape,
     get_tensor,
+    is_recorded,
+    is_sparse,
+    list_entries,
+    predict,
     run,
 )
 from insum._torch.recipes import Combiner
@@ -46,12 +50,12 @@ def _convert_input(name: str, value: Any) -> Any:
         value = value._make_real()
     if isinstance(value, SparseTensor) or _convert.is_sparse(value):
         return _describe(sparse(value))
-    if isinstance(value, numbers.Real) and not isinstance(value, np.floating):
+    if isinstance(value, numbers.Real | complex) and not isinstance(value, np.floating):
         return value
     library = _libraries.find(value)
     if library is None:
         raise Error(
-            f"{name} must be an array, a sparse tensor or a real number, not {describe_type(value)}"
+            f"{name} must be an array, a sparse tensor or a number, not {describe_type(value)}"
         )
     # A copy, since autograd would not notice a later change to the original.
     try:
@@ -82,6 +86,7 @@ def _get_autocast_dtype(
         or not torch.is_autocast_enabled(dense[0].device.type)
         or built.combiner in (Combiner.max, Combiner.min)
         or any(get_dtype(each) == torch.float64 for each in factors)
+        or any(get_dtype(each).is_complex for each in known.values())
     ):
         return None
     return torch.get_autocast_dtype(dense[0].device.type)
@@ -94,7 +99,10 @@ def cast_and_apply(
     traced: bool,
     statement: _core.Statement | None = None,
 ) -> Any:
-    """`apply` under autocast. Sparse values keep their type, and with it their packing."""
+    """`apply` under autocast. Sparse values keep their type, and with it their packing.
+
+    In a trace, a sparse result is given as its values.
+    """
     built = recipes.build(recipe)
     dtype = (
         _get_autocast_dtype(built, operands)
@@ -108,9 +116,23 @@ def cast_and_apply(
             and operands[name].ndim
         ):
             operands[name] = operands[name].to(dtype)
-    return apply(
-        recipe, output, operands, None if built.out_dtype else dtype, traced, statement
-    )
+    dtype = None if built.out_dtype else dtype
+    if output is None or (built.wants_sparse and isinstance(output, tuple)):
+        sparse = {
+            name: each.modes for name, each in operands.items() if is_sparse(each)
+        }
+        if (
+            sparse
+            and (traced or is_recorded(*operands.values()))
+            and recipes.count_result_modes(recipe, tuple(sparse.items()))
+        ):
+            pattern = operands[next(iter(sparse))]
+            dtype = dtype or predict(built, operands)
+            shape = output and (pattern.entries, *output[pattern.modes :])
+            recipe, operands = list_entries(recipe, operands, "values")
+            values = apply(recipe, shape, operands, dtype, traced)
+            return values if traced else pattern.tensor.with_values(values)
+    return apply(recipe, output, operands, dtype, traced, statement)
 
 
 def _is_making_fx() -> bool:

@@ -13,8 +13,11 @@ from insum._torch import recipes
 from insum._torch.operands import (
     Part,
     describe_constants,
+    get_dtype,
     get_shape,
     get_tensor,
+    is_recorded,
+    list_entries,
     run,
     trace,
 )
@@ -40,12 +43,14 @@ def apply(
     statement: _core.Statement | None = None,
 ) -> Any:
     """Runs or traces a statement, and records it if a gradient must flow."""
-    tensors = [get_tensor(each) for each in (output, *operands.values())]
-    if torch.is_grad_enabled() and any(
-        each is not None and each.requires_grad for each in tensors
-    ):
+    if is_recorded(output, *operands.values()):
+        if any(get_dtype(each).is_complex for each in (output, *operands.values())) or (
+            recipes.build(recipe).out_dtype in ("c64", "c128")
+        ):
+            raise Error("a statement with complex values has no gradient")
+        tensors = [get_tensor(each) for each in operands.values()]
         call = _Call(recipe, operands, dtype, traced, statement)
-        return _Einsum.apply(output, call, *tensors[1:])  # type: ignore[no-untyped-call]
+        return _Einsum.apply(output, call, *tensors)  # type: ignore[no-untyped-call]
     if traced:
         return trace(recipe, output, operands, dtype)
     return run(recipe, output, operands, dtype, statement)
@@ -152,10 +157,10 @@ class _Backward:
         self.share = gradient
         if self.built.combiner in _EXTREMES:
             # A term that is tested and multiplied reads a sparse factor twice.
-            self.recipe, self.operands = self.list_entries()
+            self.recipe, self.operands = list_entries(self.recipe, operands)
             self.share = gradient / self.count(self.recipe, self.operands)
         elif self.built.combiner == Combiner.mean:
-            recipe, ones = self.list_entries()
+            recipe, ones = list_entries(self.recipe, operands)
             constants = describe_constants(self.built)
             for name in self.built.factors:
                 shape = shapes[name] if name in shapes else get_shape(constants[name])
@@ -164,28 +169,6 @@ class _Backward:
                 ones[name] = gradient.new_ones(()).expand(shape)
             self.share = gradient / self.count(recipe, ones)
         self.share = self.share.to(gradient.dtype)
-
-    def list_entries(self) -> tuple[str, dict[str, Any]]:
-        """The statement and its operands, with a sparse factor as dense arrays."""
-        built = recipes.build(self.recipe)
-        for name, sparse in self.operands.items():
-            if isinstance(sparse, Part) and sparse.kind in ("whole", "replaced"):
-                recipe = recipes.derive(
-                    self.recipe, "entries", built.tensors.index(name), sparse.modes
-                )
-                coords = sparse._replace(kind="coords", source=None)
-                values = (
-                    sparse._replace(kind="values")
-                    if sparse.source is None
-                    else sparse.source
-                )
-                added = {
-                    new: coords
-                    for new in recipes.build(recipe).names
-                    if new not in built.names
-                }
-                return recipe, self.operands | added | {name: values}
-        return self.recipe, dict(self.operands)
 
     def run(
         self, recipe: str, output: Any, known: dict[str, Any], dtype: torch.dtype | None
@@ -224,19 +207,21 @@ class _Backward:
         self, name: str, shape: Any, dtype: torch.dtype, device: torch.device
     ) -> Any:
         """The gradient of a tensor, summed over the factors that it is."""
-        recipe, operands = self.recipe, self.operands
-        if isinstance(operands[name], Part):
-            recipe, operands = self.list_entries()
-        operands = operands | {self.built.names[0]: self.share}
         total = None
         for position, factor in enumerate(self.built.factors):
-            if factor == name:
-                part = self.run(
-                    recipes.derive(recipe, "gradient", position),
-                    tuple(shape),
-                    operands,
-                    dtype,
-                )
-                total = part if total is None else total + part
+            if factor != name:
+                continue
+            recipe, operands, place = self.recipe, self.operands, position
+            if isinstance(operands[name], Part):
+                product = recipes.derive(recipe, "product", position)
+                recipe, operands = list_entries(product, operands)
+                place = recipes.build(recipe).factors.index(name)
+            part = self.run(
+                recipes.derive(recipe, "gradient", place),
+                tuple(shape),
+                operands | {self.built.names[0]: self.share},
+                dtype,
+            )
+            total = part if total is None else total + part
         # A tensor that is only tested moves no term.
         return None if total is None else total.to(device)

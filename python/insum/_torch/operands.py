@@ -34,6 +34,19 @@ def get_tensor(operand: Any) -> torch.Tensor | None:
     return operand if isinstance(operand, torch.Tensor) else None
 
 
+def is_recorded(*operands: Any) -> bool:
+    """Whether a gradient must flow to any of these."""
+    return torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad
+        for tensor in map(get_tensor, operands)
+    )
+
+
+def is_sparse(operand: Any) -> bool:
+    """Whether an operand is a whole sparse tensor."""
+    return isinstance(operand, Part) and operand.kind in ("whole", "replaced")
+
+
 def get_shape(operand: Any) -> tuple[int, ...]:
     """The shape of any operand."""
     if isinstance(operand, Part) and operand.kind == "coords":
@@ -47,6 +60,8 @@ def get_dtype(operand: Any) -> torch.dtype:
     """The type of a factor."""
     if (tensor := get_tensor(operand)) is not None:
         return tensor.dtype
+    if isinstance(operand, complex):
+        return torch.complex128
     dtype: torch.dtype = (
         LIBRARY.dtypes[operand.dtype] if isinstance(operand, Part) else torch.float64
     )
@@ -159,24 +174,60 @@ def _describe_result(
 def _get_number_dtype(number: Any, others: Sequence[Any]) -> torch.dtype:
     """An integer stays one among arrays of integers."""
     arrays = [each for each in others if isinstance(each, Part | torch.Tensor)]
-    whole = not any(isinstance(each, float) for each in (number, *others))
-    whole &= not any(get_dtype(each).is_floating_point for each in arrays)
+    if isinstance(number, complex):
+        return torch.complex128
+    whole = not any(isinstance(each, float | complex) for each in (number, *others))
+    whole &= not any(
+        get_dtype(each).is_floating_point or get_dtype(each).is_complex
+        for each in arrays
+    )
     return torch.int64 if whole and arrays else torch.float64
 
 
-def _predict(built: recipes.Built, operands: dict[str, Any]) -> tuple[torch.dtype, int]:
-    """The type and the sparse axes of an omitted output."""
-    dtypes, modes = [], []
+def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
+    """The type of an omitted output."""
+    dtypes = []
     for name in built.tensors:
-        operand = operands.get(name)
-        dtype = get_dtype(operand)
+        dtype = get_dtype(operands.get(name))
         if dtype not in LIBRARY.dtypes:
             raise Error(describe_bad_type(name, dtype))
         dtypes.append(LIBRARY.dtypes.index(dtype))
-        sparse = isinstance(operand, Part) and operand.kind in ("whole", "replaced")
-        modes.append(operands[name].modes if sparse else 0)
-    code, axes = built.statement._predict(dtypes, modes)
-    return LIBRARY.dtypes[code], axes
+    # The sparse axes play no part in the type, but a sparse result needs some.
+    modes = [getattr(operands.get(name), "modes", 0) for name in built.tensors]
+    result: torch.dtype = LIBRARY.dtypes[built.statement._predict(dtypes, modes)[0]]
+    return result
+
+
+def list_entries(
+    recipe: str, operands: dict[str, Any], kind: str = "entries"
+) -> tuple[str, dict[str, Any]]:
+    """A statement and its operands, with any sparse factor as dense arrays.
+
+    With the kind "values", the output becomes the values of a sparse result.
+    """
+    built = recipes.build(recipe)
+    names = [name for name in built.names[1:] if is_sparse(operands[name])]
+    if not names:
+        return recipe, dict(operands)
+    name, sparse = names[0], operands[names[0]]
+    recipe = recipes.derive(recipe, kind, built.tensors.index(name), sparse.modes)
+    refusal = (
+        "a sparse result has a gradient, and can be traced, only if it has the "
+        'pattern of the one sparse factor; give result="dense"'
+        if kind == "values"
+        else "sparse values have a gradient only in a product with no other sparse "
+        f"factor, and with an index of its own on each sparse axis; detach {' and '.join(names)}"
+    )
+    if len(names) > 1:
+        raise Error(refusal)
+    try:
+        new = recipes.build(recipe).names
+    except Error as error:
+        raise Error(refusal) from error
+    coords = sparse._replace(kind="coords", source=None)
+    values = sparse._replace(kind="values") if sparse.source is None else sparse.source
+    added = {each: coords for each in new if each not in built.names}
+    return recipe, operands | added | {name: values}
 
 
 def trace(
@@ -220,7 +271,7 @@ def trace(
         if isinstance(each, Part)
     ]
     device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-    dtype = start.dtype if start is not None else dtype or _predict(built, operands)[0]
+    dtype = start.dtype if start is not None else dtype or predict(built, operands)
     return _operator(
         recipe, " ".join(kinds), tensors, keys, start, shape, dtype, device
     )

@@ -2,7 +2,7 @@
 
 A recipe is the repr of a statement's text and options. Each further line derives
 another statement from it, as the C API does: "gradient 1 0", "entries 2 2",
-"count 0 0" or "clear 0 0".
+"values 2 2", "product 3 0", "count 0 0" or "clear 0 0".
 """
 
 import ast
@@ -12,6 +12,7 @@ import re
 from typing import NamedTuple
 
 from insum import _constants, _core
+from insum._dtypes import DType
 
 
 class Combiner(enum.IntEnum):
@@ -38,6 +39,7 @@ class Built(NamedTuple):
     axes: tuple[tuple[str | None, int], ...]
     """For each axis of the output, an input and an axis of the same length."""
     out_dtype: str | None
+    wants_sparse: bool
     sums: bool
     """Whether terms can meet in a cell. False for a derived statement."""
 
@@ -72,10 +74,20 @@ def build(recipe: str) -> Built:
         tuple(names[tensor] for tensor in factors),
         tuple((names[tensor] if tensor >= 0 else None, axis) for tensor, axis in axes),
         options.get("out_dtype"),
+        options.get("result") == "sparse",
         not source and (not right <= left or any(tensor < 0 for tensor, _ in axes)),
     )
 
 
+@functools.lru_cache(1024)
+def count_result_modes(recipe: str, sparse: tuple[tuple[str, int], ...]) -> int:
+    """The sparse axes of an omitted output, from those of the sparse inputs."""
+    built = build(recipe)
+    modes = [dict(sparse).get(name, 0) for name in built.tensors]
+    return built.statement._predict([DType.f32] * len(modes), modes)[1]
+
+
+@functools.lru_cache(4096)
 def derive(recipe: str, kind: str, position: int = 0, modes: int = 0) -> str:
     """The recipe of a derived statement."""
     return f"{recipe}\n{kind} {position} {modes}"

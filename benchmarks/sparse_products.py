@@ -1,0 +1,146 @@
+"""Sparse times sparse, and MTTKRP, beside their peers.
+
+python benchmarks/sparse_products.py DATA cpu|cuda
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+from common import Result, seconds
+
+import insum
+
+SQUARE = "C[i,j] = A[i,k] * A[k,j]"
+MTTKRP = "M[i,r] = T[i,j,k] * U[j,r] * V[k,r]"
+RANK = 32
+# The peers run out of memory on squares with many more pairs of entries.
+MOST_PAIRS = 300_000_000
+
+
+def _squares(data: Path | None) -> Iterator[tuple[str, Any]]:
+    for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
+        matrix = sp.csr_array(scipy.io.mmread(path), dtype=np.float32)
+        matrix.sum_duplicates()
+        matrix.data[:] = np.random.default_rng(0).uniform(0.5, 1.5, matrix.nnz)
+        rows, columns = matrix.shape
+        if (
+            rows == columns
+            and np.diff(matrix.indptr)[matrix.indices].sum() < MOST_PAIRS
+        ):
+            yield path.name.split(".mtx")[0], matrix
+
+
+def _check(result: insum.SparseTensor, matrix: Any) -> None:
+    expected = matrix @ matrix
+    expected.sort_indices()
+    found = result.to_scipy()
+    np.testing.assert_array_equal(found.col, expected.indices)
+    np.testing.assert_allclose(found.data, expected.data, rtol=1e-4)
+
+
+def _time_first_call(
+    make: Callable[[], insum.SparseTensor], wait: Callable[[], None]
+) -> float:
+    """The median seconds of a square whose kernel exists, and whose plan does not."""
+    f, samples = insum.compile(SQUARE), []
+    for _ in range(3):
+        A = make()
+        wait()
+        start = time.perf_counter()
+        f(A=A)
+        wait()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def squares_on_cpu(data: Path | None) -> Iterator[Result]:
+    """With the symbolic phase. SciPy leaves its rows unsorted, and Insum sorts them."""
+    for name, matrix in _squares(data):
+        warm = partial(insum.compile(SQUARE), A=insum.sparse(matrix))
+        _check(warm(), matrix)
+        reused = 1e3 * seconds(warm)
+        del warm
+        first = _time_first_call(partial(insum.sparse, matrix), lambda: None)
+        peer = seconds(partial(matrix.__matmul__, matrix))
+        yield Result(name, "ms", 1e3 * first, 1e3 * peer, {"plan_reused": reused})
+
+
+def squares_on_gpu(data: Path | None) -> Iterator[Result]:
+    """With the plan reused, beside cuSPARSE with its symbolic phase. Both allocate."""
+    import gpu
+    import torch
+
+    for name, matrix in _squares(data):
+        arrays = matrix.indptr, matrix.indices, matrix.data
+        pointers, indices, values = (
+            torch.tensor(each, device="cuda") for each in arrays
+        )
+        csr = torch.sparse_csr_tensor(pointers, indices, values, matrix.shape)
+        warm = partial(insum.compile(SQUARE), A=insum.sparse(csr))
+        _check(warm(), matrix)
+        first = _time_first_call(partial(insum.sparse, csr), torch.cuda.synchronize)
+        details: dict[str, float | str] = {
+            "with_symbolic": 1e6 * first,
+            "peak_bytes": gpu.peak_bytes(warm),
+        }
+        try:
+            peer = gpu.step_microseconds(partial(torch.mm, csr, csr), 3)
+        except RuntimeError:
+            peer = None
+        yield Result(name, "µs", gpu.step_microseconds(warm), peer, details)
+
+
+def mttkrp(data: Path | None) -> Iterator[Result]:
+    """Beside gather, multiply and index_add under torch.compile, in CUDA graphs."""
+    import gpu
+    import torch
+
+    def scatter(rows: int, coords: Any, values: Any, U: Any, V: Any) -> Any:
+        terms = values[:, None] * U[coords[1]] * V[coords[2]]
+        return U.new_zeros(rows, RANK).index_add_(0, coords[0], terms)
+
+    for path in sorted(data.glob("tensors/*.tns*")) if data else []:
+        T = insum.read(path, dtype="f32").to(torch.device("cuda"))
+        U, V = (torch.rand(length, RANK, device="cuda") for length in T.shape[1:])
+        M = torch.empty(T.shape[0], RANK, device="cuda")
+        parts = T.shape[0], T.coords.long(), T.values
+        call = partial(insum.compile(MTTKRP), M=M, T=T, U=U, V=V)
+        gpu.check(call, M, scatter(*parts, U.double(), V.double()))
+        peer = partial(torch.compile(scatter, dynamic=False), *parts, U, V)
+        peer()
+        name = path.name.split(".tns")[0]
+        yield Result(name, "µs", gpu.microseconds(call), gpu.microseconds(peer))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("device", choices=["cpu", "cuda"])
+    arguments = parser.parse_args()
+    for suite in (
+        [squares_on_cpu] if arguments.device == "cpu" else [squares_on_gpu, mttkrp]
+    ):
+        print(suite.__name__)
+        for each in suite(arguments.data):
+            peer = (
+                f"peer {each.peer:.1f}, {each.speedup:.2f}x" if each.peer else "no peer"
+            )
+            details = "".join(
+                f", {key} {value:.1f}" for key, value in each.details.items()
+            )
+            print(
+                f"  {each.name}: {each.insum:.1f} {each.unit}, {peer}{details}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

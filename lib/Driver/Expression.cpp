@@ -1,0 +1,85 @@
+//===- Expression.cpp - A statement that can be called --------------------===//
+
+#include "Expression.h"
+#include "Steps/Steps.h"
+
+namespace insum {
+
+Expression::Expression(Statement parsed, Options given)
+    : whole(std::move(parsed), std::move(given)),
+      reorders(mayReorder(statement, options) &&
+               std::count_if(statement.factors.begin(), statement.factors.end(),
+                             [](const Statement::Access &factor) {
+                               return !factor.subscripts.empty();
+                             }) > 2) {
+  options.check(statement);
+}
+
+InsumCosts Expression::getCosts() const {
+  const Costs &costs = *whole.costs;
+  return {costs.compileNanoseconds / 1e9, costs.planNanoseconds / 1e9,
+          costs.compilations};
+}
+
+bool Expression::isOneEinsum(const Operands &operands) const {
+  const Operand &output = operands[0];
+  if (!statement.isSimple() || isComplex(output.array.dtype))
+    return false;
+  int sparseFactors = 0;
+  for (const Statement::Access &factor : statement.factors) {
+    const Sparse *sparse = operands[factor.tensor].sparse;
+    if (isComplex(sparse ? sparse->dtype
+                         : operands[factor.tensor].array.dtype) ||
+        (sparse && (++sparseFactors > 1 ||
+                    !hasPlainModes(factor, sparse->pattern->getNumModes()))))
+      return false;
+  }
+  return !reorders || !*splits.get(describe(operands), [&] {
+    const InsumQueue queue{};
+    Place nowhere{{}, kHost, queue};
+    Workspace workspace(*this, operands, nowhere);
+    return std::make_shared<bool>(
+        findSplit(workspace, {1, statement.factors}, statement.output)
+            .has_value());
+  });
+}
+
+void Expression::launch(const Operands &operands, const Place &place) const {
+  bool sparse = operands[0].kind == InsumOperandAbsent;
+  if (!sparse && isOneEinsum(operands))
+    return whole.launch(operands, place);
+  Workspace workspace(*this, operands, place);
+  if (sparse)
+    computeSparse(workspace);
+  else
+    computeDense(workspace);
+}
+
+void Expression::run(const Operands &operands, const InsumQueue &queue,
+                     sim::Counters *counters) const {
+  if (operands[0].kind == InsumOperandAbsent)
+    fail("the output '", statement.tensors[0], "' has no memory");
+  runInPlace(statement, options, operands, queue,
+             [&](const Operands &staged, Place &place) {
+               place.counters = counters;
+               launch(staged, place);
+             });
+}
+
+SparseResult Expression::runSparse(const Operands &operands, DType dtype,
+                                   const InsumQueue &queue) const {
+  SparseResult result;
+  runInPlace(statement, options, operands, queue,
+             [&](const Operands &staged, const Place &place) {
+               Workspace workspace(*this, staged, place, dtype);
+               if (workspace.output.modes == 0)
+                 fail("the output '", statement.tensors[0], "' is dense");
+               workspace.keepsResult = !place.waits;
+               result = computeSparse(workspace);
+               if (place.waits)
+                 result.values = cuda::copyTo(kHost, result.values, queue);
+             });
+  return result;
+}
+
+} // namespace insum

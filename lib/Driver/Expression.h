@@ -1,0 +1,65 @@
+//===- Expression.h - A statement that can be called ----------------------===//
+
+#ifndef INSUM_LIB_DRIVER_EXPRESSION_H
+#define INSUM_LIB_DRIVER_EXPRESSION_H
+
+#include "Einsum.h"
+
+namespace insum {
+
+class Workspace;
+
+struct SparseResult {
+  std::shared_ptr<SharedPattern> pattern;
+  /// Row-major, with a row for each entry.
+  Array values;
+};
+
+/// The C API's InsumStatement, which documents these functions. A call is one
+/// Einsum if it can be, and is otherwise taken apart into steps.
+class Expression {
+public:
+  Expression(Statement statement, Options options);
+
+  void run(const Operands &operands, const InsumQueue &queue,
+           sim::Counters *counters = nullptr) const;
+  SparseResult runSparse(const Operands &operands, DType dtype,
+                         const InsumQueue &queue) const;
+  std::string emit(const Operands &operands, std::string_view stage) const;
+  std::string explain(const Operands &operands) const;
+  double time(const Operands &operands) const;
+  void evaluate(const Operands &operands, double *values,
+                double *tolerances) const;
+  InsumCosts getCosts() const;
+
+  /// The statement as it stands, which only some operands let run.
+  const Einsum whole;
+  const Statement &statement = whole.statement;
+  const Options &options = whole.options;
+
+private:
+  friend class Workspace;
+
+  /// For a dense result.
+  bool isOneEinsum(const Operands &operands) const;
+  /// Expects operands that kernels in `place` can use as they are. An absent
+  /// output stands for a sparse result, which is dropped.
+  void launch(const Operands &operands, const Place &place) const;
+  /// What `inspect` says of each step, or nothing if there is only the whole.
+  std::optional<std::string> inspectSteps(const Operands &operands,
+                                          const Machine &machine,
+                                          std::string_view stage) const;
+  /// The operands, with a new output that starts as theirs would, if it is
+  /// dense.
+  Operands withOwnOutput(Operands operands) const;
+  Machine getInspectedMachine(const Operands &operands) const;
+
+  /// Whether its factors may be contracted in an order of our choosing.
+  const bool reorders;
+  mutable RecentlyUsed<Shape, bool> splits{16};
+  mutable RecentlyUsed<std::string, Einsum> steps{4096};
+};
+
+} // namespace insum
+
+#endif // INSUM_LIB_DRIVER_EXPRESSION_H

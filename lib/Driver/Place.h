@@ -1,0 +1,77 @@
+//===- Place.h - Where the kernels of one call run ------------------------===//
+
+#ifndef INSUM_LIB_DRIVER_PLACE_H
+#define INSUM_LIB_DRIVER_PLACE_H
+
+#include "Operands.h"
+#include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Launch.h"
+#include "insum/Runtime/Status.h"
+#include "insum/Support/Error.h"
+#include <algorithm>
+
+namespace insum {
+
+struct Place {
+  Machine machine;
+  int device;
+  const InsumQueue &queue;
+  /// Whether the caller's memory is elsewhere, so that the call must wait.
+  bool waits = false;
+  /// Where a simulated launch leaves its counters, if anywhere.
+  sim::Counters *counters = nullptr;
+};
+
+inline bool isUsable(const Array &array, int device) {
+  return array.device == device &&
+         intptr_t(array.data) % getBytes(getRealType(array.dtype)) == 0;
+}
+
+/// A copy that a kernel on `device` can use, if `array` is not one already.
+Array stage(const Array &array, int device, const InsumQueue &queue,
+            bool needsContents = true);
+
+inline bool needsStaging(const Operand &operand, int device) {
+  return operand.kind != InsumOperandAbsent && !operand.sparse &&
+         !operand.constant && !isUsable(operand.array, device);
+}
+
+/// Checks the operands, and calls `launch` with ones that kernels can use as
+/// they are, and with the place where those run.
+template <typename Launch>
+void runInPlace(const Statement &statement, const Options &options,
+                const Operands &operands, const InsumQueue &queue,
+                Launch launch) {
+  const Operand &output = operands[0];
+  int home = findDevice(statement, operands);
+  Place place{options.getMachine(home), kHost, queue};
+  if (output.kind != InsumOperandAbsent)
+    checkOverlap(statement, operands);
+  if (place.machine.isRealGpu())
+    place.device = std::max(home, 0);
+  cuda::Scope scope(place.device);
+  if (place.device != kHost)
+    pollGpuStatus();
+  place.waits = place.device != home;
+  if (std::none_of(operands.begin(), operands.end(),
+                   [&](const Operand &operand) {
+                     return needsStaging(operand, place.device);
+                   }))
+    return launch(operands, place);
+
+  if (home != kHost && needsStaging(output, home))
+    fail("the output '", statement.tensors[0],
+         "' is not aligned to its elements");
+  Operands staged = operands;
+  for (Operand &operand : staged)
+    if (needsStaging(operand, place.device))
+      operand.array = stage(operand.array, place.device, queue,
+                            operand.kind != InsumOperandFresh);
+  launch(staged, place);
+  if (staged[0].array.data != output.array.data)
+    cuda::copy(staged[0].array, output.array, queue);
+}
+
+} // namespace insum
+
+#endif // INSUM_LIB_DRIVER_PLACE_H

@@ -1,0 +1,119 @@
+//===- Steps.h - Taking a statement apart into einsums and joins ----------===//
+//
+// Each product goes through these, in this order:
+//
+//   Views.cpp      complex factors become real ones, affine subscripts become
+//                  views, and sparse axes get an index of their own
+//   Order.cpp      groups of factors become temporaries, until at most one is
+//                  sparse and no further split saves work
+//   Joins.cpp      two sparse factors become one
+//   Sums.cpp       what is left is added to a dense output or to sparse values
+//
+// A temporary that sums over a sparse factor is sparse too, so an absent entry
+// gives no term in any later step.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_LIB_DRIVER_STEPS_STEPS_H
+#define INSUM_LIB_DRIVER_STEPS_STEPS_H
+
+#include "Workspace.h"
+
+namespace insum {
+
+/// Computes the statement into its first operand.
+void computeDense(Workspace &work);
+SparseResult computeSparse(Workspace &work);
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+/// Whether the first `modes` subscripts are different indices.
+inline bool hasPlainModes(const Access &access, size_t modes) {
+  auto first = access.subscripts.begin();
+  for (size_t mode = 0; mode < std::min(modes, access.subscripts.size());
+       ++mode)
+    if (first[mode].kind != Subscript::Index ||
+        std::count(first, first + mode, first[mode]))
+      return false;
+  return true;
+}
+
+/// The sum itself for a real output, or else its real and imaginary parts.
+std::vector<Sum> separateParts(Workspace &work, const Sum &sum);
+/// Replaces the affine subscripts of an access by lookups.
+void tabulateAffines(Workspace &work, Access &access);
+/// A real factor as one that an Einsum can take.
+Access simplify(Workspace &work, Access factor);
+/// A sparse factor with every axis sparse.
+Access makeAxesSparse(Workspace &work, const Access &factor);
+
+//===----------------------------------------------------------------------===//
+// Order
+//===----------------------------------------------------------------------===//
+
+/// A statement with index tensors, constants or a schedule runs as it is
+/// written.
+bool mayReorder(const Statement &statement, const Options &options);
+
+/// An index that is better summed first.
+struct Split {
+  int64_t index;
+  /// The terms of the product as one kernel, and of the two that it becomes.
+  double fused, split;
+};
+/// Expects at most one sparse factor.
+std::optional<Split> findSplit(Workspace &work, const Product &product,
+                               const Access &output);
+
+/// Leaves a product that is best run as one Einsum.
+void contract(Workspace &work, Product &product, const Access &output);
+
+//===----------------------------------------------------------------------===//
+// Joins
+//===----------------------------------------------------------------------===//
+
+/// The indices of the output and of the factors outside `group`.
+Indices getOuterIndices(const Workspace &work, const Product &product,
+                        const std::vector<size_t> &group, const Access &output);
+
+/// Leaves one sparse factor fewer, of at least two.
+void joinTwo(Workspace &work, Product &product, const Access &output);
+
+struct JoinPlan;
+/// Keeps a plan for `launchJoin`.
+void keepJoin(Derivation &derivation, JoinPlan plan, const Patterns &sources);
+/// Computes `result` from the values of the two factors of a kept plan.
+void launchJoin(Workspace &work, const Patterns &sources,
+                const Derivation &plan, const Array &left, const Array &right,
+                const Array &result, const std::string &description);
+
+//===----------------------------------------------------------------------===//
+// Sums
+//===----------------------------------------------------------------------===//
+
+/// Where `factor` has each of `indices` among its subscripts.
+Shape findModes(const Access &factor, const Subscripts &indices);
+
+/// Where the entries of some sparse factors fall in a canonical pattern.
+struct Placement {
+  Patterns sources;
+  std::shared_ptr<SharedPattern> pattern;
+  /// The positions of each factor's entries and whether they all differ, or
+  /// null if every factor has `pattern` already.
+  const Derivation *positions = nullptr;
+};
+/// The pattern has a mode for each of `modes`, which every factor has.
+Placement placeEntries(Workspace &work, const std::vector<Access> &factors,
+                       const Subscripts &modes);
+
+/// A canonical sparse temporary of type `dtype`, with these subscripts, that
+/// sums a product of one sparse factor and any dense ones.
+Access sumToSparse(Workspace &work, const Product &product,
+                   const Subscripts &modes, const Subscripts &dense,
+                   DType dtype);
+
+} // namespace insum
+
+#endif // INSUM_LIB_DRIVER_STEPS_STEPS_H

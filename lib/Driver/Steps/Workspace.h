@@ -1,0 +1,138 @@
+//===- Workspace.h - The tensors and the launches of one call -------------===//
+
+#ifndef INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
+#define INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
+
+#include "../Expression.h"
+#include "insum/Runtime/Patterns.h"
+
+namespace insum {
+
+using Access = Statement::Access;
+using Subscript = Statement::Subscript;
+using Subscripts = std::vector<Subscript>;
+using Indices = std::set<int64_t>;
+
+struct Product {
+  double scale = 1;
+  std::vector<Access> factors;
+  /// As in Statement.
+  int conditions = 0;
+};
+using Sum = std::vector<Product>;
+
+/// What tells one kind of derivation from another.
+enum DerivationKind {
+  kCoordinates,
+  kSelect,
+  kMatch,
+  kExpand,
+  kLabel,
+  kUnite,
+  kInvert,
+  kJoin,
+  kParts
+};
+
+/// Starts with the tensors and the indices of a statement, and gains views,
+/// temporaries and their indices as the call goes on. Temporaries are ordered
+/// with the call's stream, and end with the workspace.
+class Workspace {
+public:
+  /// `dtype` overrides the type of an absent output.
+  Workspace(const Expression &expression, const Operands &operands,
+            const Place &place, std::optional<DType> dtype = std::nullopt);
+
+  Subscript addIndex(const std::string &name, int64_t extent);
+  /// An index for each axis of `shape` from `first` on.
+  Subscripts addIndices(const Shape &shape, size_t first = 0);
+  Access addDense(const std::string &name, Array array, Subscripts subscripts);
+  Access addSparse(const std::string &name, const SparseResult &tensor,
+                   Subscripts subscripts);
+  /// The values of an index tensor, as a subscript.
+  Subscript addLookup(const std::string &name, Array array,
+                      Subscripts subscripts, bool unique = false);
+  /// For an index tensor whose positions are now reached through a lookup.
+  void forgetUnique(int tensor) { uniqueTensors.erase(tensor); }
+  std::string nameTemporary() { return "T" + std::to_string(++temporaries); }
+  /// With `mayBeResult`, it outlasts the call if `keepsResult`.
+  Array allocate(DType dtype, Shape shape, bool mayBeResult = false);
+  /// Whether the call may hand `array` to its caller.
+  bool isLasting(const Array &array) const;
+
+  std::string getName(const Access &access) const {
+    return tables.tensors[access.tensor];
+  }
+  /// Null if it is dense.
+  const Sparse *getSparse(const Access &access) const {
+    return operands[access.tensor].sparse;
+  }
+  DType getType(const Access &access) const;
+  /// The subscripts of its sparse axes, and those of the others.
+  Subscripts getModes(const Access &access) const;
+  Subscripts getDenseAxes(const Access &access) const;
+  /// Every index that an access depends on.
+  Indices getIndices(const Access &access) const;
+  /// The extents of subscripts that are indices.
+  Shape getShape(const Subscripts &subscripts) const;
+  /// The elements of a dense tensor or the values of a sparse one, for kernels.
+  Array getArray(const Access &access);
+  Array getArray(const Constant &constant) const;
+  /// The numbers from 0 to before `count`.
+  Array getNumbers(int64_t count) const;
+  bool isOperand(const SharedPattern &pattern) const;
+
+  /// As SharedPattern::derive, with its time counted.
+  const Derivation &derive(const Patterns &sources, Shape key,
+                           const std::function<void(Derivation &)> &build);
+  /// The rows of a row-major array that `sources` lists.
+  Array gather(const Array &rows, const Constant &sources);
+  /// Runs a product that is fit to be an Einsum. If the output is `fresh`, its
+  /// contents mean nothing.
+  void launch(const Access &output, Statement::Combiner combiner,
+              const Product &product, bool fresh);
+  /// Converts each element.
+  void copy(const std::string &fromName, const Array &from,
+            const std::string &toName, const Array &to);
+
+  /// Set to describe each step instead of running it. Temporaries then have no
+  /// memory.
+  struct Inspection {
+    /// To emit, or empty to explain.
+    std::string_view stage;
+    std::string text;
+    int steps = 0;
+  };
+  std::optional<Inspection> inspection;
+  /// Adds a line to an explanation.
+  void remark(const std::string &line);
+  /// Adds a step to the inspection. `details` are its code, or lines about it.
+  void record(const std::string &step, const std::string &details);
+
+  const Statement &statement;
+  const Options &options;
+  const Place &place;
+  Costs &costs;
+  /// Names, lookups and affine subscripts, those of the statement first.
+  Statement tables;
+  Operands operands;
+  Shape extents;
+  OperandType output;
+  DType accumulator;
+  /// Whether a sparse result is handed to the caller where it is computed.
+  bool keepsResult = false;
+
+private:
+  const Einsum &findStep(Statement step, const std::vector<int> &tensors);
+
+  const Expression &expression;
+  int temporaries = 0;
+  std::set<int> uniqueTensors;
+  std::set<const char *> lasting;
+  /// Sparse temporaries, derivations and steps.
+  std::vector<std::shared_ptr<const void>> held;
+};
+
+} // namespace insum
+
+#endif // INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
