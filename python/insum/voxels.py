@@ -29,6 +29,9 @@ class _Arrays:
     def make(self, values: Any, dtype: str) -> Any:
         return self.xp.asarray(values, dtype=getattr(self.xp, dtype), **self.place)
 
+    def make_contiguous(self, array: Any) -> Any:
+        return array.contiguous() if self.is_torch else self.xp.ascontiguousarray(array)
+
     def order(self, keys: Any) -> Any:
         """The permutation that sorts `keys` stably."""
         options = {"stable": True} if self.is_torch else {"kind": "stable"}
@@ -95,13 +98,16 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
 
 
 class _Grid:
-    """Numbers the cells of the box round some voxels, and a margin, in row-major order."""
+    """Numbers the cells of the box round some voxels, and a margin, in row-major order.
+
+    Its coordinates have a row for each axis.
+    """
 
     def __init__(self, arrays: _Arrays, coords: Any, margins: Sequence[int]) -> None:
         xp = arrays.xp
         bounds = [[0] * len(margins)] * 2
-        if len(coords):
-            bounds = xp.stack([xp.amin(coords, 0), xp.amax(coords, 0)]).tolist()
+        if coords.shape[1]:
+            bounds = xp.stack([xp.amin(coords, 1), xp.amax(coords, 1)]).tolist()
         lengths = [b - a + 1 + 2 * m for a, b, m in zip(*bounds, margins, strict=True)]
         self.size = math.prod(lengths)
         if self.size >= 2**62:
@@ -112,10 +118,10 @@ class _Grid:
         self.dtype = "int32" if self.size < 2**31 else "int64"
         self.pitches = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
         first = [low - margin for low, margin in zip(bounds[0], margins, strict=True)]
-        self.frame = arrays.make([first, self.pitches], "int64")
+        self.frame = arrays.make([first, self.pitches], "int64")[..., None]
 
     def number(self, coords: Any) -> Any:
-        keys = ((coords - self.frame[0]) * self.frame[1]).sum(1)
+        keys = ((coords - self.frame[0]) * self.frame[1]).sum(0)
         return self.arrays.make(keys, self.dtype)
 
 
@@ -126,7 +132,7 @@ def _find_outputs(grid: _Grid, coords: Any, offsets: Any, strides: Any) -> Any:
         centres = coords - offset
         found.append(centres[(centres % strides == 0).all(1)])
     centres = xp.concatenate(found)
-    keys = grid.number(centres)
+    keys = grid.number(centres.T)
     order = grid.arrays.order(keys)
     first = xp.ones_like(keys, dtype=bool)
     first[1:] = keys[order[1:]] != keys[order[:-1]]
@@ -134,11 +140,14 @@ def _find_outputs(grid: _Grid, coords: Any, offsets: Any, strides: Any) -> Any:
 
 
 def _weigh(offsets: Any) -> list[int]:
-    """A bit for each offset, the highest for the farthest, which fewest voxels have."""
+    """A bit for each offset, the highest for the farthest, which fewest voxels have.
+
+    The bits are negative, so that the tiles with the most work start first.
+    """
     order = np.argsort(np.abs(offsets).sum(1), kind="stable")[-62:]
     weights = [0] * len(offsets)
     for bit, offset in enumerate(order):
-        weights[offset] = 1 << bit
+        weights[offset] = -1 << bit
     return weights
 
 
@@ -184,8 +193,9 @@ def neighbour_map(
     ranges = (range(-((size - 1) // 2), size // 2 + 1) for size in sizes)
     offsets = np.array([*itertools.product(*ranges)])
 
-    grid = _Grid(arrays, coords, [size - 1 for size in sizes])
-    keys = grid.number(coords)
+    axes = arrays.make_contiguous(coords.T)
+    grid = _Grid(arrays, axes, [size - 1 for size in sizes])
+    keys = grid.number(axes)
     inputs = arrays.make(arrays.order(keys), "int32")
     keys = keys[inputs]
     # Searches that go through the cells in order share what they read.
@@ -193,7 +203,7 @@ def neighbour_map(
     if submanifold is False or max(steps) > 1:
         strides = arrays.make(steps, "int64")
         found = _find_outputs(grid, coords, offsets, strides)
-        outputs, centres = found // strides, grid.number(found)
+        outputs, centres = found // strides, grid.number(found.T)
         rows = xp.arange(len(found), dtype=xp.int32, **arrays.place)
 
     wanted = centres + arrays.make(offsets @ grid.pitches, grid.dtype)[:, None]
@@ -203,12 +213,10 @@ def neighbour_map(
     bits = "int32" if len(offsets) < 32 else "int64"
     weights = arrays.make(_weigh(offsets), bits)[:, None]
     order = arrays.order((present * weights).sum(0, dtype=weights.dtype))
-    neighbours = xp.where(present, inputs[place], -1)[:, order]
+    neighbours = arrays.make_contiguous(xp.where(present, inputs[place], -1)[:, order])
     if (repeats := keys[1:] == keys[:-1]).any():
         raise Error(
             f"the voxel {coords[inputs[1:][repeats][0]].tolist()} is given twice"
         )
-    if not arrays.is_torch:
-        neighbours = xp.ascontiguousarray(neighbours)
     spatial = tuple(tuple(offset[batched:]) for offset in offsets.tolist())
     return NeighbourMap(outputs, rows[order], neighbours, spatial)

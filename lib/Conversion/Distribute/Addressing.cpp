@@ -170,8 +170,13 @@ void Addressing::report(GatherOp op, const Site &site) {
 }
 
 Values Addressing::judge(GatherOp op, Value value) {
-  Value outside = b.compare(Predicate::uge, b.toIndex(value),
-                            scalars.lookup(op.getBound()));
+  // Negative values are the largest unsigned ones, in their own width.
+  Value bound = scalars.lookup(op.getBound());
+  if (getBytes(value.getType()) == 4)
+    bound = b.createOrFold<arith::MinUIOp>(bound, b.index(int64_t(1) << 31));
+  Value outside =
+      b.compare(Predicate::uge, value,
+                b.createOrFold<arith::IndexCastUIOp>(value.getType(), bound));
   Value bad = outside;
   if (op.getPadded())
     bad = b.both(bad,

@@ -67,6 +67,7 @@ protected:
   /// Whether `getPiece` has this tile at hand, and need not gather it.
   virtual bool isAtHand(Value tile) const { return false; }
   Value voteAny(Value condition);
+  void repeat(int64_t count, function_ref<void(Value)> body);
 
   /// Cleared, with a diagnostic, by code that cannot return a failure.
   bool good = true;
@@ -83,7 +84,6 @@ private:
   Value selectRarely(arith::SelectOp op, ArrayRef<Value> offsets, int64_t axis,
                      int64_t width);
   void findRowGathers(Value tile, int64_t axis, SetVector<Value> &found) const;
-  void repeat(int64_t count, function_ref<void(Value)> body);
 
   /// The elements of tiles, at the piece in hand, that are already known.
   DenseMap<Value, Value> known;

@@ -88,16 +88,17 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
         matrix, {width, 32, 16}, crew, gather.getIndices(),
         [&](ArrayRef<Value> offsets) {
           Site site = getSite(gather.getIndices(), offsets);
-          Value guard = addressing.getGuard(site);
-          nvgpu::DeviceAsyncCopyOp::create(
-              b, ring,
-              getAddress(matrix, stage, offsets[matrix.rowAxis],
-                         offsets[matrix.columnAxis]),
-              addressing.getBuffer(), addressing.getPlace(site),
-              b.getIndexAttr(width),
-              guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
-              width == chunk ? b.getUnitAttr() : UnitAttr());
-          return nullptr;
+          return [&, site] {
+            Value guard = addressing.getGuard(site);
+            nvgpu::DeviceAsyncCopyOp::create(
+                b, ring,
+                getAddress(matrix, stage, site.offsets[matrix.rowAxis],
+                           site.offsets[matrix.columnAxis]),
+                addressing.getBuffer(), addressing.getPlace(site),
+                b.getIndexAttr(width),
+                guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
+                width == chunk ? b.getUnitAttr() : UnitAttr());
+          };
         });
   }
 

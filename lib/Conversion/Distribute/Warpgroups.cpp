@@ -166,11 +166,15 @@ Values WarpgroupDistributor::consume(ValueRange sums) {
     Values next = {b.add(ticket, b.i32(1))};
     llvm::append_range(next, multiply(getStage(ticket), carried.back(),
                                       carried.drop_front().drop_back()));
-    NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
+    // A short ring cannot spare a stage for wgmma to run on in.
+    int64_t lag = schedule.getStages() > 3;
+    NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
     NVVM::SyncWarpOp::create(b, b.i32(-1));
-    b.when(
-        b.both(b.less(b.i32(0), ticket), b.equal(b.rem(thread, 32), 0)),
-        [&] { arrive(getBarrier(b.add(ticket, b.i32(-1)), /*full=*/false)); });
+    b.when(b.both(lag ? b.less(b.i32(0), ticket) : Value(),
+                  b.equal(b.rem(thread, 32), 0)),
+           [&] {
+             arrive(getBarrier(b.add(ticket, b.i32(-lag)), /*full=*/false));
+           });
     scf::YieldOp::create(b, next);
   };
   SmallVector<Type> types(ValueRange(start).getTypes());
@@ -211,7 +215,7 @@ void WarpgroupDistributor::emitRing() {
                                  Value());
     fenceAsyncProxy(b);
   });
-  fillTable(b.index(0), {thread, schedule.getThreads() + producers}, 16);
+  fillTable(b.index(0), {thread, schedule.getThreads() + producers}, 32);
   gpu::BarrierOp::create(b);
 
   warp = makeUniform(b, b.div(thread, 32));

@@ -78,14 +78,15 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   lanes[m] = 4;
   if (tile[m] * tile[n] > 16384)
     lanes[m] *= 2;
-  producers = boxes ? 32 : 64;
+  producers = !boxes ? 64 : isCut(accesses, n) ? 128 : 32;
 
   // Blocks that share a multiprocessor hide each other's start and end.
   int64_t sums = tile[m] * tile[n] * 4;
-  int64_t blocks = std::clamp<int64_t>((128 << 10) / sums, 1, 3);
+  int64_t blocks = std::clamp<int64_t>((128 << 10) / sums, 1, boxes ? 4 : 2);
   int64_t bytes = (tile[m] + tile[n]) * tile[k] * getBytes(product.element);
   stages = std::clamp<int64_t>(
-      (problem.target.sharedBytes / blocks - 2048) / bytes, 2, 8);
+      (problem.target.sharedBytes / blocks - (boxes ? 1536 : 17 << 10)) / bytes,
+      2, 8);
   return true;
 }
 
@@ -136,9 +137,10 @@ int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
       *llvm::max_element(schedule.getTile()) < 128 ||
       !llvm::is_contained({16, 32, 64}, size))
     return 1;
-  // A slot must hold a few blocks for sharing to pay for a narrower tile.
-  int64_t panel = 256 / size;
-  return density * panel >= 1.6 ? panel : 1;
+  // Slots must often hold several blocks, or sharing does not pay for having
+  // one thread block to a multiprocessor.
+  int64_t panel = 128 / size;
+  return density * panel >= 0.5 ? panel : 1;
 }
 
 } // namespace mlir::insum
