@@ -274,6 +274,7 @@ TEST_F(EdgeList, HonoursAHeaderInAComment) {
            "#weight target source\n0.5 2 0\n3 1 2\n",
            "%% To Node\tFrom Node\tw\n% 2 3 3\n2\t0\t0.5\n1\t2\t3\n",
            "# A graph\n# columns: v, u, cost\n\n2 0 0.5\n1 2 3\n",
+           "\"# dst\",\"src\",\"w\"\n2,0,0.5\n1,2,3\n",
            "# id;dst;src;w\n7;2;0;0.5\n8;1;2;3\n",
            "# dst,src,w\nsrc,dst,w\n0,2,0.5\n2,1,3\n",
            "# data from SNAP\n# edges to items from users\n#\n0 2 0.5\n2 1 3\n",

@@ -47,7 +47,7 @@ static Role getRole(std::string_view heading) {
       "id index edgeid unnamed0 name label type"};
   std::string name;
   for (char c : toLower(heading))
-    if (!isBlank(c) && c != '_' && c != '-' && c != '.' && c != ':')
+    if (!isBlank(c) && c != '_' && c != '-' && c != '.' && c != ':' && c != '#')
       name += c;
   // Data frames are saved with a column of row numbers that has no heading.
   if (name.empty())
