@@ -5,7 +5,7 @@
 // iteration are gathered too, and that row is prefetched:
 //
 //     for p:
-//       prefetch B[AK[p + 8], n...]
+//       prefetch B[AK[p + 12], n...]
 //       sums += AV[p] * B[AK[p], n...]
 //
 //===----------------------------------------------------------------------===//
@@ -24,6 +24,8 @@ namespace mlir::insum {
 /// How far ahead to ask: enough to cover the latency of memory, and a small
 /// part of the first cache.
 static constexpr int64_t kLinesAhead = 96, kMostRowsAhead = 16;
+/// Of shorter rows, a processor has several in flight by itself.
+static constexpr int64_t kFewestLines = 4;
 
 static bool isOneElement(Value tile) {
   return cast<ShapedType>(tile.getType()).getNumElements() == 1;
@@ -133,7 +135,7 @@ static void prefetch(GatherOp op) {
       lines *= std::max<int64_t>(1, steps->getLimitedValue(kLinesAhead + 1));
       continue;
     }
-    if (!subscripts.empty())
+    if (!subscripts.empty() && lines >= kFewestLines)
       prefetch(op, bytes, loop, distance, subscripts.getArrayRef());
     return;
   }
