@@ -101,9 +101,9 @@ def scaling(matrix: Any) -> Iterator[Result]:
 
 
 def reading(data: Path | None) -> Iterator[Result]:
-    largest = None
+    largest: Any = None
     for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
-        matrix = scipy.io.mmread(path)
+        matrix = sp.coo_array(scipy.io.mmread(path))
         if largest is None or matrix.nnz > largest.nnz:
             largest = matrix
         if (insum.read(path).to_scipy() != matrix).nnz:
