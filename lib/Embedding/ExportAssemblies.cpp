@@ -63,14 +63,19 @@ static LogicalResult addLevels(ImplicitLocOpBuilder &b, ModuleOp module,
       return b.emitError("expected dense, compressed and singleton levels, "
                          "found ")
              << type.getLvlType(level).toMLIRString();
-    if (type.isWithPos(level) && failed(addArray(b, module, *next++)))
-      return failure();
-    // The last levels of COO share one matrix of coordinates.
-    int64_t column = int64_t(level) - type.getAoSCOOStart();
-    if (type.isWithCrd(level) &&
-        failed(column >= 0 ? addArray(b, module, *next, column)
-                           : addArray(b, module, *next++)))
-      return failure();
+    if (type.isWithPos(level)) {
+      if (failed(addArray(b, module, *next)))
+        return failure();
+      ++next;
+    }
+    if (type.isWithCrd(level)) {
+      // The last levels of COO share one matrix of coordinates.
+      int64_t column = int64_t(level) - int64_t(type.getAoSCOOStart());
+      if (failed(addArray(b, module, *next, std::max<int64_t>(column, 0))))
+        return failure();
+      if (column < 0)
+        ++next;
+    }
     auto part = dyn_cast<AffineBinaryOpExpr>(expr);
     int64_t mode =
         cast<AffineDimExpr>(part ? part.getLHS() : expr).getPosition();
