@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse as sp
 from common import Result, seconds
 
 import insum
@@ -27,7 +25,7 @@ MOST_PAIRS = 300_000_000
 
 def _squares(data: Path | None) -> Iterator[tuple[str, Any]]:
     for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
-        matrix = sp.csr_array(scipy.io.mmread(path), dtype=np.float32)
+        matrix = insum.read(path, dtype="f32").to_scipy().tocsr()
         matrix.sum_duplicates()
         matrix.data[:] = np.random.default_rng(0).uniform(0.5, 1.5, matrix.nnz)
         rows, columns = matrix.shape

@@ -31,7 +31,9 @@ public:
 
 private:
   Value load(Value buffer, ValueRange at) {
-    return memref::LoadOp::create(b, buffer, at);
+    // NVPTX would otherwise load 64 bits in two halves.
+    return memref::LoadOp::create(b, buffer, at, /*nontemporal=*/false,
+                                  llvm::Align(getBytes(buffer.getType())));
   }
   Value loadIndex(Value buffer, Value at) {
     return b.toIndex(load(buffer, at));

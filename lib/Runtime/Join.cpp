@@ -1,8 +1,9 @@
 //===- Join.cpp - The plan of a product of two sparse tensors -------------===//
 //
-// Two passes go over the pairs of entries, by rows and on all cores. The first
-// counts, so that a result that is too large is refused before any of it is
-// allocated, and the second lists each row's columns in order.
+// Two passes go over the rows, on all cores. The first finds each row's columns
+// and counts them, so that a result that is too large is refused before any of
+// it is allocated. The second sorts them. If they might not fit a bounded
+// space, they are dropped in between and found again.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,39 +20,27 @@
 namespace insum {
 namespace {
 
-/// A set of columns that is read back in order.
-class Columns {
+/// Sorts different columns in time that follows their number.
+class ColumnSorter {
 public:
-  explicit Columns(int64_t width)
+  explicit ColumnSorter(int64_t width)
       : bits(width / 64 + 1), words(width / 4096 + 1) {}
-
-  void add(uint32_t column) {
-    bits[column / 64] |= uint64_t(1) << column % 64;
-    words[column / 4096] |= uint64_t(1) << column / 64 % 64;
-  }
-  /// Empties the set, whose columns lie between `low` and `high`, into `next`.
-  void take(int32_t low, int32_t high, int32_t *next) {
-    for (int64_t top = low / 4096; top <= high / 4096; ++top) {
-      for (uint64_t set = std::exchange(words[top], 0); set; set &= set - 1) {
-        int64_t word = 64 * top + __builtin_ctzll(set);
-        for (uint64_t rest = std::exchange(bits[word], 0); rest;
-             rest &= rest - 1)
-          *next++ = 64 * word + __builtin_ctzll(rest);
-      }
-    }
-  }
+  void sort(const int32_t *columns, int64_t count, int32_t *sorted);
 
 private:
   /// A bit for each column, and one for each word of those that is not 0.
   std::vector<uint64_t> bits, words;
 };
 
-/// What one thread keeps from row to row.
-struct Scratch {
-  explicit Scratch(int64_t width) : lastRows(width, -1), columns(width) {}
-  /// The last row that had each column.
-  std::vector<int32_t> lastRows;
-  Columns columns;
+/// What one worker keeps from row to row.
+struct alignas(64) Scratch {
+  explicit Scratch(int64_t width) : stamps(width, INT32_MIN), sorter(width) {}
+  /// For each column, the stamp of the last row that had it.
+  std::vector<int32_t> stamps;
+  ColumnSorter sorter;
+  /// Room for columns, and the next place in it.
+  Array found;
+  int32_t *next = nullptr;
 };
 
 /// The arrays of a plan that say which entries meet.
@@ -103,11 +92,50 @@ private:
   std::optional<Pattern> columnCoords;
   Shape shape;
   JoinPlan plan;
+  std::vector<Scratch> scratch;
   /// Of one entry of the result, with its value.
   int64_t entryBytes;
+  /// Whether the first pass leaves its columns for the second.
+  bool keepsColumns = false;
 };
 
 } // namespace
+
+void ColumnSorter::sort(const int32_t *columns, int64_t count,
+                        int32_t *sorted) {
+  const int32_t *end = columns + count;
+  // Counting the smaller ones takes no branch that depends on them.
+  if (count <= 32) {
+    for (const int32_t *column = columns; column != end; ++column) {
+      int32_t rank = 0;
+      for (const int32_t *other = columns; other != end; ++other)
+        rank += *other < *column;
+      sorted[rank] = *column;
+    }
+    return;
+  }
+  uint32_t low = INT32_MAX, high = 0;
+  for (const int32_t *column = columns; column != end; ++column) {
+    low = std::min<uint32_t>(low, *column);
+    high = std::max<uint32_t>(high, *column);
+  }
+  if ((high - low) / 4096 > 16 * count) {
+    std::sort(sorted, std::copy(columns, end, sorted));
+    return;
+  }
+  for (const int32_t *next = columns; next != end; ++next) {
+    uint32_t column = *next;
+    bits[column / 64] |= uint64_t(1) << column % 64;
+    words[column / 4096] |= uint64_t(1) << column / 64 % 64;
+  }
+  for (int64_t top = low / 4096; top <= high / 4096; ++top) {
+    for (uint64_t set = std::exchange(words[top], 0); set; set &= set - 1) {
+      int64_t word = 64 * top + __builtin_ctzll(set);
+      for (uint64_t rest = std::exchange(bits[word], 0); rest; rest &= rest - 1)
+        *sorted++ = 64 * word + __builtin_ctzll(rest);
+    }
+  }
+}
 
 template <typename Element>
 static Array toArray(const std::vector<Element> &values) {
@@ -165,6 +193,7 @@ static int64_t countWorkers(int64_t width, int64_t pairs) {
 }
 
 void Planner::dealRows() {
+  constexpr int64_t kMostKeptColumns = 1 << 26;
   Pairs pairs(plan);
   std::vector<int64_t> before(pairs.rows), firsts = {0};
   int64_t least = 0;
@@ -187,12 +216,22 @@ void Planner::dealRows() {
                      before.begin());
   firsts.push_back(pairs.rows);
   plan.parts = toArray(firsts);
+
+  keepsColumns = !request.mask && plan.pairs <= kMostKeptColumns;
+  before.push_back(plan.pairs);
+  for (int64_t worker = 0; worker < workers; ++worker) {
+    int64_t room = keepsColumns
+                       ? before[firsts[worker + 1]] - before[firsts[worker]]
+                       : plan.width;
+    Scratch &own = scratch.emplace_back(plan.width);
+    own.found = Array::allocate(DType::I32, {room + 1});
+    own.next = own.found.as<int32_t>();
+  }
 }
 
 template <typename Visit>
 void Planner::forEachRow(Visit visit) {
   const Array &parts = plan.parts;
-  std::vector<Scratch> scratch(parts.shape[0] - 1, Scratch(plan.width));
   auto work = [&](int64_t part) {
     const int64_t *ends = parts.as<int64_t>() + part;
     for (int64_t row = ends[0]; row < ends[1]; ++row)
@@ -219,53 +258,39 @@ void Planner::allocateResult() {
                            : viewMode(plan.result, request.rowModes);
 }
 
-/// Stamps the columns that `row` reaches, and gives their number.
-static int64_t stamp(const Pairs &pairs, int32_t row, int32_t *lastRows) {
-  int64_t count = 0;
+/// Gives the columns that `row` reaches a new stamp, lists them at the
+/// scratch's next place, and gives their number. It may write one place
+/// further.
+static int64_t findColumns(const Pairs &pairs, int64_t row, int32_t stamp,
+                           Scratch &scratch) {
+  int32_t *stamps = scratch.stamps.data(), *found = scratch.next;
   pairs.forEachRange(row, [&](const int32_t *next, const int32_t *end) {
-    for (; next != end; ++next)
-      count += std::exchange(lastRows[*next], row) != row;
-  });
-  return count;
-}
-
-/// Writes the columns that `row` reaches, in order.
-static void list(const Pairs &pairs, int32_t row, Scratch &scratch,
-                 int32_t *first, int64_t count) {
-  int32_t low = INT32_MAX, high = 0;
-  pairs.forEachRange(row, [&](const int32_t *begin, const int32_t *end) {
-    if (begin != end) {
-      low = std::min(low, *begin);
-      high = std::max(high, end[-1]);
+    for (; next != end; ++next) {
+      int32_t column = *next;
+      *found = column;
+      found += std::exchange(stamps[column], stamp) != stamp;
     }
   });
-  // Few columns that lie far apart are sorted sooner than they are found.
-  bool sorts = (high - low) / 4096 > 16 * count;
-  int32_t *last = first;
-  pairs.forEachRange(row, [&](const int32_t *next, const int32_t *end) {
-    for (; next != end && !sorts; ++next)
-      scratch.columns.add(*next);
-    for (; next != end; ++next)
-      if (std::exchange(scratch.lastRows[*next], row) != row)
-        *last++ = *next;
-  });
-  if (sorts)
-    std::sort(first, last);
-  else
-    scratch.columns.take(low, high, first);
+  return found - scratch.next;
 }
 
 void Planner::findEntries() {
   Pairs pairs(plan);
   auto *starts = plan.resultStarts.as<int64_t>();
-  forEachRow([&](int64_t row, Scratch &scratch) {
-    starts[row + 1] = stamp(pairs, row, scratch.lastRows.data());
+  forEachRow([&](int64_t row, Scratch &own) {
+    starts[row + 1] = findColumns(pairs, row, row, own);
+    own.next += keepsColumns ? starts[row + 1] : 0;
   });
   allocateResult();
-  forEachRow([&](int64_t row, Scratch &scratch) {
-    if (int64_t count = starts[row + 1] - starts[row])
-      list(pairs, row, scratch, plan.resultColumns.as<int32_t>() + starts[row],
-           count);
+  for (Scratch &own : scratch)
+    own.next = own.found.as<int32_t>();
+  forEachRow([&](int64_t row, Scratch &own) {
+    int64_t count = starts[row + 1] - starts[row];
+    if (!keepsColumns)
+      findColumns(pairs, row, ~row, own);
+    own.sorter.sort(own.next, count,
+                    plan.resultColumns.as<int32_t>() + starts[row]);
+    own.next += keepsColumns ? count : 0;
   });
 }
 
@@ -282,16 +307,16 @@ void Planner::findMaskedEntries() {
   std::vector<int64_t> fronts(rows.size());
   Pairs pairs(plan);
   auto *starts = plan.resultStarts.as<int64_t>();
-  forEachRow([&](int64_t row, Scratch &scratch) {
+  forEachRow([&](int64_t row, Scratch &own) {
     int64_t range = maskRows.find(leftRows, rows.starts[row]), count = 0;
     if (range >= 0) {
-      stamp(pairs, row, scratch.lastRows.data());
+      findColumns(pairs, row, row, own);
       fronts[row] = maskRows.starts[range];
       for (int64_t entry = fronts[row]; entry < maskRows.starts[range + 1];
            ++entry) {
         int64_t column = numbers ? numbers->find(maskColumns, entry)
                                  : maskColumns.get(0, entry);
-        if (column >= 0 && scratch.lastRows[column] == row)
+        if (column >= 0 && own.stamps[column] == row)
           kept[fronts[row] + count++] = column;
       }
     }
@@ -333,6 +358,7 @@ JoinPlan Planner::run() {
   numberColumns();
   dealRows();
   request.mask ? findMaskedEntries() : findEntries();
+  scratch.clear();
   writeCoordinates();
   return std::move(plan);
 }

@@ -202,6 +202,24 @@ def test_rows_of_every_length(target, deterministic):
     assert_array_equal(C.to_dense(), A.to_dense() @ A.to_dense())
 
 
+def test_pairs_may_outnumber_the_entries_a_hundred_to_one():
+    side = 410
+    coords = np.indices((side, side)).reshape(2, -1)
+    A = insum.sparse((coords, dense(side * side), (side, side)))
+    assert_array_equal((A @ A).to_dense(), A.to_dense() @ A.to_dense())
+    assert A.plan_bytes < 16 * A.entries
+
+
+def test_long_rows_whose_columns_lie_far_apart():
+    width = 4_000_000
+    filler = np.arange(0, width, 4)
+    far = np.linspace(0, width - 1, 40).astype(int)
+    coords = np.c_[[np.arange(40) % 2, far], [0 * filler + 2, filler]]
+    B = insum.sparse((coords, np.ones(coords.shape[1]), (3, width)))
+    A = insum.sparse(([[0, 0], [0, 1]], [1, 1], (1, 3)))
+    assert_array_equal((A @ B).coords[1], far)
+
+
 def test_a_fixed_order_gives_the_same_bits():
     A = sparse(40, 40)
     A = A.with_values(np.random.default_rng(0).random(A.entries, np.float32))
