@@ -29,9 +29,15 @@ def _get_names(recipe: str) -> tuple[str, ...]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_result_sparse(recipe: str, shaped: bool, sparse: Any) -> bool:
-    wanted = not shaped or recipes.build(recipe).wants_sparse
-    return wanted and recipes.count_result_modes(recipe, tuple(sparse)) > 0
+def _classify_result(recipe: str, shaped: bool, sparse: Any) -> str:
+    if shaped and not recipes.build(recipe).wants_sparse:
+        return "dense"
+    return recipes.classify_result(recipe, tuple(sparse))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call_outside(recipe: str, tensors: dict[str, Any]) -> Any:
+    return eager.call(recipe, tensors, recipes.build(recipe).statement)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -70,13 +76,17 @@ def call(
             value = torch.as_tensor(value)
         inputs.append(value)
     output = tensors.get(names[0])
+    kind = "dense"
+    if sparse and not isinstance(output, torch.Tensor):
+        kind = _classify_result(recipe, output is not None, sparse)
+    # A graph cannot hold a pattern that it has made.
+    if kind == "new":
+        return _call_outside(recipe, tensors)
     result = _apply_traced(recipe, output, inputs)
-    if isinstance(output, torch.Tensor):
-        return output.copy_(result)
-    if sparse and _is_result_sparse(recipe, output is not None, sparse):
+    if kind == "shared":
         pattern = tensors[sparse[0][0]]
         return TracedSparse(pattern._key, pattern._modes, result)
-    return result
+    return output.copy_(result) if isinstance(output, torch.Tensor) else result
 
 
 __all__ = ["call", "look_up"]

@@ -121,11 +121,15 @@ def cast_and_apply(
         sparse = {
             name: each.modes for name, each in operands.items() if is_sparse(each)
         }
-        if (
-            sparse
-            and (traced or is_recorded(*operands.values()))
-            and recipes.count_result_modes(recipe, tuple(sparse.items()))
-        ):
+        kind = "dense"
+        if sparse and (traced or is_recorded(*operands.values())):
+            kind = recipes.classify_result(recipe, tuple(sparse.items()))
+        if kind == "new":
+            raise Error(
+                "a sparse result has a gradient only if it has the pattern of the one "
+                'sparse operand; detach the factors, or compile with result="dense"'
+            )
+        if kind == "shared":
             pattern = operands[next(iter(sparse))]
             dtype = dtype or predict(built, operands)
             shape = output and (pattern.entries, *output[pattern.modes :])

@@ -212,11 +212,8 @@ def list_entries(
     name, sparse = names[0], operands[names[0]]
     recipe = recipes.derive(recipe, kind, built.tensors.index(name), sparse.modes)
     refusal = (
-        "a sparse result has a gradient, and can be traced, only if it has the "
-        'pattern of the one sparse factor; give result="dense"'
-        if kind == "values"
-        else "sparse values have a gradient only in a product with no other sparse "
-        f"factor, and with an index of its own on each sparse axis; detach {' and '.join(names)}"
+        "sparse values have a gradient only in a product with no other sparse factor, "
+        f"and with an index of its own on each sparse axis; detach {' and '.join(names)}"
     )
     if len(names) > 1:
         raise Error(refusal)

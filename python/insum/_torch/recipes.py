@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from insum import _constants, _core
 from insum._dtypes import DType
+from insum._errors import Error
 
 
 class Combiner(enum.IntEnum):
@@ -80,11 +81,23 @@ def build(recipe: str) -> Built:
 
 
 @functools.lru_cache(1024)
-def count_result_modes(recipe: str, sparse: tuple[tuple[str, int], ...]) -> int:
-    """The sparse axes of an omitted output, from those of the sparse inputs."""
+def classify_result(recipe: str, sparse: tuple[tuple[str, int], ...]) -> str:
+    """What an omitted output is, from the modes of each sparse input.
+
+    It is "dense", or has the "shared" pattern of the one sparse input, or a "new" one.
+    """
     built = build(recipe)
     modes = [dict(sparse).get(name, 0) for name in built.tensors]
-    return built.statement._predict([DType.f32] * len(modes), modes)[1]
+    count = built.statement._predict([DType.f32] * len(modes), modes)[1]
+    if not count:
+        return "dense"
+    if [each for _, each in sparse] != [count]:
+        return "new"
+    try:
+        build(derive(recipe, "values", built.tensors.index(sparse[0][0]), count))
+    except Error:
+        return "new"
+    return "shared"
 
 
 @functools.lru_cache(4096)
