@@ -170,7 +170,8 @@ static void moveRows(const Array &to, const Array &from, const Array &map,
   auto mover = movers.get(text, [&] {
     Options options;
     options.padded = true;
-    options.unique = {"M"};
+    if (scatters)
+      options.unique = {"M"};
     return std::make_shared<Einsum>(Statement::parse(text), options);
   });
   Operands operands = {{clears ? InsumOperandFresh : InsumOperandDense, to},

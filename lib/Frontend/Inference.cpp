@@ -144,11 +144,12 @@ std::vector<bool> findSparseAxes(const Statement &statement,
         std::min<int>(types[factor.tensor].modes, factor.subscripts.size());
     for (int mode = 0; mode < modes; ++mode) {
       auto [kind, value] = factor.subscripts[mode];
-      if (kind == Subscript::Affine)
-        value = statement.affines[value].steps[0].index;
-      if ((kind == Subscript::Index || kind == Subscript::Affine) &&
-          value == index)
+      if (kind == Subscript::Index && value == index)
         return true;
+      if (kind == Subscript::Affine)
+        for (const auto &step : statement.affines[value].steps)
+          if (step.index == index)
+            return true;
     }
     return false;
   };

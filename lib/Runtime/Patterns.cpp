@@ -129,44 +129,73 @@ Projection project(const Pattern &pattern, int64_t first, int64_t last) {
 
 static Selection keep(const Pattern &pattern, const Shape &kept, Shape shape) {
   Selection result{allocatePattern(std::move(shape), kept.size())};
-  if (kept.size() < pattern.getNumEntries())
+  if (kept.size() != pattern.getNumEntries() ||
+      std::adjacent_find(kept.begin(), kept.end()) != kept.end())
     result.sources = makePositions(kept.size(), pattern.getNumEntries(),
                                    [&](int64_t at) { return kept[at]; });
   return result;
 }
 
 Selection select(const Pattern &pattern,
-                 const std::vector<Restriction> &restrictions,
+                 const std::vector<Statement::Affine> &modes,
                  const Shape &shape) {
+  // Each mode is solved for its longest new axis, and the others are tried.
+  Shape solved(modes.size(), -1), tried, lengths, kept, points;
+  std::vector<bool> known(shape.size());
+  for (size_t mode = 0; mode < modes.size(); ++mode) {
+    for (auto [axis, size] : modes[mode].steps)
+      if (!known[axis] &&
+          (solved[mode] < 0 || shape[axis] > shape[solved[mode]]))
+        solved[mode] = axis;
+    for (auto [axis, size] : modes[mode].steps) {
+      if (!known[axis] && axis != solved[mode]) {
+        tried.push_back(axis);
+        lengths.push_back(shape[axis]);
+      }
+      known[axis] = true;
+    }
+  }
   Projection all = project(pattern, 0, pattern.getNumModes());
   Shape point(shape.size());
   auto solve = [&](int64_t entry) {
-    std::fill(point.begin(), point.end(), -1);
-    for (size_t mode = 0; mode < restrictions.size(); ++mode) {
-      auto [axis, step, offset] = restrictions[mode];
-      int64_t rest = all.get(mode, entry) - offset;
-      if (axis < 0 ? rest != 0 : rest % step != 0)
+    for (size_t mode = 0; mode < modes.size(); ++mode) {
+      int64_t rest = all.get(mode, entry) - modes[mode].offset, step = 0;
+      for (auto [axis, size] : modes[mode].steps) {
+        if (axis == solved[mode])
+          step = size;
+        else
+          rest -= size * point[axis];
+      }
+      if (step == 0 ? rest != 0
+                    : rest % step != 0 ||
+                          uint64_t(rest / step) >= shape[solved[mode]])
         return false;
-      if (axis < 0)
-        continue;
-      int64_t x = rest / step;
-      if (x < 0 || x >= shape[axis] || (point[axis] >= 0 && point[axis] != x))
-        return false;
-      point[axis] = x;
+      if (step != 0)
+        point[solved[mode]] = rest / step;
     }
     return true;
   };
   // An offset may be anything if its index is empty.
-  bool empty = std::count(shape.begin(), shape.end(), 0);
-  Shape kept;
-  for (int64_t entry = 0; entry < all.size() && !empty; ++entry)
-    if (solve(entry))
-      kept.push_back(entry);
+  int64_t trials =
+      std::count(shape.begin(), shape.end(), 0) ? 0 : countElements(lengths);
+  Shape strides = getRowMajorStrides(lengths);
+  requireMemory(double(all.size()) * trials, 8 * (shape.size() + 1));
+  for (int64_t entry = 0; entry < all.size(); ++entry) {
+    for (int64_t trial = 0; trial < trials; ++trial) {
+      for (size_t at = 0; at < tried.size(); ++at)
+        point[tried[at]] = trial / strides[at] % lengths[at];
+      if (solve(entry)) {
+        kept.push_back(entry);
+        points.insert(points.end(), point.begin(), point.end());
+      }
+    }
+  }
   Selection result = keep(pattern, kept, shape);
-  for (int64_t axis = 0; axis < result.pattern.getNumModes(); ++axis)
-    fillMode(result.pattern, axis, [&](int64_t at) {
-      return solve(kept[at]) && !shape.empty() ? point[axis] : 0;
-    });
+  if (shape.empty())
+    fillMode(result.pattern, 0, getZero);
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    fillMode(result.pattern, axis,
+             [&](int64_t at) { return points[at * shape.size() + axis]; });
   return result;
 }
 

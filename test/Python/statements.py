@@ -260,9 +260,8 @@ class SumBuilder(Builder):
         kind = self.draw(st.sampled_from(kinds))
         if kind == "affine":
             names = st.sampled_from(sorted(known))
-            most = 1 if sparse else 2
             return self.affine(
-                self.draw(st.lists(names, min_size=1, max_size=most, unique=True))
+                self.draw(st.lists(names, min_size=1, max_size=2, unique=True))
             )
         if kind == "other":
             return ("1", 3) if sparse else self.subscript(1)

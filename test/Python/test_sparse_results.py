@@ -137,6 +137,25 @@ def test_constant_and_affine_subscripts_of_sparse_axes(target):
         )
 
 
+def test_a_join_of_a_dense_axis_with_a_subscript(target):
+    A, B = sparse(5, entries=4, axes=[7]), sparse(6, 4)
+    C = insum.compile("C[i,j] = A[i,k+1] * B[k,j]", target=target)(A=A, B=B)
+    assert_array_equal(C.to_dense(), A.to_dense()[:, 1:] @ B.to_dense())
+    with pytest.raises(insum.Error, match="cannot be joined with another sparse"):
+        insum.einsum("C[i,j] = A[i,I[k]] * B[k,j]", A=A, B=B, I=np.arange(6))
+
+
+def test_the_convolution_of_a_sparse_image(target):
+    X, W = sparse(9, 8, entries=12, axes=[3]), dense(3, 2, 3, 4)
+    text = "Y[i,j,m] = X[2*i+r,j+s,c] * W[r,s,c,m]"
+    expected = sum(
+        X.to_dense()[r : r + 7 : 2, s : s + 7] @ W[r, s] for r, s in np.ndindex(3, 2)
+    )
+    Y = insum.compile(text, target=target, result="sparse")(Y=(4, 7, 4), X=X, W=W)
+    assert Y.entries < 28
+    assert_array_equal(Y.to_dense(), expected)
+
+
 def test_sums_have_the_union_of_the_patterns(target):
     A, B, x = sparse(6, 6), sparse(6, 6, seed=1), dense(6)
     text = "C[i,j] = A[i,j] * x[j] - 2 * B[j,i] + A[i,k] * B[k,j]"
@@ -357,6 +376,17 @@ class TestPyTorch:
                 for f in (layer, traced)
             )
         )
+
+    def test_a_new_pattern_is_made_outside_a_compiled_graph(self, device):
+        torch = pytest.importorskip("torch")
+        A = sparse(4, 4, entries=9).to(torch.device(device))
+
+        def square(values):
+            scaled = A.with_values(2 * values)
+            return insum.einsum(SQUARE, A=scaled, B=A).values + 1
+
+        traced = torch.compile(square, backend="aot_eager")
+        torch.testing.assert_close(traced(A.values), square(A.values))
 
     def test_other_gradients(self, device):
         torch = pytest.importorskip("torch")

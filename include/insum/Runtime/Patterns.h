@@ -11,6 +11,7 @@
 #ifndef INSUM_RUNTIME_PATTERNS_H
 #define INSUM_RUNTIME_PATTERNS_H
 
+#include "insum/Frontend/Statement.h"
 #include "insum/Runtime/Plan.h"
 
 namespace insum {
@@ -49,19 +50,15 @@ Projection project(const Pattern &pattern, int64_t first, int64_t last);
 
 struct Selection {
   Pattern pattern;
-  /// The entry that each one came from. Absent if none was dropped.
+  /// The entry that each one came from. Absent if that is its own position.
   std::optional<Array> sources;
 };
 
-/// Says that a coordinate is `offset + step * x[axis]`, or `offset` if `axis`
-/// is negative.
-struct Restriction {
-  int64_t axis, step, offset;
-};
-/// The `x` inside `shape` of each entry that meets the restriction of each
-/// mode.
+/// Each `x` inside `shape` at which `modes`, whose indices are the axes of `x`,
+/// give the coordinates of an entry. With several indices in a mode, one entry
+/// may give several.
 Selection select(const Pattern &pattern,
-                 const std::vector<Restriction> &restrictions,
+                 const std::vector<Statement::Affine> &modes,
                  const Shape &shape);
 
 /// The entries whose `keys` are an entry of the canonical `table`, each with

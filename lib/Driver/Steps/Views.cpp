@@ -2,6 +2,7 @@
 
 #include "Steps.h"
 #include "insum/Runtime/Overlap.h"
+#include <utility>
 
 namespace insum {
 
@@ -104,8 +105,9 @@ void tabulateAffines(Workspace &work, Access &access) {
     Array table =
         unfold(work, work.getNumbers(range ? range->second + 1 : 0), indices);
     bool unique = !overlapsItself(table);
-    subscript = work.addLookup("(" + work.tables.str(subscript) + ")", table,
-                               indices, unique);
+    Subscript lookup = work.addLookup("(" + work.tables.str(subscript) + ")",
+                                      table, indices, unique);
+    work.tabulated[lookup.value] = std::exchange(subscript, lookup);
   }
 }
 
@@ -113,37 +115,35 @@ void tabulateAffines(Workspace &work, Access &access) {
 /// reaches.
 static Access selectEntries(Workspace &work, const Access &factor) {
   Subscripts indices;
-  std::vector<Restriction> restrictions;
-  for (const Subscript &mode : work.getModes(factor)) {
-    Restriction restriction{-1, 1,
-                            mode.kind == Subscript::Constant ? mode.value : 0};
-    Subscript index = mode;
-    if (mode.kind == Subscript::Affine) {
-      const Statement::Affine &affine = work.tables.affines[mode.value];
-      restriction = {-1, affine.steps[0].size, affine.offset};
-      if (affine.steps.size() == 1)
-        index = {Subscript::Index, affine.steps[0].index};
-    }
-    if (index.kind == Subscript::Index) {
-      restriction.axis =
-          std::find(indices.begin(), indices.end(), index) - indices.begin();
-      if (restriction.axis == indices.size())
-        indices.push_back(index);
-    } else if (index.kind != Subscript::Constant) {
+  std::vector<Statement::Affine> modes;
+  Shape key = {kSelect};
+  for (auto [kind, value] : work.getModes(factor)) {
+    if (kind == Subscript::Indirect)
       fail("a sparse axis of '", work.getName(factor), "' has the subscript ",
-           work.tables.str(mode),
-           ", but it can take neither an index tensor nor several indices");
+           work.tables.str({kind, value}),
+           ", but it cannot take an index tensor");
+    Statement::Affine &mode = modes.emplace_back();
+    if (kind == Subscript::Affine)
+      mode = work.tables.affines[value];
+    else if (kind == Subscript::Index)
+      mode.steps = {{value, 1}};
+    else
+      mode.offset = value;
+    key.insert(key.end(), {mode.offset, int64_t(mode.steps.size())});
+    for (auto &[axis, size] : mode.steps) {
+      Subscript index{Subscript::Index, axis};
+      axis = std::find(indices.begin(), indices.end(), index) - indices.begin();
+      if (axis == indices.size())
+        indices.push_back(index);
+      key.insert(key.end(), {axis, size});
     }
-    restrictions.push_back(restriction);
   }
-  Shape shape = work.getShape(indices), key = {kSelect};
-  for (auto [axis, step, offset] : restrictions)
-    key.insert(key.end(), {axis, step, offset});
+  Shape shape = work.getShape(indices);
   key.insert(key.end(), shape.begin(), shape.end());
   Patterns sources = {work.getSparse(factor)->pattern};
   const Derivation &selected =
       work.derive(sources, key, [&](Derivation &result) {
-        Selection selection = select(*sources[0], restrictions, shape);
+        Selection selection = select(*sources[0], modes, shape);
         result.pattern =
             std::make_shared<SharedPattern>(std::move(selection.pattern));
         if (selection.sources)
@@ -188,6 +188,16 @@ Access simplify(Workspace &work, Access factor) {
 Access makeAxesSparse(Workspace &work, const Access &factor) {
   if (work.getDenseAxes(factor).empty())
     return factor;
+  Subscripts subscripts = factor.subscripts;
+  for (Subscript &subscript : subscripts) {
+    if (subscript.kind != Subscript::Indirect)
+      continue;
+    if (!work.tabulated.count(subscript.value))
+      fail("'", work.getName(factor), "' has the subscript ",
+           work.tables.str(subscript),
+           ", so it cannot be joined with another sparse factor");
+    subscript = work.tabulated[subscript.value];
+  }
   Array values = work.getArray(factor);
   Shape lengths(values.shape.begin() + 1, values.shape.end()), key = lengths;
   key.insert(key.begin(), kExpand);
@@ -198,8 +208,7 @@ Access makeAxesSparse(Workspace &work, const Access &factor) {
       });
   values = reshape(values, values.getRank(), {values.getNumElements()});
   return simplify(work, work.addSparse(work.getName(factor),
-                                       {expanded.pattern, values},
-                                       factor.subscripts));
+                                       {expanded.pattern, values}, subscripts));
 }
 
 } // namespace insum

@@ -117,6 +117,8 @@ public:
   Statement tables;
   Operands operands;
   Shape extents;
+  /// The affine subscript that each of some lookups stands for.
+  std::map<int64_t, Subscript> tabulated;
   OperandType output;
   DType accumulator;
   /// Whether a sparse result is handed to the caller where it is computed.
