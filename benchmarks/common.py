@@ -32,6 +32,8 @@ class Suite:
     run: Callable[[Path | None], Iterator[Result]]
     peer: str | None = None
     needs_gpu: bool = False
+    # A peer that is installed apart.
+    package: str | None = None
 
 
 def seconds(call: Callable[[], object], budget: float = 0.5) -> float:

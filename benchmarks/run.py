@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-import importlib
+import importlib.util
 import json
 import os
 import re
@@ -33,9 +33,59 @@ SUITES = {
         needs_gpu=True,
     ),
     "blocks": Suite(
-        "4096³ in f16, 32×32 blocks",
-        load("gpu_products", "blocks"),
+        "4096³ in f16, in blocks",
+        load("blocks", "against_cublas"),
         "dense cuBLAS",
+        needs_gpu=True,
+    ),
+    "blocks-triton": Suite(
+        "The same in 32×32 blocks",
+        load("blocks", "against_triton"),
+        "Triton BSR, tuned",
+        needs_gpu=True,
+    ),
+    "blocks-paper": Suite(
+        "The same in 32×32 blocks",
+        load("blocks", "against_paper"),
+        "the paper's method",
+        needs_gpu=True,
+    ),
+    "convolution": Suite(
+        "3×3×3 submanifold, 128 channels, f16",
+        load("convolution", "against_triton"),
+        "Triton, tuned",
+        needs_gpu=True,
+    ),
+    "convolution-paper": Suite(
+        "The same",
+        load("convolution", "against_paper"),
+        "the paper's method",
+        needs_gpu=True,
+    ),
+    "convolution-spconv": Suite(
+        "The same",
+        load("convolution", "against_spconv"),
+        "spconv",
+        needs_gpu=True,
+        package="spconv",
+    ),
+    "tensor-products": Suite(
+        "Equivariant products, f32, weights for each of 10,000 samples",
+        load("tensor_products", "against_floor"),
+        "the memory floor",
+        needs_gpu=True,
+    ),
+    "tensor-products-oeq": Suite(
+        "The same, and with shared weights",
+        load("tensor_products", "against_openequivariance"),
+        "OpenEquivariance",
+        needs_gpu=True,
+        package="openequivariance",
+    ),
+    "experts": Suite(
+        "Gather, grouped product and scatter, bf16",
+        load("experts", "against_pytorch"),
+        "PyTorch's grouped GEMM",
         needs_gpu=True,
     ),
     "backward": Suite(
@@ -151,6 +201,9 @@ def main() -> None:
             f"{name}: {suite.title}, " + (f"on {machine}" if machine else "needs a GPU")
         )
         if not machine:
+            continue
+        if suite.package and not importlib.util.find_spec(suite.package):
+            print(f"  needs the package {suite.package}")
             continue
         results = []
         for result in suite.run(arguments.data):

@@ -207,6 +207,11 @@ static LogicalResult lowerKernels(gpu::GPUModuleOp module, const Target &gpu) {
     return failure();
 
   module.walk(passTensorMapsByValue);
+  // Upstream saturates sums of integers, and ours wrap round on every target.
+  module.walk([](NVVM::MmaOp mma) {
+    if (mma.getIntOverflowBehavior())
+      mma.setIntOverflowBehavior(NVVM::MMAIntOverflow::wrapped);
+  });
   // A printed nvvm.barrier takes the next op's result for its operand.
   module.walk([](NVVM::BarrierOp barrier) {
     if (barrier->getNumOperands() > 0)

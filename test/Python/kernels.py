@@ -1,5 +1,6 @@
 """Runs small hand-written kernels, in the simulator or on a GPU."""
 
+import math
 import re
 
 import numpy as np
@@ -29,7 +30,7 @@ TEMPLATE = (
       %one = arith.constant 1 : index
       %blocks = arith.constant {blocks} : index
       %threads = arith.constant {threads} : index
-      %size = arith.constant 1024 : i32
+      %size = arith.constant {size} : i32
       gpu.launch_func <%stream : !llvm.ptr> @kernels::@probe
           blocks in (%blocks, %one, %one) threads in (%threads, %one, %one)
           dynamic_shared_memory_size %size args({parameters})
@@ -38,11 +39,16 @@ TEMPLATE = (
 )
 
 
+def get_bytes(shape):
+    *sizes, element = shape.split("x")
+    return math.prod(map(int, sizes)) * int(element[1:]) // 8
+
+
 def run(target, body, threads=32, blocks=1, seed=0, shared="256xi32", **arrays):
     """Runs `body` on `arrays`, which it updates.
 
     The body has each array as %name, of type !name; %thread, %block and, as an i32,
-    %lane; 1 KiB of %shared, of type !shared; and %cN and %iN for any index or i32 N.
+    %lane; %shared, of type !shared; and %cN and %iN for any index or i32 N.
     """
     types = {
         name: "memref<"
@@ -63,6 +69,7 @@ def run(target, body, threads=32, blocks=1, seed=0, shared="256xi32", **arrays):
         space=SHARED,
         shared=types["shared"],
         body=re.sub(r"!(\w+)\b(?!\.)", lambda name: types[name[1]], body),
+        size=get_bytes(shared),
         blocks=blocks,
         threads=threads,
     )

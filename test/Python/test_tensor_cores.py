@@ -1,0 +1,353 @@
+"""Which statements run on tensor cores, and that their results are exact there."""
+
+import os
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+import statements
+from hypothesis import HealthCheck, assume, given, seed, settings
+from hypothesis import strategies as st
+from test_differential import run
+
+import insum
+
+CASES = int(os.environ.get("INSUM_CASES", "320")) // 8
+SEED = int(os.environ.get("INSUM_SEED", "0"))
+SPMM = "C[i,n] = A[i,k] * B[k,n]"
+CONVOLUTION = "Out[Row[i],m] = In[Nbr[z,i],c] * W[z,c,m]"
+E4M3, E5M2, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(params=["sm_90a", "sm_80"])
+def options(request, gpu_target):
+    return {"target": gpu_target, "arch": request.param}
+
+
+def draw(*shape, dtype=np.float16):
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def get_instruction(f, **operands):
+    return re.findall(r"tensor cores: (.*)", f.explain(**operands))[-1]
+
+
+def check(f, **operands):
+    expected = f.reference(**operands)[0]
+    np.testing.assert_array_equal(f(**operands).astype(np.float64), expected)
+
+
+def make_blocks(shape, block, density):
+    """A sparse tensor whose first block row is empty, and the same as a dense one."""
+    counts = -(-np.array(shape) // block)
+    kept = rng.random(counts) < density
+    kept[0] = False
+    mask = np.kron(kept, np.ones(block, bool))[: shape[0], : shape[1]]
+    dense = draw(*shape) * mask
+    return insum.sparse((np.nonzero(mask), dense[mask], shape)), dense, mask
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "precision", "on_warpgroups", "on_warps"),
+    [
+        (np.float16, np.float16, "exact", "f16", "f16"),
+        (BF16, BF16, "exact", "bf16", "bf16"),
+        (np.float32, np.float32, "fast", "TF32", "TF32"),
+        (np.float16, BF16, "fast", "TF32", "TF32"),
+        (np.float64, np.float32, "exact", None, "f64"),
+        (np.int8, np.int8, "exact", "i8", "i8"),
+        (np.int8, BF16, "exact", "bf16", "bf16"),
+        (E4M3, E5M2, "exact", "f16", "f16"),
+        (E4M3, E4M3, "exact", "f16", "f16"),
+        (E4M3, E4M3, "fast", "f8E4M3FN", "f16"),
+        (E5M2, E5M2, "fast", "f8E5M2", "f16"),
+    ],
+)
+@pytest.mark.parametrize("right_axes", ["k,n", "n,k"])
+def test_types(options, left, right, precision, on_warpgroups, on_warps, right_axes):
+    f = insum.compile(
+        f"C[i,n] = A[i,k] * B[{right_axes}]", precision=precision, **options
+    )
+    operands = {"A": draw(72, 80, dtype=left), "B": draw(80, 80, dtype=right)}
+    wide = options["arch"] == "sm_90a" and on_warpgroups
+    expected = f"wgmma in {on_warpgroups}," if wide else f"mma.sync in {on_warps},"
+    assert get_instruction(f, **operands).startswith(expected)
+    check(f, **operands)
+
+
+@pytest.mark.parametrize(
+    ("statement", "dtype", "reason"),
+    [
+        (SPMM, np.float32, "TF32 needs precision=fast"),
+        (SPMM, np.int32, "no integers but i8"),
+        ("C[i,n] = A[i,k] * A[k,k] * B[k,n]", np.float16, "TF32 needs precision=fast"),
+        ("C[i,n] max= A[i,k] * B[k,n]", np.float16, "not a sum of products"),
+        ("C[i] = A[i,k] * B[i,k]", np.float16, "an M, an N and a K"),
+    ],
+)
+def test_explain_says_why_not(statement, dtype, reason):
+    f = insum.compile(statement, target="sim")
+    found = get_instruction(f, A=draw(64, 64, dtype=dtype), B=draw(64, 64, dtype=dtype))
+    assert found.startswith("none, as ")
+    assert reason in found
+
+
+def test_sums_of_i8_wrap_round(options):
+    A = np.full((16, 140_000), 127, np.int8)
+    f = insum.compile("C[i,n] = A[i,k] * A[n,k]", deterministic=True, **options)
+    assert (f(A=A) == 127 * 127 * 140_000 - 2**32).all()
+
+
+def test_f32_is_never_narrowed_unasked(options):
+    A = np.full((64, 64), 1 + 2**-20, np.float32)
+    C = insum.compile(SPMM, **options)(A=A, B=np.eye(64, dtype=np.float32))
+    np.testing.assert_array_equal(C, A)
+
+
+def test_the_tolerance_allows_for_tf32_only_when_asked(options):
+    A, B = rng.normal(size=(2, 64, 64)).astype(np.float32)
+    f = insum.compile(SPMM, precision="fast", **options)
+    expected, tolerances = f.reference(A=A, B=B)
+    errors = abs(f(A=A, B=B) - expected)
+    assert (errors <= tolerances).all()
+    assert (errors > insum.compile(SPMM, **options).reference(A=A, B=B)[1]).any()
+
+
+@pytest.mark.parametrize(
+    "block", [(8, 8), (16, 64), (32, 32), (64, 16), (128, 128), (24, 40)], ids=str
+)
+@pytest.mark.parametrize("statement", [SPMM, "C[n,i] = B[n,k] * A[k,i]"])
+def test_blocks_with_ragged_edges(options, block, statement):
+    A, _, _ = make_blocks((264, 264), block, 0.4)
+    f = insum.compile(statement, formats={"A": "block:{}x{}".format(*block)}, **options)
+    B = draw(*((264, 72) if statement == SPMM else (72, 264)))
+    assert "none" not in get_instruction(f, A=A, B=B)
+    check(f, A=A, B=B)
+
+
+@pytest.mark.parametrize(("density", "shares"), [(0.5, True), (0.03, False)])
+def test_block_rows_share_a_panel_when_dense_enough(gpu_target, density, shares):
+    A, _, _ = make_blocks((512, 512), (32, 32), density)
+    f = insum.compile(
+        SPMM, formats={"A": "block:32x32"}, target=gpu_target, arch="sm_90a"
+    )
+    B = draw(512, 256)
+    assert ("panel:4" in f.explain(A=A, B=B)) == shares
+    assert f.emit("ptx", A=A, B=B).count("cp.async.bulk.tensor") == 2
+    check(f, A=A, B=B)
+
+
+def test_an_infinity_reaches_only_the_blocks_of_a_panel_that_use_it(target):
+    A, dense, mask = make_blocks((128, 96), (32, 32), 0.5)
+    B = draw(96, 64)
+    B[40, 3] = np.inf
+    f = insum.compile(SPMM, formats={"A": "block:32x32,panel:4"}, target=target)
+    with np.errstate(invalid="ignore"):
+        terms = dense.astype(float)[..., None] * B
+    np.testing.assert_array_equal(f(A=A, B=B), terms.sum(1, where=mask[..., None]))
+
+
+def make_cloud(voxels=150, offsets=5):
+    return {
+        "Out": (voxels, 64),
+        "Row": rng.permutation(voxels),
+        "In": draw(voxels, 32),
+        "Nbr": rng.integers(-1, voxels, (offsets, voxels), np.int32),
+        "W": draw(offsets, 32, 64),
+    }
+
+
+def test_an_infinite_weight_reaches_only_the_rows_with_that_neighbour(options):
+    operands = make_cloud()
+    operands["Nbr"][1, ::2] = -1
+    operands["W"][1, 7, 9] = np.inf
+    f = insum.compile(CONVOLUTION, padding=-1, unique=["Row"], **options)
+    assert "none" not in get_instruction(f, **operands)
+    assert np.isfinite(f(**operands)[operands["Row"][::2]]).all()
+    check(f, **operands)
+
+
+def test_an_infinite_outer_factor_times_no_term_is_zero(options):
+    Nbr = np.where(np.arange(64) < 32, -1, 0)[None]
+    f = insum.compile(
+        "Out[i,m] = g[i] * In[Nbr[z,i],c] * W[z,c,m]", padding=-1, **options
+    )
+    In, W, g = (
+        np.ones((1, 16), BF16),
+        np.ones((1, 16, 16), BF16),
+        np.full(64, np.inf, BF16),
+    )
+    Out = f(g=g, In=In, Nbr=Nbr, W=W).astype(float)
+    assert not Out[:32].any()
+    assert np.isposinf(Out[32:]).all()
+
+
+def test_warpgroups_skip_the_offsets_that_a_tile_lacks():
+    operands, counts = make_cloud(64, 4), []
+    f = insum.compile(CONVOLUTION, padding=-1, unique=["Row"], target="sim")
+    for _ in range(2):
+        counts.append(int(re.search(r"mmas: (\d+)", f.explain(**operands))[1]))
+        operands["Nbr"][1:] = -1
+    assert counts[0] == 4 * counts[1] > 0
+
+
+def test_more_steps_than_the_table_of_indices_holds(gpu_target):
+    f = insum.compile(CONVOLUTION, padding=-1, target=gpu_target, out_dtype="f32")
+    check(f, **make_cloud(70, 150))
+
+
+@pytest.mark.parametrize("step", [0, 140])
+def test_a_bad_index_is_reported_in_a_step_with_no_term(options, step):
+    operands = make_cloud(70, 150)
+    operands["Nbr"][step] = -1
+    operands["Nbr"][step, 69] = -2
+    f = insum.compile(CONVOLUTION, padding=-1, **options)
+    with pytest.raises(insum.Error, match=rf"Nbr\[{step}, ?69\]"):
+        f(**operands)
+
+
+def test_experts_without_tokens(options):
+    Token = rng.integers(-1, 50, (4, 64))
+    Token[1] = -1
+    f = insum.compile(
+        "Y[Token[g,r],f] += 2 * Gate[g,r] * X[Token[g,r],d] * W[Expert[g],d,f]",
+        padding=-1,
+        **options,
+    )
+    operands = {
+        "Y": (50, 48),
+        "X": draw(50, 32),
+        "W": draw(5, 32, 48),
+        "Gate": draw(4, 64),
+    }
+    operands |= {"Token": Token, "Expert": np.array([0, 0, 3, -1])}
+    assert "none" not in get_instruction(f, **operands)
+    check(f, **operands)
+
+
+def make_schedule(tile, lanes, stages, producers):
+    return (
+        f"#insum.schedule<family = tiles, run = {[*tile[:2], 0]}, tile = {tile}, "
+        f"layout = <lanes = {[*lanes, 1]}>, threads = {32 * lanes[0] * lanes[1]}, "
+        f"stages = {stages}, producers = {producers}>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "schedule", "message"),
+    [
+        (
+            "sm_90a",
+            "f2",
+            ([128, 256, 64], [8, 1], 5, 32),
+            r"needs \d+ bytes of shared memory",
+        ),
+        ("sm_80", "f2", ([64, 64, 32], [4, 1], 3, 32), "sm_80 has no warpgroups"),
+        ("sm_90a", "f8", ([64, 64, 16], [4, 1], 3, 32), "warpgroups have no f64"),
+        ("sm_90a", "f2", ([64, 64, 32], [2, 2], 3, 32), "four or more warps"),
+        ("sm_90a", "f4", ([64, 64, 32], [4, 1], 3, 0), "TF32 needs precision=fast"),
+    ],
+)
+def test_a_schedule_that_cannot_be_met(arch, dtype, schedule, message):
+    f = insum.compile(SPMM, target="sim", arch=arch, schedule=make_schedule(*schedule))
+    with pytest.raises(insum.Error, match=message):
+        f(A=draw(64, 64, dtype=dtype), B=draw(64, 64, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        ([128, 256, 64], [8, 1], 2, 32),
+        ([256, 16, 128], [4, 1], 3, 64),
+        ([64, 128, 16], [4, 2], 5, 128),
+        ([32, 256, 32], [2, 8], 3, 128),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "statement",
+    [
+        SPMM,
+        "C[i,n] = A[k,i] * B[n,k]",
+        "C[i,n] = A[I[i],k] * B[k,n]",
+        "C[i,n] = A[I[k],i] * B[n,k]",
+    ],
+)
+def test_shapes_of_warpgroups(gpu_target, schedule, statement):
+    f = insum.compile(statement, target=gpu_target, schedule=make_schedule(*schedule))
+    operands = {"A": draw(136, 136), "B": draw(136, 136), "I": rng.permutation(136)}
+    check(f, **{name: operands[name] for name in f.tensors[1:]})
+
+
+@st.composite
+def products(draw):
+    """Matrix products of any types, with gathers, scatters, blocks and extra factors."""
+    sizes = [64, 16, 8, 24, 33, 72, 130, 0]
+    extents = statements.draw_extents(draw, "mnk", sizes, 300_000)
+    extents |= statements.draw_extents(draw, "bz", [2, 1, 3, 0])
+    builder = statements.Builder(draw, extents)
+    left, right, output, precision = draw(
+        st.sampled_from(
+            [
+                (np.float16, np.float16, np.float16, "exact"),
+                (BF16, BF16, np.float32, "exact"),
+                (np.float32, np.float32, np.float32, "fast"),
+                (np.float64, np.float32, np.float64, "exact"),
+                (np.int8, np.int8, np.int32, "exact"),
+                (E4M3, np.float16, np.float32, "exact"),
+                (E4M3, E4M3, np.float32, "fast"),
+            ]
+        )
+    )
+    others = [name for name in "bz" if draw(st.booleans())]
+
+    def access(name, own, shared, dtype):
+        shared = [builder.index(each) for each in shared if draw(st.booleans())]
+        axes = [*map(builder.index, own)]
+        if draw(st.booleans()):
+            axes[0] = builder.lookup(
+                [*shared, axes[0]], draw(st.sampled_from([5, 150]))
+            )
+        else:
+            axes += shared
+        return builder.add(name, draw(st.permutations(axes)), dtype)
+
+    options = {"precision": precision}
+    # The entries have duplicates, which blocks of 8-bit values refuse.
+    if np.dtype(left).itemsize > 1 and draw(st.sampled_from([False, True])):
+        axes = draw(st.permutations([*map(builder.index, "mk")]))
+        factors = [builder.add("A", axes, left, modes=2, density=0.05)]
+        block = draw(st.sampled_from(["32x32", "16x64", "8x8", "64x16"]))
+        panel = draw(st.sampled_from(["", ",panel:2", ",panel:4", ",panel:3,group:2"]))
+        options["formats"] = {"A": f"block:{block}{panel}"}
+    else:
+        factors = [access("L", draw(st.permutations("mk")), others, left)]
+    factors.append(access("R", draw(st.permutations("nk")), others, right))
+    for extra in draw(
+        st.lists(st.sampled_from(["m", "n", "mn", "k", "2"]), max_size=2)
+    ):
+        name = f"F{len(factors)}"
+        factors.append("2" if extra == "2" else access(name, extra, [], left))
+    result = access("Out", draw(st.permutations("mn")), others[:1], output)
+    case = builder.finish(result, draw(st.permutations(factors)), options)
+    assume(case.text.split()[1] in ("=", "+="))
+    case.infinities &= precision == "exact" and np.dtype(left).itemsize > 1
+    return case
+
+
+@pytest.mark.parametrize("shard", range(2))
+def test_products_match_the_reference(options, shard):
+    @seed(2 * SEED + shard)
+    @settings(
+        max_examples=CASES // 2,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(products())
+    def check_case(case):
+        run(case, **options)
+
+    check_case()

@@ -1,0 +1,161 @@
+"""Neighbour maps, and the convolutions that they make."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import insum
+from insum.voxels import neighbour_map
+
+torch = pytest.importorskip("torch")
+rng = np.random.default_rng(0)
+CONVOLUTION = "Out[Row[i],m] = In[Nbr[z,i],c] * W[z,c,m]"
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        "torch",
+        pytest.param("torch on a GPU", marks=pytest.mark.gpu),
+        pytest.param("cupy", marks=pytest.mark.gpu),
+    ]
+)
+def convert(request):
+    if request.param == "cupy":
+        return pytest.importorskip("cupy").asarray
+    device = "cuda" if "GPU" in request.param else "cpu"
+    return (
+        np.asarray
+        if request.param == "numpy"
+        else lambda x: torch.tensor(x, device=device)
+    )
+
+
+def list_pairs(found):
+    """Each (output voxel, offset, input)."""
+    coords, rows = found.coords.tolist(), found.rows.tolist()
+    assert sorted(rows) == list(range(len(coords)))
+    return {
+        (tuple(coords[row]), offset, neighbour)
+        for offset, neighbours in zip(
+            found.offsets, found.neighbours.tolist(), strict=True
+        )
+        for row, neighbour in zip(rows, neighbours, strict=True)
+        if neighbour >= 0
+    }
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "options", "spread"),
+    [
+        (3, 1, {}, 1),
+        (5, 1, {"batched": True}, 1),
+        ((1, 2, 3), 1, {}, 1),
+        (3, 1, {"submanifold": False}, 1),
+        (2, 2, {"batched": True}, 1),
+        (3, (2, 1, 3), {}, 1),
+        (3, 1, {}, 10**5),
+    ],
+)
+def test_the_pairs_are_those_of_the_definition(
+    convert, kernel, stride, options, spread
+):
+    batch = options.get("batched", False)
+    coords = np.argwhere(rng.random((2,) * batch + (6, 5, 4)) < 0.3) - 2
+    coords[len(coords) // 2 :] += spread - 1
+    coords = rng.permutation(coords).astype(np.int32)
+    found = neighbour_map(convert(coords), kernel, stride, **options)
+    assert type(found.neighbours) is type(convert(coords))
+
+    ranges = [range(-((k - 1) // 2), k // 2 + 1) for k in np.broadcast_to(kernel, 3)]
+    assert found.offsets == tuple(itertools.product(*ranges))
+    same = options.get("submanifold", stride == 1)
+    steps = np.r_[[1] * batch, np.broadcast_to(stride, 3)].astype(int)
+    expected = set()
+    for (number, voxel), offset in itertools.product(enumerate(coords), found.offsets):
+        centre, rest = np.divmod(voxel - np.r_[[0] * batch, offset].astype(int), steps)
+        if not rest.any() and (not same or (coords == centre).all(1).any()):
+            expected.add((tuple(centre.tolist()), offset, number))
+    assert list_pairs(found) == expected
+    assert len(found.coords) == len({each[0] for each in expected})
+    assert not same or found.coords.tolist() == coords.tolist()
+
+    MX, MY, MZ = (each.tolist() for each in found.groups(8))
+    outputs = found.coords.tolist()
+    assert sorted(expected) == sorted(
+        (tuple(outputs[x]), found.offsets[z], y)
+        for xs, ys, z in zip(MX, MY, MZ, strict=True)
+        for x, y in zip(xs, ys, strict=True)
+        if x >= 0
+    )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_empty_cloud(convert, stride):
+    found = neighbour_map(convert(np.zeros((0, 3), int)), 3, stride)
+    In, W = convert(np.ones((0, 64), "f2")), convert(np.ones((27, 64, 64), "f2"))
+    f = insum.compile(CONVOLUTION, padding=-1, unique=["Row"])
+    assert f(Out=(0, 64), In=In, W=W, Row=found.rows, Nbr=found.neighbours).shape == (
+        0,
+        64,
+    )
+    assert [each.shape for each in found.groups(4)] == [(0, 4), (0, 4), (0,)]
+
+
+@pytest.mark.parametrize(
+    ("coords", "options", "message"),
+    [
+        ([[1, 2], [0, 0], [1, 2]], {}, r"the voxel \[1, 2\] is given twice"),
+        ([[0.5, 1]], {}, "must hold integers"),
+        ([1, 2], {}, "a row for each voxel"),
+        ([[1]], {"batched": True}, "a column for each axis"),
+        ([[1, 2]], {"kernel": 0}, "kernel must be a positive integer"),
+        ([[1, 2]], {"kernel": 2.5}, "kernel must be a positive integer"),
+        (
+            [[1, 2]],
+            {"stride": (1, 2, 3)},
+            "stride must be a positive integer, or 2 of them",
+        ),
+        ([[1, 2]], {"stride": 2, "submanifold": True}, "has stride 1"),
+        ([[0, 0], [2**40, 2**40]], {}, "too many to number"),
+    ],
+)
+def test_refusals(coords, options, message):
+    with pytest.raises(insum.Error, match=message):
+        neighbour_map(coords, **options)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("statement", "groups", "channels"),
+    [
+        (CONVOLUTION, 1, (32,)),
+        ("Out[Row[i],c] = In[Nbr[z,i],c] * W[z,c]", 32, (32,)),
+        ("Out[Row[i],g,m] = In[Nbr[z,i],g,c] * W[z,g,c,m]", 2, (2, 16)),
+    ],
+    ids=["full", "depthwise", "grouped"],
+)
+def test_convolutions_match_a_dense_one(target, statement, groups, channels, stride):
+    occupied = rng.random((6, 6, 6)) < 0.4
+    found = neighbour_map(np.argwhere(occupied), 3, stride)
+    width = 32 // groups
+    In = rng.integers(-2, 3, (occupied.sum(), 32)).astype("f2")
+    W = rng.integers(-2, 3, (27, groups, width, width)).astype("f2")
+    f = insum.compile(statement, padding=-1, unique=["Row"], target=target)
+    Out = f(
+        Out=(len(found.coords), *channels),
+        In=In.reshape(-1, *channels),
+        W=W.squeeze(),
+        Row=found.rows,
+        Nbr=found.neighbours,
+    )
+    volume = np.zeros((32, 7, 7, 7))
+    volume[:, :6, :6, :6][:, occupied] = In.T
+    kernel = W.transpose(1, 3, 2, 0).reshape(32, width, 3, 3, 3).astype(float)
+    dense = torch.conv3d(
+        *map(torch.tensor, (volume, kernel)), None, stride, 1, 1, groups
+    )
+    np.testing.assert_array_equal(
+        Out.reshape(-1, 32), dense.numpy()[:, *found.coords.T].T
+    )
