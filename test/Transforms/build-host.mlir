@@ -54,7 +54,7 @@ func.func @deterministic_refuses_atomics(%v: memref<?xf32>, %y: memref<f32>) {
 // -----
 
 func.func @tensor_cores_or_an_error(%v: memref<?xf32>, %y: memref<f32>) {
-  // expected-error @below {{expected, for tensor cores, a product of two f16 or two bf16 factors}}
+  // expected-error @below {{cannot use tensor cores: the tile must be along}}
   insum.indirect_einsum add ins(%v : memref<?xf32>) outs(%y : memref<f32>)
       maps [affine_map<(p) -> (p)>, affine_map<(p) -> ()>] attributes {
       schedule = #insum.schedule<family = tiles, run = [0], tile = [16], layout = <lanes = [1]>, threads = 32, stages = 2>} {
