@@ -20,6 +20,28 @@ SharedPattern::SharedPattern(const Array &coords, Shape shape, Shape block)
 SharedPattern::SharedPattern(Pattern pattern)
     : Pattern(std::move(pattern)), serial(nextSerial++) {}
 
+static bool hasEnded(const std::weak_ptr<SharedPattern> &pattern) {
+  return pattern.expired();
+}
+
+SharedPattern::~SharedPattern() {
+  for (const auto &owner : owners)
+    if (std::shared_ptr<SharedPattern> living = owner.lock())
+      living->dropOrphans();
+}
+
+void SharedPattern::dropOrphans() {
+  // Destroyed after the lock has gone.
+  std::map<Shape, Derived> dropped;
+  auto lock = lockBriefly();
+  for (auto next = derived.begin(); next != derived.end();) {
+    auto entry = next++;
+    const auto &sources = entry->second.sources;
+    if (std::any_of(sources.begin(), sources.end(), hasEnded))
+      dropped.insert(derived.extract(entry));
+  }
+}
+
 void Derivation::setPattern(Pattern found, const Patterns &sources) {
   for (source = 0; source < sources.size(); ++source)
     if (sources[source]->block.empty() &&
@@ -35,29 +57,23 @@ SharedPattern::derive(const Patterns &sources, Shape key,
     key.push_back(source->serial);
   key.push_back(sources.size());
   std::map<Shape, Derived> &known = sources[0]->derived;
-  // Destroyed after the lock has gone.
-  std::vector<std::shared_ptr<const Derivation>> dropped;
   auto lock = lockBriefly();
   if (auto found = known.find(key); found != known.end())
     return found->second.derivation;
-  for (auto next = known.begin(); next != known.end();) {
-    const auto &others = next->second.sources;
-    if (std::any_of(others.begin(), others.end(),
-                    [](const auto &other) { return other.expired(); })) {
-      dropped.push_back(next->second.derivation);
-      next = known.erase(next);
-    } else {
-      ++next;
-    }
-  }
   lock.unlock();
-  dropped.clear();
   auto derivation = std::make_shared<Derivation>();
   {
     Progress progress("planning");
     build(*derivation);
   }
   auto again = lockBriefly();
+  for (const auto &source : sources) {
+    auto &owners = source->owners;
+    owners.erase(std::remove_if(owners.begin(), owners.end(), hasEnded),
+                 owners.end());
+    if (source != sources[0])
+      owners.push_back(sources[0]);
+  }
   return known
       .try_emplace(key, Derived{{sources.begin(), sources.end()}, derivation})
       .first->second.derivation;
@@ -66,19 +82,27 @@ SharedPattern::derive(const Patterns &sources, Shape key,
 std::pair<int64_t, int64_t> SharedPattern::measureDerivations() {
   auto lock = lockBriefly();
   // Some arrays are views of a pattern's coordinates.
-  std::set<void *> owners = {coords.owner.get()};
+  std::set<void *> seen = {coords.owner.get()};
   int64_t bytes = 0;
   auto add = [&](const Array &array) {
-    if (owners.insert(array.owner.get()).second)
+    if (seen.insert(array.owner.get()).second)
       bytes += array.getNumBytes();
   };
-  for (const auto &[key, each] : derived) {
-    if (each.derivation->pattern)
-      add(each.derivation->pattern->coords);
-    for (const Constant &array : each.derivation->arrays)
-      add(array.values);
+  // A derived pattern has one owner, and keeps what is derived from it in turn.
+  int64_t count = 0;
+  std::vector<const SharedPattern *> pending = {this};
+  for (size_t next = 0; next < pending.size(); ++next) {
+    for (const auto &[key, each] : pending[next]->derived) {
+      ++count;
+      if (const auto &pattern = each.derivation->pattern) {
+        add(pattern->coords);
+        pending.push_back(pattern.get());
+      }
+      for (const Constant &array : each.derivation->arrays)
+        add(array.values);
+    }
   }
-  return {derived.size(), bytes};
+  return {count, bytes};
 }
 
 const PatternStatistics &SharedPattern::getStatistics(const Shape &block) {

@@ -51,6 +51,7 @@ class SharedPattern : public Pattern {
 public:
   SharedPattern(const Array &coords, Shape shape, Shape block);
   explicit SharedPattern(Pattern pattern);
+  ~SharedPattern();
 
   /// What `build` makes of `sources`, which `key` tells from all else that is
   /// made of them. It is kept until one of them ends.
@@ -75,6 +76,9 @@ public:
   std::atomic<bool> canonical = false;
 
 private:
+  /// Drops the derivations of which a source has ended.
+  void dropOrphans();
+
   std::map<Shape, PatternStatistics> statistics;
   std::vector<std::unique_ptr<PlacedPlan>> plans;
   const PlacedPlan *last = nullptr;
@@ -84,6 +88,8 @@ private:
   };
   /// Of those that have this as their first source.
   std::map<Shape, Derived> derived;
+  /// The first sources of those that have this as a later one.
+  std::vector<std::weak_ptr<SharedPattern>> owners;
 };
 
 class Sparse {

@@ -283,12 +283,13 @@ def test_the_plan_is_reused_and_ends_with_its_operands():
     doubled = A.with_values(2 * A.values)
     assert_array_equal(f(A=doubled, B=doubled).values, 4 * first.values)
     assert A.plans == plans
-    sizes = set()
-    left = insum.sparse(scipy.sparse.eye_array(20, format="csr"))
-    for _ in range(4):
-        f(A=left, B=insum.sparse(first.to_scipy()))
-        sizes.add(left.plan_bytes)
-    assert len(sizes) == 1
+    before = A.plan_bytes
+    other = insum.sparse(first.to_scipy())
+    product = f(A=A, B=other)
+    assert A.plan_bytes > before
+    del other
+    assert (A.plans, A.plan_bytes) == (plans, before)
+    assert_array_equal(product.to_dense(), A.to_dense() @ first.to_dense())
 
 
 def test_a_masked_product_computes_only_the_mask():
