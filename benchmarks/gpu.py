@@ -29,9 +29,9 @@ def check(
     output.fill_(torch.nan)
     call()
     allowed = roundings * max(1e-5, torch.finfo(output.dtype).eps)
-    errors = (output.to(expected.dtype) - expected).norm(dim=1)
+    errors = (output.to(expected.dtype) - expected).reshape(len(output), -1).norm(dim=1)
     # Row by row, so that one wrong row cannot hide among a million.
-    if not (errors <= allowed * expected.norm(dim=1)).all():
+    if not (errors <= allowed * expected.reshape(len(output), -1).norm(dim=1)).all():
         raise ArithmeticError("the result is wrong, so it was not timed")
 
 

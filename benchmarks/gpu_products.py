@@ -12,6 +12,9 @@ from common import COLUMNS, SPMM, Result
 
 import insum
 
+SPMV = "C[i] = A[i,k] * B[k]"
+SDDMM = "S[i,j] = A[i,j] * X[i,c] * Y[j,c]"
+
 
 def to_torch(matrix: inputs.Matrix) -> torch.Tensor:
     starts, columns, values = map(
@@ -20,19 +23,21 @@ def to_torch(matrix: inputs.Matrix) -> torch.Tensor:
     return torch.sparse_csr_tensor(starts, columns, values, matrix.shape).cuda()
 
 
-def graphs(data: Path | None) -> Iterator[Result]:
+def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Result]:
+    """`width` is the number of columns, or empty for a vector."""
     torch.manual_seed(0)
     for name, matrix in inputs.matrices(data):
-        csr = to_torch(matrix)
-        B = torch.randn(matrix.shape[1], COLUMNS, device="cuda")
-        C = torch.empty(matrix.shape[0], COLUMNS, device="cuda")
+        csr = to_torch(matrix).to(getattr(torch, dtype))
+        B = torch.rand(matrix.shape[1], *width, device="cuda", dtype=csr.dtype)
+        C = B.new_empty(matrix.shape[0], *width)
         expected = csr.double() @ B.double()
         peers = {}
         for algorithm, multiply in cusparse.products(csr, B, C):
-            gpu.check(multiply, C, expected)
+            # In f16, it rounds the pieces of a row.
+            gpu.check(multiply, C, expected, roundings=1 if dtype == "float32" else 64)
             peers[algorithm] = gpu.microseconds(multiply)
 
-        A, f = insum.sparse(csr), insum.compile(SPMM)
+        A, f = insum.sparse(csr), insum.compile(SPMM if width else SPMV)
         call = partial(f, C=C, A=A, B=B)
         gpu.check(call, C, expected)
         details: dict[str, float | str] = {
@@ -43,3 +48,20 @@ def graphs(data: Path | None) -> Iterator[Result]:
             "workspace_bytes": gpu.peak_bytes(call),
         }
         yield Result(name, "µs", gpu.microseconds(call), min(peers.values()), details)
+
+
+def sampled(data: Path | None) -> Iterator[Result]:
+    torch.manual_seed(0)
+    for name, matrix in inputs.matrices(data):
+        csr = to_torch(matrix)
+        X, Y = (torch.rand(each, COLUMNS, device="cuda") for each in matrix.shape)
+        expected = torch.sparse.sampled_addmm(
+            csr.double(), X.double(), Y.double().T, beta=0
+        ).values()
+        call = partial(insum.compile(SDDMM), A=insum.sparse(csr), X=X, Y=Y)
+        torch.testing.assert_close(
+            call().values, (expected * csr.values()).float(), rtol=1e-5, atol=0
+        )
+        peer = cusparse.sampled_product(csr, X, Y)
+        gpu.check(peer, csr.values(), expected)
+        yield Result(name, "µs", gpu.microseconds(call), gpu.microseconds(peer))

@@ -28,7 +28,31 @@ def load(
 SUITES = {
     "graphs": Suite(
         "Sparse × dense, f32, 128 columns",
-        load("gpu_products", "graphs"),
+        load("gpu_products", "graphs", (128,), "float32"),
+        "the best cuSPARSE algorithm",
+        needs_gpu=True,
+    ),
+    "narrow": Suite(
+        "Sparse × dense, f32, 32 columns",
+        load("gpu_products", "graphs", (32,), "float32"),
+        "the best cuSPARSE algorithm",
+        needs_gpu=True,
+    ),
+    "half": Suite(
+        "Sparse × dense, f16, 128 columns",
+        load("gpu_products", "graphs", (128,), "float16"),
+        "the best cuSPARSE algorithm",
+        needs_gpu=True,
+    ),
+    "spmv": Suite(
+        "Sparse × vector, f32",
+        load("gpu_products", "graphs", (), "float32"),
+        "the best cuSPARSE algorithm",
+        needs_gpu=True,
+    ),
+    "sddmm": Suite(
+        "Dense × dense at a pattern, f32, 128 deep",
+        load("gpu_products", "sampled"),
         "the best cuSPARSE algorithm",
         needs_gpu=True,
     ),

@@ -9,6 +9,7 @@
 #include "Lowering.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Target/CodeGen.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -171,8 +172,10 @@ LogicalResult HostLowering::markLaunch(gpu::LaunchFuncOp launch) {
   auto stand = createSymbol<func::FuncOp>(
       "insum_launch", b.getFunctionType(ValueRange(operands).getTypes(), {}));
   stand.setPrivate();
-  func::CallOp::create(b, stand, operands)
-      ->setAttr(kLaunch, launch.getKernel());
+  auto call = func::CallOp::create(b, stand, operands);
+  call->setAttr(kLaunch, launch.getKernel());
+  if (launch->hasAttr(kEarlyAttrName))
+    call->setAttr(kEarlyAttrName, b.getUnitAttr());
   launch.erase();
   return success();
 }
@@ -279,7 +282,10 @@ void HostLowering::launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel) {
   llvm::append_range(operands, call.getOperands().take_front(kGeometry));
   operands.push_back(pack(call.getOperands().drop_front(kGeometry), call,
                           /*byValue=*/bool(text)));
-  callRuntime(text ? "insumLaunchOnGpu" : "insumLaunchInSimulator", operands);
+  callRuntime(!text                           ? "insumLaunchInSimulator"
+              : call->hasAttr(kEarlyAttrName) ? "insumLaunchOnGpuEarly"
+                                              : "insumLaunchOnGpu",
+              operands);
   module.lookupSymbol(*call.getCallee())->erase();
 }
 

@@ -43,6 +43,7 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
   };
   add("insumLaunchOnCpu", insumLaunchOnCpu);
   add("insumLaunchOnGpu", insumLaunchOnGpu);
+  add("insumLaunchOnGpuEarly", insumLaunchOnGpuEarly);
   add("insumLaunchInSimulator", insumLaunchInSimulator);
   add("insumEncodeTensorMap", insumEncodeTensorMap);
   add("memcpy", std::memcpy);

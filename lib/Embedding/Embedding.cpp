@@ -2,7 +2,6 @@
 
 #include "insum/Embedding/Embedding.h"
 #include "insum/Conversion/Passes.h"
-#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Passes.h"
 #include "insum/Embedding/TransformOps.h"
@@ -59,8 +58,6 @@ struct GpuOptions : PassPipelineOptions<GpuOptions> {
 
 void registerPasses() {
   registerInsumTransformPasses();
-  registerPass(createPrefetchPass);
-  registerPass(createStreamStoresPass);
   registerInsumConversionPasses();
   registerInsumEmbeddingPasses();
   PassPipelineRegistration<>(

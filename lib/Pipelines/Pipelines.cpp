@@ -2,7 +2,6 @@
 
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Conversion/Passes.h"
-#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 

@@ -140,7 +140,7 @@ void *getKernel(const char *ptx, const char *name) {
 }
 
 void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
-            void *stream, void **arguments) {
+            void *stream, void **arguments, bool early) {
   if (blocks > INT32_MAX)
     fail("the kernel needs ", blocks, " thread blocks, and a GPU can launch ",
          INT32_MAX);
@@ -156,6 +156,23 @@ void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
             "reserve shared memory");
       bytes = sharedBytes;
     }
+  }
+  // An older driver cannot capture such a launch in a graph.
+  static const bool canOverlap = [&] {
+    int version = 0;
+    return driver.cuDriverGetVersion(&version) == 0 && version >= 12030;
+  }();
+  if (early && canOverlap) {
+    LaunchAttribute overlap{kProgrammaticStreamSerialization, {1}};
+    LaunchConfiguration configuration{{unsigned(blocks), 1, 1},
+                                      {unsigned(threads), 1, 1},
+                                      unsigned(sharedBytes),
+                                      stream,
+                                      &overlap,
+                                      1};
+    return check(
+        driver.cuLaunchKernelEx(&configuration, kernel, arguments, nullptr),
+        "launch the kernel");
   }
   check(driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, sharedBytes,
                               stream, arguments, nullptr),

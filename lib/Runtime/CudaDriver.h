@@ -13,6 +13,18 @@
 
 namespace insum::cuda {
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfiguration {
+  unsigned grid[3], block[3], sharedBytes;
+  void *stream;
+  LaunchAttribute *attributes;
+  unsigned numAttributes;
+};
+
 // clang-format off
 #define INSUM_CUDA_FUNCTIONS(F)                                                \
   F(cuInit, unsigned)                                                          \
@@ -57,6 +69,8 @@ namespace insum::cuda {
   F(cuKernelSetAttribute, int, int, void *, int)                               \
   F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *,   \
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)  \
+  F(cuDriverGetVersion, int *)                                                 \
+  F(cuLaunchKernelEx, const LaunchConfiguration *, void *, void **, void **)   \
   F(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned,  \
     unsigned, unsigned, void *, void **, void **)
 // clang-format on
@@ -75,7 +89,7 @@ void check(int result, const char *activity);
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kCaptureRelaxed = 2;
-constexpr int kPromoteToL2Line = 2;
+constexpr int kPromoteToL2Line = 2, kProgrammaticStreamSerialization = 6;
 constexpr unsigned kStreamNonBlocking = 1, kEventWithoutTiming = 2;
 constexpr unsigned kHostPortable = 1, kHostMapped = 2;
 

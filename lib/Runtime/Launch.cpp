@@ -99,9 +99,12 @@ void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
           [&] { cuda::encodeTensorMap(map, data, elementBytes, rank, sizes); });
 }
 
-void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
-                      int64_t blocks, int64_t threads, int32_t sharedBytes,
-                      void *stream, void **arguments) {
+static void launchOnGpu(void **cache, const char *ptx, const char *name,
+                        int64_t blocks, int64_t threads, int32_t sharedBytes,
+                        void *stream, void **arguments, bool early) {
+  // After an empty launch, the kernel before is another's, and must end first.
+  thread_local bool launchedLast = false;
+  early &= std::exchange(launchedLast, blocks > 0);
   attempt(blocks, [&] {
     void *kernel = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
     if (!kernel) {
@@ -109,8 +112,23 @@ void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
       kernel = cuda::getKernel(ptx, name);
       __atomic_store_n(cache, kernel, __ATOMIC_RELEASE);
     }
-    cuda::launch(kernel, blocks, threads, sharedBytes, stream, arguments);
+    cuda::launch(kernel, blocks, threads, sharedBytes, stream, arguments,
+                 early);
   });
+}
+
+void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
+                      int64_t blocks, int64_t threads, int32_t sharedBytes,
+                      void *stream, void **arguments) {
+  launchOnGpu(cache, ptx, name, blocks, threads, sharedBytes, stream, arguments,
+              /*early=*/false);
+}
+
+void insumLaunchOnGpuEarly(void **cache, const char *ptx, const char *name,
+                           int64_t blocks, int64_t threads, int32_t sharedBytes,
+                           void *stream, void **arguments) {
+  launchOnGpu(cache, ptx, name, blocks, threads, sharedBytes, stream, arguments,
+              /*early=*/true);
 }
 
 void insumLaunchInSimulator(void (*entry)(void **), const char *name,

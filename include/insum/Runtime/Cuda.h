@@ -58,8 +58,9 @@ void *allocateMapped(size_t bytes);
 
 /// Loads `ptx` for good, as a captured graph may refer to it at any later time.
 void *getKernel(const char *ptx, const char *name);
+/// With `early`, the kernel may start as soon as the last one allows.
 void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
-            void *stream, void **arguments);
+            void *stream, void **arguments, bool early = false);
 
 /// See insumEncodeTensorMap.
 void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,

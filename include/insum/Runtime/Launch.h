@@ -57,6 +57,10 @@ void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
 void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
                       int64_t blocks, int64_t threads, int32_t sharedBytes,
                       void *stream, void **arguments);
+/// The same, for a kernel that itself waits for the one launched just before.
+void insumLaunchOnGpuEarly(void **cache, const char *ptx, const char *name,
+                           int64_t blocks, int64_t threads, int32_t sharedBytes,
+                           void *stream, void **arguments);
 void insumLaunchInSimulator(void (*entry)(void **), const char *name,
                             int64_t blocks, int64_t threads,
                             int32_t sharedBytes, SimulatedStream *stream,

@@ -60,6 +60,8 @@ public:
 
 private:
   LogicalResult checkCaptures();
+  void waitForLastLaunch(bool onlyAtomicsWait);
+  void overlapWithLastLaunch(gpu::LaunchFuncOp launch);
 
   scf::ForallOp workers;
   ScheduleAttr schedule;
@@ -133,6 +135,38 @@ static int64_t countResidentBlocks(ScheduleAttr schedule,
                (target.sharedBytes + 1024) / (needs.sharedBytes + 1024)));
 }
 
+/// Lets a kernel start while the last one ends, if its workers allow that.
+void KernelBuilder::overlapWithLastLaunch(gpu::LaunchFuncOp launch) {
+  Operation *before = launch->getPrevNode();
+  while (before && before->getNumRegions() == 0 &&
+         !isa<gpu::LaunchFuncOp>(before))
+    before = before->getPrevNode();
+  auto last = dyn_cast_if_present<gpu::LaunchFuncOp>(before);
+  if (!last)
+    return;
+  launch->setAttr(kEarlyAttrName, b.getUnitAttr());
+  b.setInsertionPointToStart(
+      &SymbolTable::lookupNearestSymbolFrom<gpu::GPUFuncOp>(last,
+                                                            last.getKernel())
+           .front());
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
+}
+
+/// Makes the workers wait for the last launch where they first need it.
+void KernelBuilder::waitForLastLaunch(bool onlyAtomicsWait) {
+  auto waitAt = [](Operation *op) {
+    OpBuilder builder(op);
+    NVVM::GriddepcontrolOp::create(builder, op->getLoc(),
+                                   NVVM::GridDepActionKind::wait);
+  };
+  if (!onlyAtomicsWait)
+    return waitAt(&workers.getBody()->front());
+  workers.walk([&](ScatterOp op) {
+    if (op.getAtomic())
+      waitAt(op);
+  });
+}
+
 LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
                                          const Target &target) {
   if (failed(checkCaptures()))
@@ -141,6 +175,11 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   if (schedule.getProducers() > 0 && !target.hasWarpgroups())
     return workers.emitError("the schedule has producers, and ")
            << target.name << " has no warpgroups for them to feed";
+  auto early = target.canOverlapLaunches()
+                   ? workers->getAttrOfType<BoolAttr>(kEarlyAttrName)
+                   : nullptr;
+  if (early)
+    waitForLastLaunch(early.getValue());
   int64_t threads = schedule.getThreads() + schedule.getProducers();
   int64_t team = tensorCores ? threads : schedule.getLayout().getTeamSize();
   if (team < threads)
@@ -213,7 +252,7 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   Value one = b.index(1);
   Value blocks =
       b.createOrFold<arith::CeilDivUIOp>(count, b.index(threads / team));
-  gpu::LaunchFuncOp::create(
+  auto launch = gpu::LaunchFuncOp::create(
       b,
       SymbolRefAttr::get(kernels.getSymNameAttr(),
                          FlatSymbolRefAttr::get(kernel.getNameAttr())),
@@ -221,6 +260,8 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
       gpu::KernelDim3{b.index(threads), one, one},
       arith::ConstantIntOp::create(b, needs.sharedBytes, 32), operands,
       findStream(workers));
+  if (early)
+    overlapWithLastLaunch(launch);
   return success();
 }
 

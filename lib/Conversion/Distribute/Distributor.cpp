@@ -230,6 +230,42 @@ LogicalResult Distributor::emitGather(GatherOp op) {
   return success();
 }
 
+/// Where neighbouring lanes along `axis` add to one cell, gives their total to
+/// the first, so that it takes one atomic. Returns which lanes are the first.
+Tile Distributor::addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis) {
+  Tile firsts{tile.shape, layout, {}};
+  int64_t team = layout.getTeamSize(), count = layout.getLanes()[axis];
+  Value lane = getLane(layout, axis);
+  auto fromLane = [&](Value value, int64_t distance) {
+    return shuffle(
+        b, thread, team, value,
+        b.rem(b.add(thread, team + distance * layout.getLaneStride(axis)),
+              team));
+  };
+  for (const Coordinates &place : tile.getPlaces()) {
+    Value first = b.equal(lane, 0);
+    for (Value index : op.getIndices()) {
+      Value own = getTile(index).at(place);
+      first = arith::OrIOp::create(
+          b, first,
+          b.compare(arith::CmpIPredicate::ne, own, fromLane(own, -1)));
+    }
+    firsts.registers.push_back(first);
+    // Whether the lanes added so far reach the last one with this cell.
+    Value ended = fromLane(arith::ExtUIOp::create(b, b.getI32Type(), first), 1);
+    ended = b.select(b.equal(lane, count - 1), b.i32(1), ended);
+    Value &total = tile.at(place);
+    for (int64_t distance = 1; distance < count; distance *= 2) {
+      Value done = b.less(b.i32(0), ended);
+      total = b.select(done, total,
+                       createCombination(b, b.getLoc(), op.getCombiner(), total,
+                                         fromLane(total, distance)));
+      ended = arith::OrIOp::create(b, ended, fromLane(ended, distance));
+    }
+  }
+  return firsts;
+}
+
 LogicalResult Distributor::emitScatter(ScatterOp op) {
   Tile tile = getTile(op.getTile());
   Addressing addressing(b, op, scalars, bool(thread));
@@ -241,9 +277,19 @@ LogicalResult Distributor::emitScatter(ScatterOp op) {
     if (size == 1 && layout.getLanes()[axis] > 1)
       owner = b.both(owner, b.compare(arith::CmpIPredicate::eq,
                                       getLane(layout, axis), b.index(0)));
+  std::optional<Tile> firsts;
+  for (unsigned axis = 0; axis < tile.shape.size(); ++axis)
+    if (op.getAtomic() && !firsts && tile.getWidth() == 1 &&
+        tile.shape[axis] > 1 &&
+        tile.registers.size() * layout.getLanes()[axis] ==
+            size_t(tile.shape[axis]) &&
+        layout.getLanes()[axis] > 1 && !op.getMap().isFunctionOfDim(axis))
+      firsts = addUpNeighbours(op, tile, axis);
   int64_t width = addressing.getWidth(), count = tile.getWidth() / width;
   forEachPiece(addressing, tile, op.getIndices(), [&](auto pieces) {
-    b.when(b.both(owner, addressing.getGuard(pieces[0].second)), [&] {
+    Value writes =
+        b.both(owner, firsts ? firsts->registers[pieces[0].first] : Value());
+    b.when(b.both(writes, addressing.getGuard(pieces[0].second)), [&] {
       for (auto &[number, site] : pieces)
         addressing.write(op, site,
                          b.extract(tile.registers[number / count],

@@ -71,6 +71,7 @@ private:
   LogicalResult emitBranch(scf::IfOp op);
   LogicalResult emitGather(GatherOp op);
   LogicalResult emitScatter(ScatterOp op);
+  Tile addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis);
   LogicalResult emitSlice(SliceOp op);
   LogicalResult emitElementwise(Operation *op);
   LogicalResult emitStep(Value result);

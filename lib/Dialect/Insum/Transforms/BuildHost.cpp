@@ -152,6 +152,10 @@ void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
                 array.type.getElementType(), value);
 }
 
+static void startEarly(IndirectEinsumOp op, bool onlyAtomicsWait) {
+  op->setAttr(kEarlyAttrName, BoolAttr::get(op.getContext(), onlyAtomicsWait));
+}
+
 void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
   Location loc = op.getLoc();
   Value shared = op.getShared(), merges = op.getMerges();
@@ -166,8 +170,10 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
   rows.facts = FactsAttr::get(op.getContext(), /*in_bounds=*/true, false,
                               /*sorted=*/true, /*unique=*/!merges, 1);
   if (!merges && accesses.getOutput().type.getElementType() == sum) {
-    if (combiner == Combiner::Assign)
+    if (combiner == Combiner::Assign) {
       createClear(builder, loc, accesses);
+      startEarly(op, /*onlyAtomicsWait=*/true);
+    }
     return;
   }
 
@@ -181,15 +187,18 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
     subscripts.push_back({index});
   }
   Access partials = takeWorkspace(op, sum, lengths, subscripts);
-  if (!merges)
+  if (!merges) {
     fill(loc, partials, accesses,
          isExtreme(combiner) ? getIdentity(combiner) : 0);
+    startEarly(op, /*onlyAtomicsWait=*/true);
+  }
   op.getPartialsMutable().assign(partials.value);
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointAfter(op);
   IndirectEinsumOp merge = createProduct(
       builder, loc, getCopy(accesses, partials, accesses.getOutput()), combiner,
       sum);
+  startEarly(merge, /*onlyAtomicsWait=*/false);
   if (merges) {
     merge.getRunsMutable().assign(merges);
     merge.setWholeRuns(true);
@@ -397,6 +406,13 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
       prepareSharedRows(op, Accesses(op));
     return success();
   }
+  Operation *before = op->getPrevNode();
+  while (before && isPure(before))
+    before = before->getPrevNode();
+  if (auto clear = dyn_cast_if_present<IndirectEinsumOp>(before);
+      writes == Writes::Atomic && clear && clear.isClear() &&
+      clear.getOutput() == op.getOutput())
+    startEarly(op, /*onlyAtomicsWait=*/true);
   op.getRunsMutable().clear();
   op.getSharedMutable().clear();
   op.getMergesMutable().clear();

@@ -88,6 +88,16 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                            problem.target.isGpu()
                        ? chooseGroupSize(groups)
                        : 1;
+  // With one sum to a row, lanes take neighbouring groups and share no run.
+  IndexSet dense = plain.getIndices(plain.getOutput());
+  dense.reset(access.subscripts[format.mode].index);
+  bool byGroups = problem.target.isGpu() && !problem.deterministic &&
+                  problem.product && format.block.empty() &&
+                  plain.getScattered().none() && !op.getScheduleAttr() &&
+                  llvm::all_of(dense.set_bits(), [&](unsigned index) {
+                    return plain.getStaticExtent(index) == 1;
+                  });
+  open &= !byGroups;
   bool chooseTable = open && format.run == 0;
   auto substitute = [&] {
     problem.accesses = substituteFormat(plain, sparse, format);

@@ -160,6 +160,10 @@ void Chooser::chooseLanes() {
   IndexSet excluded(accesses.getNumIndices());
   if (problem.hasRuns || problem.deterministic)
     excluded = scattered;
+  // A few slots are too short a vector, if their groups can be one.
+  else if (accesses.getSortedRowTensor() && reduced.any() &&
+           countValues(reduced) <= 4)
+    excluded = reduced;
   chooseVector(excluded);
   int64_t budget = kLoadsInFlight;
   if (vector >= 0) {
@@ -180,6 +184,8 @@ void Chooser::chooseLanes() {
                                           std::min<int64_t>(registers, 8), 32);
     int64_t rounds = std::min<int64_t>(
         registers / lanes[vector], reduced[vector] ? 4 : (3 + width) / width);
+    if (scattered[vector] && reduced.any())
+      rounds = std::min<int64_t>(rounds, std::ceil(4 / countValues(reduced)));
     rounds = llvm::bit_floor<uint64_t>(rounds);
     tile[vector] = lanes[vector] * width * rounds;
     budget /= rounds;

@@ -11,7 +11,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
-#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -20,6 +19,8 @@
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::insum {
+#define GEN_PASS_DEF_PREFETCHPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
 /// How far ahead to ask: enough to cover the latency of memory, and a small
 /// part of the first cache.
@@ -142,16 +143,7 @@ static void prefetch(GatherOp op) {
 }
 
 namespace {
-struct PrefetchPass : PassWrapper<PrefetchPass, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrefetchPass)
-  StringRef getArgument() const override { return "insum-prefetch"; }
-  StringRef getDescription() const override {
-    return "Prefetch the rows that a CPU's workers will gather";
-  }
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, memref::MemRefDialect,
-                    vector::VectorDialect>();
-  }
+struct PrefetchPass : impl::PrefetchPassBase<PrefetchPass> {
   void runOnOperation() override {
     getOperation()->walk([](scf::ForallOp workers) {
       auto schedule = workers->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
@@ -161,9 +153,4 @@ struct PrefetchPass : PassWrapper<PrefetchPass, OperationPass<>> {
   }
 };
 } // namespace
-
-std::unique_ptr<Pass> createPrefetchPass() {
-  return std::make_unique<PrefetchPass>();
-}
-
 } // namespace mlir::insum

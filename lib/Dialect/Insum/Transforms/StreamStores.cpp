@@ -7,7 +7,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "insum/Dialect/Insum/Transforms/Caches.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -18,6 +17,8 @@
 #include "mlir/IR/Matchers.h"
 
 namespace mlir::insum {
+#define GEN_PASS_DEF_STREAMSTORESPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
 /// About one core's share of the last cache.
 static constexpr int64_t kStreamedBytes = 4 << 20;
@@ -130,16 +131,7 @@ static void streamStores(func::FuncOp kernel) {
 }
 
 namespace {
-struct StreamStoresPass : PassWrapper<StreamStoresPass, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StreamStoresPass)
-  StringRef getArgument() const override { return "insum-stream-stores"; }
-  StringRef getDescription() const override {
-    return "Write the large outputs of CPU kernels past the caches";
-  }
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, LLVM::LLVMDialect,
-                    memref::MemRefDialect, scf::SCFDialect>();
-  }
+struct StreamStoresPass : impl::StreamStoresPassBase<StreamStoresPass> {
   void runOnOperation() override {
     getOperation()->walk([](func::FuncOp kernel) {
       if (kernel->hasAttr(kDisjointAttrName) && kernel.getBody().hasOneBlock())
@@ -148,9 +140,4 @@ struct StreamStoresPass : PassWrapper<StreamStoresPass, OperationPass<>> {
   }
 };
 } // namespace
-
-std::unique_ptr<Pass> createStreamStoresPass() {
-  return std::make_unique<StreamStoresPass>();
-}
-
 } // namespace mlir::insum

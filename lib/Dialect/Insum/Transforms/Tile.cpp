@@ -490,6 +490,8 @@ void WorkerBuilder::build() {
   auto forall = scf::ForallOp::create(b, ArrayRef<OpFoldResult>(workers),
                                       ValueRange(), std::nullopt);
   forall->setAttr(kScheduleAttrName, schedule);
+  if (Attribute early = op->getAttr(kEarlyAttrName))
+    forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
   Window window = assignRuns(forall.getInductionVar(0), counts);
   if (op.getCombiner() == Combiner::Check)

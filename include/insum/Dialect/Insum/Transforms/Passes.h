@@ -18,6 +18,11 @@ constexpr llvm::StringLiteral kScheduleAttrName = "insum.schedule";
 constexpr llvm::StringLiteral kStreamAttrName = "insum.stream";
 /// Marks a kernel that writes no buffer which another argument overlaps.
 constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
+/// Marks a statement, and then its workers, that may start before the launch
+/// just before it has ended. If true, only its atomic updates need that launch.
+constexpr llvm::StringLiteral kEarlyAttrName = "insum.early";
+
+constexpr int64_t kCacheLineBytes = 64;
 
 class IndirectEinsumOp;
 /// The matrix instruction that the op's schedule uses, or why it uses none. It

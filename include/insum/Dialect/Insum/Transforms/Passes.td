@@ -108,4 +108,27 @@ def VectorizePass : Pass<"insum-vectorize"> {
                            "::mlir::vector::VectorDialect"];
 }
 
+def PrefetchPass : Pass<"insum-prefetch"> {
+  let summary = "Prefetch the rows that a CPU's workers will gather";
+  let description = [{
+    Expects what `insum-vectorize` leaves. Under a CPU's schedule, a gather of a
+    row also prefetches the row of a later iteration.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::memref::MemRefDialect",
+                           "::mlir::vector::VectorDialect"];
+}
+
+def StreamStoresPass : Pass<"insum-stream-stores"> {
+  let summary = "Write the large outputs of CPU kernels past the caches";
+  let description = [{
+    Expects what `insum-distribute` leaves. A CPU kernel that only stores to a
+    large buffer fills its whole lines with non-temporal stores.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::LLVM::LLVMDialect",
+                           "::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
 #endif // INSUM_TRANSFORMS_PASSES
