@@ -78,8 +78,9 @@ class Layer:
         return min(map(self.time, triton_convolution.settings(*tensors)))
 
     def time_paper(self, group: int) -> float:
-        offset, position = (self.map.neighbours >= 0).nonzero().T
-        pairs = self.map.rows[position], self.map.neighbours[offset, position]
+        neighbours = self.map.neighbours[:, self.map.rows.argsort()]
+        offset, output = (neighbours >= 0).nonzero().T
+        pairs = output, neighbours[offset, output].long()
         arrays = paper.group(offset, group, *pairs, torch.ones_like(offset).half())
         call = paper.compiled(paper.convolution, self.Out, self.In, self.W, *arrays)
         return self.time(call, roundings=4)
@@ -112,7 +113,6 @@ def against_triton(data: Path | None) -> Iterator[Result]:
         details: dict[str, float | str] = {
             "voxels": str(len(layer.coords)),
             "pairs": str(int((layer.map.neighbours >= 0).sum())),
-            "by_pairs": layer.time_by_pairs(),
             "map_in_layers": gpu.step_microseconds(partial(neighbour_map, layer.coords))
             / time,
             "workspace_bytes": gpu.peak_bytes(layer.by_outputs()),
@@ -123,7 +123,13 @@ def against_triton(data: Path | None) -> Iterator[Result]:
 def against_paper(data: Path | None) -> Iterator[Result]:
     for name, layer in make_layers(data):
         peer = min(map(layer.time_paper, (64, 128)))
-        yield Result(name, "µs", layer.time(layer.by_outputs()), peer)
+        yield Result(
+            name,
+            "µs",
+            layer.time(layer.by_outputs()),
+            peer,
+            {"by_pairs": layer.time_by_pairs()},
+        )
 
 
 def against_spconv(data: Path | None) -> Iterator[Result]:

@@ -178,8 +178,9 @@ void Expression::evaluate(const Operands &operands, double *values,
     }
   }
   Progress progress("evaluating the reference");
-  Reference reference = insum::evaluate(statement, inputs, options.padded,
-                                        operands[0].kind != InsumOperandDense);
+  Reference reference =
+      insum::evaluate(statement, inputs, options.padded,
+                      operands[0].kind != InsumOperandDense, options.fast);
   int64_t cells = reference.values.getNumElements();
   std::copy_n(reference.values.as<double>(), cells, values);
   std::copy_n(reference.tolerances.as<double>(), cells, tolerances);

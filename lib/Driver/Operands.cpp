@@ -177,11 +177,12 @@ static std::vector<Shape> getStaticShapes(const Statement &statement,
     shape.resize(access.subscripts.size(), kUnknown);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       auto [kind, value] = access.subscripts[axis];
-      // A constant table fixes the width of an axis that it subscripts.
-      bool tabled = kind == Subscript::Indirect && axis > 0 &&
+      // A constant table fixes the width of an axis that it subscripts. A long
+      // first axis counts rows.
+      bool tabled = kind == Subscript::Indirect &&
                     operands[statement.lookups[value].tensor].constant &&
                     !operand.sparse && whole[axis] > 0 &&
-                    whole[axis] <= 1 << 16;
+                    whole[axis] <= (axis > 0 ? 1 << 16 : 2048);
       if (operand.constant || tabled)
         shape[axis] = whole[axis];
       else if (kind == Subscript::Index)

@@ -22,9 +22,10 @@ struct Precision {
 class Evaluator {
 public:
   Evaluator(const Statement &statement,
-            const std::vector<ReferenceOperand> &given, bool padded, bool fresh)
+            const std::vector<ReferenceOperand> &given, bool padded, bool fresh,
+            bool fast)
       : statement(statement), operands(given), padded(padded), fresh(fresh),
-        outputType(given[0].values.dtype) {}
+        fast(fast), outputType(given[0].values.dtype) {}
 
   Reference run();
 
@@ -41,7 +42,7 @@ private:
   const Statement &statement;
   /// The output's place is taken by `sums`, so that loops address those.
   std::vector<ReferenceOperand> operands;
-  bool padded, fresh;
+  bool padded, fresh, fast;
   DType outputType, accumulatorType = DType::F64;
   size_t mostFactors = 0;
   Shape extents;
@@ -316,7 +317,11 @@ void Evaluator::finishCells() {
       continue;
     }
     // Tensor cores truncate, so each operation may lose a whole epsilon.
-    tolerance *= (terms + mostFactors + 2) * accumulator.epsilon;
+    // TF32 cuts each of two matrices to ten bits.
+    bool mayUseTF32 =
+        fast && accumulatorType == DType::F32 && !statement.isExtreme();
+    tolerance *= (terms + mostFactors + 2) * accumulator.epsilon +
+                 (mayUseTF32 ? 2 * 0x1p-10 : 0);
     // Atomics flush subnormals, among them the value that they add to.
     tolerance += (terms + (statement.combiner == Statement::Add)) *
                  accumulator.smallestNormal;
@@ -327,8 +332,8 @@ void Evaluator::finishCells() {
 
 Reference evaluate(const Statement &statement,
                    const std::vector<ReferenceOperand> &operands, bool padded,
-                   bool fresh) {
-  return Evaluator(statement, operands, padded, fresh).run();
+                   bool fresh, bool fast) {
+  return Evaluator(statement, operands, padded, fresh, fast).run();
 }
 
 } // namespace insum

@@ -181,13 +181,15 @@ void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
 
 void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,
                      const int64_t *sizes) {
-  // Nothing is copied from an empty buffer, and the driver refuses one.
-  if (std::count(sizes, sizes + rank, 0))
-    return;
+  // The driver refuses an empty buffer. Every box of one lies outside it, so
+  // any lengths and any address will do.
+  bool empty = std::count(sizes, sizes + rank, 0);
+  if (empty)
+    data = map;
   uint64_t lengths[5], strides[5], stride = elementBytes;
   uint32_t box[5], ones[] = {1, 1, 1, 1, 1};
   for (int64_t axis = 0; axis < rank; ++axis) {
-    lengths[axis] = sizes[rank - 1 - axis];
+    lengths[axis] = empty ? 16 : sizes[rank - 1 - axis];
     box[axis] = sizes[2 * rank - 1 - axis];
     strides[axis] = stride *= lengths[axis];
     if (lengths[axis] > INT32_MAX)

@@ -120,9 +120,8 @@ void sim::insumSimCopyBox(Address destination, const void *descriptor,
     constexpr uint32_t chunk = 16;
     Origin origin = block.origin(site);
     const auto &map = *static_cast<const TensorMap *>(descriptor);
-    if (rank != map.rank || std::count(map.lengths, map.lengths + rank, 0))
-      fault(origin, "a box of ", rank,
-            " axes needs a tensor of as many, none of them empty");
+    if (rank != map.rank)
+      fault(origin, "a box of ", rank, " axes needs a tensor of as many");
     if (destination % 128 || map.lengths[0] * map.elementBytes % chunk)
       fault(origin, "misaligned box: its destination needs 128 bytes, and the "
                     "tensor's rows 16");

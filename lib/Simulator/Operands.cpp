@@ -9,7 +9,7 @@ using namespace insum;
 using namespace insum::sim;
 
 int sim::getBytes(MmaType type) {
-  constexpr int bytes[] = {2, 2, 4, 8, 1, 1, 1};
+  constexpr int bytes[] = {2, 2, 4, 8, 1};
   return bytes[int(type)];
 }
 
@@ -20,18 +20,13 @@ static To reinterpret(From from) {
   return to;
 }
 
-/// A float of these field widths. Without `infinities`, the largest exponent
-/// is an ordinary one, apart from one NaN.
-static double decodeSmall(uint32_t bits, int exponentBits, int fractionBits,
-                          bool infinities) {
-  int top = (1 << exponentBits) - 1, one = 1 << fractionBits;
-  int exponent = int(bits >> fractionBits) & top,
-      fraction = int(bits) & (one - 1);
-  double magnitude = std::ldexp(exponent ? one + fraction : 2 * fraction,
-                                exponent - top / 2 - fractionBits);
-  if (exponent == top && (infinities || fraction == one - 1))
+static double decodeHalf(uint32_t bits) {
+  int exponent = int(bits >> 10) & 31, fraction = int(bits) & 1023;
+  double magnitude =
+      std::ldexp(exponent ? 1024 + fraction : 2 * fraction, exponent - 25);
+  if (exponent == 31)
     magnitude = fraction ? NAN : INFINITY;
-  return bits >> (exponentBits + fractionBits) ? -magnitude : magnitude;
+  return bits >> 15 ? -magnitude : magnitude;
 }
 
 double sim::decode(MmaType type, const void *element) {
@@ -39,7 +34,7 @@ double sim::decode(MmaType type, const void *element) {
   std::memcpy(&bits, element, getBytes(type));
   switch (type) {
   case MmaType::F16:
-    return decodeSmall(bits, 5, 10, true);
+    return decodeHalf(bits);
   case MmaType::BF16:
     return reinterpret<float>(uint32_t(bits << 16));
   case MmaType::TF32:
@@ -47,13 +42,9 @@ double sim::decode(MmaType type, const void *element) {
   case MmaType::F64:
     return reinterpret<double>(bits);
   case MmaType::S8:
-    return int8_t(bits);
-  case MmaType::E4M3:
-    return decodeSmall(bits, 4, 3, false);
-  case MmaType::E5M2:
     break;
   }
-  return decodeSmall(bits, 5, 2, true);
+  return int8_t(bits);
 }
 
 /// The ISA leaves the order and rounding of the sum open. This model sums in

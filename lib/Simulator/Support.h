@@ -33,7 +33,7 @@ constexpr uint32_t dynamicSharedBase = 1024;
 enum class SpecialRegister : uint32_t { Thread, Threads, Block, Blocks, Lane };
 enum class ShuffleMode : uint32_t { Index, Butterfly, Up, Down };
 enum class VoteMode : uint32_t { Any, All, Uniform, Ballot };
-enum class MmaType : uint32_t { F16, BF16, TF32, F64, S8, E4M3, E5M2 };
+enum class MmaType : uint32_t { F16, BF16, TF32, F64, S8 };
 
 extern "C" {
 

@@ -143,7 +143,7 @@ def compile(
             operands to the GPU and back, and "sim" runs the GPU's code on the CPU.
         arch: The GPU to compile for: sm_80, sm_89, sm_90a, sm_100 or sm_120.
         formats: For a sparse operand's name, "auto", "coo", "group:N" or "block:NxN".
-        precision: "exact", the default, or "fast", which allows zero fill.
+        precision: "exact", the default, or "fast", which allows TF32.
         deterministic: Whether every run must give the same bits. By default it
             follows `torch.use_deterministic_algorithms`.
         padding: -1 makes that index value mean "no term".

@@ -72,7 +72,9 @@ class NeighbourMap:
         if size < 1:
             raise Error(f"a group must have at least one pair, not {size}")
         arrays = _Arrays(self.rows)
-        xp, present = arrays.xp, self.neighbours >= 0
+        # In the order of the outputs, a group's pairs are close together in memory.
+        neighbours = self.neighbours[:, arrays.order(self.rows)]
+        xp, present = arrays.xp, neighbours >= 0
         counts = np.array(present.sum(1).tolist())
         padding = -counts % size
         offset, position = xp.where(present)
@@ -81,7 +83,10 @@ class NeighbourMap:
         MZ = np.repeat(np.arange(len(counts)), (counts + padding) // size)
         shape = (2, len(MZ) * size)
         MX, MY = xp.full(shape, -1, dtype=xp.int32, **arrays.place)
-        MX[slots], MY[slots] = self.rows[position], self.neighbours[offset, position]
+        MX[slots], MY[slots] = (
+            arrays.make(position, "int32"),
+            neighbours[offset, position],
+        )
         return MX.reshape(-1, size), MY.reshape(-1, size), arrays.make(MZ, "int32")
 
 
@@ -92,7 +97,7 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
         sizes = [0]
     if min(sizes) < 1:
         raise Error(
-            f"{name} must be a positive integer, or {axes} of them, not {value!r}"
+            f"{name} must be a positive integer, or one for each axis, not {value!r}"
         )
     return sizes
 

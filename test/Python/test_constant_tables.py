@@ -56,17 +56,10 @@ def test_unrolled_products(target, name, width, dtype):
     assert (abs(f(**operands) - expected) <= tolerances).all()
 
 
-def test_a_constant_zero_is_a_value_unless_precision_is_fast(target):
+def test_a_constant_zero_is_a_value(target):
     constants = {"V": np.array([0.0, 2.0]), "J": np.array([0, 1])}
-    X = np.array([[np.inf, 1.0]])
-    for precision, expected in ("exact", np.nan), ("fast", 2):
-        f = insum.compile(
-            "z[b] = V[p] * X[b,J[p]]",
-            constants=constants,
-            precision=precision,
-            target=target,
-        )
-        np.testing.assert_array_equal(f(X=X), [expected])
+    f = insum.compile("z[b] = V[p] * X[b,J[p]]", constants=constants, target=target)
+    np.testing.assert_array_equal(f(X=np.array([[np.inf, 1], [3, 1]])), [np.nan, 2])
 
 
 def test_an_infinity_does_not_reach_a_term_that_is_padding(target):
@@ -97,7 +90,8 @@ def test_no_table_is_read_and_nothing_is_atomic():
 
 def test_too_many_terms_stay_a_loop(target):
     J = rng.integers(0, 3, 5000)
-    f = insum.compile("z[b] = X[b,J[p]]", constants={"J": J}, target=target)
+    f = insum.compile("z[b] = X[b,J[p]] * X[b,J[p]]", constants={"J": J}, target=target)
     X = draw(4, 3)
-    assert "unroll" not in f.explain(X=X)
-    np.testing.assert_array_equal(f(X=X), X[:, J].sum(1))
+    assert "unroll = " not in f.explain(X=X)
+    assert target == "cpu" or "1 to 2048 terms" in f.explain(X=X)
+    np.testing.assert_array_equal(f(X=X), (X[:, J] ** 2).sum(1))

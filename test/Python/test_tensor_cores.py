@@ -60,9 +60,7 @@ def make_blocks(shape, block, density):
         (np.int8, np.int8, "exact", "i8", "i8"),
         (np.int8, BF16, "exact", "bf16", "bf16"),
         (E4M3, E5M2, "exact", "f16", "f16"),
-        (E4M3, E4M3, "exact", "f16", "f16"),
-        (E4M3, E4M3, "fast", "f8E4M3FN", "f16"),
-        (E5M2, E5M2, "fast", "f8E5M2", "f16"),
+        (E4M3, E4M3, "fast", "f16", "f16"),
     ],
 )
 @pytest.mark.parametrize("right_axes", ["k,n", "n,k"])
@@ -80,9 +78,9 @@ def test_types(options, left, right, precision, on_warpgroups, on_warps, right_a
 @pytest.mark.parametrize(
     ("statement", "dtype", "reason"),
     [
-        (SPMM, np.float32, "TF32 needs precision=fast"),
+        (SPMM, np.float32, "more than 16 bits, and so takes TF32"),
         (SPMM, np.int32, "no integers but i8"),
-        ("C[i,n] = A[i,k] * A[k,k] * B[k,n]", np.float16, "TF32 needs precision=fast"),
+        ("C[i,n] = A[i,k] * A[k,k] * B[k,n]", np.float16, "a third factor"),
         ("C[i,n] max= A[i,k] * B[k,n]", np.float16, "not a sum of products"),
         ("C[i] = A[i,k] * B[i,k]", np.float16, "an M, an N and a K"),
     ],
@@ -149,6 +147,34 @@ def test_an_infinity_reaches_only_the_blocks_of_a_panel_that_use_it(target):
     np.testing.assert_array_equal(f(A=A, B=B), terms.sum(1, where=mask[..., None]))
 
 
+@pytest.mark.parametrize(
+    ("block", "panel", "depth", "warps"),
+    [(32, 4, 32, 4), (16, 32, 16, 2)],
+    ids=["a warpgroup with no part", "more parts than have a bit"],
+)
+def test_wide_panels(gpu_target, block, panel, depth, warps):
+    A, _, _ = make_blocks((512, 512), (block, block), 0.3)
+    schedule = (
+        f"#insum.schedule<family = tiles, run = [1, 0, 64, {block * panel}, 0], "
+        f"tile = [1, 1, 64, {block * panel}, {depth}], layout = <lanes = [1, 1, 4, {warps}, 1]>, "
+        f"threads = {128 * warps}, stages = 4, producers = 32>"
+    )
+    formats = {"A": f"block:{block}x{block},panel:{panel}"}
+    check(
+        insum.compile(SPMM, formats=formats, schedule=schedule, target=gpu_target),
+        A=A,
+        B=draw(512, 64),
+    )
+
+
+def test_a_box_of_an_empty_tensor(gpu_target):
+    # The gather along c keeps the step from being skipped.
+    f = insum.compile("Y[i,m] = X[i,J[c]] * W[E[z],c,m]", padding=-1, target=gpu_target)
+    assert not f(
+        X=draw(64, 32), J=np.arange(32), W=draw(0, 32, 64), E=np.array([-1])
+    ).any()
+
+
 def make_cloud(voxels=150, offsets=5):
     return {
         "Out": (voxels, 64),
@@ -159,11 +185,16 @@ def make_cloud(voxels=150, offsets=5):
     }
 
 
-def test_an_infinite_weight_reaches_only_the_rows_with_that_neighbour(options):
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_an_infinite_weight_reaches_only_the_rows_with_that_neighbour(
+    options, precision
+):
     operands = make_cloud()
     operands["Nbr"][1, ::2] = -1
     operands["W"][1, 7, 9] = np.inf
-    f = insum.compile(CONVOLUTION, padding=-1, unique=["Row"], **options)
+    f = insum.compile(
+        CONVOLUTION, padding=-1, unique=["Row"], precision=precision, **options
+    )
     assert "none" not in get_instruction(f, **operands)
     assert np.isfinite(f(**operands)[operands["Row"][::2]]).all()
     check(f, **operands)
@@ -247,7 +278,7 @@ def make_schedule(tile, lanes, stages, producers):
         ("sm_80", "f2", ([64, 64, 32], [4, 1], 3, 32), "sm_80 has no warpgroups"),
         ("sm_90a", "f8", ([64, 64, 16], [4, 1], 3, 32), "warpgroups have no f64"),
         ("sm_90a", "f2", ([64, 64, 32], [2, 2], 3, 32), "four or more warps"),
-        ("sm_90a", "f4", ([64, 64, 32], [4, 1], 3, 0), "TF32 needs precision=fast"),
+        ("sm_90a", "f4", ([64, 64, 32], [4, 1], 3, 0), "needs precision=fast"),
     ],
 )
 def test_a_schedule_that_cannot_be_met(arch, dtype, schedule, message):
@@ -333,7 +364,7 @@ def products(draw):
     result = access("Out", draw(st.permutations("mn")), others[:1], output)
     case = builder.finish(result, draw(st.permutations(factors)), options)
     assume(case.text.split()[1] in ("=", "+="))
-    case.infinities &= precision == "exact" and np.dtype(left).itemsize > 1
+    case.infinities &= np.dtype(left).itemsize > 1
     return case
 
 

@@ -115,7 +115,7 @@ def test_an_empty_cloud(convert, stride):
         (
             [[1, 2]],
             {"stride": (1, 2, 3)},
-            "stride must be a positive integer, or 2 of them",
+            "stride must be a positive integer, or one for each axis",
         ),
         ([[1, 2]], {"stride": 2, "submanifold": True}, "has stride 1"),
         ([[0, 0], [2**40, 2**40]], {}, "too many to number"),

@@ -28,10 +28,10 @@ struct Reference {
 /// accepted. The first holds the output's starting contents and is not written.
 /// With `padded`, an index value of -1 means "no term". Throws for any other
 /// value outside its axis. With `fresh`, max= and min= ignore the starting
-/// contents of a cell that has a term.
+/// contents of a cell that has a term. With `fast`, the tolerances allow TF32.
 Reference evaluate(const Statement &statement,
                    const std::vector<ReferenceOperand> &operands, bool padded,
-                   bool fresh = false);
+                   bool fresh = false, bool fast = false);
 
 } // namespace insum
 

@@ -7,7 +7,7 @@
 
 namespace mlir::insum {
 
-static constexpr int64_t kLargestBox = 256;
+static constexpr int64_t kLargestBox = 256, kMostParts = 16;
 
 //===----------------------------------------------------------------------===//
 // Boxes
@@ -66,10 +66,12 @@ void WarpgroupDistributor::planCopies() {
   }
   Matrix &right = matrices[1];
   instructionWidth = getShare(right.freeAxis);
-  skipsParts = boxes[1].map && boxes[1].free <= instructionWidth &&
-               llvm::any_of(right.gather.getIndices(), [&](Value index) {
-                 return variesAlong(index, right.freeAxis);
-               });
+  skipsParts =
+      boxes[1].map && boxes[1].free <= instructionWidth &&
+      schedule.getTile()[right.freeAxis] <= kMostParts * boxes[1].free &&
+      llvm::any_of(right.gather.getIndices(), [&](Value index) {
+        return variesAlong(index, right.freeAxis);
+      });
   if (skipsParts)
     instructionWidth = boxes[1].free;
 }
@@ -161,9 +163,9 @@ void WarpgroupDistributor::fill(Value ticket, bool isEnd) {
     for (unsigned side : {0, 1})
       if (boxes[side].map && !isEnd)
         parts = loadBoxes(side, ticket, bytes);
-    // There are at most 16 parts, and a stage with none is not yet the end.
+    // A stage with no parts is not yet the end.
     if (!isEnd)
-      parts = b.createOrFold<arith::OrIOp>(parts, b.i32(1 << 30));
+      parts = b.createOrFold<arith::OrIOp>(parts, b.i32(1 << kMostParts));
     b.when(b.equal(b.rem(thread, 32), 0), [&] {
       memref::StoreOp::create(b, parts, contents, getStage(ticket));
       NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), full, bytes,

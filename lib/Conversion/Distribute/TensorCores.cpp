@@ -288,7 +288,7 @@ LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
   bool suitsSum = element.isInteger()
                       ? element.isInteger(8) && sum.isInteger(32)
                   : element.isF64() ? sum.isF64()
-                                    : sum.isF32();
+                                    : sum.isF32() && getBytes(element) > 1;
   if (!suitsSum || product.getRhsType().getElementType() != element)
     return failure();
   contracted = -1;

@@ -92,12 +92,17 @@ Value WarpgroupDistributor::describe(unsigned side, Value stage, int64_t free,
 
 static NVVM::WGMMATypes getOperandType(Type type) {
   using NVVM::WGMMATypes;
-  return type.isF16()                  ? WGMMATypes::f16
-         : type.isBF16()               ? WGMMATypes::bf16
-         : type.isF32()                ? WGMMATypes::tf32
-         : isa<Float8E4M3FNType>(type) ? WGMMATypes::e4m3
-         : isa<Float8E5M2Type>(type)   ? WGMMATypes::e5m2
-                                       : WGMMATypes::s8;
+  return type.isF16()    ? WGMMATypes::f16
+         : type.isBF16() ? WGMMATypes::bf16
+         : type.isF32()  ? WGMMATypes::tf32
+                         : WGMMATypes::s8;
+}
+
+/// The bits of a stage's parts that are this warpgroup's.
+Value WarpgroupDistributor::getOwnParts(Value parts) {
+  return b.rem(b.createOrFold<arith::ShRUIOp>(
+                   parts, b.div(getGroupOffset(1), instructionWidth)),
+               int64_t(1) << getShare(matrices[1].freeAxis) / instructionWidth);
 }
 
 /// `sums` has an accumulator for each N, then each M, of this warpgroup.
@@ -106,15 +111,13 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
   using NVVM::MMALayout;
   int64_t step = kDepthBytes / getBytes(element);
   int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
-  Value firstN = getGroupOffset(1);
   Values updated;
   for (int64_t n = 0; n < getShare(matrices[1].freeAxis);
        n += instructionWidth) {
     Value present;
     if (skipsParts)
       present = b.equal(
-          b.rem(arith::ShRUIOp::create(
-                    b, parts, b.div(b.add(firstN, n), instructionWidth)),
+          b.rem(b.div(getOwnParts(parts), int64_t(1) << n / instructionWidth),
                 2),
           1);
     ValueRange before = sums.slice(updated.size(), ms);
@@ -169,6 +172,10 @@ Values WarpgroupDistributor::consume(ValueRange sums) {
     // A short ring cannot spare a stage for wgmma to run on in.
     int64_t lag = schedule.getStages() > 3;
     NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
+    // With no part here, the group that is still running is the last stage's.
+    if (skipsParts && lag)
+      b.when(b.equal(getOwnParts(carried.back()), 0),
+             [&] { NVVM::WgmmaWaitGroupSyncOp::create(b, 0); });
     NVVM::SyncWarpOp::create(b, b.i32(-1));
     b.when(b.both(lag ? b.less(b.i32(0), ticket) : Value(),
                   b.equal(b.rem(thread, 32), 0)),

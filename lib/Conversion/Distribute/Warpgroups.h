@@ -89,6 +89,7 @@ private:
   Values multiply(Value stage, Value parts, ValueRange sums);
   Value describe(unsigned side, Value stage, int64_t free, int64_t depth);
   Value getGroupOffset(unsigned side);
+  Value getOwnParts(Value parts);
 
   Boxes boxes[2];
   /// The N of one instruction. If it is a part, absent ones are left out.

@@ -128,11 +128,6 @@ Values WarpDistributor::multiply(Value stage, ValueRange sums) {
 }
 
 void WarpDistributor::emitRing() {
-  if (getBytes(element) == 1 && !element.isInteger()) {
-    good = false;
-    outer.emitError("expected producers for a product in fp8");
-    return;
-  }
   createRing();
   enter(outer, b.index(0));
   innerSteps = scalars.lookup(inner.getUpperBound());

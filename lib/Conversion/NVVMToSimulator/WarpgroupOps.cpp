@@ -78,9 +78,7 @@ static LogicalResult lowerWgmma(NVVM::WgmmaMmaAsyncOp op, Emitter &b) {
       {WGMMATypes::f16, sim::MmaType::F16},
       {WGMMATypes::bf16, sim::MmaType::BF16},
       {WGMMATypes::tf32, sim::MmaType::TF32},
-      {WGMMATypes::s8, sim::MmaType::S8},
-      {WGMMATypes::e4m3, sim::MmaType::E4M3},
-      {WGMMATypes::e5m2, sim::MmaType::E5M2}};
+      {WGMMATypes::s8, sim::MmaType::S8}};
   const auto *type = llvm::find_if(
       types, [&](auto each) { return each.first == op.getTypeA(); });
   if (type == std::end(types) || op.getTypeB() != op.getTypeA() ||
@@ -89,8 +87,8 @@ static LogicalResult lowerWgmma(NVVM::WgmmaMmaAsyncOp op, Emitter &b) {
       op.getScaleA() != NVVM::WGMMAScaleIn::one ||
       op.getScaleB() != NVVM::WGMMAScaleIn::one ||
       op.getSatfinite() == NVVM::MMAIntOverflow::satfinite)
-    return b.unsupported()
-           << " except to add a product of one signed type to 32-bit sums";
+    return b.unsupported() << " except to add a product of f16, bf16, TF32 or "
+                              "s8 to 32-bit sums";
   int transposed = (op.getLayoutA() == NVVM::MMALayout::col) |
                    (op.getLayoutB() == NVVM::MMALayout::row) << 1;
   Value sums = b.spill(op.getInouts());

@@ -4,6 +4,9 @@
 
 namespace mlir::insum {
 
+/// One warp is enough just where both matrices are whole boxes.
+static constexpr int64_t kProducersOfBoxes = 32;
+
 /// Whether `index` is cut into the blocks of a panel.
 static bool isCut(const Accesses &accesses, unsigned index) {
   return llvm::any_of(accesses.getFactors(), [&](const Access &factor) {
@@ -78,7 +81,7 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   lanes[m] = 4;
   if (tile[m] * tile[n] > 16384)
     lanes[m] *= 2;
-  producers = !boxes ? 64 : isCut(accesses, n) ? 128 : 32;
+  producers = !boxes ? 64 : isCut(accesses, n) ? 128 : kProducersOfBoxes;
 
   // Blocks that share a multiprocessor hide each other's start and end.
   int64_t sums = tile[m] * tile[n] * 4;
@@ -93,11 +96,8 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
 bool Chooser::chooseTensorCores() {
   if (problem.hasRuns && !problem.singleRuns)
     return false;
-  // Warpgroups write one tile of sums, so no worker may loop over the output.
-  bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;
   MatrixOptions options{problem.sum, problem.product, problem.zeroFill,
-                        problem.hasRuns,
-                        problem.target.hasWarpgroups() && !loops};
+                        problem.hasRuns};
   StringRef obstacle;
   IndexSet allowed = direct | reduced;
   if (!problem.deterministic)
@@ -107,19 +107,14 @@ bool Chooser::chooseTensorCores() {
   if (!product)
     return false;
   family = Family::Tiles;
-  auto startTiles = [&] {
-    unsigned k = product->contracted;
-    for (unsigned index : {product->free[0], product->free[1], k})
-      tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
-    tile[k] = std::max(tile[k], 32 / getBytes(product->element));
-  };
-  startTiles();
-  if (!options.warpgroups || !chooseWarpgroups(*product)) {
-    options.warpgroups = false;
-    product = MatrixProduct::find(accesses, options, allowed, obstacle);
-    startTiles();
+  unsigned k = product->contracted;
+  for (unsigned index : {product->free[0], product->free[1], k})
+    tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
+  tile[k] = std::max(tile[k], 32 / getBytes(product->element));
+  // Warpgroups write one tile of sums, so no worker may loop over the output.
+  bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;
+  if (!problem.target.hasWarpgroups() || loops || !chooseWarpgroups(*product))
     chooseWarps(*product);
-  }
   threads = 32 * lanes[product->free[0]] * lanes[product->free[1]];
 
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
@@ -132,7 +127,7 @@ bool Chooser::chooseTensorCores() {
 int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
                     const SparseFormat &format, double density) {
   int64_t size = format.block[format.mode];
-  if (schedule.getProducers() != 32 || !problem.hasRuns ||
+  if (schedule.getProducers() != kProducersOfBoxes || !problem.hasRuns ||
       format.getNumModes() != 2 || format.group != 1 ||
       *llvm::max_element(schedule.getTile()) < 128 ||
       !llvm::is_contained({16, 32, 64}, size))

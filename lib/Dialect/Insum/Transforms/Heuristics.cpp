@@ -278,30 +278,13 @@ ScheduleAttr Chooser::choose() {
                            accesses.unrolled);
 }
 
-/// Unrolls the indices of the constant operands. A constant factor counts only
-/// if no index tensor is constant, as it may be a large matrix of weights.
-static std::optional<Unrolling> unrollTables(const Problem &problem) {
-  const Accesses &accesses = problem.accesses;
-  if (!problem.product || problem.clear || problem.hasRuns ||
-      problem.sum.isInteger())
-    return std::nullopt;
-  IndexSet indices(accesses.getNumIndices());
-  for (ArrayRef<Access> operands :
-       {accesses.getTensors(), accesses.getFactors()})
-    if (indices.none())
-      for (const Access &operand : operands)
-        if (operand.facts.getValues())
-          indices |= accesses.getIndices(operand);
-  StringRef obstacle;
-  if (indices.none())
-    return std::nullopt;
-  return Unrolling::of(accesses,
-                       llvm::to_vector_of<int64_t>(indices.set_bits()),
-                       problem.zeroFill, obstacle);
-}
-
 ScheduleAttr chooseSchedule(const Problem &problem) {
-  std::optional<Unrolling> unrolling = unrollTables(problem);
+  SmallVector<int64_t> indices = findTableIndices(problem.accesses);
+  std::optional<Unrolling> unrolling;
+  if (StringRef obstacle; !indices.empty() && problem.product &&
+                          !problem.clear && !problem.hasRuns &&
+                          !problem.sum.isInteger())
+    unrolling = Unrolling::of(problem.accesses, indices, obstacle);
   if (!unrolling)
     return Chooser(problem).choose();
   Problem unrolled = problem;
@@ -335,7 +318,13 @@ void chooseRuns(const Problem &problem, ScheduleAttr schedule,
                                       : schedule.getFetch()[0];
     // Pieces that are added in order each take workspace, so they are few.
     int64_t step = schedule.getTile()[0];
-    double share = std::max(groups * team / kResidentLanes, 4.0 * step);
+    double share = groups * team / kResidentLanes;
+    // A narrow team's fetch is short. With work to spare it takes two, and with
+    // little, its pieces are short too, as each of its steps waits for a fetch.
+    if (team < 32 && share > 8.0 * run)
+      run *= 2;
+    share = std::max(share,
+                     (team <= 8 && !problem.deterministic ? 2.0 : 4.0) * step);
     if (!problem.deterministic)
       share = std::min(share, 64.0 * step);
     split = llvm::alignTo(uint64_t(std::ceil(share)), uint64_t(run));

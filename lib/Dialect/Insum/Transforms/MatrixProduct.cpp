@@ -1,13 +1,14 @@
-//===- MatrixProduct.cpp - A statement seen as a product of two matric ----===//
+//===- MatrixProduct.cpp - A statement as a product of two matrices -------===//
 
 #include "MatrixProduct.h"
 #include "Statements.h"
+#include "Unrolling.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
 
 /// Below this, most of each instruction would multiply padding.
-static constexpr int64_t kShortestIndex = 8;
+static constexpr int64_t kShortestIndex = 5;
 
 /// The narrowest type that holds both matrices exactly, or else TF32 if it is
 /// allowed.
@@ -28,16 +29,20 @@ static Type chooseElement(const Accesses &accesses,
     obstacle = "they multiply no integers but i8, and sum them in i32";
     return options.sum.isInteger(32) && wide.isInteger(8) ? wide : Type();
   }
-  // A warpgroup keeps fewer bits of a sum of fp8 than f32 has.
+  // The instructions for fp8 keep fewer bits of a sum than f32 has.
   if (getBytes(wide) == 1)
-    return narrow == wide && !wide.isInteger() && options.zeroFill &&
-                   options.warpgroups
-               ? wide
-               : Float16Type::get(wide.getContext());
+    return Float16Type::get(wide.getContext());
   if (getBytes(wide) == 2 && (narrow == wide || getBytes(narrow) == 1))
     return wide;
-  obstacle = "a matrix is in f32, and TF32 needs precision=fast";
-  return options.zeroFill ? options.sum : Type();
+  obstacle =
+      product.sides[0].size() + product.sides[1].size() > 2
+          ? "a third factor has a summed index, and folding it in takes TF32, "
+            "which needs precision=fast"
+      : getBytes(wide) == 2
+          ? "a product of f16 and bf16 takes TF32, which needs precision=fast"
+          : "a factor has more than 16 bits, and so takes TF32, which needs "
+            "precision=fast";
+  return options.allowsTF32 ? options.sum : Type();
 }
 
 std::optional<MatrixProduct>
@@ -81,7 +86,7 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
                                                  const MatrixOptions &options,
                                                  const IndexSet &allowed,
                                                  StringRef &obstacle) {
-  obstacle = "no three indices of 8 or more values are an M, an N and a K";
+  obstacle = "no three indices of more than 4 values are an M, an N and a K";
   IndexSet usable = allowed;
   // The values of a sorted index tensor are the rows that runs deal out.
   for (const Access &tensor : accesses.getTensors())
@@ -113,8 +118,7 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
 static MatrixOptions getOptions(IndirectEinsumOp op) {
   return {op.getAccumulatorType(),
           !isExtreme(op.getCombiner()) && matchProduct(op), op.getZeroFill(),
-          op.getRuns() && op.getSingleRuns(),
-          op.getScheduleAttr().getProducers() > 0};
+          op.getRuns() && op.getSingleRuns()};
 }
 
 FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
@@ -145,11 +149,16 @@ std::string describeInstruction(IndirectEinsumOp op) {
     return "none, as constant tables are unrolled";
   if (schedule.getFamily() != Family::Tiles) {
     StringRef obstacle;
+    std::string aside;
+    if (SmallVector<int64_t> tabled = findTableIndices(accesses);
+        !tabled.empty() && !Unrolling::of(accesses, tabled, obstacle))
+      aside = "; the indices of the constants are not unrolled, as " +
+              obstacle.str();
     if (MatrixProduct::find(accesses, getOptions(op),
                             IndexSet(accesses.getNumIndices(), true), obstacle))
       obstacle = op.getDeterministic() ? "the order of the sums must be fixed"
                                        : "the format or the schedule was given";
-    return "none, as " + obstacle.str();
+    return "none, as " + obstacle.str() + aside;
   }
   FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
   if (failed(product))

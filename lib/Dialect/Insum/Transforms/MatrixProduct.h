@@ -12,10 +12,9 @@ struct MatrixOptions {
   Type sum;
   /// The term is a constant times the factors, and terms are added.
   bool product = false;
-  bool zeroFill = false;
+  bool allowsTF32 = false;
   /// A worker adds up the values of the first index in its run.
   bool sumsRuns = false;
-  bool warpgroups = false;
 };
 
 /// In Y[T[p,q],m] += G[p,q] * X[T[p,q],c] * W[E[p],c,m], the free indices are q

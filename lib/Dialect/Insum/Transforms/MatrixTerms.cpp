@@ -54,7 +54,7 @@ Value TermBuilder::multiplyMatrices(Window &window,
 }
 
 bool TermBuilder::mayLeak(const Window &window, const MatrixProduct &product) {
-  if (op.getZeroFill() || sum.isInteger())
+  if (sum.isInteger())
     return false;
   if (!product.outer.empty() || std::isinf(float(*matchProduct(op))))
     return true;

@@ -1,4 +1,4 @@
-//===- Unrolling.cpp - A statement with its constant tables in full -------===//
+//===- Unrolling.cpp - A statement with its tables written out ------------===//
 
 #include "Unrolling.h"
 #include "Statements.h"
@@ -8,7 +8,7 @@
 namespace mlir::insum {
 
 /// Every term and every cell becomes code.
-static constexpr int64_t kMostTerms = 4096;
+static constexpr int64_t kMostTerms = 2048;
 static constexpr size_t kMostCells = 128;
 
 namespace {
@@ -21,7 +21,7 @@ public:
       unrolled.set(index);
   }
   StringRef findObstacle() const;
-  Unrolling unroll(bool dropZeros);
+  Unrolling unroll();
 
 private:
   bool isKnown(const Subscript &subscript) const {
@@ -65,7 +65,7 @@ StringRef Unroller::findObstacle() const {
   for (int64_t index : indices) {
     int64_t extent = source.getStaticExtent(index);
     if (extent < 1 || extent > kMostTerms || (terms *= extent) > kMostTerms)
-      return "their extents must be static, and give 1 to 4096 terms";
+      return "their extents must be static, and give 1 to 2048 terms";
   }
   if (source.getIndices(source.guards).anyCommon(unrolled))
     return "a guard depends on one";
@@ -125,7 +125,7 @@ static double toDouble(Attribute number) {
   return cast<FloatAttr>(number).getValueAsDouble();
 }
 
-Unrolling Unroller::unroll(bool dropZeros) {
+Unrolling Unroller::unroll() {
   Unrolling result{source};
   result.accesses.all.truncate(source.numTensors);
   result.accesses.unrolled.assign(indices.begin(), indices.end());
@@ -162,8 +162,7 @@ Unrolling Unroller::unroll(bool dropZeros) {
             substitute(factor, place);
       term.factors.push_back(access->second);
     }
-    if (term.scale != 0 || !dropZeros)
-      result.terms.push_back(term);
+    result.terms.push_back(term);
   }
   if (!result.cells.empty())
     result.accesses.all.emplace_back(source.getOutput()).subscripts =
@@ -173,12 +172,12 @@ Unrolling Unroller::unroll(bool dropZeros) {
 
 std::optional<Unrolling> Unrolling::of(const Accesses &accesses,
                                        ArrayRef<int64_t> indices,
-                                       bool dropZeros, StringRef &obstacle) {
+                                       StringRef &obstacle) {
   Unroller unroller(accesses, indices);
   obstacle = unroller.findObstacle();
   if (!obstacle.empty())
     return std::nullopt;
-  Unrolling result = unroller.unroll(dropZeros);
+  Unrolling result = unroller.unroll();
   obstacle = "they must leave a factor, and address 1 to 128 cells";
   if (result.cells.empty() || result.cells.size() > kMostCells ||
       result.accesses.getFactors().empty())
@@ -193,14 +192,24 @@ FailureOr<Unrolling> Unrolling::of(IndirectEinsumOp op) {
   std::optional<double> scale = matchProduct(op);
   if (scale && !isExtreme(op.getCombiner()) && !op.getRuns() &&
       schedule.getFetch().empty() && !op.getAccumulatorType().isInteger()) {
-    if (auto result = of(Accesses(op), schedule.getUnroll(), op.getZeroFill(),
-                         obstacle)) {
+    if (auto result = of(Accesses(op), schedule.getUnroll(), obstacle)) {
       for (Term &term : result->terms)
         term.scale *= *scale;
       return *result;
     }
   }
   return op.emitError("cannot unroll the indices: ") << obstacle;
+}
+
+SmallVector<int64_t> findTableIndices(const Accesses &accesses) {
+  IndexSet indices(accesses.getNumIndices());
+  for (ArrayRef<Access> operands :
+       {accesses.getTensors(), accesses.getFactors()})
+    if (indices.none())
+      for (const Access &operand : operands)
+        if (operand.facts.getValues())
+          indices |= accesses.getIndices(operand);
+  return llvm::to_vector_of<int64_t>(indices.set_bits());
 }
 
 } // namespace mlir::insum

@@ -33,14 +33,16 @@ struct Unrolling {
   SmallVector<SmallVector<Subscript>> cells;
   SmallVector<Term> terms;
 
-  /// With `dropZeros`, leaves out the terms whose constants come to zero. Sets
-  /// `obstacle` if the indices cannot be unrolled.
-  static std::optional<Unrolling> of(const Accesses &accesses,
-                                     ArrayRef<int64_t> indices, bool dropZeros,
-                                     StringRef &obstacle);
+  /// Sets `obstacle` if the indices cannot be unrolled.
+  static std::optional<Unrolling>
+  of(const Accesses &accesses, ArrayRef<int64_t> indices, StringRef &obstacle);
   /// As the op's schedule says. Fails with a diagnostic.
   static FailureOr<Unrolling> of(IndirectEinsumOp op);
 };
+
+/// The indices of the constant index tensors. Those of constant factors count
+/// only if there are none, as such a factor may be a large matrix of weights.
+SmallVector<int64_t> findTableIndices(const Accesses &accesses);
 
 } // namespace mlir::insum
 

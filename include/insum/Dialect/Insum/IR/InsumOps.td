@@ -70,8 +70,8 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     the first of them equals `condition_scale` times the others, rounded to its
     type. That selects the terms that gave a maximum, for its gradient.
 
-    With `zero_fill`, a term that padding drops may count as 0 times its other
-    factors, and tensor cores may multiply in TF32 or sum fp8 in their own way.
+    With `zero_fill`, which is `precision="fast"`, tensor cores may multiply in
+    TF32.
 
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have
