@@ -112,6 +112,18 @@ SUITES = {
         "PyTorch's grouped GEMM",
         needs_gpu=True,
     ),
+    "squares": Suite(
+        "A × A, f32, with the plan reused",
+        load("sparse_products", "squares_on_gpu"),
+        "cuSPARSE, symbolic phase included",
+        needs_gpu=True,
+    ),
+    "mttkrp": Suite(
+        "MTTKRP of rank 32, f32",
+        load("sparse_products", "mttkrp"),
+        "index_add under torch.compile",
+        needs_gpu=True,
+    ),
     "backward": Suite(
         "Forward and both gradients, f32, 128 columns",
         load("training", "backward"),
@@ -149,6 +161,11 @@ SUITES = {
     ),
     "cpu": Suite(
         "Sparse × dense, f32, 128 columns", load("host_products", "cpu"), "SciPy"
+    ),
+    "cpu-squares": Suite(
+        "A × A, f32, symbolic phase included",
+        load("sparse_products", "squares_on_cpu"),
+        "SciPy",
     ),
     "sparsifier": Suite(
         "linalg.matmul over CSR, f32, 128 columns",

@@ -3,7 +3,6 @@
 python benchmarks/sparse_products.py DATA cpu|cuda
 """
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -116,29 +115,3 @@ def mttkrp(data: Path | None) -> Iterator[Result]:
         peer()
         name = path.name.split(".tns")[0]
         yield Result(name, "µs", gpu.microseconds(call), gpu.microseconds(peer))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("device", choices=["cpu", "cuda"])
-    arguments = parser.parse_args()
-    for suite in (
-        [squares_on_cpu] if arguments.device == "cpu" else [squares_on_gpu, mttkrp]
-    ):
-        print(suite.__name__)
-        for each in suite(arguments.data):
-            peer = (
-                f"peer {each.peer:.1f}, {each.speedup:.2f}x" if each.peer else "no peer"
-            )
-            details = "".join(
-                f", {key} {value:.1f}" for key, value in each.details.items()
-            )
-            print(
-                f"  {each.name}: {each.insum:.1f} {each.unit}, {peer}{details}",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()

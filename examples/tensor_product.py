@@ -60,7 +60,7 @@ def make_tables(highest: int) -> dict[str, np.ndarray]:
         dense = clebsch_gordan(degrees)
         for place in np.argwhere(abs(dense) > 1e-9):
             places.append([*(place + np.square(degrees)), path])
-            values.append(dense[*place])
+            values.append(dense[tuple(place)])
     return dict(zip("IJKLV", [*np.transpose(places), np.array(values)], strict=True))
 
 

@@ -157,5 +157,5 @@ def test_convolutions_match_a_dense_one(target, statement, groups, channels, str
         *map(torch.tensor, (volume, kernel)), None, stride, 1, 1, groups
     )
     np.testing.assert_array_equal(
-        Out.reshape(-1, 32), dense.numpy()[:, *found.coords.T].T
+        Out.reshape(-1, 32), dense.permute(1, 2, 3, 0).numpy()[tuple(found.coords.T)]
     )
