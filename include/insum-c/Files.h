@@ -40,7 +40,8 @@ typedef struct {
 /// Reads the file at `path`. An option that its format does not use is ignored.
 ///
 ///     dtype       f16, bf16, f32 or f64 (the default): the type of values that
-///                 come from text, and of a sparse matrix's integers
+///                 come from text, and of a sparse matrix's integers; complex
+///                 text is c128 with f64, and otherwise c64
 ///     shape       such as 4x5, for a .tns file or an edge list, which
 ///                 otherwise is as large as its coordinates need
 ///     index-base  0 or 1: the first coordinate of a .tns file or an edge list

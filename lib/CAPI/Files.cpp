@@ -43,8 +43,6 @@ void insumFileGetContents(const InsumFile *file, InsumFileContents *contents) {
 /// Files hold no type of 8 bits, so those are widened, which is exact.
 static Array unwrapValues(const InsumArray &values) {
   Array array = unwrap(values, "values");
-  if (isComplex(array.dtype))
-    fail("complex values cannot be written to a file");
   if (getBytes(array.dtype) > 1 || array.device != kHost)
     return array;
   array = clone(array);

@@ -28,6 +28,7 @@ def read(
     Args:
         path: The file.
         dtype: The type of values that are read from text. The default is f64.
+            Complex text is c128 with f64, and otherwise c64.
         shape: The shape of a .tns file or an edge list, which otherwise is as large
             as its coordinates need.
         index_base: The number of the first node of an edge list, 0 or 1.

@@ -78,7 +78,7 @@ TEST_F(Npy, NamesTheCause) {
            {withHeader("{'more': 1}"), "the unknown key 'more'"},
            {npy("<f4", "-1,", ""), "not understood at '-1"},
            {npy("|O", "1,", "pickle"), "pickled Python objects"},
-           {npy("<c8", "1,", ""), "complex values"},
+           {npy("<c32", "1,", ""), "complex values of this size"},
            {npy("<f4", "1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1", ""), "17 axes"},
            {npy("<f4", "4000000000, 4000000000", ""), "is too large"},
            {npy("<f4", "1000000000000,", "1234"),

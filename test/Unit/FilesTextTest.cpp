@@ -119,7 +119,14 @@ TEST_F(MatrixMarket, NamesLineAndCause) {
            {"% alone\n", ":2: the file ends before its size line"}})
     EXPECT_TRUE(has(real(text), message));
   for (auto [text, message] : Options{
-           {"matrix coordinate complex general\n", ":1: complex values"},
+           {"matrix array complex general\n1 1\n1-2\n",
+            ":3: expected 2 fields"},
+           {"matrix coordinate complex hermitian\n2 2 1\n2 2 1 3\n",
+            ":3: a hermitian matrix has a real diagonal, but entry (2, 2)"},
+           {"matrix array complex hermitian\n2 2\n1 0\n2 3\n4 5\n",
+            "entry (2, 2) has the imaginary part 5"},
+           {"matrix coordinate complex skew-symmetric\n2 2 1\n1 1 0 3\n",
+            ":3: a skew-symmetric matrix has only zeros on its diagonal"},
            {"matrix coordinate real\n", ":1: the banner ends before"},
            {"matrix coordinate real general x\n", ":1: the banner goes on"},
            {"cube array real general\n", ":1: the banner has the unknown"},
@@ -165,7 +172,10 @@ TEST_F(MatrixMarket, ReadsOrRefusesThePublishedForms) {
       {"cusp-array_real_general", 78},
       {"derived-fortran_exponent_upper", 69},
       {"fmm-array_symmetric", 204},
+      {"fmm-array_hermitian", 204},
+      {"fmm-coordinate_hermitian_row", 90},
       {"fmm-coordinate_symmetric_row", 90},
+      {"fmm-eye3_complex", 3},
       {"fmm-vector_coordinate_dupes", 707},
       {"fmm-windows_lineendings_nist_ex1_more_freeformat", 33.335},
       {"lagraph-karate", 156},
@@ -175,12 +185,14 @@ TEST_F(MatrixMarket, ReadsOrRefusesThePublishedForms) {
        std::filesystem::directory_iterator(concat(data, "/mtx-forms"))) {
     std::string path = entry.path(), name = entry.path().stem();
     bool refused = name == "scipy-skew";
-    for (const char *mark :
-         {"invalid", "mangled", "noheader", "complex", "hermitian"})
+    for (const char *mark : {"invalid", "mangled", "noheader"})
       refused |= bool(has(name, mark));
     std::vector<double> values;
-    std::string refusal =
-        getRefusal([&] { values = getElements(readFile(path).values); });
+    std::string refusal = getRefusal([&] {
+      Array array = readFile(path).values;
+      values = getElements(isComplex(array.dtype) ? clone(getPart(array, 0))
+                                                  : array);
+    });
     if (refused)
       EXPECT_TRUE(has(refusal, path + ":"));
     else

@@ -35,6 +35,24 @@ protected:
   }
 };
 
+TEST_F(Writing, KeepsComplexValues) {
+  for (const char *type : {"f32", "f64"}) {
+    ReadOptions options;
+    options.set("dtype", type);
+    std::string array = "%%MatrixMarket matrix array complex general\n2 2\n1 "
+                        "0.1\n2 -3\n4 5\n0 6\n";
+    save("a.mtx", array);
+    writeFile("a.npy", readFile("a.mtx", options));
+    EXPECT_EQ(write("b.mtx", readFile("a.npy")), array);
+    std::string entries = "%%MatrixMarket matrix coordinate complex general\n2 "
+                          "3 2\n2 1 0.1 -1\n1 3 0 7\n";
+    save("a.mtx", entries);
+    EXPECT_EQ(write("b.mtx", readFile("a.mtx", options)), entries);
+    EXPECT_TRUE(has(write("b.tns", readFile("a.mtx", options)),
+                    "complex values need .mtx or .npy"));
+  }
+}
+
 TEST_F(Writing, SpellsEachTextFormat) {
   EXPECT_EQ(write("a.mtx", dense), "%%MatrixMarket matrix array real general\n"
                                    "2 2\n0.1\n-3\n0\ninf\n");

@@ -113,6 +113,9 @@ static Operand readOperand(const std::string &path, const Options &options,
   std::shared_ptr<InsumFile> file(handle, insumFileDestroy);
   InsumFileContents contents;
   insumFileGetContents(handle, &contents);
+  if (contents.values.dtype == InsumC64 || contents.values.dtype == InsumC128)
+    fail(path, " holds complex values, which insum-run does not take; use "
+               "insum.read in Python, or the C API");
   if (contents.modes > 0 && !isOutput) {
     InsumSparse *sparse;
     require(insumSparseCreate(&contents.coords, contents.shape,

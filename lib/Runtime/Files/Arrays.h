@@ -4,6 +4,7 @@
 #define INSUM_LIB_RUNTIME_FILES_ARRAYS_H
 
 #include "insum/Support/Array.h"
+#include <array>
 
 namespace insum::files {
 
@@ -13,11 +14,6 @@ Array allocateToFill(DType dtype, const Shape &shape);
 
 /// A row-major array of `shape` from elements in column-major order.
 Array fromColumnMajor(const Array &elements, const Shape &shape);
-
-/// Turns the sign of a float.
-inline void negate(char *element, DType type) {
-  element[getBytes(type) - 1] ^= char(0x80);
-}
 
 /// The narrowest type that holds every coordinate of `shape`.
 inline DType getCoordinateType(const Shape &shape) {
@@ -49,11 +45,13 @@ inline double getOverflow(DType type) {
   return limits[int(type)];
 }
 
-/// Calls `body` with a zero of an integer type that is as wide as `type`.
+/// Calls `body` with a zero of a type of plain bits that is as wide as `type`.
 template <typename Body>
 void withWidthOf(DType type, Body &&body) {
   if (getBytes(type) == 2)
     body(int16_t());
+  else if (getBytes(type) == 16)
+    body(std::array<int64_t, 2>());
   else
     withIntegerType(getBytes(type) == 4 ? DType::I32 : DType::I64, body);
 }

@@ -18,6 +18,20 @@ namespace insum::files {
 /// Beyond this, the one thread that reads and joins sets the pace.
 static constexpr unsigned kMaxThreads = 8;
 
+void reflect(char *element, DType type, Symmetry symmetry) {
+  if (symmetry == Symmetry::Symmetric)
+    return;
+  // The sign of the last part, and then that of the real part before it.
+  int64_t bytes = getBytes(type);
+  element[bytes - 1] ^= char(0x80);
+  if (symmetry == Symmetry::Skew && isComplex(type))
+    element[bytes / 2 - 1] ^= char(0x80);
+}
+
+static int countParts(const EntryFormat &format) {
+  return format.hasValues ? 1 + isComplex(format.dtype) : 0;
+}
+
 namespace {
 
 /// Turns one block into a batch. Plain lines take a quick path that refuses
@@ -28,7 +42,8 @@ public:
   BlockParser(const TextFile &file, const EntryFormat &format,
               int64_t firstLine, int64_t room)
       : file(file), format(format), modes(format.shape.size()),
-        overflow(getOverflow(format.dtype)), line(firstLine), room(room) {}
+        parts(countParts(format)), real(getRealType(format.dtype)),
+        overflow(getOverflow(real)), line(firstLine), room(room) {}
 
   EntryBatch parse(const std::string &block);
 
@@ -37,7 +52,8 @@ private:
   void parseAnyLine(std::string_view text);
   int64_t parseCoordinate(std::string_view field, int mode) const;
   double parseValue(std::string_view field) const;
-  void addEntry(const int64_t *entry, double value);
+  void addEntry(const int64_t *entry, const double *value);
+  void checkDiagonal(int64_t row, const double *value) const;
   EntryBatch finish(int64_t lines) const;
 
   template <typename... Parts>
@@ -48,6 +64,9 @@ private:
   const TextFile &file;
   const EntryFormat &format;
   const int modes;
+  /// How many numbers a value has, and their type.
+  const int parts;
+  const DType real;
   const double overflow;
   int64_t line;
   int64_t room;
@@ -67,7 +86,7 @@ EntryBatch BlockParser::parse(const std::string &block) {
   // Most lines are longer than this, and room that is not used costs nothing.
   size_t estimate = block.size() / (4 * format.numFields);
   coords.reserve(estimate * modes);
-  values.reserve(format.hasValues ? estimate : 0);
+  values.reserve(estimate * parts);
   int64_t firstLine = line;
   for (const char *at = block.data(), *end = at + block.size(); at != end;
        ++line) {
@@ -106,12 +125,15 @@ const char *BlockParser::parsePlainLine(const char *at, const char *end) {
       ++at;
     }
   }
-  double value = 1;
-  if (format.hasValues) {
+  double value[] = {1, 0};
+  for (int part = 0; part < parts; ++part) {
+    if (part > 0 && !isBlank(*at))
+      return nullptr;
     skipBlanks();
-    auto result = fast_float::from_chars(at, end, value);
-    if (result.ec != std::errc() || !(std::abs(value) < overflow) ||
-        (format.wholeValues && value != std::trunc(value)))
+    double &number = value[part];
+    auto result = fast_float::from_chars(at, end, number);
+    if (result.ec != std::errc() || !(std::abs(number) < overflow) ||
+        (format.wholeValues && number != std::trunc(number)))
       return nullptr;
     at = result.ptr;
   }
@@ -141,8 +163,10 @@ void BlockParser::parseAnyLine(std::string_view text) {
   int64_t entry[kMaxRank];
   for (int mode = 0; mode < modes; ++mode)
     entry[mode] = parseCoordinate(fields[format.columns[mode]], mode);
-  addEntry(entry,
-           format.hasValues ? parseValue(fields[format.columns[modes]]) : 1);
+  double value[] = {1, 0};
+  for (int part = 0; part < parts; ++part)
+    value[part] = parseValue(fields[format.columns[modes + part]]);
+  addEntry(entry, value);
 }
 
 int64_t BlockParser::parseCoordinate(std::string_view field, int mode) const {
@@ -180,19 +204,31 @@ double BlockParser::parseValue(std::string_view field) const {
   return *value;
 }
 
-inline void BlockParser::addEntry(const int64_t *entry, double value) {
+void BlockParser::checkDiagonal(int64_t row, const double *value) const {
+  bool skew = format.symmetry == Symmetry::Skew;
+  if (skew && value[0] != 0)
+    refuse(
+        "a skew-symmetric matrix has only zeros on its diagonal, but entry (",
+        row, ", ", row, parts == 2 ? ") has the real part " : ") is ",
+        value[0]);
+  if (format.symmetry != Symmetry::Symmetric && value[1] != 0)
+    refuse(skew ? "a skew-symmetric matrix has only zeros on its diagonal"
+                : "a hermitian matrix has a real diagonal",
+           ", but entry (", row, ", ", row, ") has the imaginary part ",
+           value[1]);
+}
+
+inline void BlockParser::addEntry(const int64_t *entry, const double *value) {
   if (count++ == room)
     refuse("more entries follow than the ", *format.promised, " that line ",
            format.promiseLine, " promises");
-  if (format.symmetry == Symmetry::Skew && modes == 2 && entry[0] == entry[1] &&
-      value != 0)
-    refuse(
-        "a skew-symmetric matrix has only zeros on its diagonal, but entry (",
-        entry[0], ", ", entry[1], ") is ", value);
+  if (format.symmetry != Symmetry::General && modes == 2 &&
+      entry[0] == entry[1])
+    checkDiagonal(entry[0], value);
   for (int mode = 0; mode < modes; ++mode)
     coords.push_back(entry[mode]);
-  if (format.hasValues)
-    values.push_back(value);
+  for (int part = 0; part < parts; ++part)
+    values.push_back(value[part]);
 }
 
 /// Narrows the entries, since batches last until the whole file is read.
@@ -221,14 +257,14 @@ EntryBatch BlockParser::finish(int64_t lines) const {
     std::copy(coords.begin(), coords.end(), batch.coords.as<decltype(zero)>());
   });
 
-  batch.values = Array::allocate(format.dtype, {int64_t(values.size())});
-  if (format.dtype == DType::F64)
+  batch.values = Array::allocate(real, {int64_t(values.size())});
+  if (real == DType::F64)
     std::copy(values.begin(), values.end(), batch.values.as<double>());
-  else if (format.dtype == DType::F32)
+  else if (real == DType::F32)
     std::copy(values.begin(), values.end(), batch.values.as<float>());
   else
     for (size_t at = 0; at < values.size(); ++at)
-      storeFloat(batch.values.as<uint16_t>() + at, format.dtype, values[at]);
+      storeFloat(batch.values.as<uint16_t>() + at, real, values[at]);
   return batch;
 }
 
@@ -243,7 +279,7 @@ Entries::Entries(TextFile &file, EntryFormat given,
                  const std::vector<Line> &first)
     : format(std::move(given)) {
   if (format.columns.empty()) {
-    format.numFields = format.shape.size() + format.hasValues;
+    format.numFields = format.shape.size() + countParts(format);
     format.columns.resize(format.numFields);
     std::iota(format.columns.begin(), format.columns.end(), 0);
   }
@@ -336,7 +372,7 @@ Array Entries::takeValues() {
 
 /// Fills the arrays of `matrix` beyond its first `count` entries.
 template <typename Coordinate, typename Bits>
-static void mirror(const FileTensor &matrix, int64_t count, bool skew) {
+static void mirror(const FileTensor &matrix, int64_t count, Symmetry symmetry) {
   Coordinate *rows = matrix.coords->as<Coordinate>();
   Coordinate *columns = rows + matrix.coords->shape[1];
   Bits *values = matrix.values.as<Bits>();
@@ -346,8 +382,8 @@ static void mirror(const FileTensor &matrix, int64_t count, bool skew) {
     rows[image] = columns[entry];
     columns[image] = rows[entry];
     values[image] = values[entry];
-    if (skew)
-      negate(reinterpret_cast<char *>(values + image), matrix.values.dtype);
+    reflect(reinterpret_cast<char *>(values + image), matrix.values.dtype,
+            symmetry);
     ++image;
   }
 }
@@ -376,8 +412,7 @@ FileTensor Entries::takeSparse(const Shape &shape) {
     values.get();
     if (total > count)
       withWidthOf(format.dtype, [&](auto bits) {
-        mirror<Coordinate, decltype(bits)>(tensor, count,
-                                           format.symmetry == Symmetry::Skew);
+        mirror<Coordinate, decltype(bits)>(tensor, count, format.symmetry);
       });
   });
   return tensor;

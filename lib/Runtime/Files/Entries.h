@@ -13,7 +13,10 @@
 
 namespace insum::files {
 
-enum class Symmetry { General, Symmetric, Skew };
+enum class Symmetry { General, Symmetric, Skew, Hermitian };
+
+/// Turns a copy of an element into its mirror image across the diagonal.
+void reflect(char *element, DType type, Symmetry symmetry);
 
 /// What a header has said about the lines that follow.
 struct EntryFormat {
@@ -28,6 +31,7 @@ struct EntryFormat {
   /// Otherwise every value is 1.
   bool hasValues = true;
   bool wholeValues = false;
+  /// A complex value takes two fields.
   DType dtype = DType::F64;
   Symmetry symmetry = Symmetry::General;
 

@@ -126,7 +126,7 @@ static void checkSparse(const std::string &path, const FileTensor &tensor) {
     fail("cannot write ", path, ": each entry must have one value, but the ",
          "values have the shape ", formatShape(tensor.values.shape));
   int64_t modes = tensor.shape.size(), entries = tensor.values.shape[0];
-  if (modes == 0 || isFloat(coords.dtype) ||
+  if (modes == 0 || !isIndex(coords.dtype) ||
       coords.shape != Shape{modes, entries})
     fail("cannot write ", path, ": the coordinates must be ", modes, "x",
          entries, " integers");
@@ -146,6 +146,8 @@ static void checkSparse(const std::string &path, const FileTensor &tensor) {
 void writeFile(const std::string &path, const FileTensor &given) {
   const Format &format = findWriter(
       path, given.coords ? given.shape.size() : given.values.getRank());
+  if (format.write == writeFrostt && isComplex(given.values.dtype))
+    fail("cannot write ", path, ": complex values need .mtx or .npy");
   FileTensor tensor{getRowMajor(path, given.values), std::nullopt, given.shape};
   if (given.coords) {
     if (format.write == writeNpy)

@@ -5,8 +5,9 @@
 //     1 1 4.0
 //     3 1 5.0
 //
-// An array has values alone, column by column. If it is symmetric, they are
-// those of the lower triangle, and if skew-symmetric, without the diagonal.
+// An array has values alone, column by column. If it has a symmetry, they are
+// those of the lower triangle, and if skew-symmetric, without the diagonal. A
+// complex value is its real and its imaginary part.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,6 +26,7 @@ struct Banner {
   int64_t line;
   int rank;
   bool dense;
+  bool complex;
   EntryFormat format;
 };
 
@@ -49,8 +51,6 @@ static Banner readBanner(TextFile &file) {
       file.refuse(line->number, "the banner ends before its ", what, " (",
                   choices, ")");
     std::string_view word = words[next++];
-    if (word == "complex")
-      file.refuse(line->number, "complex values are not supported");
     Fields known = splitFields(choices, ',');
     if (std::find(known.begin(), known.end(), word) == known.end())
       file.refuse(line->number, "the banner has the unknown ", what, " ",
@@ -60,8 +60,8 @@ static Banner readBanner(TextFile &file) {
   Banner banner{line->number};
   banner.rank = take("object", "matrix, vector") == "matrix" ? 2 : 1;
   banner.dense = take("format", "coordinate, array") == "array";
-  std::string_view field =
-      take("field", "real, double, integer, unsigned-integer, pattern");
+  std::string_view field = take(
+      "field", "real, double, integer, unsigned-integer, complex, pattern");
   std::string_view symmetry =
       take("symmetry", "general, symmetric, skew-symmetric, hermitian");
   if (next < words.size())
@@ -71,10 +71,13 @@ static Banner readBanner(TextFile &file) {
   EntryFormat &format = banner.format;
   format.hasValues = field != "pattern";
   format.wholeValues = field == "integer" || field == "unsigned-integer";
+  banner.complex = field == "complex";
   // A real hermitian matrix is a symmetric one.
   format.symmetry = symmetry == "general"          ? Symmetry::General
                     : symmetry == "skew-symmetric" ? Symmetry::Skew
-                                                   : Symmetry::Symmetric;
+                    : symmetry == "hermitian" && banner.complex
+                        ? Symmetry::Hermitian
+                        : Symmetry::Symmetric;
   if (!format.hasValues && banner.dense)
     file.refuse(line->number, "an array cannot be a pattern");
   if (!format.hasValues && symmetry != "general" && symmetry != "symmetric")
@@ -116,7 +119,7 @@ static Shape readSizeLine(TextFile &file, Banner &banner) {
                   " is too large");
     if (format.symmetry != Symmetry::General)
       count = (count - shape[0]) / 2 +
-              (format.symmetry == Symmetry::Symmetric ? shape[0] : 0);
+              (format.symmetry == Symmetry::Skew ? 0 : shape[0]);
   }
   format.promised = count;
   format.promiseLine = line->number;
@@ -140,11 +143,24 @@ static Array arrange(const Array &values, const Shape &shape,
       char *image = matrix.data + (column * size + row) * bytes;
       std::memcpy(matrix.data + (row * size + column) * bytes, value, bytes);
       std::memcpy(image, value, bytes);
-      if (skew)
-        negate(image, values.dtype);
+      if (row != column)
+        reflect(image, values.dtype, symmetry);
     }
   }
   return matrix;
+}
+
+static void checkRealDiagonal(const TextFile &file, int64_t bannerLine,
+                              const Array &matrix) {
+  Array imaginary = getPart(matrix, 1);
+  for (int64_t row = 0, size = matrix.shape[0]; row < size; ++row)
+    if (double part = loadFloat(imaginary.data +
+                                    row * (size + 1) * getBytes(matrix.dtype),
+                                imaginary.dtype);
+        part != 0)
+      file.refuse(bannerLine,
+                  "a hermitian matrix has a real diagonal, but entry (",
+                  row + 1, ", ", row + 1, ") has the imaginary part ", part);
 }
 
 /// Either triangle may hold an entry. If both do, nothing says whether the
@@ -176,10 +192,16 @@ FileTensor readMatrixMarket(const std::string &path,
   Shape shape = readSizeLine(file, banner);
   EntryFormat &format = banner.format;
   format.dtype = options.dtype;
+  if (banner.complex)
+    format.dtype = options.dtype == DType::F64 ? DType::C128 : DType::C64;
   format.point = options.decimalComma ? ',' : '.';
-  if (banner.dense)
-    return {
-        arrange(Entries(file, format).takeValues(), shape, format.symmetry)};
+  if (banner.dense) {
+    Array array =
+        arrange(Entries(file, format).takeValues(), shape, format.symmetry);
+    if (format.symmetry == Symmetry::Hermitian)
+      checkRealDiagonal(file, banner.line, array);
+    return {array};
+  }
 
   format.shape = shape;
   Entries entries(file, format);
@@ -197,7 +219,10 @@ void writeMatrixMarket(OutputFile &file, const FileTensor &tensor) {
   int64_t count = values.getNumElements();
   file.write(concat("%%MatrixMarket matrix ",
                     tensor.coords ? "coordinate " : "array ",
-                    isFloat(values.dtype) ? "real" : "integer", " general\n"));
+                    isComplex(values.dtype) ? "complex"
+                    : isFloat(values.dtype) ? "real"
+                                            : "integer",
+                    " general\n"));
   file.writeInteger(shape[0], ' ');
   file.writeInteger(shape[1], tensor.coords ? ' ' : '\n');
   if (tensor.coords) {

@@ -172,6 +172,8 @@ static DType getDType(const ByteSource &source, const Header &header) {
   bool integer = header.kind == 'i' || header.kind == 'u';
   if (header.kind == 'f' && (size == 2 || size == 4 || size == 8))
     return size == 2 ? DType::F16 : size == 4 ? DType::F32 : DType::F64;
+  if (header.kind == 'c' && (size == 8 || size == 16))
+    return size == 8 ? DType::C64 : DType::C128;
   if ((header.kind == 'b' && size == 1) ||
       (integer && (size == 1 || size == 2)))
     return DType::I32;
@@ -180,7 +182,7 @@ static DType getDType(const ByteSource &source, const Header &header) {
 
   static constexpr std::pair<char, const char *> kinds[] = {
       {'O', "pickled Python objects"},
-      {'c', "complex values"},
+      {'c', "complex values of this size"},
       {'f', "floats of this size"},
       {'S', "strings"},
       {'U', "strings"},
@@ -242,9 +244,10 @@ Array readNpyArray(ByteSource &source) {
   array.dtype = dtype;
   array.shape = header.shape;
   int64_t count = array.getNumElements(), size = header.itemSize;
+  int64_t word = isComplex(dtype) ? size / 2 : size;
   if (header.bigEndian)
-    for (int64_t at = 0; at < count * size; at += size)
-      std::reverse(array.data + at, array.data + at + size);
+    for (int64_t at = 0; at < count * size; at += word)
+      std::reverse(array.data + at, array.data + at + word);
 
   bool isSigned = header.kind == 'i';
   if (size == 1)
@@ -287,9 +290,10 @@ FileTensor readNpy(const std::string &path, const ReadOptions &) {
 void writeNpy(OutputFile &file, const FileTensor &tensor) {
   const Array &array = tensor.values;
   bool widens = array.dtype == DType::BF16;
-  std::string header = concat("{'descr': '<", isFloat(array.dtype) ? 'f' : 'i',
-                              widens ? 4 : getBytes(array.dtype),
-                              "', 'fortran_order': False, 'shape': (");
+  char kind = isComplex(array.dtype) ? 'c' : isFloat(array.dtype) ? 'f' : 'i';
+  std::string header =
+      concat("{'descr': '<", kind, widens ? 4 : getBytes(array.dtype),
+             "', 'fortran_order': False, 'shape': (");
   for (int64_t length : array.shape)
     header += std::to_string(length) + ", ";
   header += "), }";

@@ -103,14 +103,14 @@ Array NpzReader::readArray(const std::string &name, int64_t rank) {
 
 Array NpzReader::readIntegers(const std::string &name, int64_t rank) {
   Array array = readArray(name, rank);
-  if (isFloat(array.dtype))
+  if (!isIndex(array.dtype))
     refuse("'", name, "' must hold integers, not ", getName(array.dtype));
   return array;
 }
 
 Array NpzReader::readValues(int64_t rank) {
   Array data = readArray("data", rank);
-  if (isFloat(data.dtype))
+  if (!isIndex(data.dtype))
     return data;
   Array values = allocateToFill(dtype, data.shape);
   for (int64_t at = 0, count = data.getNumElements(); at < count; ++at) {
@@ -208,6 +208,12 @@ void NpzReader::readCompressed(std::string_view format) {
   }
 }
 
+static bool isZero(const char *element, DType type) {
+  DType real = getRealType(type);
+  return loadFloat(element, real) == 0 &&
+         (!isComplex(type) || loadFloat(element + getBytes(real), real) == 0);
+}
+
 /// data[d, j] is the entry (j - offsets[d], j). Zeros fill the diagonals, so as
 /// in SciPy's own conversions they are not entries.
 void NpzReader::readDiagonals() {
@@ -223,7 +229,7 @@ void NpzReader::readDiagonals() {
       const char *value = data.data + diagonal * data.shape[1] * bytes;
       for (int64_t column = 0; column < columns; ++column, value += bytes)
         if (!__builtin_sub_overflow(column, offset, &row) && row >= 0 &&
-            row < tensor.shape[0] && loadFloat(value, data.dtype) != 0)
+            row < tensor.shape[0] && !isZero(value, data.dtype))
           visit(entry++, row, column, value);
     }
     return entry;

@@ -152,17 +152,27 @@ void OutputFile::writeInteger(int64_t value, char end) {
   writeNumber(*this, value, end);
 }
 
-void OutputFile::writeElement(const Array &array, int64_t position, char end) {
-  if (!isFloat(array.dtype))
-    return writeInteger(getInteger(array, position), end);
-  double value =
-      loadFloat(array.data + position * getBytes(array.dtype), array.dtype);
+static void writeFloat(OutputFile &file, const char *element, DType type,
+                       char end) {
+  double value = loadFloat(element, type);
   // Readers round text to f64 first. That changes the shortest text of one f32
   // only, 7.038531e-26, into its neighbour.
-  if (array.dtype == DType::F64 || std::abs(value) == 7.038531e-26f)
-    writeNumber(*this, value, end);
+  if (type == DType::F64 || std::abs(value) == 7.038531e-26f)
+    writeNumber(file, value, end);
   else
-    writeNumber(*this, float(value), end);
+    writeNumber(file, float(value), end);
+}
+
+void OutputFile::writeElement(const Array &array, int64_t position, char end) {
+  if (isInteger(array.dtype))
+    return writeInteger(getInteger(array, position), end);
+  const char *element = array.data + position * getBytes(array.dtype);
+  DType real = getRealType(array.dtype);
+  if (isComplex(array.dtype)) {
+    writeFloat(*this, element, real, ' ');
+    element += getBytes(real);
+  }
+  writeFloat(*this, element, real, end);
 }
 
 void OutputFile::writeEntries(const Array &coords, std::string_view padding,
