@@ -224,6 +224,12 @@ void LengthChecker::check(memref::SubViewOp op) {
   Value zero = toReal(b.getIndexAttr(0)), one = toReal(b.getIndexAttr(1));
   for (auto [axis, range] :
        llvm::enumerate(op.getOrCreateRanges(b, b.getLoc()))) {
+    // Raising cuts operands to their loops in this way, so the message must
+    // make sense to someone who wrote no slice.
+    if (isZeroInteger(range.offset) && isOneInteger(range.stride))
+      require(op.getSource(), axis,
+              getValueOrCreateConstantIndexOp(b, b.getLoc(), range.size),
+              /*orMore=*/true);
     Value first = toReal(range.offset), size = toReal(range.size);
     Value last = b.createOrFold<arith::AddFOp>(
         first,

@@ -6,15 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Export.h"
+#include "Leftovers.h"
 #include "insum/Dialect/Insum/IR/Insum.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::insum {
-
-static constexpr const char *kRaiseAdvice =
-    "; run --insum-raise-linalg first, with =explain to learn why it leaves an "
-    "op";
 
 static bool isEncoded(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
@@ -46,7 +43,10 @@ static WalkResult checkOp(Operation *op) {
                         !isa<bufferization::BufferizableOpInterface>(op))))
     return emitError(op->getLoc(), "expected an op that has a form on buffers, "
                                    "found ")
-           << op->getName() << "; rewrite it as linalg.generic ops first";
+           << op->getName()
+           << (op->getName().getDialectNamespace() == "affine"
+                   ? kAffineAdvice
+                   : "; rewrite it as linalg.generic ops first");
   return WalkResult::advance();
 }
 

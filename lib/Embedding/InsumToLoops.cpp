@@ -7,6 +7,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
@@ -256,6 +257,12 @@ struct ConvertInsumToLoopsPass
     WalkResult result = getOperation()->walk([](Operation *op) -> WalkResult {
       if (auto einsum = dyn_cast<IndirectEinsumOp>(op))
         return lower(einsum);
+      // Upstream's sparsifier can still take it, so this is no error.
+      if (isa<sparse_tensor::AssembleOp>(op) &&
+          llvm::any_of(op->getUsers(), llvm::IsaPred<linalg::LinalgOp>))
+        emitWarning(op->getLoc(),
+                    "the ops on this assembled tensor are left for upstream's "
+                    "sparsifier; only --insum-export compiles them as einsums");
       if (!isa_and_present<InsumDialect>(op->getDialect()) || isa<YieldOp>(op))
         return success();
       return op->emitError("expected what insum-apply-formats leaves, found ")

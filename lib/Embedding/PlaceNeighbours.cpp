@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SCF/Transforms/Transforms.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_PLACENEIGHBOURSPASS
@@ -147,7 +148,9 @@ static LogicalResult checkKernel(LinalgOp op, bool onGpu) {
     return emitError(op.getLoc(),
                      "expected an op that a GPU has instructions for, "
                      "found ")
-           << scalar->getName();
+           << scalar->getName()
+           << "; a body may have arith ops, scf.if, tensor.extract, and of the "
+              "math ops absf, ceil, copysign, floor, fma and sqrt";
   };
   return failure(op.getBlock()->walk(suits).wasInterrupted());
 }
@@ -279,7 +282,28 @@ static WalkResult checkHostOp(Operation *op) {
   return WalkResult::advance();
 }
 
+/// The host runs the program's own scf.forall in order. Its kernels are what is
+/// parallel.
+static LogicalResult serializeLoops(func::FuncOp function) {
+  SmallVector<scf::ForallOp> loops;
+  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->hasAttr(kScheduleAttrName))
+      return WalkResult::skip();
+    if (auto loop = dyn_cast<scf::ForallOp>(op))
+      loops.push_back(loop);
+    return WalkResult::advance();
+  });
+  IRRewriter rewriter(function);
+  for (scf::ForallOp loop : loops)
+    if (loop.getNumResults() > 0 ||
+        failed(scf::forallToForLoop(rewriter, loop)))
+      return loop.emitError("expected buffers; run insum-bufferize first");
+  return success();
+}
+
 static LogicalResult place(func::FuncOp function, Value stream, bool onGpu) {
+  if (failed(serializeLoops(function)))
+    return failure();
   function.walk([](memref::CopyOp op) {
     if (!isa<MemRefType>(op.getSource().getType()) ||
         !isa<MemRefType>(op.getTarget().getType()))

@@ -176,19 +176,22 @@ std::optional<Subscript> Contraction::matchSubscript(const Frame &frame,
                ? refuse<MaybeSubscript>("a subscript is negative")
                : Subscript::of(getAffineConstantExpr(constant.getSExtValue(),
                                                      value.getContext()));
-  Operation *cast = value.getDefiningOp();
-  if (!isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(cast))
+  Operation *source = value.getDefiningOp();
+  Value integer = value;
+  if (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(source))
+    integer = source->getOperand(0);
+  else if (source && !isa<tensor::ExtractOp>(source))
     return refuse<MaybeSubscript>(
         "a subscript is " + describe(value) +
-        ", not a loop, a constant or a cast of an i32 or i64 element");
-  Value integer = cast->getOperand(0);
+        ", not a loop, a constant or an element of an index tensor");
   if (auto widened = integer.getDefiningOp<arith::ExtSIOp>())
     integer = widened.getIn();
   std::optional<Read> read = matchRead(frame, integer);
+  Type type = integer.getType();
   if (!read || isEncoded(read->tensor) ||
-      !(integer.getType().isInteger(32) || integer.getType().isInteger(64)))
+      !(type.isIndex() || type.isInteger(32) || type.isInteger(64)))
     return refuse<MaybeSubscript>(
-        "an index tensor is sparse, or holds neither i32 nor i64");
+        "an index tensor is sparse, or holds none of index, i32 and i64");
   Subscript subscript;
   subscript.tensor = llvm::find(indices, *read) - indices.begin();
   if (subscript.tensor == indices.size())
@@ -208,7 +211,10 @@ bool Contraction::matchProduct(const Frame &frame, Value value) {
     scale *= constant.convertToDouble();
     return true;
   }
-  if (isa_and_present<arith::MulFOp, arith::ExtFOp>(value.getDefiningOp()))
+  if (value.getDefiningOp<arith::NegFOp>())
+    scale = -scale;
+  if (isa_and_present<arith::MulFOp, arith::NegFOp, arith::ExtFOp>(
+          value.getDefiningOp()))
     return llvm::all_of(value.getDefiningOp()->getOperands(),
                         [&](Value part) { return matchProduct(frame, part); });
   std::optional<Read> read = matchRead(frame, value);
@@ -235,6 +241,7 @@ bool Contraction::isExpressible() {
           loop && !isEncoded(operand.get()))
         extents[loop.getPosition()] = {operand.get(), axis};
 
+  int64_t numEncoded = llvm::count_if(op->getOperands(), isEncoded);
   IndexSet used(op.getNumLoops());
   for (const Read &read : llvm::concat<const Read>(
            ArrayRef(indices), ArrayRef(factors), ArrayRef(output))) {
@@ -250,14 +257,17 @@ bool Contraction::isExpressible() {
     if (!isEncoded(read.tensor))
       continue;
     if (sparse)
-      return refuse("it has more than one sparse factor");
+      return refuse(numEncoded == 1
+                        ? "it multiplies an element of its sparse operand by "
+                          "itself, and an einsum has a sparse factor only once"
+                        : "it has more than one sparse factor");
     if (own.count() != read.subscripts.size())
       return refuse(
           "the subscripts of the sparse factor are not distinct loops");
     sparse = read.tensor;
   }
   // An operand that the body ignores would still decide which terms exist.
-  if (llvm::count_if(op->getOperands(), isEncoded) != (sparse ? 1 : 0))
+  if (numEncoded != (sparse ? 1 : 0))
     return refuse("a sparse operand is no factor");
   if (!sparse && indices.empty())
     return refuse("no factor is sparse or gathered");
@@ -278,12 +288,16 @@ bool Contraction::match() {
     return refuse("its result holds " + llvm::to_string(type) +
                   ", not f16, bf16, f32 or f64");
   Value old = op.getRegionOutputArgs().front();
-  auto sum = op.getBlock()
-                 ->getTerminator()
-                 ->getOperand(0)
-                 .getDefiningOp<arith::AddFOp>();
-  if (!sum || !llvm::is_contained(sum.getOperands(), old))
-    return refuse("it does not yield an arith.addf of its output and a term");
+  if (old.use_empty())
+    return refuse("it overwrites its output, and only sums are raised; add the "
+                  "product to a linalg.fill of zero in a linalg.generic");
+  Operation *sum =
+      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
+  if (isa_and_present<arith::SubFOp>(sum) && sum->getOperand(0) == old)
+    scale = -1;
+  else if (!isa_and_present<arith::AddFOp>(sum) ||
+           !llvm::is_contained(sum->getOperands(), old))
+    return refuse("it does not yield its output plus or minus a term");
   Frame frame{op};
   for (unsigned loop = 0; loop < op.getNumLoops(); ++loop)
     frame.loops.push_back({loop});
@@ -292,7 +306,7 @@ bool Contraction::match() {
     return false;
   output = *written;
   return matchProduct(frame,
-                      sum.getLhs() == old ? sum.getRhs() : sum.getLhs()) &&
+                      sum->getOperand(sum->getOperand(0) == old ? 1 : 0)) &&
          isExpressible();
 }
 
@@ -317,6 +331,28 @@ Value Contraction::slice(OpBuilder &builder, const Read &read) {
                                         ones);
 }
 
+/// An einsum's index tensors have a fixed width, so one of `index` is copied.
+static Value fixWidth(OpBuilder &builder, Location loc, Value tensor) {
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  if (!type || !type.getElementType().isIndex())
+    return tensor;
+  Type word = builder.getI64Type();
+  Value empty = tensor::EmptyOp::create(
+      builder, loc, tensor::getMixedSizes(builder, loc, tensor), word);
+  return linalg::GenericOp::create(
+             builder, loc, empty.getType(), tensor, empty,
+             SmallVector<AffineMap>(
+                 2, builder.getMultiDimIdentityMap(type.getRank())),
+             SmallVector<utils::IteratorType>(type.getRank(),
+                                              utils::IteratorType::parallel),
+             [&](OpBuilder &body, Location, ValueRange elements) {
+               Value cast =
+                   arith::IndexCastOp::create(body, loc, word, elements[0]);
+               linalg::YieldOp::create(body, loc, cast);
+             })
+      .getResult(0);
+}
+
 void Contraction::raise() {
   OpBuilder builder(op);
   MLIRContext *context = builder.getContext();
@@ -332,7 +368,7 @@ void Contraction::raise() {
   SmallVector<AffineMap> maps;
   for (const Read &read : llvm::concat<const Read>(
            ArrayRef(indices), ArrayRef(factors), ArrayRef(output))) {
-    operands.push_back(slice(builder, read));
+    operands.push_back(fixWidth(builder, op.getLoc(), slice(builder, read)));
     SmallVector<AffineExpr> results;
     for (const Subscript &subscript : read.subscripts)
       results.push_back(subscript.getExpr(context));

@@ -2,9 +2,11 @@
 // RUN: echo | not insum-opt --insum-export 2>&1 | FileCheck %s --check-prefix=EMPTY
 // RUN: echo | not insum-opt --insum-export=prefix=3d 2>&1 | FileCheck %s --check-prefix=PREFIX
 // RUN: echo | not insum-translate --export-object 2>&1 | FileCheck %s --check-prefix=EARLY
+// RUN: not insum-translate %root/examples/ahead_of_time/layer.mlir --export-object 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=EARLY
 // EMPTY: expected a public function
 // PREFIX: expected a prefix that is a C identifier, found '3d'
-// EARLY: expected what insum-export leaves
+// EARLY: expected what insum-export leaves; run insum-opt --insum-export
 
 // expected-error @below {{expected a public function to have an einsum}}
 func.func @nothing() {
@@ -66,7 +68,7 @@ func.func @recursion(%y: tensor<f32>) -> tensor<f32> {
 
 !sparse = tensor<4xf32, #sparse_tensor.encoding<{map = (i) -> (i : compressed)}>>
 func.func @not_raised(%a: !sparse, %x: tensor<4xf32>, %y: tensor<f32>) -> tensor<f32> {
-  // expected-error @below {{found one in linalg.dot; run --insum-raise-linalg first}}
+  // expected-error @below {{found one in linalg.dot; --insum-raise-linalg makes einsums of linalg ops, and --insum-raise-linalg=explain}}
   %r = linalg.dot ins(%a, %x : !sparse, tensor<4xf32>) outs(%y : tensor<f32>) -> tensor<f32>
   return %r : tensor<f32>
 }
@@ -120,4 +122,15 @@ func.func @assembled_loosely(%i: tensor<2xindex>, %v: tensor<2xf32>) -> !sparse 
   // expected-error @below {{expected dense, compressed and singleton levels, found loose_compressed}}
   %a = sparse_tensor.assemble (%i, %i), %v : (tensor<2xindex>, tensor<2xindex>), tensor<2xf32> to !sparse
   return %a : !sparse
+}
+
+// -----
+
+func.func @affine_loop(%y: tensor<f32>) -> tensor<f32> {
+  // expected-error @below {{found affine.for; run --lower-affine first}}
+  %r = affine.for %i = 0 to 2 iter_args(%old = %y) -> tensor<f32> {
+    %new = insum.einsum add outs(%old : tensor<f32>) maps [affine_map<() -> ()>]
+    affine.yield %new : tensor<f32>
+  }
+  return %r : tensor<f32>
 }

@@ -43,7 +43,7 @@ func.func @operands(%A: !csr, %D: !matrix, %x: !vector, %n: tensor<?xi32>, %M: m
 }
 
 func.func @bodies(%A: !csr, %I: tensor<?xindex>, %x: !vector, %s: f32) -> !vector {
-  // expected-remark @below {{not raised: it does not yield an arith.addf of its output and a term}}
+  // expected-remark @below {{not raised: it does not yield its output plus or minus a term}}
   %a = linalg.generic #sum ins(%A : !csr) outs(%x : !vector) {
   ^bb0(%e: f32, %old: f32):
     %new = arith.maximumf %old, %e : f32
@@ -63,15 +63,35 @@ func.func @bodies(%A: !csr, %I: tensor<?xindex>, %x: !vector, %s: f32) -> !vecto
     %new = arith.addf %old, %term : f32
     linalg.yield %new : f32
   } -> !vector
-  // expected-remark @below {{not a loop, a constant or a cast of an i32 or i64 element}}
+  // expected-remark @below {{arith.muli, not a loop, a constant or an element of an index tensor}}
   %d = linalg.generic {indexing_maps = [#k, #i], iterator_types = ["parallel", "reduction"]}
       ins(%I : tensor<?xindex>) outs(%c : !vector) {
   ^bb0(%at: index, %old: f32):
-    %term = tensor.extract %x[%at] : !vector
+    %square = arith.muli %at, %at : index
+    %term = tensor.extract %x[%square] : !vector
     %new = arith.addf %old, %term : f32
     linalg.yield %new : f32
   } -> !vector
   return %d : !vector
+}
+
+func.func @products(%A: !csr, %D: !matrix, %x: !vector) -> (!matrix, !vector) {
+  // expected-remark @below {{not raised: it overwrites its output, and only sums are raised}}
+  %a = linalg.mul ins(%A, %D : !csr, !matrix) outs(%D : !matrix) -> !matrix
+  // expected-remark @below {{not raised: it multiplies an element of its sparse operand by itself}}
+  %b = linalg.generic #sum ins(%A : !csr) outs(%x : !vector) {
+  ^bb0(%e: f32, %old: f32):
+    %term = arith.mulf %e, %e : f32
+    %new = arith.addf %old, %term : f32
+    linalg.yield %new : f32
+  } -> !vector
+  // expected-remark @below {{not raised: it does not yield its output plus or minus a term}}
+  %c = linalg.generic #sum ins(%A : !csr) outs(%b : !vector) {
+  ^bb0(%e: f32, %old: f32):
+    %new = arith.subf %e, %old : f32
+    linalg.yield %new : f32
+  } -> !vector
+  return %a, %c : !matrix, !vector
 }
 
 func.func @other_user(%A: !csr, %x: !vector) -> (!vector, !csr) {

@@ -100,13 +100,25 @@ func.func @two_sparse_factors_stay(%A: !csr, %B: !csr, %C: !matrix) -> !matrix {
   return %r : !matrix
 }
 
+// CHECK-LABEL: @difference
+// CHECK: insum.einsum add {{.*}} {scale = -1.0
+func.func @difference(%A: !csr, %y: !vector) -> !vector {
+  %r = linalg.generic {indexing_maps = [#pn, #p], iterator_types = ["parallel", "reduction"]}
+      ins(%A : !csr) outs(%y : !vector) {
+  ^bb0(%a: f32, %old: f32):
+    %rest = arith.subf %old, %a : f32
+    linalg.yield %rest : f32
+  } -> !vector
+  return %r : !vector
+}
+
 // CHECK-LABEL: @other_reduction_stays
 // CHECK-NOT: insum.
 func.func @other_reduction_stays(%A: !csr, %y: !vector) -> !vector {
   %r = linalg.generic {indexing_maps = [#pn, #p], iterator_types = ["parallel", "reduction"]}
       ins(%A : !csr) outs(%y : !vector) {
   ^bb0(%a: f32, %old: f32):
-    %rest = arith.subf %old, %a : f32
+    %rest = arith.subf %a, %old : f32
     linalg.yield %rest : f32
   } -> !vector
   return %r : !vector

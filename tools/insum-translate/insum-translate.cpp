@@ -5,6 +5,7 @@
 #include "insum/Target/CodeGen.h"
 #include "insum/Target/Import.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"
 #include "mlir/Tools/mlir-translate/Translation.h"
 #include "llvm/Support/SourceMgr.h"
@@ -37,7 +38,9 @@ static llvm::cl::opt<std::string> processor(
 static FailureOr<StringRef> getExported(ModuleOp module, StringRef name) {
   if (auto text = module->getAttrOfType<StringAttr>(name))
     return text.getValue();
-  return emitError(module.getLoc(), "expected what insum-export leaves");
+  return emitError(module.getLoc(),
+                   "expected what insum-export leaves; run insum-opt "
+                   "--insum-export on this file first");
 }
 
 static LogicalResult exportHeader(ModuleOp module, raw_ostream &output) {
@@ -59,6 +62,12 @@ static LogicalResult exportObject(ModuleOp module, raw_ostream &output) {
   return object;
 }
 
+/// A file that has not been exported must parse, to be told so.
+static void registerExportable(DialectRegistry &registry) {
+  mlir::insum::registerDialects(registry);
+  registry.insert<sparse_tensor::SparseTensorDialect>();
+}
+
 int main(int argc, char **argv) {
   TranslateToMLIRRegistration importer(
       "import-einsum", "a statement and its tensors' types to a function",
@@ -66,11 +75,11 @@ int main(int argc, char **argv) {
   TranslateFromMLIRRegistration exporter(
       "nvvm-to-ptx", "the kernels of a module to PTX", exportPTX,
       mlir::insum::registerDialects);
-  TranslateFromMLIRRegistration header(
-      "export-header", "what insum-export leaves to a C header", exportHeader,
-      mlir::insum::registerDialects);
+  TranslateFromMLIRRegistration header("export-header",
+                                       "what insum-export leaves to a C header",
+                                       exportHeader, registerExportable);
   TranslateFromMLIRRegistration object(
       "export-object", "what insum-export leaves to an object file",
-      exportObject, mlir::insum::registerDialects);
+      exportObject, registerExportable);
   return failed(mlirTranslateMain(argc, argv, "Insum's translator\n"));
 }
