@@ -3,6 +3,7 @@
 #include "insum/Embedding/Embedding.h"
 #include "Leftovers.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Passes.h"
 #include "insum/Embedding/TransformOps.h"
@@ -98,6 +99,7 @@ struct GpuOptions : PassPipelineOptions<GpuOptions> {
 
 void registerPasses() {
   registerInsumTransformPasses();
+  registerJoinPasses();
   registerInsumConversionPasses();
   registerInsumEmbeddingPasses();
   PassRegistration<CheckLowerablePass>();

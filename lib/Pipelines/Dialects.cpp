@@ -1,7 +1,6 @@
 //===- Dialects.cpp - The dialects that the pipelines use -----------------===//
 
 #include "insum/Dialect/Insum/IR/Insum.h"
-#include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Target/CodeGen.h"
@@ -40,5 +39,4 @@ void mlir::insum::registerDialects(DialectRegistry &registry) {
   registerBufferizableOpInterfaceExternalModels(registry);
   registerTilingInterfaceExternalModels(registry);
   registerTranslations(registry);
-  registerJoin(registry);
 }

@@ -37,6 +37,13 @@ class _Arrays:
         options = {"stable": True} if self.is_torch else {"kind": "stable"}
         return self.xp.argsort(keys, **options)
 
+    def take(self, values: Any, places: Any) -> Any:
+        """`values[..., places]`, with no conversion of the places."""
+        if not self.is_torch:
+            return values.take(places, -1)
+        taken = values.index_select(-1, places.view(-1))
+        return taken.view(*values.shape[:-1], *places.shape)
+
     def search(self, ordered: Any, keys: Any) -> Any:
         options = {"out_int32": True} if self.is_torch else {}
         return self.xp.searchsorted(ordered, keys, **options)
@@ -202,7 +209,7 @@ def neighbour_map(
     grid = _Grid(arrays, axes, [size - 1 for size in sizes])
     keys = grid.number(axes)
     inputs = arrays.make(arrays.order(keys), "int32")
-    keys = keys[inputs]
+    keys = arrays.take(keys, inputs)
     # Searches that go through the cells in order share what they read.
     outputs, rows, centres = coords, inputs, keys
     if submanifold is False or max(steps) > 1:
@@ -214,14 +221,14 @@ def neighbour_map(
     wanted = centres + arrays.make(offsets @ grid.pitches, grid.dtype)[:, None]
     # Leaving out the last key makes it the answer for any that is larger.
     place = arrays.search(keys[:-1], wanted)
-    present = keys[place] == wanted
+    present = arrays.take(keys, place) == wanted
     bits = "int32" if len(offsets) < 32 else "int64"
     weights = arrays.make(_weigh(offsets), bits)[:, None]
     order = arrays.order((present * weights).sum(0, dtype=weights.dtype))
-    neighbours = arrays.make_contiguous(xp.where(present, inputs[place], -1)[:, order])
+    neighbours = arrays.take(xp.where(present, arrays.take(inputs, place), -1), order)
     if (repeats := keys[1:] == keys[:-1]).any():
         raise Error(
             f"the voxel {coords[inputs[1:][repeats][0]].tolist()} is given twice"
         )
     spatial = tuple(tuple(offset[batched:]) for offset in offsets.tolist())
-    return NeighbourMap(outputs, rows[order], neighbours, spatial)
+    return NeighbourMap(outputs, arrays.take(rows, order), neighbours, spatial)

@@ -88,6 +88,16 @@ def test_no_table_is_read_and_nothing_is_atomic():
     assert not re.search(r"insum\.gather.*xi(32|64)>", f.emit("linalg", **operands))
 
 
+def test_shared_weights_are_read_along_their_rows():
+    f = insum.compile(
+        STATEMENTS["shared"][0], constants=TABLES, padding=-1, target="sim"
+    )
+    X, Y, W = draw(500, 3, 16), draw(500, 2), draw(2, 16, 16)
+    text = f.explain(Z=(500, 5, 16), X=X, Y=Y, W=W)
+    indices, vector = re.findall(r"indices: (.*)\n.*vector = (\d).*unroll", text)[0]
+    assert indices.split()[int(vector)] == "w"
+
+
 def test_too_many_terms_stay_a_loop(target):
     J = rng.integers(0, 3, 5000)
     f = insum.compile("z[b] = X[b,J[p]] * X[b,J[p]]", constants={"J": J}, target=target)

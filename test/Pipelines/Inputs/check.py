@@ -62,7 +62,7 @@ def get_passes(arch):
 def list_passes():
     """Every pass of ours, so that a new one cannot be left out."""
     include = ROOT / "include"
-    text = "".join(path.read_text() for path in include.rglob("Passes.td"))
+    text = "".join(path.read_text() for path in include.rglob("*.td"))
     return re.findall(r': Pass<"([a-z-]+)"', text)
 
 

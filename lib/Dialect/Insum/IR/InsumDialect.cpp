@@ -2,7 +2,7 @@
 
 #include "Interfaces.h"
 #include "Parsing.h"
-#include "insum/Dialect/Insum/IR/Insum.h"
+#include "insum/Dialect/Insum/IR/Join.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -31,6 +31,7 @@ void InsumDialect::initialize() {
 #define GET_OP_LIST
 #include "insum/Dialect/Insum/IR/InsumOps.cpp.inc"
       >();
+  addOperations<JoinOp>();
   addDialectInterfaces(*this);
 }
 

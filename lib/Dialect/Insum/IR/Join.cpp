@@ -3,7 +3,6 @@
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/OpImplementation.h"
-#include "mlir/Pass/PassRegistry.h"
 
 #define GET_OP_CLASSES
 #include "insum/Dialect/Insum/IR/Join.cpp.inc"
@@ -23,15 +22,6 @@ LogicalResult JoinOp::verify() {
   if (workers && getSums().getType().getElementType() != type)
     return emitOpError("expected sums of type ") << type;
   return success();
-}
-
-void registerJoin(DialectRegistry &registry) {
-  registry.addExtension(+[](MLIRContext *context, InsumDialect *dialect) {
-    if (!context->isOperationRegistered(JoinOp::getOperationName()))
-      RegisteredOperationName::insert<JoinOp>(*dialect);
-  });
-  [[maybe_unused]] static bool registered =
-      (registerPass([] { return createDistributeJoinsPass(); }), true);
 }
 
 } // namespace mlir::insum

@@ -63,8 +63,14 @@ double Chooser::countWorkers() const {
 void Chooser::chooseVector(const IndexSet &excluded) {
   SmallVector<double> traffic(accesses.getNumIndices(), 0);
   auto countBytes = [&](const Access &access) {
-    return countValues(accesses.getIndices(access)) *
-           getBytes(access.type.getElementType());
+    IndexSet used = accesses.getIndices(access);
+    // Unrolled code loads a table's operands again for each row, even those
+    // that all rows share.
+    for (unsigned index = 0; index < used.size(); ++index)
+      if (!accesses.unrolled.empty() &&
+          ShapedType::isDynamic(accesses.getStaticExtent(index)))
+        used.reset(index);
+    return countValues(used) * getBytes(access.type.getElementType());
   };
   for (const Access &access : accesses.all)
     if (int64_t index = getContiguousIndex(access); index >= 0)

@@ -13,10 +13,8 @@
 namespace mlir::insum {
 
 #define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
 #include "insum/Dialect/Insum/IR/JoinPasses.h.inc"
-
-/// Adds insum.join to the dialect, and registers its pass.
-void registerJoin(DialectRegistry &registry);
 
 } // namespace mlir::insum
 
