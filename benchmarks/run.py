@@ -112,6 +112,24 @@ SUITES = {
         "PyTorch's grouped GEMM",
         needs_gpu=True,
     ),
+    "widths": Suite(
+        "Sparse × dense, f32, about 128 columns",
+        load("sweeps", "widths"),
+        "the best neighbour's throughput",
+        needs_gpu=True,
+    ),
+    "sizes": Suite(
+        "f16, 32×32 blocks at 90% sparsity",
+        load("sweeps", "sizes"),
+        "the best neighbour's throughput",
+        needs_gpu=True,
+    ),
+    "refinement": Suite(
+        "A sparse solve to f64 accuracy, with inner products in f32",
+        load("refinement", "solves"),
+        "the same in f64",
+        needs_gpu=True,
+    ),
     "squares": Suite(
         "A × A, f32, with the plan reused",
         load("sparse_products", "squares_on_gpu"),

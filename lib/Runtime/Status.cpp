@@ -18,11 +18,15 @@ IndexTensor describeIndexTensor(std::string name, Shape shape) {
 }
 
 void raiseStatus(uint64_t status, const IndexTensors &tensors) {
+  // The tag of an index tensor that is not an argument.
+  constexpr int kIntermediate = 254;
   int argument = int(status >> 56) - 1;
   int64_t element = status << 8 >> 8;
   auto found = tensors.find(argument);
   if (found == tensors.end())
-    fail("index out of range: element ", element, " of argument ", argument,
+    fail("index out of range: element ", element, " of ",
+         argument == kIntermediate ? "an intermediate tensor"
+                                   : concat("argument ", argument),
          " lies outside the axis that it subscripts");
   auto [name, position] = found->second;
   for (size_t axis = position.size(); axis-- > 0;) {

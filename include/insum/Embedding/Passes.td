@@ -63,6 +63,14 @@ def PlaceNeighboursPass : Pass<"insum-place-neighbours", "::mlir::ModuleOp"> {
                            "::mlir::scf::SCFDialect"];
 }
 
+def CheckLowerablePass : Pass<"insum-check-lowerable", "::mlir::ModuleOp"> {
+  let summary = "Refuse ops that insum-to-cpu and insum-to-nvvm cannot compile";
+  let description = [{
+    Reports a sparse op that was not raised, or an affine loop over tensors, and
+    names the pass that would deal with it. Changes nothing.
+  }];
+}
+
 def ExportPass : Pass<"insum-export", "::mlir::ModuleOp"> {
   let summary = "Compile public functions into entry points that C can call";
   let description = [{

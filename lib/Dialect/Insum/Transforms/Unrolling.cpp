@@ -64,8 +64,9 @@ StringRef Unroller::findObstacle() const {
   int64_t terms = 1;
   for (int64_t index : indices) {
     int64_t extent = source.getStaticExtent(index);
-    if (extent < 1 || extent > kMostTerms || (terms *= extent) > kMostTerms)
+    if (extent < 1 || extent > kMostTerms / terms)
       return "their extents must be static, and give 1 to 2048 terms";
+    terms *= extent;
   }
   if (source.getIndices(source.guards).anyCommon(unrolled))
     return "a guard depends on one";
