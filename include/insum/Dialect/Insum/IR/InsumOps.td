@@ -389,8 +389,8 @@ def Insum_TensorMapOp : Insum_Op<"tensor_map"> {
   let description = [{
     Runs on the host, and gives a pointer to a descriptor that lasts until the
     function returns. A launch that takes the pointer passes the descriptor by
-    value. `nvgpu.tma.create.descriptor` would allocate one on the device, and
-    swizzles rows of 128 bytes alone.
+    value. `nvgpu.tma.create.descriptor` would have upstream's CUDA runtime
+    allocate one on the device.
 
     A copy takes a box of the size `box` and fills what lies outside the buffer
     with zeros. The box's rows have 32, 64 or 128 bytes, and are swizzled over
