@@ -63,15 +63,23 @@ def test_raw_coordinates_add_once_for_each_change_of_row():
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("block", [16, 32, 64])
-def test_tensor_cores_meet_no_bank_conflict_and_multiply_no_padding(block, transposed):
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_tensor_cores_meet_no_bank_conflict_and_multiply_no_padding(
+    arch, block, transposed
+):
     mask = np.eye(256 // block, dtype=bool) | (rng.random((256 // block,) * 2) < 0.3)
     dense = np.kron(mask, np.ones((block, block))) * aligned(256, 256)
     A = insum.sparse(sp.bsr_array(dense, blocksize=(block, block)))
     B = aligned(256, 256, dtype=np.float16)
     counters = count(
-        SPMM, A=A.with_values(A.values.astype(np.float16)), B=B.T if transposed else B
+        SPMM,
+        {"arch": arch},
+        A=A.with_values(A.values.astype(np.float16)),
+        B=B.T if transposed else B,
     )
-    assert counters["mmas"] == mask.sum() * block * block * 256 // (16 * 8 * 16)
+    # A warp's part of a wgmma is as wide as a block.
+    width = block if arch == "sm_90a" else 8
+    assert counters["mmas"] == mask.sum() * block * block * 256 // (16 * width * 16)
     assert counters["bank conflicts"] == 0
     assert counters["sectors written"] == 256 * 256 * 2 // 32
 
@@ -81,7 +89,8 @@ def test_f32_blocks_stay_off_tensor_cores():
     assert count(SPMM, A=A, B=aligned(64, 64))["mmas"] == 0
 
 
-def test_gathered_and_scattered_rows_take_tensor_cores():
+@pytest.mark.parametrize(("arch", "width"), [("sm_80", 8), ("sm_90a", 32)])
+def test_gathered_and_scattered_rows_take_tensor_cores(arch, width):
     Token = np.where(rng.random((3, 32)) < 0.8, rng.integers(50, size=(3, 32)), -1)
     tensors = {
         "Token": Token,
@@ -90,12 +99,14 @@ def test_gathered_and_scattered_rows_take_tensor_cores():
     }
     statement = "Y[Token[g,r],f] += X[Token[g,r],d] * U[Expert[g],d,f]"
     U = aligned(2, 32, 64, dtype=np.float16)
-    counters = count(statement, {"padding": -1}, Y=(50, 64), U=U, **tensors)
-    assert counters["mmas"] == 3 * 32 * 32 * 64 // (16 * 8 * 16)
+    counters = count(
+        statement, {"padding": -1, "arch": arch}, Y=(50, 64), U=U, **tensors
+    )
+    assert counters["mmas"] == 3 * 32 * 32 * 64 // (16 * width * 16)
 
 
 @pytest.mark.parametrize("precision", ["exact", "fast"])
-def test_padded_neighbours_are_multiplied_only_if_allowed(precision):
+def test_padded_neighbours_take_tensor_cores(precision):
     halves = {
         "In": aligned(40, 16, dtype=np.float16),
         "W": aligned(3, 16, 16, dtype=np.float16),
@@ -103,4 +114,4 @@ def test_padded_neighbours_are_multiplied_only_if_allowed(precision):
     options = {"padding": -1, "precision": precision}
     Nbr = rng.integers(-1, 40, (3, 40))
     counters = count("Out[i,m] = In[Nbr[z,i],c] * W[z,c,m]", options, Nbr=Nbr, **halves)
-    assert (counters["mmas"] > 0) == (precision == "fast")
+    assert counters["mmas"] > 0

@@ -14,9 +14,7 @@
 //
 // Both count the stages that they have been through, which is their ticket.
 //
-// The ops are NVVM's. Those of nvgpu put barriers in static shared memory,
-// which costs a whole swizzle of padding before the ring, allow only rows of
-// 128 bytes, and fence and wait round every multiplication.
+// The ops are NVVM's; docs/tensor-cores.md says why not nvgpu's.
 //
 //===----------------------------------------------------------------------===//
 
