@@ -25,35 +25,20 @@ def load(
     return lambda data: getattr(importlib.import_module(module), function)(*first, data)
 
 
+def beside_cusparse(title: str, width: tuple[int, ...], dtype: str) -> Suite:
+    run = load("gpu_products", "graphs", width, dtype)
+    return Suite(title, run, "the best cuSPARSE algorithm", needs_gpu=True)
+
+
 SUITES = {
-    "graphs": Suite(
-        "Sparse × dense, f32, 128 columns",
-        load("gpu_products", "graphs", (128,), "float32"),
-        "the best cuSPARSE algorithm",
-        needs_gpu=True,
-    ),
-    "narrow": Suite(
-        "Sparse × dense, f32, 32 columns",
-        load("gpu_products", "graphs", (32,), "float32"),
-        "the best cuSPARSE algorithm",
-        needs_gpu=True,
-    ),
-    "half": Suite(
-        "Sparse × dense, f16, 128 columns",
-        load("gpu_products", "graphs", (128,), "float16"),
-        "the best cuSPARSE algorithm",
-        needs_gpu=True,
-    ),
-    "spmv": Suite(
-        "Sparse × vector, f32",
-        load("gpu_products", "graphs", (), "float32"),
-        "the best cuSPARSE algorithm",
-        needs_gpu=True,
-    ),
+    "graphs": beside_cusparse("Sparse × dense, f32, 128 columns", (128,), "float32"),
+    "narrow": beside_cusparse("Sparse × dense, f32, 32 columns", (32,), "float32"),
+    "half": beside_cusparse("Sparse × dense, f16, 128 columns", (128,), "float16"),
+    "spmv": beside_cusparse("Sparse × vector, f32", (), "float32"),
     "sddmm": Suite(
         "Dense × dense at a pattern, f32, 128 deep",
         load("gpu_products", "sampled"),
-        "the best cuSPARSE algorithm",
+        "cuSPARSE",
         needs_gpu=True,
     ),
     "blocks": Suite(
