@@ -28,7 +28,8 @@ def read(
     Args:
         path: The file.
         dtype: The type of values that are read from text. The default is f64.
-            Complex text is c128 with f64, and otherwise c64.
+            With i32 or i64 they are exact, and one that does not fit is refused.
+            Complex text is c128 with f64, and c64 with the narrower floats.
         shape: The shape of a .tns file or an edge list, which otherwise is as large
             as its coordinates need.
         index_base: The number of the first node of an edge list, 0 or 1.
@@ -46,7 +47,7 @@ def read(
 
     options = {}
     if dtype is not None:
-        options["dtype"] = _dtypes.parse("dtype", dtype, _dtypes.FLOATS).name
+        options["dtype"] = _dtypes.parse("dtype", dtype, _dtypes.OUTPUTS).name
     if shape is not None:
         if not isinstance(shape, Sequence) or isinstance(shape, str):
             raise Error(f"shape must be a sequence of integers, not {shape!r}")

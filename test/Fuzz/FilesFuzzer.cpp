@@ -26,9 +26,10 @@ struct ScratchFolder {
 
 } // namespace
 
-static ReadOptions chooseOptions(uint8_t bits) {
+static ReadOptions chooseOptions(uint8_t type, uint8_t bits) {
   ReadOptions options;
-  options.dtype = DType(bits & 3);
+  constexpr DType others[] = {DType::I32, DType::I64, DType::C64, DType::C128};
+  options.dtype = type & 128 ? others[bits & 3] : DType(bits & 3);
   if (bits & 4)
     options.shape = {3, 4};
   if (bits & 8)
@@ -54,11 +55,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
   FileTensor tensor;
   try {
-    tensor = readFile(path, chooseOptions(data[size + 1]));
+    tensor = readFile(path, chooseOptions(data[size], data[size + 1]));
   } catch (const Error &) {
     return 0;
   }
   std::string copy = folder.path + (tensor.coords ? "/copy.tns" : "/copy.npy");
+  // FROSTT has no complex values.
+  if (tensor.coords && isComplex(tensor.values.dtype))
+    tensor.values = getPart(tensor.values, 1);
   writeFile(copy, tensor);
   FileTensor again = readFile(copy);
   if (again.shape != tensor.shape || again.values.shape != tensor.values.shape)

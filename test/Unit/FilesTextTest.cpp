@@ -340,7 +340,7 @@ TEST_F(EdgeList, SkipsNoEdge) {
 }
 
 TEST_F(EdgeList, RefusesBadOptions) {
-  for (auto option : Options{{"dtype", "i32"},
+  for (auto option : Options{{"dtype", "i8"},
                              {"shape", "3x"},
                              {"shape", "-1"},
                              {"index-base", "2"},

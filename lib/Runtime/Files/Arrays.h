@@ -45,6 +45,21 @@ inline double getOverflow(DType type) {
   return limits[int(type)];
 }
 
+/// Whether i32 or i64 holds `value`.
+inline bool fits(int64_t value, DType type) {
+  return type == DType::I64 || value == int32_t(value);
+}
+
+/// Writes an element of any type, which must hold `value` or round it.
+inline void storeWhole(char *element, DType type, int64_t value) {
+  if (isInteger(type))
+    return storeInteger(element, type, value);
+  DType real = getRealType(type);
+  storeFloat(element, real, value);
+  if (isComplex(type))
+    storeFloat(element + getBytes(real), real, 0);
+}
+
 /// Calls `body` with a zero of a type of plain bits that is as wide as `type`.
 template <typename Body>
 void withWidthOf(DType type, Body &&body) {

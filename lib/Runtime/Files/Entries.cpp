@@ -5,6 +5,7 @@
 #include "Attributes.h"
 #include "Formats.h"
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <deque>
@@ -21,6 +22,8 @@ static constexpr unsigned kMaxThreads = 8;
 void reflect(char *element, DType type, Symmetry symmetry) {
   if (symmetry == Symmetry::Symmetric)
     return;
+  if (isInteger(type))
+    return storeInteger(element, type, -loadInteger(element, type));
   // The sign of the last part, and then that of the real part before it.
   int64_t bytes = getBytes(type);
   element[bytes - 1] ^= char(0x80);
@@ -29,10 +32,16 @@ void reflect(char *element, DType type, Symmetry symmetry) {
 }
 
 static int countParts(const EntryFormat &format) {
-  return format.hasValues ? 1 + isComplex(format.dtype) : 0;
+  return format.hasValues ? 1 + format.hasImaginaryParts : 0;
 }
 
 namespace {
+
+/// A line's value: `integer` if the file is read as integers, else `parts`.
+struct Value {
+  double parts[2] = {1, 0};
+  int64_t integer = 1;
+};
 
 /// Turns one block into a batch. Plain lines take a quick path that refuses
 /// nothing; whatever it doubts goes to the path that knows every spelling.
@@ -43,7 +52,8 @@ public:
               int64_t firstLine, int64_t room)
       : file(file), format(format), modes(format.shape.size()),
         parts(countParts(format)), real(getRealType(format.dtype)),
-        overflow(getOverflow(real)), line(firstLine), room(room) {}
+        exact(isInteger(real)), overflow(exact ? 0 : getOverflow(real)),
+        line(firstLine), room(room) {}
 
   EntryBatch parse(const std::string &block);
 
@@ -51,9 +61,13 @@ private:
   const char *parsePlainLine(const char *at, const char *end);
   void parseAnyLine(std::string_view text);
   int64_t parseCoordinate(std::string_view field, int mode) const;
+  double parseNumber(std::string_view field) const;
   double parseValue(std::string_view field) const;
-  void addEntry(const int64_t *entry, const double *value);
-  void checkDiagonal(int64_t row, const double *value) const;
+  int64_t parseExactValue(std::string_view field) const;
+  std::string_view findValue(int part) const;
+  void addEntry(const int64_t *entry, const Value &value);
+  void checkDiagonal(int64_t row, const Value &given) const;
+  Array narrowValues() const;
   EntryBatch finish(int64_t lines) const;
 
   template <typename... Parts>
@@ -67,6 +81,8 @@ private:
   /// How many numbers a value has, and their type.
   const int parts;
   const DType real;
+  /// Whether values are integers, which never pass through an f64.
+  const bool exact;
   const double overflow;
   int64_t line;
   int64_t room;
@@ -74,6 +90,7 @@ private:
   Fields fields;
   std::vector<int64_t> coords;
   std::vector<double> values;
+  std::vector<int64_t> integers;
 };
 
 } // namespace
@@ -86,7 +103,7 @@ EntryBatch BlockParser::parse(const std::string &block) {
   // Most lines are longer than this, and room that is not used costs nothing.
   size_t estimate = block.size() / (4 * format.numFields);
   coords.reserve(estimate * modes);
-  values.reserve(estimate * parts);
+  exact ? integers.reserve(estimate * parts) : values.reserve(estimate * parts);
   int64_t firstLine = line;
   for (const char *at = block.data(), *end = at + block.size(); at != end;
        ++line) {
@@ -125,12 +142,19 @@ const char *BlockParser::parsePlainLine(const char *at, const char *end) {
       ++at;
     }
   }
-  double value[] = {1, 0};
+  Value value;
   for (int part = 0; part < parts; ++part) {
     if (part > 0 && !isBlank(*at))
       return nullptr;
     skipBlanks();
-    double &number = value[part];
+    if (exact) {
+      auto result = std::from_chars(at, end, value.integer);
+      if (result.ec != std::errc() || !fits(value.integer, real))
+        return nullptr;
+      at = result.ptr;
+      continue;
+    }
+    double &number = value.parts[part];
     auto result = fast_float::from_chars(at, end, number);
     if (result.ec != std::errc() || !(std::abs(number) < overflow) ||
         (format.wholeValues && number != std::trunc(number)))
@@ -163,9 +187,13 @@ void BlockParser::parseAnyLine(std::string_view text) {
   int64_t entry[kMaxRank];
   for (int mode = 0; mode < modes; ++mode)
     entry[mode] = parseCoordinate(fields[format.columns[mode]], mode);
-  double value[] = {1, 0};
-  for (int part = 0; part < parts; ++part)
-    value[part] = parseValue(fields[format.columns[modes + part]]);
+  Value value;
+  for (int part = 0; part < parts; ++part) {
+    if (exact)
+      value.integer = parseExactValue(findValue(part));
+    else
+      value.parts[part] = parseValue(findValue(part));
+  }
   addEntry(entry, value);
 }
 
@@ -185,9 +213,14 @@ int64_t BlockParser::parseCoordinate(std::string_view field, int mode) const {
          formatShape(format.shape), *number == length ? format.baseAdvice : "");
 }
 
-double BlockParser::parseValue(std::string_view field) const {
+std::string_view BlockParser::findValue(int part) const {
+  std::string_view field = fields[format.columns[modes + part]];
   if (format.hasAttributes && format.columns.back() + 1 == format.numFields)
-    field = findWeight(field, file, line);
+    return findWeight(field, file, line);
+  return field;
+}
+
+double BlockParser::parseNumber(std::string_view field) const {
   std::optional<double> value = parseReal(field, format.point);
   if (!value && parseReal(field, ','))
     refuse("the value ", quote(field),
@@ -198,13 +231,35 @@ double BlockParser::parseValue(std::string_view field) const {
   if (format.wholeValues && *value != std::trunc(*value))
     refuse("the value ", quote(field),
            " is not an integer, which the banner promises");
-  bool saysInfinity = field.find_first_of("iI") != std::string_view::npos;
-  if (std::abs(*value) >= overflow && !saysInfinity)
-    refuse("the value ", quote(field), " overflows ", getName(format.dtype));
   return *value;
 }
 
-void BlockParser::checkDiagonal(int64_t row, const double *value) const {
+double BlockParser::parseValue(std::string_view field) const {
+  double value = parseNumber(field);
+  bool saysInfinity = field.find_first_of("iI") != std::string_view::npos;
+  if (std::abs(value) >= overflow && !saysInfinity)
+    refuse("the value ", quote(field), " overflows ", getName(format.dtype));
+  return value;
+}
+
+int64_t BlockParser::parseExactValue(std::string_view field) const {
+  std::optional<int64_t> value = parseInteger(field, format.point);
+  if (value && fits(*value, real))
+    return *value;
+  double number = parseNumber(field);
+  if (number != std::trunc(number))
+    refuse("the value ", quote(field),
+           " is not an integer, so it cannot be read as ", getName(real));
+  if (real == DType::I64 && std::abs(number) < 0x1p63)
+    refuse("the value ", quote(field),
+           " may have been rounded; from 2^53 on, write an integer in plain "
+           "digits");
+  refuse("the value ", quote(field), " overflows ", getName(real));
+}
+
+void BlockParser::checkDiagonal(int64_t row, const Value &given) const {
+  const double value[] = {exact ? double(given.integer) : given.parts[0],
+                          given.parts[1]};
   bool skew = format.symmetry == Symmetry::Skew;
   if (skew && value[0] != 0)
     refuse(
@@ -218,7 +273,7 @@ void BlockParser::checkDiagonal(int64_t row, const double *value) const {
            value[1]);
 }
 
-inline void BlockParser::addEntry(const int64_t *entry, const double *value) {
+inline void BlockParser::addEntry(const int64_t *entry, const Value &value) {
   if (count++ == room)
     refuse("more entries follow than the ", *format.promised, " that line ",
            format.promiseLine, " promises");
@@ -227,8 +282,36 @@ inline void BlockParser::addEntry(const int64_t *entry, const double *value) {
     checkDiagonal(entry[0], value);
   for (int mode = 0; mode < modes; ++mode)
     coords.push_back(entry[mode]);
-  for (int part = 0; part < parts; ++part)
-    values.push_back(value[part]);
+  if (parts == 0)
+    return;
+  if (!exact) {
+    values.push_back(value.parts[0]);
+    if (isComplex(format.dtype))
+      values.push_back(value.parts[1]);
+    return;
+  }
+  if (format.symmetry == Symmetry::Skew &&
+      value.integer == (real == DType::I32 ? INT32_MIN : INT64_MIN))
+    refuse("the mirror image of the value ", value.integer, " overflows ",
+           getName(real));
+  integers.push_back(value.integer);
+}
+
+Array BlockParser::narrowValues() const {
+  Array narrow =
+      Array::allocate(real, {int64_t(exact ? integers.size() : values.size())});
+  if (exact)
+    withIntegerType(real, [&](auto zero) {
+      std::copy(integers.begin(), integers.end(), narrow.as<decltype(zero)>());
+    });
+  else if (real == DType::F64)
+    std::copy(values.begin(), values.end(), narrow.as<double>());
+  else if (real == DType::F32)
+    std::copy(values.begin(), values.end(), narrow.as<float>());
+  else
+    for (size_t at = 0; at < values.size(); ++at)
+      storeFloat(narrow.as<uint16_t>() + at, real, values[at]);
+  return narrow;
 }
 
 /// Narrows the entries, since batches last until the whole file is read.
@@ -256,15 +339,7 @@ EntryBatch BlockParser::finish(int64_t lines) const {
   withIntegerType(batch.coords.dtype, [&](auto zero) {
     std::copy(coords.begin(), coords.end(), batch.coords.as<decltype(zero)>());
   });
-
-  batch.values = Array::allocate(real, {int64_t(values.size())});
-  if (real == DType::F64)
-    std::copy(values.begin(), values.end(), batch.values.as<double>());
-  else if (real == DType::F32)
-    std::copy(values.begin(), values.end(), batch.values.as<float>());
-  else
-    for (size_t at = 0; at < values.size(); ++at)
-      storeFloat(batch.values.as<uint16_t>() + at, real, values[at]);
+  batch.values = narrowValues();
   return batch;
 }
 
@@ -352,7 +427,7 @@ Shape Entries::getBounds() const {
 void Entries::moveValues(const Array &destination) {
   if (!format.hasValues) {
     withWidthOf(format.dtype, [&](auto one) {
-      storeFloat(&one, format.dtype, 1);
+      storeWhole(reinterpret_cast<char *>(&one), format.dtype, 1);
       std::fill_n(destination.as<decltype(one)>(), destination.shape[0], one);
     });
     return;

@@ -31,7 +31,8 @@ struct EntryFormat {
   /// Otherwise every value is 1.
   bool hasValues = true;
   bool wholeValues = false;
-  /// A complex value takes two fields.
+  /// Whether a value takes two fields, which needs a complex `dtype`.
+  bool hasImaginaryParts = false;
   DType dtype = DType::F64;
   Symmetry symmetry = Symmetry::General;
 

@@ -66,7 +66,8 @@ void ReadOptions::set(std::string_view name, std::string_view value) {
   };
   if (name == "dtype") {
     std::optional<DType> type = parseDType(value);
-    require(type && isFloat(*type), "f16, bf16, f32 or f64");
+    require(type && getBytes(*type) > 1,
+            "f16, bf16, f32, f64, i32, i64, c64 or c128");
     dtype = *type;
   } else if (name == "shape") {
     shape = parseShape(value);

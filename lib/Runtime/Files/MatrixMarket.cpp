@@ -26,7 +26,6 @@ struct Banner {
   int64_t line;
   int rank;
   bool dense;
-  bool complex;
   EntryFormat format;
 };
 
@@ -71,11 +70,11 @@ static Banner readBanner(TextFile &file) {
   EntryFormat &format = banner.format;
   format.hasValues = field != "pattern";
   format.wholeValues = field == "integer" || field == "unsigned-integer";
-  banner.complex = field == "complex";
+  format.hasImaginaryParts = field == "complex";
   // A real hermitian matrix is a symmetric one.
   format.symmetry = symmetry == "general"          ? Symmetry::General
                     : symmetry == "skew-symmetric" ? Symmetry::Skew
-                    : symmetry == "hermitian" && banner.complex
+                    : symmetry == "hermitian" && format.hasImaginaryParts
                         ? Symmetry::Hermitian
                         : Symmetry::Symmetric;
   if (!format.hasValues && banner.dense)
@@ -192,8 +191,13 @@ FileTensor readMatrixMarket(const std::string &path,
   Shape shape = readSizeLine(file, banner);
   EntryFormat &format = banner.format;
   format.dtype = options.dtype;
-  if (banner.complex)
-    format.dtype = options.dtype == DType::F64 ? DType::C128 : DType::C64;
+  if (format.hasImaginaryParts) {
+    if (isInteger(options.dtype))
+      file.refuse(banner.line, "complex values cannot be read as ",
+                  getName(options.dtype));
+    format.dtype =
+        getRealType(options.dtype) == DType::F64 ? DType::C128 : DType::C64;
+  }
   format.point = options.decimalComma ? ',' : '.';
   if (banner.dense) {
     Array array =

@@ -115,9 +115,11 @@ Array NpzReader::readValues(int64_t rank) {
   Array values = allocateToFill(dtype, data.shape);
   for (int64_t at = 0, count = data.getNumElements(); at < count; ++at) {
     int64_t value = getInteger(data, at);
-    if (std::abs(double(value)) >= getOverflow(dtype))
+    if (isInteger(dtype)
+            ? !fits(value, dtype)
+            : std::abs(double(value)) >= getOverflow(getRealType(dtype)))
       refuse("the value ", value, " overflows ", getName(dtype));
-    storeFloat(values.data + at * getBytes(dtype), dtype, value);
+    storeWhole(values.data + at * getBytes(dtype), dtype, value);
   }
   return values;
 }
