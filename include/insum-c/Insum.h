@@ -308,11 +308,18 @@ INSUM_API InsumResult insumStatementTime(InsumStatement *statement,
 /// The reference evaluator, for host operands. Fills two row-major arrays of
 /// the output's shape: the result in f64, and for each cell how far from it a
 /// correct kernel may be. The output, which may be absent, is only read. A
-/// sparse result is given as a dense one, and complex values are refused.
+/// sparse result is given as a dense one, and a complex one is refused.
 INSUM_API InsumResult insumStatementEvaluate(InsumStatement *statement,
                                              const InsumOperand *operands,
                                              double *values,
                                              double *tolerances);
+/// The same with `values` of type `dtype`: f64 for a real output, i64 for one
+/// of integers, which is then exact, or c128 for a complex one, whose
+/// tolerances bound the modulus of the difference.
+INSUM_API InsumResult insumStatementEvaluateAs(InsumStatement *statement,
+                                               const InsumOperand *operands,
+                                               InsumDType dtype, void *values,
+                                               double *tolerances);
 
 //===----------------------------------------------------------------------===//
 // Gradients

@@ -210,8 +210,19 @@ InsumResult insumStatementTime(InsumStatement *statement,
 InsumResult insumStatementEvaluate(InsumStatement *statement,
                                    const InsumOperand *operands, double *values,
                                    double *tolerances) {
+  return insumStatementEvaluateAs(statement, operands, InsumF64, values,
+                                  tolerances);
+}
+
+InsumResult insumStatementEvaluateAs(InsumStatement *statement,
+                                     const InsumOperand *operands,
+                                     InsumDType dtype, void *values,
+                                     double *tolerances) {
   return guard([&] {
-    statement->evaluate(unwrap(statement, operands), values, tolerances);
+    if (unsigned(dtype) > InsumC128)
+      fail("the reference has no valid type");
+    statement->evaluate(unwrap(statement, operands), DType(dtype), values,
+                        tolerances);
   });
 }
 

@@ -28,7 +28,7 @@ public:
   std::string emit(const Operands &operands, std::string_view stage) const;
   std::string explain(const Operands &operands) const;
   double time(const Operands &operands) const;
-  void evaluate(const Operands &operands, double *values,
+  void evaluate(const Operands &operands, DType dtype, void *values,
                 double *tolerances) const;
   InsumCosts getCosts() const;
 

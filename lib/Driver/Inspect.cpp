@@ -159,11 +159,15 @@ double Expression::time(const Operands &given) const {
   return samples[samples.size() / 2];
 }
 
-void Expression::evaluate(const Operands &operands, double *values,
+void Expression::evaluate(const Operands &operands, DType dtype, void *values,
                           double *tolerances) const {
   if (findDevice(statement, operands) != kHost)
     fail("the reference evaluator needs operands on the host");
   OperandType output = infer(statement, options, operands).output;
+  DType own = getReferenceType(output.dtype);
+  if (dtype != own && (dtype != DType::F64 || isComplex(own)))
+    fail("the reference of an output of ", getName(output.dtype), " is ",
+         getName(own), ", not ", getName(dtype));
   std::vector<ReferenceOperand> inputs;
   for (const Operand &operand : operands) {
     if (const Sparse *sparse = operand.sparse) {
@@ -182,7 +186,12 @@ void Expression::evaluate(const Operands &operands, double *values,
       insum::evaluate(statement, inputs, options.padded,
                       operands[0].kind != InsumOperandDense, options.fast);
   int64_t cells = reference.values.getNumElements();
-  std::copy_n(reference.values.as<double>(), cells, values);
+  if (dtype == own)
+    std::copy_n(reference.values.data, cells * getBytes(own),
+                static_cast<char *>(values));
+  else
+    std::copy_n(reference.values.as<int64_t>(), cells,
+                static_cast<double *>(values));
   std::copy_n(reference.tolerances.as<double>(), cells, tolerances);
 }
 

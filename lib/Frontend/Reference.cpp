@@ -5,6 +5,7 @@
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <limits>
 
@@ -13,6 +14,7 @@ namespace {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
+using Complex = std::complex<double>;
 
 struct Precision {
   double epsilon, smallestNormal;
@@ -35,6 +37,7 @@ private:
   void checkLookup(size_t number) const;
   void clearAddressedCells();
   void addTerms(const Statement &product);
+  void addComplexTerms(const Statement &product);
   void addIntegers(const Statement &product);
   void finishCells();
   Reference sumIntegers();
@@ -110,22 +113,32 @@ static void multiply(double *terms, int64_t count, const Array &array,
                        [table](uint16_t bits) { return table[bits]; });
 }
 
-/// A row-major copy in f64.
+/// A row-major copy in the reference type.
 static Array widen(const Array &array) {
   Array packed = array.isRowMajor() ? array : clone(array);
-  Array wide = Array::allocate(DType::F64, array.shape);
-  int64_t bytes = getBytes(array.dtype);
-  for (int64_t cell = 0, end = wide.getNumElements(); cell < end; ++cell)
-    wide.as<double>()[cell] =
-        loadFloat(packed.data + cell * bytes, array.dtype);
+  Array wide = Array::allocate(getReferenceType(array.dtype), array.shape);
+  DType real = getRealType(array.dtype);
+  int64_t bytes = getBytes(real);
+  for (int64_t at = 0, end = packed.getNumBytes() / bytes; at < end; ++at) {
+    if (isInteger(real))
+      wide.as<int64_t>()[at] = loadInteger(packed.data + at * bytes, real);
+    else
+      wide.as<double>()[at] = loadFloat(packed.data + at * bytes, real);
+  }
   return wide;
+}
+
+/// The sum of the magnitudes of the parts of a cell of f64 or c128.
+static double measureCell(const Array &array, int64_t cell) {
+  if (!isComplex(array.dtype))
+    return std::abs(array.as<double>()[cell]);
+  Complex value = array.as<Complex>()[cell];
+  return std::abs(value.real()) + std::abs(value.imag());
 }
 
 Reference Evaluator::run() {
   if (statement.conditions > 0)
     fail("the reference evaluator does not take the gradient of an extreme");
-  if (isComplex(outputType))
-    fail("the reference evaluator does not take complex values");
   inferExtents();
   for (size_t tensor = 0; tensor < operands.size(); ++tensor)
     if (operands[tensor].coords)
@@ -142,11 +155,11 @@ Reference Evaluator::run() {
   magnitudes = Array::allocate(DType::F64, sums.shape);
   counts = Array::allocate(DType::I64, sums.shape);
   for (int64_t cell = 0, end = sums.getNumElements(); cell < end; ++cell) {
-    magnitudes.as<double>()[cell] = std::abs(sums.as<double>()[cell]);
+    magnitudes.as<double>()[cell] = measureCell(sums, cell);
     counts.as<int64_t>()[cell] = 0;
   }
   for (const Statement &product : statement.getProducts())
-    addTerms(product);
+    isComplex(outputType) ? addComplexTerms(product) : addTerms(product);
   finishCells();
   return {sums, magnitudes};
 }
@@ -259,6 +272,42 @@ void Evaluator::addTerms(const Statement &product) {
   });
 }
 
+/// Kernels multiply the parts out, so a term counts as that many real ones,
+/// whose magnitudes add up to the product of those of its factors.
+void Evaluator::addComplexTerms(const Statement &product) {
+  std::vector<Access> accesses = product.factors;
+  size_t factors = accesses.size();
+  mostFactors = std::max(mostFactors, factors);
+  accesses.push_back(statement.output);
+  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/false);
+  nest.run([&] {
+    Complex term = product.scale;
+    double magnitude = std::abs(product.scale);
+    int64_t count = 0;
+    for (size_t number = 0; number < factors; ++number) {
+      const Array &array = operands[accesses[number].tensor].values;
+      const char *element =
+          array.data + nest.getRow(number).offset * getBytes(array.dtype);
+      DType type = getRealType(array.dtype);
+      double real = loadFloat(element, type), imaginary = 0;
+      if (!isComplex(array.dtype)) {
+        // Until a factor is complex there is no imaginary part to meet an Inf.
+        term = count > 0 ? term * real : term.real() * real;
+      } else {
+        imaginary = loadFloat(element + getBytes(type), type);
+        Complex factor(real, imaginary);
+        term = count > 0 ? term * factor : term.real() * factor;
+        count = std::max<int64_t>(1, 2 * count);
+      }
+      magnitude *= std::abs(real) + std::abs(imaginary);
+    }
+    int64_t cell = nest.getRow(factors).offset;
+    sums.as<Complex>()[cell] += term;
+    magnitudes.as<double>()[cell] += magnitude;
+    counts.as<int64_t>()[cell] += std::max<int64_t>(count, 1);
+  });
+}
+
 void Evaluator::addIntegers(const Statement &product) {
   std::vector<Access> accesses = product.factors;
   accesses.push_back(statement.output);
@@ -293,26 +342,32 @@ Reference Evaluator::sumIntegers() {
 /// Turns `magnitudes` into tolerances, and sums that overflow into infinities.
 void Evaluator::finishCells() {
   Precision accumulator = getPrecision(accumulatorType);
-  Precision output = getPrecision(outputType);
+  DType real = getRealType(outputType);
+  Precision output = getPrecision(real);
+  int parts = 1 + isComplex(outputType);
   for (int64_t cell = 0, end = sums.getNumElements(); cell < end; ++cell) {
-    double &value = sums.as<double>()[cell];
+    double *value = sums.as<double>() + cell * parts;
     double &tolerance = magnitudes.as<double>()[cell];
     double terms = counts.as<int64_t>()[cell];
     if (statement.combiner == Statement::Mean && terms > 0) {
-      value /= terms;
+      *value /= terms;
       tolerance /= terms;
     }
     // An extreme is one term, with that term's error.
     if (statement.isExtreme()) {
-      tolerance = std::abs(value);
+      tolerance = std::abs(*value);
       terms = std::min(terms, 1.0);
     }
 
-    char stored[sizeof(double)];
-    storeFloat(stored, outputType, value);
-    if (double rounded = loadFloat(stored, outputType); std::isinf(rounded))
-      value = rounded;
-    if (terms == 0 || !std::isfinite(value)) {
+    bool finite = true;
+    for (int part = 0; part < parts; ++part) {
+      char stored[sizeof(double)];
+      storeFloat(stored, real, value[part]);
+      if (double rounded = loadFloat(stored, real); std::isinf(rounded))
+        value[part] = rounded;
+      finite &= std::isfinite(value[part]);
+    }
+    if (terms == 0 || !finite) {
       tolerance = 0;
       continue;
     }
@@ -323,10 +378,10 @@ void Evaluator::finishCells() {
     tolerance *= (terms + mostFactors + 2) * accumulator.epsilon +
                  (mayUseTF32 ? 2 * 0x1p-10 : 0);
     // Atomics flush subnormals, among them the value that they add to.
-    tolerance += (terms + (statement.combiner == Statement::Add)) *
+    tolerance += parts * (terms + (statement.combiner == Statement::Add)) *
                  accumulator.smallestNormal;
-    tolerance += (std::abs(value) + tolerance) * output.epsilon / 2 +
-                 output.smallestNormal * output.epsilon;
+    tolerance += (measureCell(sums, cell) + tolerance) * output.epsilon / 2 +
+                 parts * output.smallestNormal * output.epsilon;
   }
 }
 

@@ -241,11 +241,15 @@ nb::tuple Statement::evaluate(const nb::dict &tensors) const {
   callLibrary(insumStatementInfer, handle, operands.data(), &type);
   nb::object empty = nb::module_::import_("numpy").attr("empty");
   nb::tuple shape = makeShape(type.shape, type.rank);
-  nb::object values = empty(shape), tolerances = empty(shape);
+  auto [dtype, name] = type.dtype >= InsumC64   ? std::pair(InsumC128, "c16")
+                       : type.dtype >= InsumI32 ? std::pair(InsumI64, "i8")
+                                                : std::pair(InsumF64, "f8");
+  nb::object values = empty(shape, name), tolerances = empty(shape);
   using Doubles = nb::ndarray<double, nb::c_contig>;
-  callLibrary(insumStatementEvaluate, handle, operands.data(),
-              nb::cast<Doubles>(values, /*convert=*/false).data(),
-              nb::cast<Doubles>(tolerances, /*convert=*/false).data());
+  callLibrary(
+      insumStatementEvaluateAs, handle, operands.data(), dtype,
+      nb::cast<nb::ndarray<nb::c_contig>>(values, /*convert=*/false).data(),
+      nb::cast<Doubles>(tolerances, /*convert=*/false).data());
   return nb::make_tuple(values, tolerances);
 }
 

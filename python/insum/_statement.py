@@ -27,7 +27,8 @@ class Costs:
 class Reference(NamedTuple):
     """The reference evaluator's answer, as two arrays of the output's shape."""
 
-    values: NDArray[np.float64]
+    values: NDArray[Any]
+    """f64, or i64 or c128 if the output is of integers or complex."""
     tolerances: NDArray[np.float64]
     """How far from each value a correct kernel may be, in any order of summation."""
 
@@ -97,7 +98,7 @@ class Statement(_core.Statement):
         return self._emit(stage, tensors)
 
     def reference(self, /, **tensors: Any) -> Reference:
-        """Evaluates the statement on host tensors, in f64 and with plain loops."""
+        """Evaluates the statement on host tensors, in wide types and plain loops."""
         return Reference(*self._evaluate(tensors))
 
     def time(self, /, **tensors: Any) -> float:

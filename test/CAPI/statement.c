@@ -83,9 +83,30 @@ static void scaleByConstant(void) {
   insumStatementDestroy(bound);
 }
 
+static void evaluateIntegers(void) {
+  int64_t x[] = {INT64_C(1) << 60, 1}, exact;
+  double rounded, tolerance;
+  const int64_t two = 2;
+  InsumStatement *statement;
+  require(insumStatementCreate("s = x[i]", NULL, 0, &statement));
+  InsumOperand operands[] = {{InsumOperandAbsent},
+                             {InsumOperandDense, vector(x, &two, InsumI64)}};
+  require(insumStatementEvaluate(statement, operands, &rounded, &tolerance));
+  require(insumStatementEvaluateAs(statement, operands, InsumI64, &exact,
+                                   &tolerance));
+  // CHECK-NEXT: s = 1152921504606846977, or about 1152921504606846976
+  printf("s = %lld, or about %.0f\n", (long long)exact, rounded);
+  // CHECK-NEXT: refused: the reference of an output of i64 is i64, not i32
+  if (insumStatementEvaluateAs(statement, operands, InsumI32, &exact,
+                               &tolerance) == InsumFailure)
+    printf("refused: %s\n", insumGetLastError());
+  insumStatementDestroy(statement);
+}
+
 int main(void) {
   multiplySparse();
   scatterBadIndex();
   scaleByConstant();
+  evaluateIntegers();
   return 0;
 }

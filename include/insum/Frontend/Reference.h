@@ -16,11 +16,20 @@ struct ReferenceOperand {
   Shape shape;
 };
 
-/// Two row-major f64 arrays of the output's shape.
+/// The widest type of the kind of an output's: f64, i64 or c128.
+inline DType getReferenceType(DType output) {
+  return isComplex(output)   ? DType::C128
+         : isInteger(output) ? DType::I64
+                             : DType::F64;
+}
+
+/// Two row-major arrays of the output's shape.
 struct Reference {
+  /// Of the output's reference type.
   Array values;
   /// How far from each value a correct kernel may be, given the types of its
-  /// sums and its output, in any order of summation.
+  /// sums and its output, in any order of summation. They are f64, and for
+  /// complex values bound the modulus of the difference.
   Array tolerances;
 };
 
