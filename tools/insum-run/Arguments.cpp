@@ -19,7 +19,7 @@ Operands. The output may have one too, as its starting contents.
                           perhaps with .gz, or SciPy's sparse .npz
   random:2708x128[:f16]   values in [-1, 1), the same on every run
   zeros:3x4[:f16]         gives an indirect output its shape
-  2.5                     a scalar
+  2.5, 1-2j               a scalar
 
 Compiling
   --target=TARGET         auto (the GPU if there is one), cpu, cuda or sim
@@ -34,8 +34,8 @@ Compiling
   --seed=NUMBER           the simulator's order of blocks and warps
 
 Reading. With NAME=, a flag is for that operand alone.
-  --dtype=[NAME=]TYPE     f32 (the default), f64, f16 or bf16: the type of
-                          values from text, random: and zeros:
+  --dtype=[NAME=]TYPE     f32 (the default), f64, f16, bf16, i32, i64, c64 or
+                          c128: the type of values from text, random: and zeros:
   --shape=[NAME=]4x5      the shape of a .tns file or an edge list
   --index-base=[NAME=]0|1 their first coordinate
   --header=[NAME=]BOOL    true or false: whether an edge list has a header
@@ -147,7 +147,8 @@ static void setFlag(Arguments &arguments, const std::string &flag,
     auto [first, second] = splitAtEquals(getValue());
     std::string value = second.value_or(first);
     if (flag == "--dtype")
-      requireAnyOf(flag, value, {"f32", "f64", "f16", "bf16"});
+      requireAnyOf(flag, value,
+                   {"f32", "f64", "f16", "bf16", "i32", "i64", "c64", "c128"});
     Options &options =
         second ? arguments.operandOptions[first] : arguments.fileOptions;
     options[flag.substr(2)] = value;

@@ -7,10 +7,16 @@
 namespace insum::run {
 
 /// The error in units of the tolerance, or 0 if it is within that.
-static double measureExcess(double found, double wanted, double tolerance) {
-  if (found == wanted || (std::isnan(found) && std::isnan(wanted)))
+static double measureExcess(Number found, Number wanted, double tolerance,
+                            bool complex) {
+  auto isFinite = [](Number value) {
+    return std::isfinite(value.real()) && std::isfinite(value.imag());
+  };
+  if (found == wanted ||
+      (complex ? !isFinite(found) && !isFinite(wanted)
+               : std::isnan(found.real()) && std::isnan(wanted.real())))
     return 0;
-  if (!std::isfinite(found) || !std::isfinite(wanted))
+  if (!isFinite(found) || !isFinite(wanted))
     return INFINITY;
   double error = std::abs(found - wanted);
   if (error <= tolerance)
@@ -24,7 +30,8 @@ void checkResult(const std::string &name, const Dense &result,
   double greatest = 0;
   for (int64_t cell = 0; cell < size; ++cell) {
     double excess = measureExcess(result.load(cell), expected.values.load(cell),
-                                  expected.tolerances.load(cell));
+                                  expected.tolerances.load(cell).real(),
+                                  isComplex(result.dtype));
     wrong += excess > 0;
     if (excess > greatest) {
       greatest = excess;
@@ -36,8 +43,8 @@ void checkResult(const std::string &name, const Dense &result,
          name, result.formatPosition(worst), " = ",
          formatValue(result.load(worst), result.dtype),
          ", where the reference has ",
-         formatValue(expected.values.load(worst), InsumF64),
-         " with a tolerance of ", expected.tolerances.load(worst));
+         formatValue(expected.values.load(worst), expected.values.dtype),
+         " with a tolerance of ", expected.tolerances.load(worst).real());
 }
 
 } // namespace insum::run

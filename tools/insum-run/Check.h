@@ -7,13 +7,14 @@
 
 namespace insum::run {
 
-/// What insumStatementEvaluate gives.
+/// What insumStatementEvaluateAs gives.
 struct Expected {
   Dense values, tolerances;
 };
 
 /// Throws, naming the worst cell, unless every cell is within its tolerance. A
-/// NaN matches only a NaN, and an infinity only the same one.
+/// NaN matches only a NaN, and an infinity only the same one. Which of the two
+/// a complex product gives depends on its order, so there either matches both.
 void checkResult(const std::string &name, const Dense &result,
                  const Expected &expected);
 

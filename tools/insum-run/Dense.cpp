@@ -9,29 +9,51 @@
 
 namespace insum::run {
 
-/// In the order of InsumDType.
-static constexpr struct {
+namespace {
+struct Type {
+  InsumDType dtype;
   const char *name;
   int64_t bytes;
-} kTypes[] = {{"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8},
-              {"i32", 4}, {"i64", 8},  {"i8", 1}};
+};
+} // namespace
 
-const char *getName(InsumDType dtype) { return kTypes[dtype].name; }
+static constexpr Type kTypes[] = {
+    {InsumF16, "f16", 2}, {InsumBF16, "bf16", 2}, {InsumF32, "f32", 4},
+    {InsumF64, "f64", 8}, {InsumI32, "i32", 4},   {InsumI64, "i64", 8},
+    {InsumI8, "i8", 1},   {InsumC64, "c64", 8},   {InsumC128, "c128", 16}};
+
+static const Type &getType(InsumDType dtype) {
+  for (const Type &type : kTypes)
+    if (type.dtype == dtype)
+      return type;
+  fail("a tensor has a type that insum-run does not take");
+}
+
+const char *getName(InsumDType dtype) { return getType(dtype).name; }
 
 std::optional<InsumDType> parseDType(std::string_view name) {
-  for (const auto &type : kTypes)
+  for (const Type &type : kTypes)
     if (name == type.name)
-      return InsumDType(&type - kTypes);
+      return type.dtype;
   return std::nullopt;
 }
 
-std::string formatValue(double value, InsumDType dtype) {
-  if (std::isnan(value))
-    return "nan";
-  char text[32];
-  return {text, dtype < InsumF64
-                    ? std::to_chars(text, std::end(text), float(value)).ptr
-                    : std::to_chars(text, std::end(text), value).ptr};
+std::string formatValue(Number value, InsumDType dtype) {
+  if (isInteger(dtype))
+    return std::to_string(int64_t(value.real()));
+  auto format = [&](double part) -> std::string {
+    if (std::isnan(part))
+      return "nan";
+    char text[32];
+    return {text, dtype == InsumF64 || dtype == InsumC128
+                      ? std::to_chars(text, std::end(text), part).ptr
+                      : std::to_chars(text, std::end(text), float(part)).ptr};
+  };
+  if (!isComplex(dtype))
+    return format(value.real());
+  std::string imaginary = format(value.imag());
+  return concat(format(value.real()), imaginary[0] == '-' ? "" : "+", imaginary,
+                "j");
 }
 
 std::string formatShape(const Shape &shape) {
@@ -42,7 +64,7 @@ std::string formatShape(const Shape &shape) {
 }
 
 Dense Dense::allocate(InsumDType dtype, const Shape &shape, int fill) {
-  int64_t bytes = kTypes[dtype].bytes;
+  int64_t bytes = getType(dtype).bytes;
   for (int64_t length : shape)
     if (__builtin_mul_overflow(bytes, length, &bytes) || bytes >> 62)
       fail("a tensor of shape ", formatShape(shape), " is too large");
@@ -71,7 +93,7 @@ static Element &getElement(const Dense &tensor, int64_t position) {
   return static_cast<Element *>(tensor.memory.get())[position];
 }
 
-double Dense::load(int64_t position) const {
+Number Dense::load(int64_t position) const {
   switch (dtype) {
   case InsumI8:
     return getElement<int8_t>(*this, position);
@@ -84,6 +106,10 @@ double Dense::load(int64_t position) const {
     return getElement<float>(*this, position);
   case InsumF64:
     return getElement<double>(*this, position);
+  case InsumC64:
+    return getElement<std::complex<float>>(*this, position);
+  case InsumC128:
+    return getElement<std::complex<double>>(*this, position);
   case InsumI32:
     return getElement<int32_t>(*this, position);
   default:
@@ -97,9 +123,14 @@ static uint16_t roundToBF16(float value) {
   return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-void Dense::store(int64_t position, double value) {
-  if (dtype == InsumF16)
-    getElement<_Float16>(*this, position) = value;
+void Dense::store(int64_t position, Number number) {
+  long double value = number.real();
+  if (dtype == InsumC64)
+    getElement<std::complex<float>>(*this, position) = number;
+  else if (dtype == InsumC128)
+    getElement<std::complex<double>>(*this, position) = number;
+  else if (dtype == InsumF16)
+    getElement<_Float16>(*this, position) = double(value);
   else if (dtype == InsumBF16)
     getElement<uint16_t>(*this, position) = roundToBF16(value);
   else if (dtype == InsumF32)
@@ -112,6 +143,16 @@ void Dense::store(int64_t position, double value) {
     getElement<int32_t>(*this, position) = value;
   else
     getElement<int64_t>(*this, position) = value;
+}
+
+void Dense::add(int64_t position, Number value) {
+  if (dtype == InsumI32)
+    getElement<uint32_t>(*this, position) += int64_t(value.real());
+  else if (dtype == InsumI64)
+    getElement<uint64_t>(*this, position) += int64_t(value.real());
+  else
+    store(position, Number(std::complex<double>(load(position)) +
+                           std::complex<double>(value)));
 }
 
 std::string Dense::formatPosition(int64_t position) const {

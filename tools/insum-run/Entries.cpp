@@ -24,15 +24,15 @@ int64_t Entries::getCoordinate(int64_t mode, int64_t entry) const {
 }
 
 Dense Entries::toDense() const {
-  Dense dense =
-      Dense::allocate(InsumF64, Shape(info.shape, info.shape + info.rank));
+  Dense dense = Dense::allocate(isInteger(info.dtype) ? info.dtype
+                                                      : getWideType(info.dtype),
+                                Shape(info.shape, info.shape + info.rank));
   for (int64_t entry = 0; entry < info.entries; ++entry) {
     int64_t row = 0, width = values.size() / info.entries;
     for (int64_t mode = 0; mode < info.modes; ++mode)
       row = row * info.shape[mode] + getCoordinate(mode, entry);
     for (int64_t at = 0; at < width; ++at)
-      dense.store(row * width + at, dense.load(row * width + at) +
-                                        values.load(entry * width + at));
+      dense.add(row * width + at, values.load(entry * width + at));
   }
   return dense;
 }

@@ -11,7 +11,8 @@ struct Entries {
   /// Takes over `sparse`.
   explicit Entries(InsumSparse *sparse);
 
-  /// The sum of the entries in each cell, in f64.
+  /// The sum of the entries in each cell, in f64 or c128, or in their own type
+  /// of integers.
   Dense toDense() const;
   /// Prints the shape, the type and the first few entries.
   void print(std::ostream &stream) const;

@@ -26,7 +26,7 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
     std::optional<InsumDType> given = parseDType(source.substr(end + 1));
     if (!given)
       fail("the type in '", source,
-           "' must be f32, f64, f16, bf16, i8, i32 or i64");
+           "' must be f32, f64, f16, bf16, i8, i32, i64, c64 or c128");
     dtype = *given;
   }
   Shape shape;
@@ -48,26 +48,89 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
 /// is 0 and no float rounds to 1. The standard fixes the output of this
 /// generator, though not that of its distributions.
 static void fillRandomly(Dense &tensor, const std::string &name) {
-  constexpr int significandBits[] = {11, 8, 24, 53, 7, 7, 7};
+  // In the order of InsumDType.
+  constexpr int significandBits[] = {11, 8, 24, 53, 7, 7, 7, 4, 3, 24, 53};
   int bits = significandBits[tensor.dtype];
-  double step = tensor.dtype > InsumF64 ? 1 : std::ldexp(1.0, -bits);
+  double step = isInteger(tensor.dtype) ? 1 : std::ldexp(1.0, -bits);
   std::seed_seq seed(name.begin(), name.end());
   std::mt19937_64 generator(seed);
-  for (int64_t at = 0, size = tensor.size(); at < size; ++at)
-    tensor.store(at, step * ((int64_t(generator()) >> (63 - bits)) | 1));
+  auto draw = [&] {
+    return step * ((int64_t(generator()) >> (63 - bits)) | 1);
+  };
+  for (int64_t at = 0, size = tensor.size(); at < size; ++at) {
+    double real = draw();
+    tensor.store(at, {real, isComplex(tensor.dtype) ? draw() : 0});
+  }
+}
+
+/// Takes a number off the front of `text`.
+template <typename Value>
+static std::errc takeNumber(std::string_view &text, Value &value) {
+  bool plus = text.size() > 1 && text[0] == '+' && text[1] != '-';
+  auto [end, status] =
+      std::from_chars(text.data() + plus, text.data() + text.size(), value);
+  if (status != std::errc::invalid_argument)
+    text.remove_prefix(end - text.data());
+  return status;
+}
+
+namespace {
+/// A number on the command line.
+struct Literal {
+  Number value;
+  /// The wide type of the kind that it is spelled as.
+  InsumDType dtype;
+  bool inRange;
+};
+} // namespace
+
+/// Takes `2.5`, `3j` and `1-2j`, and with `integers` tells `2` from `2.0`.
+static std::optional<Literal> parseLiteral(std::string_view text,
+                                           bool integers) {
+  std::string_view rest = text;
+  int64_t whole = 0;
+  if (std::errc status = takeNumber(rest, whole); integers && rest.empty())
+    return Literal{whole, InsumI64, status == std::errc()};
+  rest = text;
+  double first = 0, second = 0;
+  std::errc status = takeNumber(rest, first);
+  if (status == std::errc::invalid_argument)
+    return std::nullopt;
+  bool inRange = status == std::errc();
+  if (rest.empty())
+    return Literal{first, InsumF64, inRange};
+  if (rest == "j")
+    return Literal{{0, first}, InsumC128, inRange};
+  if (rest[0] != '+' && rest[0] != '-')
+    return std::nullopt;
+  inRange &= takeNumber(rest, second) == std::errc();
+  if (rest != "j")
+    return std::nullopt;
+  return Literal{{first, second}, InsumC128, inRange};
 }
 
 static std::optional<Dense> parseScalar(const std::string &source,
-                                        InsumDType dtype) {
-  const char *last = source.data() + source.size();
-  double value = 0;
-  auto [end, status] =
-      std::from_chars(source.data() + (source[0] == '+'), last, value);
-  if (end != last || status == std::errc::invalid_argument)
+                                        InsumDType dtype, bool isOutput) {
+  std::optional<Literal> literal = parseLiteral(source, isInteger(dtype));
+  if (!literal)
     return std::nullopt;
+  // An input keeps every digit, since a scalar does not promote the result.
+  if (!isOutput)
+    dtype = literal->dtype;
+  else if (isInteger(dtype) && !isInteger(literal->dtype))
+    fail("an output of ", getName(dtype), " must start as an integer, not ",
+         source);
+  else if (isComplex(literal->dtype) && !isComplex(dtype))
+    dtype = dtype == InsumF64 ? InsumC128 : InsumC64;
   Dense scalar = Dense::allocate(dtype, {});
-  scalar.store(0, value);
-  if (status != std::errc() || std::isinf(scalar.load(0)) != std::isinf(value))
+  Number value = literal->value;
+  isInteger(dtype) ? scalar.add(0, value) : scalar.store(0, value);
+  Number stored = scalar.load(0);
+  if (!literal->inRange ||
+      (isInteger(dtype)
+           ? stored != value
+           : std::isinf(stored.real()) != std::isinf(value.real()) ||
+                 std::isinf(stored.imag()) != std::isinf(value.imag())))
     fail("the number ", source, " is outside the range of ", getName(dtype));
   return scalar;
 }
@@ -84,9 +147,9 @@ static Dense densify(const Shape &shape, const Dense &coords,
   for (int64_t entry = 0, entries = values.size(); entry < entries; ++entry) {
     int64_t position = 0;
     for (size_t mode = 0; mode < shape.size(); ++mode)
-      position =
-          position * shape[mode] + int64_t(coords.load(mode * entries + entry));
-    tensor.store(position, tensor.load(position) + values.load(entry));
+      position = position * shape[mode] +
+                 int64_t(coords.load(mode * entries + entry).real());
+    tensor.add(position, values.load(entry));
   }
   return tensor;
 }
@@ -113,9 +176,6 @@ static Operand readOperand(const std::string &path, const Options &options,
   std::shared_ptr<InsumFile> file(handle, insumFileDestroy);
   InsumFileContents contents;
   insumFileGetContents(handle, &contents);
-  if (contents.values.dtype == InsumC64 || contents.values.dtype == InsumC128)
-    fail(path, " holds complex values, which insum-run does not take; use "
-               "insum.read in Python, or the C API");
   if (contents.modes > 0 && !isOutput) {
     InsumSparse *sparse;
     require(insumSparseCreate(&contents.coords, contents.shape,
@@ -146,8 +206,7 @@ Operand loadOperand(const Arguments &arguments, const std::string &name,
       fillRandomly(tensor, name);
     return {InsumOperandDense, tensor};
   }
-  // An input keeps every digit, since a scalar does not promote the result.
-  if (auto scalar = parseScalar(source, isOutput ? dtype : InsumF64))
+  if (auto scalar = parseScalar(source, dtype, isOutput))
     return {InsumOperandDense, *scalar};
   return readOperand(source, options, rank, isOutput);
 }

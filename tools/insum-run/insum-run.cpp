@@ -174,11 +174,11 @@ void Job::run() {
   // The reference goes first, since the run changes the output.
   Expected expected;
   if (arguments.check) {
-    expected = {Dense::allocate(InsumF64, shape),
+    expected = {Dense::allocate(getWideType(type.dtype), shape),
                 Dense::allocate(InsumF64, shape)};
-    require(insumStatementEvaluate(
-        statement.get(), wrapOperands().data(),
-        static_cast<double *>(expected.values.memory.get()),
+    require(insumStatementEvaluateAs(
+        statement.get(), wrapOperands().data(), expected.values.dtype,
+        expected.values.memory.get(),
         static_cast<double *>(expected.tolerances.memory.get())));
   }
   std::optional<Entries> entries;
