@@ -1,8 +1,8 @@
-"""Sparse times sparse, and MTTKRP, beside their peers.
+"""Sparse times sparse, and MTTKRP, beside their peers."""
 
-python benchmarks/sparse_products.py DATA cpu|cuda
-"""
-
+import ctypes
+import itertools
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from common import Result, seconds
+from rounds import fastest
 
 import insum
 
@@ -58,6 +60,17 @@ def _time_first_call(
     return statistics.median(samples)
 
 
+def _time_beside_scipy(matrix: Any) -> tuple[float, float]:
+    """Each side's least time over calls in turn, where Insum's has no plan yet."""
+    f = insum.compile(SQUARE)
+    ours: list[float] = []
+    theirs: list[float] = []
+    while len(ours) < 3 or sum(ours) + sum(theirs) < 1:
+        ours.append(fastest(partial(f, A=insum.sparse(matrix)), 0))
+        theirs.append(fastest(partial(matrix.__matmul__, matrix), 0))
+    return min(ours), min(theirs)
+
+
 def squares_on_cpu(data: Path | None) -> Iterator[Result]:
     """With the symbolic phase. SciPy leaves its rows unsorted, and Insum sorts them."""
     for name, matrix in _squares(data):
@@ -65,9 +78,55 @@ def squares_on_cpu(data: Path | None) -> Iterator[Result]:
         _check(warm(), matrix)
         reused = 1e3 * seconds(warm)
         del warm
-        first = _time_first_call(partial(insum.sparse, matrix), lambda: None)
-        peer = seconds(partial(matrix.__matmul__, matrix))
+        first, peer = _time_beside_scipy(matrix)
         yield Result(name, "ms", 1e3 * first, 1e3 * peer, {"plan_reused": reused})
+
+
+def _extreme_squares() -> Iterator[tuple[str, Any]]:
+    """Many pairs for each entry of the result, and then the most rows for each."""
+    blocks = sp.kron(sp.eye_array(512), np.ones((128, 128)), "csr")
+    yield "blocks of 128×128", blocks.astype(np.float32)
+    size = 1 << 23
+    rows = np.arange(size, dtype=np.int32)
+    columns = np.random.default_rng(0).permutation(rows)
+    ones = np.ones(size, np.float32)
+    yield "a permutation", sp.coo_array((ones, (rows, columns)))
+    yield "the same, unsorted", sp.coo_array((ones, (columns, rows)))
+
+
+def _measure_growth(call: Callable[[], Any]) -> tuple[Any, int]:
+    """What a call gives, and the most that it adds to the resident bytes."""
+
+    def read(field: str) -> int:
+        found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+        assert found
+        return 1024 * int(found[1])
+
+    # Memory that was freed but kept would hide what the call takes.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = read("VmRSS")
+    return call(), read("VmHWM") - before
+
+
+def memory_of_squares(data: Path | None) -> Iterator[Result]:
+    """The peak counts the operand, the result, the plan and all work space."""
+    entry_bytes = 12
+    f = insum.compile(SQUARE)
+    f(A=insum.sparse(sp.eye_array(2, dtype=np.float32)))
+    for name, matrix in itertools.chain(_squares(data), _extreme_squares()):
+        result, growth = _measure_growth(partial(f, A=insum.sparse(matrix)))
+        matrix = matrix.tocsr()
+        _check(result, matrix)
+        peak = growth + entry_bytes * matrix.nnz
+        pairs = np.diff(matrix.indptr)[matrix.indices].sum()
+        details: dict[str, float | str] = {
+            "peak_mb": peak / 1e6,
+            "pairs_per_entry": float(pairs / result.entries),
+        }
+        ratio = peak / (entry_bytes * (matrix.nnz + result.entries))
+        del result
+        yield Result(name, "x", ratio, details=details)
 
 
 def squares_on_gpu(data: Path | None) -> Iterator[Result]:

@@ -16,6 +16,8 @@ namespace mlir::insum {
 /// The threads of a block that takes a chunk of pairs, and one that takes a
 /// row.
 static constexpr int64_t kChunkThreads = 256, kRowThreads = 64;
+/// How many of the left's entries a CPU looks ahead.
+static constexpr int64_t kEntriesAhead = 8;
 
 namespace {
 /// Writes the body of a kernel, whose arguments stand for the op's operands.
@@ -55,6 +57,8 @@ private:
   /// Calls `body` with the result's position for an entry of the right, if
   /// `row` has one.
   void lookUp(Value row, Value entry, function_ref<void(Value)> body);
+
+  void prefetchAfter(Value entry);
 
   Emit &b;
   JoinOp::Adaptor op;
@@ -124,6 +128,23 @@ void JoinKernel::lookUp(Value row, Value entry,
   });
 }
 
+/// A range of the right takes two loads from anywhere, one after the other, so
+/// its start is asked for twice as early as its entries.
+void JoinKernel::prefetchAfter(Value entry) {
+  auto prefetch = [&](Value buffer, Value at) {
+    memref::PrefetchOp::create(b, buffer, at, /*isWrite=*/false,
+                               /*localityHint=*/3, /*isDataCache=*/true);
+  };
+  Value far = b.add(entry, 2 * kEntriesAhead);
+  b.when(b.less(far, memref::DimOp::create(b, op.getKeys(), 0)), [&] {
+    prefetch(op.getKeyStarts(), loadIndex(op.getKeys(), far));
+    Value key = loadIndex(op.getKeys(), b.add(entry, kEntriesAhead));
+    Value first = loadIndex(op.getKeyStarts(), key);
+    prefetch(op.getColumns(), first);
+    prefetch(op.getRight(), first);
+  });
+}
+
 /// Only the sums that the result has are cleared and read. The others, which a
 /// mask drops, may hold anything.
 void JoinKernel::emitWorker(Value worker) {
@@ -138,6 +159,7 @@ void JoinKernel::emitWorker(Value worker) {
       memref::StoreOp::create(b, getZero(), sums, cell);
     });
     loopOver(op.getRowStarts(), row, 1, [&](Value entry) {
+      prefetchAfter(entry);
       Value left = load(op.getLeft(), entry);
       loopOver(op.getKeyStarts(), loadIndex(op.getKeys(), entry), 1,
                [&](Value other) {

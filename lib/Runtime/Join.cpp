@@ -2,45 +2,29 @@
 //
 // Two passes go over the rows, on all cores. The first finds each row's columns
 // and counts them, so that a result that is too large is refused before any of
-// it is allocated. The second sorts them. If they might not fit a bounded
-// space, they are dropped in between and found again.
+// it is allocated. It keeps as many as fit a bounded space, and the second
+// finds the others again.
 //
 //===----------------------------------------------------------------------===//
 
 #include "insum/Runtime/Join.h"
+#include "ColumnSets.h"
 #include "Files/Arrays.h"
 #include "SortedEntries.h"
 #include "ThreadPool.h"
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <numeric>
-#include <thread>
-#include <utility>
 
 namespace insum {
 namespace {
 
-/// Sorts different columns in time that follows their number.
-class ColumnSorter {
-public:
-  explicit ColumnSorter(int64_t width)
-      : bits(width / 64 + 1), words(width / 4096 + 1) {}
-  void sort(const int32_t *columns, int64_t count, int32_t *sorted);
-
-private:
-  /// A bit for each column, and one for each word of those that is not 0.
-  std::vector<uint64_t> bits, words;
-};
-
-/// What one worker keeps from row to row.
-struct alignas(64) Scratch {
-  explicit Scratch(int64_t width) : stamps(width, INT32_MIN), sorter(width) {}
-  /// For each column, the stamp of the last row that had it.
-  std::vector<int32_t> stamps;
-  ColumnSorter sorter;
-  /// Room for columns, and the next place in it.
-  Array found;
-  int32_t *next = nullptr;
+/// What a worker leaves for its second pass: the columns of its rows before
+/// `endRow`.
+struct Kept {
+  Array columns;
+  int64_t endRow;
 };
 
 /// The arrays of a plan that say which entries meet.
@@ -48,24 +32,21 @@ struct Pairs {
   explicit Pairs(const JoinPlan &plan)
       : rows(plan.rowStarts.shape[0] - 1),
         rowStarts(plan.rowStarts.as<int64_t>()),
-        keyStarts(plan.keyStarts.as<int64_t>()), keys(plan.keys.as<int32_t>()),
-        columns(plan.columns.as<int32_t>()) {}
+        keyStarts(plan.keyStarts.as<int64_t>()), keys(plan.keys.as<int32_t>()) {
+  }
 
   int64_t count(int64_t entry) const {
     return keyStarts[keys[entry] + 1] - keyStarts[keys[entry]];
   }
-  /// Calls `visit` with the ends of the columns that each entry of `row` meets.
-  template <typename Visit>
-  void forEachRange(int64_t row, Visit visit) const {
-    for (int64_t entry = rowStarts[row], end = rowStarts[row + 1]; entry < end;
-         ++entry)
-      visit(columns + keyStarts[keys[entry]],
-            columns + keyStarts[keys[entry] + 1]);
+  /// Makes `columns` those that `row` reaches.
+  void unite(int64_t row, ColumnUnion &columns) const {
+    columns.add(keys + rowStarts[row], keys + rowStarts[row + 1],
+                keys + rowStarts[rows]);
   }
 
   int64_t rows;
   const int64_t *rowStarts, *keyStarts;
-  const int32_t *keys, *columns;
+  const int32_t *keys;
 };
 
 class Planner {
@@ -77,65 +58,31 @@ private:
   void numberKeys();
   void numberColumns();
   void dealRows();
+  void refuseHopelessResult() const;
   void allocateResult();
+  Kept countEntries(int64_t first, int64_t last);
   void findEntries();
   void findMaskedEntries();
-  void writeCoordinates();
-  /// Calls `visit(row, scratch)` for each row, on all cores.
+  void writeCoordinates(int64_t first, int64_t last) const;
+  /// Calls `visit(worker, first, last)` with the rows of each, on all cores.
   template <typename Visit>
-  void forEachRow(Visit visit);
+  void forEachWorker(Visit visit) const;
 
   const JoinRequest &request;
-  Ranges rows;
-  Projection columnModes;
+  Projection leftRows, columnModes;
   /// The coordinates of each column, unless it is its own.
   std::optional<Pattern> columnCoords;
+  /// The columns of each key.
+  std::optional<ColumnSets> sets;
   Shape shape;
   JoinPlan plan;
-  std::vector<Scratch> scratch;
   /// Of one entry of the result, with its value.
   int64_t entryBytes;
-  /// Whether the first pass leaves its columns for the second.
-  bool keepsColumns = false;
+  /// No more than the entries that the first pass has met so far.
+  std::atomic<int64_t> counted = 0;
 };
 
 } // namespace
-
-void ColumnSorter::sort(const int32_t *columns, int64_t count,
-                        int32_t *sorted) {
-  const int32_t *end = columns + count;
-  // Counting the smaller ones takes no branch that depends on them.
-  if (count <= 32) {
-    for (const int32_t *column = columns; column != end; ++column) {
-      int32_t rank = 0;
-      for (const int32_t *other = columns; other != end; ++other)
-        rank += *other < *column;
-      sorted[rank] = *column;
-    }
-    return;
-  }
-  uint32_t low = INT32_MAX, high = 0;
-  for (const int32_t *column = columns; column != end; ++column) {
-    low = std::min<uint32_t>(low, *column);
-    high = std::max<uint32_t>(high, *column);
-  }
-  if ((high - low) / 4096 > 16 * count) {
-    std::sort(sorted, std::copy(columns, end, sorted));
-    return;
-  }
-  for (const int32_t *next = columns; next != end; ++next) {
-    uint32_t column = *next;
-    bits[column / 64] |= uint64_t(1) << column % 64;
-    words[column / 4096] |= uint64_t(1) << column / 64 % 64;
-  }
-  for (int64_t top = low / 4096; top <= high / 4096; ++top) {
-    for (uint64_t set = std::exchange(words[top], 0); set; set &= set - 1) {
-      int64_t word = 64 * top + __builtin_ctzll(set);
-      for (uint64_t rest = std::exchange(bits[word], 0); rest; rest &= rest - 1)
-        *sorted++ = 64 * word + __builtin_ctzll(rest);
-    }
-  }
-}
 
 template <typename Element>
 static Array toArray(const std::vector<Element> &values) {
@@ -146,7 +93,7 @@ static Array toArray(const std::vector<Element> &values) {
 }
 
 Planner::Planner(const JoinRequest &request)
-    : request(request), rows(project(request.left, 0, request.rowModes)),
+    : request(request), leftRows(project(request.left, 0, request.rowModes)),
       columnModes(project(request.right, request.keyModes.size(),
                           request.right.getNumModes())),
       shape(columnModes.getShape()), plan{allocatePattern({}, 0)} {
@@ -157,16 +104,36 @@ Planner::Planner(const JoinRequest &request)
 }
 
 void Planner::numberKeys() {
-  Ranges ranges(project(request.right, 0, request.keyModes.size()));
-  Projection keys{request.left, request.keyModes};
-  plan.keys = Array::allocate(DType::I32, {keys.size()});
-  // A key that the right lacks gets an empty range after the others.
-  for (int64_t entry = 0; entry < keys.size(); ++entry) {
-    int64_t range = ranges.find(keys, entry);
-    plan.keys.as<int32_t>()[entry] = range < 0 ? ranges.size() : range;
+  const Pattern &left = request.left, &right = request.right;
+  int64_t entries = right.getNumEntries();
+  // The coordinates of one short mode serve as they are.
+  if (request.keyModes.size() == 1 && left.coords.dtype == DType::I32 &&
+      right.shape[0] <= entries) {
+    plan.keys = viewMode(left, request.keyModes[0]);
+    plan.keyStarts = Array::allocate(DType::I64, {right.shape[0] + 1});
+    int64_t *starts = plan.keyStarts.as<int64_t>(),
+            *end = starts + right.shape[0] + 1;
+    std::fill(starts, end, 0);
+    withCoordinates(right, 0, [&](const auto *keys) {
+      for (int64_t entry = 0; entry < entries; ++entry)
+        starts[keys[entry] + 1] = entry + 1;
+    });
+    std::partial_sum(starts, end, starts, [](int64_t before, int64_t own) {
+      return std::max(before, own);
+    });
+    return;
   }
-  ranges.starts.push_back(ranges.starts.back());
-  plan.keyStarts = toArray(ranges.starts);
+  Ranges ranges(project(right, 0, request.keyModes.size()));
+  Projection keys{left, request.keyModes};
+  plan.keys = Array::allocate(DType::I32, {keys.size()});
+  plan.keyStarts = ranges.starts;
+  // A key that the right lacks gets the empty range.
+  forEachPiece(keys.size(), keys.size(), [&](int64_t first, int64_t last) {
+    for (int64_t entry = first; entry < last; ++entry) {
+      int64_t range = ranges.find(keys, entry);
+      plan.keys.as<int32_t>()[entry] = range < 0 ? ranges.size() : range;
+    }
+  });
 }
 
 void Planner::numberColumns() {
@@ -187,179 +154,221 @@ void Planner::numberColumns() {
 /// cost less than its pairs do.
 static int64_t countWorkers(int64_t width, int64_t pairs) {
   constexpr int64_t kMostCells = 1 << 24, kLeastPairs = 1 << 14;
-  static const int64_t cores = std::thread::hardware_concurrency();
-  return std::max<int64_t>(1, std::min({2 * cores, kMostCells / (width + 1),
+  int64_t most = 4 * int64_t(countThreads());
+  return std::max<int64_t>(1, std::min({most, kMostCells / (width + 1),
                                         pairs / (width + kLeastPairs)}));
 }
 
+/// Gives each worker an even share of the pairs, to the nearest row.
 void Planner::dealRows() {
-  constexpr int64_t kMostKeptColumns = 1 << 26;
+  // The pairs before each block of the left's entries, and then in all.
+  constexpr int64_t kBlock = 64;
   Pairs pairs(plan);
-  std::vector<int64_t> before(pairs.rows), firsts = {0};
-  int64_t least = 0;
-  for (int64_t row = 0; row < pairs.rows; ++row) {
-    before[row] = plan.pairs;
-    int64_t longest = 0;
-    pairs.forEachRange(row, [&](const int32_t *begin, const int32_t *end) {
-      longest = std::max(longest, end - begin);
-      plan.pairs += end - begin;
-    });
-    least += longest;
-  }
-  // Counting a hopeless result could take hours, and this bound takes no time.
-  if (!request.mask)
-    requireMemory(least, entryBytes, /*orMore=*/true);
+  int64_t entries = plan.keys.shape[0], blocks = divideUp(entries, kBlock);
+  std::vector<int64_t> before(blocks + 1), firsts = {0};
+  forEachPiece(blocks, entries, [&](int64_t first, int64_t last) {
+    for (int64_t block = first; block < last; ++block) {
+      int64_t sum = 0, end = std::min(entries, (block + 1) * kBlock);
+      for (int64_t entry = block * kBlock; entry < end; ++entry)
+        sum += pairs.count(entry);
+      before[block + 1] = sum;
+    }
+  });
+  std::partial_sum(before.begin(), before.end(), before.begin());
+  plan.pairs = before.back();
+
   int64_t workers = countWorkers(plan.width, plan.pairs);
-  for (int64_t worker = 1; worker < workers; ++worker)
-    firsts.push_back(std::lower_bound(before.begin(), before.end(),
-                                      plan.pairs / workers * worker) -
-                     before.begin());
+  for (int64_t worker = 1; worker < workers; ++worker) {
+    int64_t share = plan.pairs / workers * worker;
+    int64_t block = std::upper_bound(before.begin(), before.end(), share) -
+                    before.begin() - 1;
+    int64_t entry = block * kBlock;
+    for (int64_t sum = before[block]; sum < share;)
+      sum += pairs.count(entry++);
+    firsts.push_back(
+        std::lower_bound(pairs.rowStarts, pairs.rowStarts + pairs.rows, entry) -
+        pairs.rowStarts);
+  }
   firsts.push_back(pairs.rows);
   plan.parts = toArray(firsts);
+}
 
-  keepsColumns = !request.mask && plan.pairs <= kMostKeptColumns;
-  before.push_back(plan.pairs);
-  for (int64_t worker = 0; worker < workers; ++worker) {
-    int64_t room = keepsColumns
-                       ? before[firsts[worker + 1]] - before[firsts[worker]]
-                       : plan.width;
-    Scratch &own = scratch.emplace_back(plan.width);
-    own.found = Array::allocate(DType::I32, {room + 1});
-    own.next = own.found.as<int32_t>();
+/// A row has at least as many entries as the longest that it meets, which takes
+/// no time to find.
+void Planner::refuseHopelessResult() const {
+  if (double(plan.pairs) * entryBytes <= getMemoryLimit())
+    return;
+  Pairs pairs(plan);
+  int64_t least = 0;
+  for (int64_t row = 0, entry = 0; row < pairs.rows; ++row) {
+    int64_t longest = 0;
+    for (; entry < pairs.rowStarts[row + 1]; ++entry)
+      longest = std::max(longest, pairs.count(entry));
+    least += longest;
   }
+  requireMemory(least, entryBytes, /*orMore=*/true);
 }
 
 template <typename Visit>
-void Planner::forEachRow(Visit visit) {
-  const Array &parts = plan.parts;
-  auto work = [&](int64_t part) {
-    const int64_t *ends = parts.as<int64_t>() + part;
-    for (int64_t row = ends[0]; row < ends[1]; ++row)
-      visit(row, scratch[part]);
-  };
-  void *context = &work;
-  runInParallel(
-      [](int64_t part, void **context) {
-        (*static_cast<decltype(work) *>(*context))(part);
-      },
-      scratch.size(), &context);
+void Planner::forEachWorker(Visit visit) const {
+  const auto *firsts = plan.parts.as<int64_t>();
+  forEachInParallel(plan.parts.shape[0] - 1, [&](int64_t worker) {
+    visit(worker, firsts[worker], firsts[worker + 1]);
+  });
 }
 
 /// Expects each row's count in the next row's place among the starts.
 void Planner::allocateResult() {
   auto *starts = plan.resultStarts.as<int64_t>();
+  int64_t rows = plan.resultStarts.shape[0] - 1;
   starts[0] = 0;
-  std::partial_sum(starts, starts + rows.size() + 1, starts);
-  int64_t entries = starts[rows.size()];
+  std::partial_sum(starts, starts + rows + 1, starts);
+  int64_t entries = starts[rows];
   requireMemory(entries, entryBytes);
   plan.result = allocatePattern(shape, entries);
   plan.resultColumns = columnCoords || plan.result.coords.dtype != DType::I32
-                           ? files::allocateToFill(DType::I32, {entries})
+                           ? Array::allocate(DType::I32, {entries})
                            : viewMode(plan.result, request.rowModes);
 }
 
-/// Gives the columns that `row` reaches a new stamp, lists them at the
-/// scratch's next place, and gives their number. It may write one place
-/// further.
-static int64_t findColumns(const Pairs &pairs, int64_t row, int32_t stamp,
-                           Scratch &scratch) {
-  int32_t *stamps = scratch.stamps.data(), *found = scratch.next;
-  pairs.forEachRange(row, [&](const int32_t *next, const int32_t *end) {
-    for (; next != end; ++next) {
-      int32_t column = *next;
-      *found = column;
-      found += std::exchange(stamps[column], stamp) != stamp;
+Kept Planner::countEntries(int64_t first, int64_t last) {
+  constexpr int64_t kMostKept = 1 << 24, kBetweenReports = 1 << 22;
+  // The exact size is worth some seconds, but not hours.
+  double hopeless = 4 * getMemoryLimit() / entryBytes;
+  Pairs pairs(plan);
+  ColumnUnion columns(*sets, plan.width);
+  int64_t room =
+      std::min(kMostKept, 2 * plan.pairs) / (plan.parts.shape[0] - 1);
+  // The last row that is kept may pass the end of the room.
+  Kept kept{Array::allocate(DType::I32, {room + plan.width + 1}), first};
+  int64_t *counts = plan.resultStarts.as<int64_t>() + 1, found = 0,
+          reported = 0;
+  for (int64_t row = first; row < last; ++row) {
+    pairs.unite(row, columns);
+    if (found <= room) {
+      counts[row] = columns.take(kept.columns.as<int32_t>() + found);
+      kept.endRow = row + 1;
+    } else {
+      counts[row] = columns.takeCount();
     }
-  });
-  return found - scratch.next;
+    found += counts[row];
+    if (found - reported >= kBetweenReports) {
+      if (int64_t total = counted += found - reported; total > hopeless)
+        requireMemory(total, entryBytes, /*orMore=*/true);
+      reported = found;
+    }
+  }
+  return kept;
 }
 
 void Planner::findEntries() {
-  Pairs pairs(plan);
-  auto *starts = plan.resultStarts.as<int64_t>();
-  forEachRow([&](int64_t row, Scratch &own) {
-    starts[row + 1] = findColumns(pairs, row, row, own);
-    own.next += keepsColumns ? starts[row + 1] : 0;
+  refuseHopelessResult();
+  std::vector<Kept> all(plan.parts.shape[0] - 1);
+  forEachWorker([&](int64_t worker, int64_t first, int64_t last) {
+    all[worker] = countEntries(first, last);
   });
   allocateResult();
-  for (Scratch &own : scratch)
-    own.next = own.found.as<int32_t>();
-  forEachRow([&](int64_t row, Scratch &own) {
-    int64_t count = starts[row + 1] - starts[row];
-    if (!keepsColumns)
-      findColumns(pairs, row, ~row, own);
-    own.sorter.sort(own.next, count,
-                    plan.resultColumns.as<int32_t>() + starts[row]);
-    own.next += keepsColumns ? count : 0;
+  Pairs pairs(plan);
+  const auto *starts = plan.resultStarts.as<int64_t>();
+  forEachWorker([&](int64_t worker, int64_t first, int64_t last) {
+    Kept kept = std::move(all[worker]);
+    int32_t *found = kept.columns.as<int32_t>(),
+            *result = plan.resultColumns.as<int32_t>();
+    std::copy_n(found, starts[kept.endRow] - starts[first],
+                result + starts[first]);
+    ColumnUnion columns(*sets, plan.width);
+    for (int64_t row = kept.endRow; row < last; ++row) {
+      pairs.unite(row, columns);
+      std::copy_n(found, columns.take(found), result + starts[row]);
+    }
+    writeCoordinates(first, last);
   });
 }
 
 void Planner::findMaskedEntries() {
   const Pattern &mask = *request.mask;
   Ranges maskRows(project(mask, 0, request.rowModes));
-  Projection leftRows = project(request.left, 0, request.rowModes);
   Projection maskColumns = project(mask, request.rowModes, mask.getNumModes());
   std::optional<Ranges> numbers;
   if (columnCoords)
     numbers.emplace(project(*columnCoords, 0, columnCoords->getNumModes()));
+  Pairs pairs(plan);
   // The columns that each row keeps take the front of its range of the mask.
   std::vector<int32_t> kept(mask.getNumEntries());
-  std::vector<int64_t> fronts(rows.size());
-  Pairs pairs(plan);
+  std::vector<int64_t> fronts(pairs.rows);
   auto *starts = plan.resultStarts.as<int64_t>();
-  forEachRow([&](int64_t row, Scratch &own) {
-    int64_t range = maskRows.find(leftRows, rows.starts[row]), count = 0;
-    if (range >= 0) {
-      findColumns(pairs, row, row, own);
-      fronts[row] = maskRows.starts[range];
-      for (int64_t entry = fronts[row]; entry < maskRows.starts[range + 1];
-           ++entry) {
-        int64_t column = numbers ? numbers->find(maskColumns, entry)
-                                 : maskColumns.get(0, entry);
-        if (column >= 0 && own.stamps[column] == row)
-          kept[fronts[row] + count++] = column;
+  forEachWorker([&](int64_t, int64_t first, int64_t last) {
+    ColumnUnion columns(*sets, plan.width);
+    for (int64_t row = first; row < last; ++row) {
+      int64_t range = maskRows.find(leftRows, pairs.rowStarts[row]), count = 0;
+      if (range >= 0) {
+        pairs.unite(row, columns);
+        fronts[row] = maskRows.getStart(range);
+        for (int64_t entry = fronts[row]; entry < maskRows.getStart(range + 1);
+             ++entry) {
+          int64_t column = numbers ? numbers->find(maskColumns, entry)
+                                   : maskColumns.get(0, entry);
+          if (column >= 0 && columns.has(column))
+            kept[fronts[row] + count++] = column;
+        }
+        columns.clear();
       }
+      starts[row + 1] = count;
     }
-    starts[row + 1] = count;
   });
   allocateResult();
-  for (int64_t row = 0; row < rows.size(); ++row)
-    std::copy_n(kept.data() + fronts[row], starts[row + 1] - starts[row],
-                plan.resultColumns.as<int32_t>() + starts[row]);
+  forEachWorker([&](int64_t, int64_t first, int64_t last) {
+    for (int64_t row = first; row < last; ++row)
+      std::copy_n(kept.data() + fronts[row], starts[row + 1] - starts[row],
+                  plan.resultColumns.as<int32_t>() + starts[row]);
+    writeCoordinates(first, last);
+  });
 }
 
-void Planner::writeCoordinates() {
-  Projection leftRows = project(request.left, 0, request.rowModes);
+/// Of the entries of some rows, whose columns are known.
+void Planner::writeCoordinates(int64_t first, int64_t last) const {
+  const auto *rowStarts = plan.rowStarts.as<int64_t>();
   const auto *starts = plan.resultStarts.as<int64_t>();
   const auto *columns = plan.resultColumns.as<int32_t>();
   int64_t entries = plan.result.getNumEntries();
   files::withIntegerType(plan.result.coords.dtype, [&](auto zero) {
     auto *next = plan.result.coords.as<decltype(zero)>();
     for (int64_t mode = 0; mode < request.rowModes; ++mode, next += entries)
-      for (int64_t row = 0; row < rows.size(); ++row)
+      for (int64_t row = first; row < last; ++row)
         std::fill(next + starts[row], next + starts[row + 1],
-                  leftRows.get(mode, rows.starts[row]));
+                  leftRows.get(mode, rowStarts[row]));
     if (!columnCoords) {
       if (plan.resultColumns.owner != plan.result.coords.owner)
-        std::copy_n(columns, entries, next);
+        std::copy(columns + starts[first], columns + starts[last],
+                  next + starts[first]);
       return;
     }
     Projection coords = project(*columnCoords, 0, columnCoords->getNumModes());
     for (int64_t mode : coords.modes)
-      for (int64_t entry = 0; entry < entries; ++entry)
-        *next++ = coords.get(mode, columns[entry]);
+      for (int64_t entry = starts[first]; entry < starts[last]; ++entry)
+        next[mode * entries + entry] = coords.get(mode, columns[entry]);
   });
 }
 
 JoinPlan Planner::run() {
-  plan.rowStarts = toArray(rows.starts);
-  plan.resultStarts = Array::allocate(DType::I64, {rows.size() + 1});
-  numberKeys();
+  // Sorting the columns takes the most memory, so it has the least beside it.
   numberColumns();
+  forEachPiece(2, request.left.getNumEntries() + request.right.getNumEntries(),
+               [&](int64_t first, int64_t last) {
+                 if (first == 0)
+                   plan.rowStarts = findStarts(leftRows);
+                 if (last == 2)
+                   numberKeys();
+               });
+  // The rows of a square are often its keys.
+  if (plan.keyStarts.shape == plan.rowStarts.shape &&
+      std::memcmp(plan.keyStarts.data, plan.rowStarts.data,
+                  plan.rowStarts.getNumBytes()) == 0)
+    plan.keyStarts = plan.rowStarts;
+  plan.resultStarts = Array::allocate(DType::I64, plan.rowStarts.shape);
   dealRows();
+  sets.emplace(plan.keyStarts, plan.columns, plan.pairs);
   request.mask ? findMaskedEntries() : findEntries();
-  scratch.clear();
-  writeCoordinates();
   return std::move(plan);
 }
 

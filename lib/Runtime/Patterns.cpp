@@ -13,10 +13,7 @@
 
 namespace insum {
 
-void requireMemory(double entries, double bytesEach, bool orMore) {
-  double bytes = entries * bytesEach;
-  if (bytes < 0x1p24)
-    return;
+double getMemoryLimit() {
   static const double installed = [] {
     double physical = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
     double allowed = 0;
@@ -25,8 +22,14 @@ void requireMemory(double entries, double bytesEach, bool orMore) {
   }();
   rlimit limit = {RLIM_INFINITY};
   getrlimit(RLIMIT_AS, &limit);
-  double available = std::min<double>(installed, limit.rlim_cur);
-  if (bytes > available)
+  return std::min<double>(installed, limit.rlim_cur);
+}
+
+void requireMemory(double entries, double bytesEach, bool orMore) {
+  double bytes = entries * bytesEach;
+  if (bytes < 0x1p24)
+    return;
+  if (double available = getMemoryLimit(); bytes > available)
     fail("a sparse result of ", orMore ? "at least " : "", std::fixed,
          std::setprecision(0), entries, " entries needs ", bytes,
          " bytes, and this process can have ", available);
@@ -39,7 +42,7 @@ Pattern allocatePattern(Shape shape, int64_t entries) {
   Pattern pattern(Array::allocate(DType::I32, {modes, 0}), std::move(shape));
   DType dtype = pattern.coords.dtype;
   requireMemory(entries, modes * getBytes(dtype));
-  pattern.coords = files::allocateToFill(dtype, {modes, entries});
+  pattern.coords = Array::allocate(dtype, {modes, entries});
   return pattern;
 }
 
@@ -116,9 +119,23 @@ static std::vector<int8_t> compareNeighbours(const Projection &entries) {
   return signs;
 }
 
+/// Tallies in bytes, of which a vector has eight times as many as of words.
+static int64_t countSigns(const std::vector<int8_t> &signs, int8_t sign) {
+  constexpr size_t kBatch = 128;
+  int64_t count = 0;
+  for (size_t first = 0; first < signs.size(); first += kBatch) {
+    uint8_t tally = 0;
+    for (size_t at = first, end = std::min(first + kBatch, signs.size());
+         at < end; ++at)
+      tally += signs[at] == sign;
+    count += tally;
+  }
+  return count;
+}
+
 bool Projection::isCanonical() const {
   std::vector<int8_t> signs = compareNeighbours(*this);
-  return std::count(signs.begin(), signs.end(), 1) == signs.size();
+  return countSigns(signs, 1) == signs.size();
 }
 
 Projection project(const Pattern &pattern, int64_t first, int64_t last) {
@@ -307,33 +324,40 @@ Array invert(const Array &positions) {
   return inverse;
 }
 
-Ranges::Ranges(Projection given) : sorted(std::move(given)) {
+Array findStarts(const Projection &sorted, int64_t ends) {
   std::vector<int8_t> signs = compareNeighbours(sorted);
-  starts.resize(signs.size() - std::count(signs.begin(), signs.end(), 0) + 1 +
-                (sorted.size() > 0));
-  int64_t *next = starts.data() + 1;
+  int64_t count = (sorted.size() > 0) + signs.size() - countSigns(signs, 0);
+  Array starts = Array::allocate(DType::I64, {count + ends});
+  int64_t *first = starts.as<int64_t>(), *next = first + 1;
+  *first = 0;
   for (size_t at = 0; at < signs.size(); ++at) {
     *next = at + 1;
     next += signs[at] != 0;
   }
-  starts.back() = sorted.size();
+  std::fill_n(first + count, ends, sorted.size());
+  return starts;
+}
+
+Ranges::Ranges(Projection given)
+    : starts(findStarts(given, 2)), sorted(std::move(given)) {
   Shape shape = sorted.getShape();
-  if (shape.size() != 1 || !suitsCounting(shape[0], sorted.size()))
+  if (shape.size() != 1 || !suitsCounting(shape[0], sorted.size()) ||
+      size() > INT32_MAX)
     return;
   table.assign(shape[0], -1);
   for (int64_t range = 0; range < size(); ++range)
-    table[sorted.get(0, starts[range])] = range;
+    table[sorted.get(0, getStart(range))] = range;
 }
 
 int64_t Ranges::find(const Projection &keys, int64_t entry) const {
   if (!table.empty())
     return table[keys.get(0, entry)];
-  auto last = starts.end() - 1;
-  auto found = std::partition_point(starts.begin(), last, [&](int64_t start) {
+  const int64_t *first = starts.as<int64_t>(), *last = first + size();
+  const int64_t *found = std::partition_point(first, last, [&](int64_t start) {
     return sorted.compare(start, keys, entry) < 0;
   });
   return found != last && sorted.compare(*found, keys, entry) == 0
-             ? found - starts.begin()
+             ? found - first
              : -1;
 }
 

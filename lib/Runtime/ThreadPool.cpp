@@ -39,10 +39,11 @@ public:
   Pool();
   void run(Job &job);
 
+  int threads = 1;
+
 private:
   void serve();
 
-  int threads = 1;
   std::mutex busy, mutex;
   std::condition_variable wake;
   std::atomic<Job *> current = nullptr;
@@ -105,17 +106,56 @@ void Pool::run(Job &job) {
     std::this_thread::yield();
 }
 
-void runInParallel(void (*task)(int64_t, void **), int64_t count,
-                   void **context) {
-  if (count == 1)
-    return task(0, context);
+static Pool &getPool() {
   // The child of a fork has none of the threads, so it abandons their pool.
   static Pool *pool = [] {
     pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
     return new Pool;
   }();
+  return *pool;
+}
+
+int countThreads() { return getPool().threads; }
+
+void runInParallel(void (*task)(int64_t, void **), int64_t count,
+                   void **context) {
+  if (count == 1)
+    return task(0, context);
   Job job{task, context, count};
-  pool->run(job);
+  getPool().run(job);
+}
+
+void forEachInParallel(int64_t count,
+                       const std::function<void(int64_t)> &task) {
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  auto attempt = [&](int64_t number) {
+    try {
+      if (!failed)
+        task(number);
+    } catch (...) {
+      if (!failed.exchange(true))
+        failure = std::current_exception();
+    }
+  };
+  void *context = &attempt;
+  runInParallel(
+      [](int64_t number, void **context) {
+        (*static_cast<decltype(attempt) *>(*context))(number);
+      },
+      count, &context);
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+void forEachPiece(int64_t count, int64_t steps,
+                  const std::function<void(int64_t, int64_t)> &task) {
+  constexpr int64_t kLeastSteps = 1 << 14;
+  int64_t pieces = std::clamp<int64_t>(std::min(count, steps / kLeastSteps), 1,
+                                       8 * int64_t(countThreads()));
+  forEachInParallel(pieces, [&](int64_t piece) {
+    task(count * piece / pieces, count * (piece + 1) / pieces);
+  });
 }
 
 } // namespace insum

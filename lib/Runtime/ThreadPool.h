@@ -4,6 +4,7 @@
 #define INSUM_LIB_RUNTIME_THREADPOOL_H
 
 #include <cstdint>
+#include <functional>
 
 namespace insum {
 
@@ -12,6 +13,16 @@ namespace insum {
 /// thread is doing this, the caller works alone.
 void runInParallel(void (*task)(int64_t, void **), int64_t count,
                    void **context);
+/// How many threads that is.
+int countThreads();
+
+/// The same for a task that may throw. The first exception is thrown again, and
+/// no task starts after it.
+void forEachInParallel(int64_t count, const std::function<void(int64_t)> &task);
+/// Calls `task(first, last)` on pieces of the numbers below `count`. They take
+/// `steps` in all, and if those are few there is one piece.
+void forEachPiece(int64_t count, int64_t steps,
+                  const std::function<void(int64_t, int64_t)> &task);
 
 } // namespace insum
 

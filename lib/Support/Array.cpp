@@ -5,22 +5,23 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <sys/mman.h>
 
 namespace insum {
 
 static constexpr struct {
   const char *name;
   int64_t bytes;
-} kTypes[] = {{"f16", 2},    {"bf16", 2}, {"f32", 4},  {"f64", 8},
-              {"i32", 4},    {"i64", 8},  {"i8", 1},   {"f8e4m3", 1},
-              {"f8e5m2", 1}, {"c64", 8},  {"c128", 16}};
+} kTypes[] = {{"f16", 2},    {"bf16", 2}, {"f32", 4},   {"f64", 8},
+              {"i32", 4},    {"i64", 8},  {"i8", 1},    {"f8e4m3", 1},
+              {"f8e5m2", 1}, {"c64", 8},  {"c128", 16}, {"i16", 2}};
 
 int64_t getBytes(DType type) { return kTypes[int(type)].bytes; }
 const char *getName(DType type) { return kTypes[int(type)].name; }
 
 std::optional<DType> parseDType(std::string_view name) {
   for (const auto &type : kTypes)
-    if (name == type.name)
+    if (name == type.name && DType(&type - kTypes) != DType::I16)
       return DType(&type - kTypes);
   return std::nullopt;
 }
@@ -158,6 +159,11 @@ Array Array::allocate(DType dtype, Shape shape) {
     fail("out of memory for ", bytes, " bytes, an array of shape ",
          formatShape(shape));
   array.owner.reset(array.data, std::free);
+  // Faults on small pages can take longer than filling them does.
+  constexpr int64_t hugePage = 1 << 21;
+  int64_t skipped = -reinterpret_cast<uintptr_t>(array.data) % hugePage;
+  if (int64_t pages = (bytes - skipped) / hugePage; pages > 0)
+    madvise(array.data + skipped, pages * hugePage, MADV_HUGEPAGE);
   return array;
 }
 

@@ -22,6 +22,7 @@ func.func @workers(%s: !starts, %n: !numbers, %v: !values, %out: !values,
 // CHECK:         gpu.launch_func {{.*}} @kernels::@insum_join_rows
 // CHECK:       func private @insum_join_cores
 // CHECK-NOT:     scf.while
+// CHECK:         memref.prefetch
 // CHECK:         math.fma
 // CHECK:       gpu.func @insum_join_chunks
 // CHECK:         insum.atomic_add

@@ -1,5 +1,9 @@
 """Sparse results and several sparse factors, against NumPy and SciPy."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.io
@@ -239,6 +243,53 @@ def test_long_rows_whose_columns_lie_far_apart():
     assert_array_equal((A @ B).coords[1], far)
 
 
+@pytest.mark.parametrize("width", [31, 33, 2000, 300_000])
+@pytest.mark.parametrize("each", [1, 3, 40])
+def test_patterns_match_scipy(width, each):
+    """Keys are met from once to often, in rows that are sorted in each way."""
+    rng = np.random.default_rng((width, each))
+
+    def make(rows, columns, entries):
+        coords = (rng.random((2, entries)) ** [[3], [1]] * [[rows], [columns]]).astype(
+            int
+        )
+        return scipy.sparse.coo_array((np.ones(entries), coords), (rows, columns))
+
+    a, b = make(500, 3000, 1000 * each), make(3000, width, 80_000)
+    mask = make(500, width, 5000)
+    expected = a.tocsr() @ b.tocsr()
+    for C, wanted in [
+        (insum.einsum(SQUARE, A=a, B=b), expected),
+        (insum.einsum(SQUARE + " * M[i,j]", A=a, B=b, M=mask), expected * mask.tocsr()),
+    ]:
+        wanted.sort_indices()
+        assert_array_equal(C.coords, wanted.tocoo().coords)
+        assert_array_equal(C.values, wanted.data)
+
+
+def test_more_entries_than_the_first_pass_keeps():
+    rows, columns = np.arange(4500), 2 * np.arange(4000)
+    A = insum.sparse(([rows, rows % 2], rows, (4500, 2)))
+    coords = [np.repeat([0, 1], 4000), np.r_[columns, columns + 1]]
+    C = A @ insum.sparse((coords, np.ones(8000), (2, 8000)))
+    found = C.coords.reshape(2, 4500, 4000)
+    assert (found[0] == rows[:, None]).all()
+    assert (found[1] == columns + rows[:, None] % 2).all()
+    assert (C.values.reshape(4500, 4000) == rows[:, None]).all()
+
+
+def test_a_square_of_unsorted_entries(target):
+    A = sparse(7, 7, dtype=np.float16)
+    D = A.to_dense()
+    for factors, expected in [
+        ("A[i,k] * A[k,j]", D @ D),
+        ("A[k,i] * A[j,k]", D.T @ D.T),
+        ("A[i,k] * A[j,k]", D @ D.T),
+    ]:
+        C = insum.compile("C[i,j] = " + factors, target=target)(A=A)
+        assert_array_equal(C.to_dense(), expected)
+
+
 def test_a_fixed_order_gives_the_same_bits():
     A = sparse(40, 40)
     A = A.with_values(np.random.default_rng(0).random(A.entries, np.float32))
@@ -274,6 +325,35 @@ def test_a_result_that_is_too_large_is_refused_with_its_size():
         insum.Error, match=f"{length} entries needs {length * 2**33} bytes"
     ):
         insum.einsum("C[i,k,n] = A[i,k] * x[n]", A=A, x=x)
+
+
+TOO_LARGE = """
+import resource, sys, numpy as np, insum
+
+# Each row meets 64 rows of 100 columns, none of which overlap.
+rows = int(sys.argv[1])
+A = insum.sparse((np.indices((rows, 64)).reshape(2, -1), np.ones(64 * rows), (rows, 64)))
+B = insum.sparse(([np.arange(6400) // 100, np.arange(6400)], np.ones(6400), (64, 6400)))
+resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+try:
+    A @ B
+except insum.Error as error:
+    print(error)
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
+"""
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(25_000, "of 160000000 entries needs 2560000000 bytes"), (100_000, "at least")],
+)
+def test_a_result_is_counted_before_it_is_allocated(rows, message):
+    threads = {"INSUM_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-c", TOO_LARGE, str(rows)]
+    assert message in subprocess.check_output(
+        command, env=os.environ | threads, text=True
+    )
 
 
 def test_the_plan_is_reused_and_ends_with_its_operands():

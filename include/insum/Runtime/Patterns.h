@@ -16,7 +16,9 @@
 
 namespace insum {
 
-/// Throws, giving the size, if this machine could never hold the result.
+/// The most bytes that this process could ever hold.
+double getMemoryLimit();
+/// Throws, giving the size, if the result is larger than that.
 void requireMemory(double entries, double bytesEach, bool orMore = false);
 
 /// A pattern whose coordinates are yet to be written.
@@ -84,22 +86,27 @@ Union unite(const std::vector<Projection> &parts);
 /// The inverse of a permutation.
 Array invert(const Array &positions);
 
-/// The runs of entries with equal coordinates in a sorted projection.
+/// The first entry of each run with equal coordinates in a sorted projection,
+/// and then the number of entries, `ends` times. They are i64.
+Array findStarts(const Projection &sorted, int64_t ends = 1);
+
+/// Those runs, to be looked up.
 class Ranges {
 public:
   explicit Ranges(Projection sorted);
 
-  int64_t size() const { return starts.size() - 1; }
+  int64_t size() const { return starts.shape[0] - 2; }
+  int64_t getStart(int64_t range) const { return starts.as<int64_t>()[range]; }
   /// The range that has the coordinates of `entry`, or -1.
   int64_t find(const Projection &keys, int64_t entry) const;
 
-  /// The first entry of each range, and then the number of entries.
-  std::vector<int64_t> starts;
+  /// After the others comes an empty range, whose number is `size()`.
+  Array starts;
 
 private:
   Projection sorted;
   /// The range of each coordinate, if there is one mode and it is short.
-  std::vector<int64_t> table;
+  std::vector<int32_t> table;
 };
 
 } // namespace insum

@@ -24,7 +24,9 @@ enum class DType {
   F8E4M3,
   F8E5M2,
   C64,
-  C128
+  C128,
+  /// Only a plan's coordinates have this, so the C API lacks it.
+  I16
 };
 
 /// The floats of 16 bits or more, which an output may have.
@@ -37,7 +39,9 @@ inline bool isIndex(DType type) {
   return type == DType::I32 || type == DType::I64;
 }
 inline bool isInteger(DType type) { return isIndex(type) || type == DType::I8; }
-inline bool isComplex(DType type) { return type >= DType::C64; }
+inline bool isComplex(DType type) {
+  return type == DType::C64 || type == DType::C128;
+}
 /// The type of the parts of a complex number, or else `type` itself.
 inline DType getRealType(DType type) {
   return !isComplex(type) ? type : type == DType::C64 ? DType::F32 : DType::F64;

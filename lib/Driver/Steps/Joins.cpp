@@ -203,10 +203,17 @@ static std::vector<Access> lookUp(Workspace &work, const Product &product,
 
 static Access multiplyMatrices(Workspace &work, const Product &product,
                                const Pair &pair) {
-  Access left = sumSide(work, product, pair, 0, pair.rows + pair.summed,
-                        /*converts=*/true);
-  Access right = sumSide(work, product, pair, 1, pair.keys + pair.columns,
-                         /*converts=*/true);
+  Subscripts modes[] = {pair.rows + pair.summed, pair.keys + pair.columns};
+  Access left = sumSide(work, product, pair, 0, modes[0], /*converts=*/true);
+  const Access &first = product.factors[pair.left],
+               &second = product.factors[pair.right];
+  // A square sorts and converts its values once.
+  bool same = first.tensor == second.tensor && pair.folded[0].empty() &&
+              pair.folded[1].empty() &&
+              findModes(first, modes[0]) == findModes(second, modes[1]);
+  Access right =
+      same ? Access{left.tensor, modes[1]}
+           : sumSide(work, product, pair, 1, modes[1], /*converts=*/true);
   Patterns sources = {work.getSparse(left)->pattern,
                       work.getSparse(right)->pattern};
   Subscripts kept = pair.rows + pair.columns;

@@ -2,19 +2,8 @@
 
 #include "Arrays.h"
 #include <algorithm>
-#include <sys/mman.h>
 
 namespace insum::files {
-
-Array allocateToFill(DType dtype, const Shape &shape) {
-  constexpr int64_t hugePage = 1 << 21;
-  Array array = Array::allocate(dtype, shape);
-  int64_t skipped = -reinterpret_cast<uintptr_t>(array.data) % hugePage;
-  int64_t pages = (array.getNumBytes() - skipped) / hugePage;
-  if (pages > 0)
-    madvise(array.data + skipped, pages * hugePage, MADV_HUGEPAGE);
-  return array;
-}
 
 /// Goes in strips of rows, so that both sides use whole cache lines.
 template <typename Element>
@@ -28,7 +17,7 @@ static void transpose(const Element *from, Element *to, int64_t rows,
 }
 
 Array fromColumnMajor(const Array &elements, const Shape &shape) {
-  Array array = allocateToFill(elements.dtype, shape);
+  Array array = Array::allocate(elements.dtype, shape);
   if (shape.size() == 2 && array.getNumElements() > 0) {
     withWidthOf(array.dtype, [&](auto zero) {
       using Element = decltype(zero);

@@ -8,10 +8,6 @@
 
 namespace insum::files {
 
-/// Allocates an array that is about to be filled, on huge pages if it is large.
-/// Faults on small ones would take a fifth of the time of reading.
-Array allocateToFill(DType dtype, const Shape &shape);
-
 /// A row-major array of `shape` from elements in column-major order.
 Array fromColumnMajor(const Array &elements, const Shape &shape);
 

@@ -440,7 +440,7 @@ void Entries::moveValues(const Array &destination) {
 }
 
 Array Entries::takeValues() {
-  Array values = allocateToFill(format.dtype, {count});
+  Array values = Array::allocate(format.dtype, {count});
   moveValues(values);
   return values;
 }
@@ -465,8 +465,8 @@ static void mirror(const FileTensor &matrix, int64_t count, Symmetry symmetry) {
 
 FileTensor Entries::takeSparse(const Shape &shape) {
   int64_t modes = shape.size(), total = count + above + below;
-  FileTensor tensor{allocateToFill(format.dtype, {total}),
-                    allocateToFill(getCoordinateType(shape), {modes, total}),
+  FileTensor tensor{Array::allocate(format.dtype, {total}),
+                    Array::allocate(getCoordinateType(shape), {modes, total}),
                     shape};
   auto values =
       std::async(choosePolicy(count), [&] { moveValues(tensor.values); });

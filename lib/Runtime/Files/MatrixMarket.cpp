@@ -132,7 +132,7 @@ static Array arrange(const Array &values, const Shape &shape,
     return values;
   if (symmetry == Symmetry::General)
     return fromColumnMajor(values, shape);
-  Array matrix = allocateToFill(values.dtype, shape);
+  Array matrix = Array::allocate(values.dtype, shape);
   std::memset(matrix.data, 0, matrix.getNumBytes());
   int64_t size = shape[0], bytes = getBytes(values.dtype);
   bool skew = symmetry == Symmetry::Skew;

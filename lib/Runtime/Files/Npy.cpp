@@ -217,7 +217,7 @@ static Array readElements(ByteSource &source, const Header &header) {
   do {
     int64_t capacity = std::min(
         promised, remaining.value_or(std::max<int64_t>(done * 4, 1 << 20)));
-    Array larger = allocateToFill(DType::I64, {(capacity + 7) / 8});
+    Array larger = Array::allocate(DType::I64, {(capacity + 7) / 8});
     std::copy_n(words.data, done, larger.data);
     words = larger;
     done += source.read(words.data + done, capacity - done);
@@ -232,7 +232,7 @@ static Array readElements(ByteSource &source, const Header &header) {
 
 template <typename From, typename To>
 static Array widen(const Array &array) {
-  Array wide = allocateToFill(array.dtype, array.shape);
+  Array wide = Array::allocate(array.dtype, array.shape);
   std::copy_n(array.as<From>(), array.getNumElements(), wide.as<To>());
   return wide;
 }

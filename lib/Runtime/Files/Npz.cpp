@@ -112,7 +112,7 @@ Array NpzReader::readValues(int64_t rank) {
   Array data = readArray("data", rank);
   if (!isIndex(data.dtype))
     return data;
-  Array values = allocateToFill(dtype, data.shape);
+  Array values = Array::allocate(dtype, data.shape);
   for (int64_t at = 0, count = data.getNumElements(); at < count; ++at) {
     int64_t value = getInteger(data, at);
     if (isInteger(dtype)
@@ -125,8 +125,8 @@ Array NpzReader::readValues(int64_t rank) {
 }
 
 void NpzReader::allocateCoords(int64_t entries) {
-  tensor.coords = allocateToFill(getCoordinateType(tensor.shape),
-                                 {int64_t(tensor.shape.size()), entries});
+  tensor.coords = Array::allocate(getCoordinateType(tensor.shape),
+                                  {int64_t(tensor.shape.size()), entries});
   tensor.values.shape = {entries};
   tensor.values.strides = {1};
 }
@@ -237,7 +237,7 @@ void NpzReader::readDiagonals() {
     return entry;
   };
   int64_t entries = forEachEntry([](auto...) {});
-  tensor.values = allocateToFill(data.dtype, {entries});
+  tensor.values = Array::allocate(data.dtype, {entries});
   allocateCoords(entries);
   forEachEntry(
       [&](int64_t entry, int64_t row, int64_t column, const char *value) {
