@@ -165,17 +165,19 @@ typedef struct InsumStatement InsumStatement;
 
 ///     target         auto (where the operands are), cpu, cuda or sim
 ///     arch           sm_80, sm_89, sm_90a, sm_100 or sm_120
-///     format.<name>  auto, coo, group:<size> or block:<size>x<size>
+///     format.<name>  auto, coo, group:<size>, block:<size>x<size>, 2:4 or
+///                    dense
 ///     precision      exact or fast
 ///     deterministic  true or false
 ///     padding        -1
 ///     unique.<name>  true promises that this index tensor holds no value
-///     twice,
-///                    apart from padding
+///                    twice, apart from padding
 ///     out_dtype      f16, bf16, f32, f64, i32, i64, c64 or c128, for an absent
 ///                    output
 ///     result         auto, dense or sparse, for an absent output
 ///     schedule       an #insum.schedule attribute, instead of the chosen one
+///     tune           the seconds to search for each kernel's schedule, true
+///                    for 10, or false
 ///     seed           the simulator's order of blocks and warps
 typedef struct {
   const char *name;

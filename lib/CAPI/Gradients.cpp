@@ -49,7 +49,7 @@ static InsumResult derive(const InsumStatement *source, InsumStatement **result,
     options.formats.clear();
     for (const auto &[name, format] : source->options.formats)
       if (keepsFormats && statement.findTensor(name) > 0)
-        options.formats[name] = {format.block, format.group};
+        options.formats[name] = format.getStorage();
     options.unique.clear();
     for (const std::string &name : source->options.unique)
       if (statement.isIndexTensor(statement.findTensor(name)))

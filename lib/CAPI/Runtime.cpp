@@ -70,9 +70,12 @@ static Array packValues(const Plan &plan, const Array &values) {
 /// On the host, in the order of insum.unpack.
 static std::vector<Array>
 packArrays(const Pattern &pattern, const Format &format, const Array &values) {
+  if (format.uniform && !areAllEqual(values))
+    fail("the format ", format.str(), " needs values that are all the same");
   Plan plan = buildPlan(pattern, format);
   std::vector<Array> arrays = plan.coordinates;
-  arrays.push_back(packValues(plan, values));
+  arrays.push_back(format.uniform ? clone({values.data, values.dtype, {1}, {1}})
+                                  : packValues(plan, values));
   if (plan.runs)
     arrays.insert(arrays.end(), {*plan.runs, *plan.shared});
   if (plan.merges)

@@ -72,7 +72,7 @@ void insumSparseGetFormat(const InsumSparse *sparse, InsumTextCallback callback,
                           void *context) {
   const PlacedPlan *plan = sparse->pattern->getLastPlan();
   Format given{sparse->pattern->block, /*group=*/1};
-  std::string text = (plan ? plan->format : given).str(/*brief=*/true);
+  std::string text = (plan ? plan->format : given).getStorage().str();
   callback(text.data(), text.size(), context);
 }
 
@@ -81,7 +81,9 @@ InsumResult insumSparsePack(const InsumSparse *sparse, const char *text,
                             InsumArrayCallback callback, void *context) {
   return guard([&] {
     Format format = Format::parse(text);
-    if (format.group == 0 && format.block.empty())
+    if (format.bits == 16 || format.uniform)
+      fail("only kernels have the arrays of the format ", text);
+    if (format.group == 0 && format.block.empty() && !format.twoOfFour)
       fail("expected a format such as coo, group:8 or block:32x32, found '",
            text, "'");
     format.group = std::max<int64_t>(format.group, 1);

@@ -101,21 +101,31 @@ static void write(const fs::path &path, const std::string &key,
   trim(path.parent_path());
 }
 
+static std::string getKey(const std::string &identity) {
+  return hash(std::string(insumBuildBegin, insumBuildEnd) + identity);
+}
+
+std::optional<std::string> findOnDisk(const std::string &identity) {
+  std::string key = getKey(identity);
+  fs::path folder = getFolder();
+  return folder.empty() ? std::nullopt : read(folder / (key + kExtension), key);
+}
+
+void keepOnDisk(const std::string &identity, const std::string &contents) {
+  std::string key = getKey(identity);
+  if (fs::path folder = getFolder(); !folder.empty())
+    write(folder / (key + kExtension), key, contents);
+}
+
 std::shared_ptr<const Code>
 getCode(const std::string &identity,
         const std::function<std::string()> &compile) {
   static auto &memory = *new RecentlyUsed<std::string, Code>(512);
-  std::string key =
-      hash(std::string(insumBuildBegin, insumBuildEnd) + identity);
-  return memory.get(key, [&] {
-    fs::path folder = getFolder(), path = folder / (key + kExtension);
-    std::optional<std::string> object;
-    if (!folder.empty())
-      object = read(path, key);
+  return memory.get(getKey(identity), [&] {
+    std::optional<std::string> object = findOnDisk(identity);
     if (!object) {
       object = compile();
-      if (!folder.empty())
-        write(path, key, *object);
+      keepOnDisk(identity, *object);
     }
     return std::make_shared<Code>(*object);
   });

@@ -5,6 +5,7 @@
 
 #include "Code.h"
 #include <functional>
+#include <optional>
 
 namespace insum {
 
@@ -14,6 +15,10 @@ namespace insum {
 std::shared_ptr<const Code>
 getCode(const std::string &identity,
         const std::function<std::string()> &compile);
+
+/// The disk's half of that cache, which can hold any bytes.
+std::optional<std::string> findOnDisk(const std::string &identity);
+void keepOnDisk(const std::string &identity, const std::string &contents);
 
 } // namespace insum
 

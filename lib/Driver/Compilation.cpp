@@ -76,6 +76,8 @@ struct Compilation::State {
   mlir::OwningOpRef<mlir::ModuleOp> module;
   Stage stage = Stage::Imported;
   bool isJoin = false;
+  /// That of the statement's own kernel.
+  ir::ScheduleAttr schedule;
 };
 
 Compilation::Compilation(const Statement &statement, const Signature &signature,
@@ -86,9 +88,30 @@ Compilation::Compilation(const Statement &statement, const Signature &signature,
   state->advance(Stage::Chosen);
   auto function =
       state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName);
-  for (mlir::Type type : function.getArgumentTypes())
+  for (auto [type, operand] :
+       llvm::zip_equal(function.getArgumentTypes(), signature.operands)) {
     if (std::optional<ir::SparseFormat> sparse = ir::SparseFormat::of(type))
       format = ir::toFormat(*sparse);
+    format.dense |= operand.format.dense;
+    format.reordered |= operand.format.reordered;
+  }
+  function.walk(
+      [&](ir::EinsumOp op) { state->schedule = op.getScheduleAttr(); });
+}
+
+std::string Compilation::getSchedule() const {
+  return llvm::to_string(state->schedule);
+}
+
+std::vector<std::string> Compilation::listNeighbours() {
+  state->advance(Stage::Scheduled);
+  std::vector<std::string> texts;
+  state->module->walk([&](ir::IndirectEinsumOp op) {
+    if (op.getScheduleAttr() == state->schedule && texts.empty())
+      for (ir::ScheduleAttr neighbour : ir::listNeighbours(op))
+        texts.push_back(llvm::to_string(neighbour));
+  });
+  return texts;
 }
 
 Compilation::Compilation(JoinSignature signature, Machine machine)

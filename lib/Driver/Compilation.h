@@ -32,6 +32,9 @@ public:
 
   /// The chosen format of the sparse operand, if there is one.
   const Format &getFormat() const { return format; }
+  /// The chosen schedule, and those that differ from it by one step.
+  std::string getSchedule() const;
+  std::vector<std::string> listNeighbours();
   /// The module at a stage that insumStatementEmit names.
   std::string emit(std::string_view stage);
   /// Lines that give each launch's statement and schedule.

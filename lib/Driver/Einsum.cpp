@@ -2,6 +2,7 @@
 
 #include "Einsum.h"
 #include "CodeCache.h"
+#include "Tuner.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -22,44 +23,62 @@ std::shared_ptr<const Code> Costs::compile(Compilation &compilation) {
   });
 }
 
+Signature Einsum::getSignature(const Operands &operands, const Machine &machine,
+                               std::string *reason) const {
+  Inference inference = infer(statement, options, operands);
+  Storage storage = chooseStorage(statement, options, operands, inference,
+                                  machine, {false, reason != nullptr});
+  if (reason)
+    *reason = std::move(storage.reason);
+  return specialize(statement, options, operands, inference, storage.format);
+}
+
 std::shared_ptr<const Einsum::Kernel>
 Einsum::compile(const Signature &signature, const Operands &operands,
-                const Machine &machine) const {
+                const Place &place) const {
+  const Machine &machine = place.machine;
   return kernels.get({machine.arch, getKey(signature, operands)}, [&] {
     Stopwatch stopwatch(costs->compileNanoseconds);
-    Compilation compilation(statement, signature, machine);
+    Compilation compilation(statement, tune(*this, signature, operands, place),
+                            machine);
     std::shared_ptr<const Code> code = costs->compile(compilation);
-    return std::make_shared<Kernel>(Kernel{compilation.getFormat(), code,
+    Format format = compilation.getFormat();
+    bool uniform = std::exchange(format.uniform, false);
+    return std::make_shared<Kernel>(Kernel{format, uniform, code,
                                            code->find("einsum"),
                                            code->find("einsum_workspace")});
   });
 }
 
-std::shared_ptr<const Einsum::Call>
-Einsum::prepare(const Operands &operands, const Machine &machine) const {
+/// The arguments that a sparse operand becomes.
+static int countArguments(const Format &format, int modes) {
+  if (format.dense)
+    return 1;
+  return 2 * modes + 1 + (format.panel > 1 || format.twoOfFour) +
+         (format.run > 0 ? 2 + format.ordered : 0);
+}
+
+std::shared_ptr<const Einsum::Call> Einsum::prepare(const Operands &operands,
+                                                    const Place &place) const {
+  const Machine &machine = place.machine;
   return calls.get(describe(operands), [&] {
-    Inference inference = infer(statement, options, operands);
     Signature signature;
     {
       Stopwatch stopwatch(costs->planNanoseconds);
-      signature = specialize(statement, options, operands, inference);
+      signature = getSignature(operands, machine);
     }
     auto call = std::make_shared<Call>();
-    call->kernel = compile(signature, operands, machine);
+    call->kernel = compile(signature, operands, place);
     int argument = 0;
     for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
       const Operand &operand = operands[tensor];
-      if (operand.sparse) {
-        argument +=
-            2 * operand.sparse->pattern->getNumModes() +
-            (call->kernel->format.panel > 1) +
-            (call->kernel->format.run > 0 ? 2 + call->kernel->format.ordered
-                                          : 0);
-      } else if (statement.isIndexTensor(tensor)) {
+      if (statement.isIndexTensor(tensor))
         call->indexTensors[argument] =
             describeIndexTensor(statement.tensors[tensor], operand.array.shape);
-      }
-      ++argument;
+      argument += operand.sparse
+                      ? countArguments(call->kernel->format,
+                                       operand.sparse->pattern->getNumModes())
+                      : 1;
     }
     if (machine.isRealGpu() && !call->indexTensors.empty())
       call->status = getGpuStatus(call->indexTensors);
@@ -71,7 +90,7 @@ void Einsum::launch(const Operands &operands, const Place &place) const {
   const Machine &machine = place.machine;
   const InsumQueue &queue = place.queue;
   int device = place.device;
-  std::shared_ptr<const Call> call = prepare(operands, machine);
+  std::shared_ptr<const Call> call = prepare(operands, place);
   const Kernel &kernel = *call->kernel;
   Arguments arguments;
   SimulatedStream simulated{{}, options.seed};
@@ -95,9 +114,11 @@ void Einsum::launch(const Operands &operands, const Place &place) const {
     }
     Stopwatch stopwatch(costs->planNanoseconds);
     const PlacedPlan &plan = sparse->pattern->getPlan(kernel.format, device);
-    values = sparse->getPacked(plan, queue);
-    for (int64_t extent : sparse->pattern->shape)
-      arguments.add(extent);
+    values = kernel.uniform ? reshape(sparse->lendValues(device, queue), 1, {1})
+                            : sparse->getPacked(plan, queue);
+    if (!kernel.format.dense)
+      for (int64_t extent : sparse->pattern->shape)
+        arguments.add(extent);
     for (const Array &coordinates : plan.coordinates)
       add(coordinates, name, false);
     add(values, name, false);

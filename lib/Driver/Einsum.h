@@ -6,6 +6,7 @@
 #include "Code.h"
 #include "Place.h"
 #include "RecentlyUsed.h"
+#include "Storage.h"
 #include <atomic>
 
 namespace insum {
@@ -35,6 +36,10 @@ public:
   /// Lines on the format and on each kernel.
   std::string explain(const Operands &operands, const Machine &machine) const;
 
+  /// What the code for these operands depends on, before any tuning.
+  Signature getSignature(const Operands &operands, const Machine &machine,
+                         std::string *reason = nullptr) const;
+
   const Statement statement;
   const Options options;
   const std::shared_ptr<Costs> costs;
@@ -42,7 +47,9 @@ public:
 private:
   /// What one signature compiles to.
   struct Kernel {
+    /// That of its plan, which is the same for `uniform` values.
     Format format;
+    bool uniform;
     std::shared_ptr<const Code> code;
     Arguments::Entry entry, getWorkspace;
   };
@@ -56,9 +63,9 @@ private:
 
   std::shared_ptr<const Kernel> compile(const Signature &signature,
                                         const Operands &operands,
-                                        const Machine &machine) const;
+                                        const Place &place) const;
   std::shared_ptr<const Call> prepare(const Operands &operands,
-                                      const Machine &machine) const;
+                                      const Place &place) const;
 
   mutable RecentlyUsed<std::pair<std::string, Shape>, Kernel> kernels{256};
   mutable RecentlyUsed<Shape, Call> calls{16};

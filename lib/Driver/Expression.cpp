@@ -21,7 +21,8 @@ InsumCosts Expression::getCosts() const {
           costs.compilations};
 }
 
-bool Expression::isOneEinsum(const Operands &operands) const {
+bool Expression::isOneEinsum(const Operands &operands,
+                             const Machine &machine) const {
   const Operand &output = operands[0];
   if (!statement.isSimple() || isComplex(output.array.dtype))
     return false;
@@ -34,19 +35,24 @@ bool Expression::isOneEinsum(const Operands &operands) const {
                     !hasPlainModes(factor, sparse->pattern->getNumModes()))))
       return false;
   }
-  return !reorders || !*splits.get(describe(operands), [&] {
+  if (!reorders && sparseFactors == 0)
+    return true;
+  Shape key = describe(operands);
+  key.push_back(machine.isCpu());
+  return !*splits.get(key, [&] {
     const InsumQueue queue{};
-    Place nowhere{{}, kHost, queue};
+    Place nowhere{machine, kHost, queue};
     Workspace workspace(*this, operands, nowhere);
+    Product product{1, statement.factors, statement.conditions};
     return std::make_shared<bool>(
-        findSplit(workspace, {1, statement.factors}, statement.output)
-            .has_value());
+        (reorders && findSplit(workspace, product, statement.output)) ||
+        separateRemainder(workspace, product, statement.output).size() > 1);
   });
 }
 
 void Expression::launch(const Operands &operands, const Place &place) const {
   bool sparse = operands[0].kind == InsumOperandAbsent;
-  if (!sparse && isOneEinsum(operands))
+  if (!sparse && isOneEinsum(operands, place.machine))
     return whole.launch(operands, place);
   Workspace workspace(*this, operands, place);
   if (sparse)

@@ -41,7 +41,7 @@ private:
   friend class Workspace;
 
   /// For a dense result.
-  bool isOneEinsum(const Operands &operands) const;
+  bool isOneEinsum(const Operands &operands, const Machine &machine) const;
   /// Expects operands that kernels in `place` can use as they are. An absent
   /// output stands for a sparse result, which is dropped.
   void launch(const Operands &operands, const Place &place) const;

@@ -1,6 +1,7 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
 #include "Steps/Steps.h"
+#include "Tuner.h"
 #include "insum/Frontend/Reference.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
@@ -30,11 +31,22 @@ Operands Expression::withOwnOutput(Operands operands) const {
   return operands;
 }
 
+/// The GPU that a call would run on, if one would.
+static int findGpu(const Einsum &einsum, const Operands &operands) {
+  int device = einsum.options.target == "cuda" && einsum.options.arch.empty()
+                   ? 0
+                   : kHost;
+  for (const Operand &operand : operands)
+    device = std::max(device, operand.sparse ? operand.sparse->device
+                                             : operand.array.device);
+  return device;
+}
+
 std::string Einsum::emit(const Operands &operands, const Machine &machine,
                          std::string_view stage) const {
-  Inference inference = infer(statement, options, operands);
   return Compilation(statement,
-                     specialize(statement, options, operands, inference),
+                     recallTuning(*this, getSignature(operands, machine),
+                                  machine, findGpu(*this, operands)),
                      machine)
       .emit(stage);
 }
@@ -44,10 +56,11 @@ static std::string describePlan(const std::string &name, const Sparse &sparse,
   Plan plan = buildPlan(*sparse.pattern, format);
   int64_t slots = countElements(plan.valueShape);
   int64_t entries = sparse.pattern->getNumEntries();
-  std::string text =
-      concat("format of ", name, ": ", format.str(), "\n  entries: ", entries,
-             "\n  groups: ", plan.valueShape[0], "\n  padding: ",
-             slots > entries ? 100 * (slots - entries) / slots : 0, "%\n");
+  std::string text = concat(
+      "format of ", name, ": ", format.str(), "\n  entries: ", entries,
+      format.dense ? "" : concat("\n  groups: ", plan.valueShape[0]),
+      "\n  padding: ", slots > entries ? 100 * (slots - entries) / slots : 0,
+      "%\n");
   if (plan.runs)
     text += concat("  runs: ", plan.runs->shape[0],
                    "\n  shared rows: ", plan.shared->shape[0], "\n");
@@ -56,14 +69,19 @@ static std::string describePlan(const std::string &name, const Sparse &sparse,
 
 std::string Einsum::explain(const Operands &operands,
                             const Machine &machine) const {
-  Inference inference = infer(statement, options, operands);
+  std::string text, reason, tuning;
   Compilation compilation(
-      statement, specialize(statement, options, operands, inference), machine);
-  std::string text;
+      statement,
+      recallTuning(*this, getSignature(operands, machine, &reason), machine,
+                   findGpu(*this, operands), &tuning),
+      machine);
   for (size_t tensor = 0; tensor < operands.size(); ++tensor)
     if (const Sparse *sparse = operands[tensor].sparse)
       text += describePlan(statement.tensors[tensor], *sparse,
-                           compilation.getFormat());
+                           compilation.getFormat()) +
+              "  reason: " + reason + "\n";
+  if (!tuning.empty())
+    text += "tuning: " + tuning + "\n";
   return text + compilation.explain();
 }
 
@@ -76,7 +94,7 @@ Expression::inspectSteps(const Operands &given, const Machine &machine,
     operands[0] = {
         InsumOperandFresh,
         {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
-  if (type.modes == 0 && isOneEinsum(operands))
+  if (type.modes == 0 && isOneEinsum(operands, machine))
     return std::nullopt;
   const InsumQueue queue{};
   Place place{machine, kHost, queue};

@@ -68,12 +68,12 @@ Shape describe(const Operands &operands) {
     const Array &array = operand.array;
     const Sparse *sparse = operand.sparse;
     const Shape &shape = sparse ? sparse->shape : array.shape;
-    key.insert(key.end(),
-               {operand.kind, int64_t(sparse ? sparse->dtype : array.dtype),
-                sparse             ? sparse->pattern->serial
-                : operand.constant ? -operand.constant->serial
-                                   : intptr_t(array.data) & 15,
-                int64_t(shape.size())});
+    key.insert(key.end(), {sparse ? -1 - sparse->uniform : operand.kind,
+                           int64_t(sparse ? sparse->dtype : array.dtype),
+                           sparse             ? sparse->pattern->serial
+                           : operand.constant ? -operand.constant->serial
+                                              : intptr_t(array.data) & 15,
+                           int64_t(shape.size())});
     key.insert(key.end(), shape.begin(), shape.end());
     key.insert(key.end(), array.strides.begin(), array.strides.end());
   }
@@ -214,33 +214,20 @@ static void describeMemory(const Array &array, bool isIndexTensor,
     operand.alignment = alignment;
 }
 
-static Format getRequestedFormat(const Statement &statement,
-                                 const std::string &name,
-                                 const Options &options,
-                                 const SharedPattern &pattern) {
-  auto found = options.formats.find(name);
-  Format format = found == options.formats.end() ? Format() : found->second;
-  // The zeros that fill a block would count as entries.
-  if (!format.block.empty() &&
-      (statement.isExtreme() || statement.combiner == Statement::Mean))
-    format = Format();
-  if (format.block.empty() && format.group == 0)
-    format.block = pattern.block;
-  int64_t modes = pattern.getNumModes();
-  if ((!format.block.empty() && format.block.size() != modes) ||
-      format.mode >= modes)
-    fail("the format ", format.str(), " does not suit '", name, "', which has ",
-         modes, " sparse axes");
-  if (modes == 1 && (format.group > 1 || format.complete))
-    fail("'", name, "' has one sparse axis, so its groups cannot be padded");
-  if (pattern.coords.dtype == DType::I64 ||
-      pattern.getNumEntries() > INT32_MAX / 2)
-    format.bits = 64;
-  return format;
+/// Stands in for the array that the format `dense` packs a sparse operand into.
+static Operands makeDense(Operands operands) {
+  for (Operand &operand : operands)
+    if (const Sparse *sparse = operand.sparse)
+      operand = {InsumOperandDense,
+                 {nullptr, sparse->dtype, sparse->shape,
+                  getRowMajorStrides(sparse->shape)}};
+  return operands;
 }
 
 Signature specialize(const Statement &statement, const Options &options,
-                     const Operands &operands, const Inference &inference) {
+                     const Operands &given, const Inference &inference,
+                     const Format &format) {
+  const Operands operands = format.dense ? makeDense(given) : given;
   Signature signature;
   signature.fresh = operands[0].kind != InsumOperandDense;
   signature.padded = options.padded;
@@ -264,9 +251,11 @@ Signature specialize(const Statement &statement, const Options &options,
     const std::string &name = statement.tensors[tensor];
     OperandSignature &result = signature.operands.emplace_back();
     result.shape = shapes[tensor];
+    if (given[tensor].sparse)
+      result.format = format;
+    else if (options.formats.count(name))
+      fail("'", name, "' is dense, so it takes no format");
     if (!operand.sparse) {
-      if (options.formats.count(name))
-        fail("'", name, "' is dense, so it takes no format");
       Array array = operand.array;
       if (operand.kind == InsumOperandAbsent)
         array = {nullptr, inference.output.dtype, inference.output.shape,
@@ -281,7 +270,6 @@ Signature specialize(const Statement &statement, const Options &options,
     SharedPattern &pattern = *operand.sparse->pattern;
     result.dtype = operand.sparse->dtype;
     result.modes = pattern.getNumModes();
-    result.format = getRequestedFormat(statement, name, options, pattern);
     signature.statistics = pattern.getStatistics(result.format.block);
     for (Shape *counts :
          {&signature.statistics.occupied, &signature.statistics.groups})
@@ -304,11 +292,13 @@ Shape getKey(const Signature &signature, const Operands &operands) {
   append(signature.statistics.groups);
   // The options are the statement's, and settle the rest of a format.
   for (const OperandSignature &operand : signature.operands) {
+    const Format &format = operand.format;
     append({int64_t(operand.dtype), operand.modes, operand.alignment,
-            operand.format.bits});
+            format.bits, format.group, format.twoOfFour, format.uniform,
+            format.dense, format.reordered});
     append(operand.shape);
     append(operand.strides);
-    append(operand.format.block);
+    append(format.block);
   }
   return key;
 }

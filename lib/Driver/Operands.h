@@ -36,9 +36,10 @@ Shape describe(const Operands &operands);
 void checkOverlap(const Statement &statement, const Operands &operands);
 
 /// Keeps what code may depend on, and coarsens the rest, so that the graphs of
-/// one workload share a few signatures.
+/// one workload share a few signatures. `format` is the sparse operand's.
 Signature specialize(const Statement &statement, const Options &options,
-                     const Operands &operands, const Inference &inference);
+                     const Operands &operands, const Inference &inference,
+                     const Format &format);
 
 /// A key that is equal only for equal signatures of one statement.
 Shape getKey(const Signature &signature, const Operands &operands);

@@ -37,6 +37,15 @@ void Options::set(std::string_view name, std::string_view value) {
       sparseResult = value == "sparse";
   } else if (name == "schedule") {
     schedule = value;
+  } else if (name == "tune") {
+    constexpr double kUsual = 10, kLongest = 86400;
+    auto [end, error] = std::from_chars(value.begin(), value.end(), tuning);
+    if (value == "true" || value == "false")
+      tuning = value == "true" ? kUsual : 0;
+    else if (error != std::errc() || end != value.end() ||
+             !(tuning >= 0 && tuning <= kLongest))
+      fail("expected tune to be true, false or from 0 to ", kLongest,
+           " seconds, found '", value, "'");
   } else if (name == "seed") {
     auto [end, error] = std::from_chars(value.begin(), value.end(), seed);
     if (error != std::errc() || end != value.end())
@@ -53,6 +62,8 @@ void Options::set(std::string_view name, std::string_view value) {
 }
 
 void Options::check(const Statement &statement) const {
+  if (tuning > 0 && !schedule.empty())
+    fail("tune searches for a schedule, so it cannot go with one");
   for (const auto &[name, format] : formats)
     if (statement.findTensor(name) < 0)
       fail("there is a format for '", name,

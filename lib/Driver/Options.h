@@ -22,6 +22,8 @@ struct Options {
   std::set<std::string> unique;
   std::map<std::string, std::shared_ptr<const Constant>> constants;
   uint64_t seed = 0;
+  /// The seconds for which each kernel is tuned.
+  double tuning = 0;
 
   /// Throws an error that lists what is allowed.
   void set(std::string_view name, std::string_view value);

@@ -16,7 +16,7 @@ public:
   explicit RecentlyUsed(size_t capacity) : capacity(capacity) {}
 
   /// Calls `create`, outside the lock, if `key` is not held. Two threads may
-  /// both do so.
+  /// both do so. A null result is not kept.
   template <typename Create>
   std::shared_ptr<const Value> get(const Key &key, Create create) {
     // Destroyed after the lock has gone.
@@ -28,6 +28,8 @@ public:
     }
     lock.unlock();
     std::shared_ptr<const Value> value = create();
+    if (!value)
+      return value;
     lock.lock();
     entries.try_emplace(key, Entry{value, ++clock});
     if (entries.size() > capacity)

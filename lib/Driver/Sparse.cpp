@@ -5,6 +5,7 @@
 #include "insum/Runtime/Cuda.h"
 #include "insum/Runtime/Pack.h"
 #include "insum/Runtime/Patterns.h"
+#include "insum/Runtime/RowOrder.h"
 #include "insum/Support/BriefLock.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -19,6 +20,10 @@ SharedPattern::SharedPattern(const Array &coords, Shape shape, Shape block)
 
 SharedPattern::SharedPattern(Pattern pattern)
     : Pattern(std::move(pattern)), serial(nextSerial++) {}
+
+SharedPattern::SharedPattern(Part part, int64_t entries)
+    : Pattern(std::move(part.pattern)), serial(nextSerial++),
+      origin({part.entries, entries}) {}
 
 static bool hasEnded(const std::weak_ptr<SharedPattern> &pattern) {
   return pattern.expired();
@@ -105,15 +110,50 @@ std::pair<int64_t, int64_t> SharedPattern::measureDerivations() {
   return {count, bytes};
 }
 
-const PatternStatistics &SharedPattern::getStatistics(const Shape &block) {
+template <typename Value, typename Find>
+const Value &SharedPattern::remember(std::map<Shape, Value> &known,
+                                     const Shape &key, Find find) {
   auto lock = lockBriefly();
-  if (auto found = statistics.find(block); found != statistics.end())
+  if (auto found = known.find(key); found != known.end())
     return found->second;
   lock.unlock();
   Progress progress("measuring the pattern");
-  PatternStatistics measured = measure(*this, block);
+  Value value = find();
   auto again = lockBriefly();
-  return statistics.emplace(block, std::move(measured)).first->second;
+  return known.try_emplace(key, std::move(value)).first->second;
+}
+
+const PatternStatistics &SharedPattern::getStatistics(const Shape &block) {
+  return remember(statistics, block, [&] { return measure(*this, block); });
+}
+
+const BlockSurvey &SharedPattern::getSurvey() {
+  return remember(surveys, {}, [&] { return BlockSurvey(*this); });
+}
+
+const SharedPattern::Parts &SharedPattern::getParts(const Shape &block,
+                                                    int64_t fill) {
+  Shape key = block;
+  key.push_back(fill);
+  return remember(parts, key, [&] {
+    Separation found = separateBlocks(*this, block, fill);
+    Parts result{found.blocks, found.rest};
+    for (Part &part : found.parts)
+      result.patterns.push_back(
+          std::make_shared<SharedPattern>(std::move(part), getNumEntries()));
+    return result;
+  });
+}
+
+double SharedPattern::getOrderGain(int64_t mode, int64_t capacity) {
+  return remember(orderGains, {mode, capacity},
+                  [&] { return estimateOrderGain(*this, mode, capacity); });
+}
+
+void SharedPattern::requireTwoOfFour(const std::string &name) {
+  if (!twoOfFour)
+    checkTwoOfFour(*this, "'" + name + "'");
+  twoOfFour = true;
 }
 
 template <typename SomePlan, typename Visit>
@@ -140,6 +180,8 @@ const PlacedPlan &SharedPattern::getPlan(const Format &format, int device) {
     Progress progress("planning");
     built = std::make_unique<PlacedPlan>(
         PlacedPlan{buildPlan(*this, format), format, device});
+    if (origin)
+      packFromWhole(*built, origin->first, origin->second);
     // Entries that share a position are added on the host, in one order.
     std::optional<Array> positions;
     if (built->merged)
@@ -159,11 +201,21 @@ const PlacedPlan *SharedPattern::getLastPlan() {
 
 std::pair<int64_t, int64_t> SharedPattern::measurePlans() {
   auto lock = lockBriefly();
-  int64_t bytes = 0;
-  for (const auto &plan : plans)
-    forEachArray(*plan,
-                 [&](const Array &array) { bytes += array.getNumBytes(); });
-  return {plans.size(), bytes};
+  std::vector<const SharedPattern *> all = {this};
+  int64_t count = 0, bytes = 0;
+  for (const auto &[key, each] : parts) {
+    for (const auto &part : each.patterns) {
+      all.push_back(part.get());
+      bytes += part->coords.getNumBytes() + part->origin->first.getNumBytes();
+    }
+  }
+  for (const SharedPattern *pattern : all) {
+    count += pattern->plans.size();
+    for (const auto &plan : pattern->plans)
+      forEachArray(*plan,
+                   [&](const Array &array) { bytes += array.getNumBytes(); });
+  }
+  return {count, bytes};
 }
 
 //===----------------------------------------------------------------------===//
@@ -250,7 +302,8 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
   if (shape.size() > INSUM_MAX_RANK)
     fail("the tensor has ", shape.size(), " axes, and the limit is ",
          INSUM_MAX_RANK);
-  const PlacedPlan *plan = pattern->getLastPlan();
+  uniform = areAllEqual(given);
+  const PlacedPlan *plan = uniform ? nullptr : pattern->getLastPlan();
   if (plan && plan->device == device && (plan->sources || plan->positions) &&
       !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1)
     packed.push_back({plan, pack(*plan, given, queue)});
@@ -265,6 +318,10 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, void *stream,
       brief(brief) {
   shape.insert(shape.end(), values->shape.begin() + 1, values->shape.end());
 }
+
+Sparse::Sparse(const Sparse &whole, std::shared_ptr<SharedPattern> part)
+    : pattern(std::move(part)), shape(whole.shape), dtype(whole.dtype),
+      device(whole.device), whole(&whole), stream(whole.stream) {}
 
 Sparse::~Sparse() {
   try {
@@ -315,6 +372,8 @@ Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
 }
 
 Array Sparse::getPacked(const PlacedPlan &plan, const InsumQueue &queue) const {
+  if (whole)
+    return whole->getPacked(plan, queue);
   if (queue.stream != stream)
     crossedStreams = true;
   auto lock = lockBriefly();

@@ -5,7 +5,7 @@
 
 #include "Constant.h"
 #include "insum-c/Insum.h"
-#include "insum/Runtime/Plan.h"
+#include "insum/Runtime/Blocks.h"
 #include <atomic>
 #include <deque>
 #include <functional>
@@ -51,6 +51,8 @@ class SharedPattern : public Pattern {
 public:
   SharedPattern(const Array &coords, Shape shape, Shape block);
   explicit SharedPattern(Pattern pattern);
+  /// Its plans pack from the values of the whole, which has `entries`.
+  SharedPattern(Part part, int64_t entries);
   ~SharedPattern();
 
   /// What `build` makes of `sources`, which `key` tells from all else that is
@@ -60,6 +62,18 @@ public:
          const std::function<void(Derivation &)> &build);
 
   const PatternStatistics &getStatistics(const Shape &block);
+  const BlockSurvey &getSurvey();
+  struct Parts {
+    /// As in Separation.
+    int64_t blocks, rest;
+    Patterns patterns;
+  };
+  const Parts &getParts(const Shape &block, int64_t fill);
+  double getOrderGain(int64_t mode, int64_t capacity);
+  /// Throws unless it has the 2:4 pattern.
+  void requireTwoOfFour(const std::string &name);
+  bool isPart() const { return origin.has_value(); }
+
   const PlacedPlan &getPlan(const Format &format, int device);
   /// Null before any.
   const PlacedPlan *getLastPlan();
@@ -79,7 +93,18 @@ private:
   /// Drops the derivations of which a source has ended.
   void dropOrphans();
 
+  /// What `find` gives, the first time that `key` is asked for.
+  template <typename Value, typename Find>
+  const Value &remember(std::map<Shape, Value> &known, const Shape &key,
+                        Find find);
+
+  /// Of a part: its entries' positions in the whole, and the number of those.
+  const std::optional<std::pair<Array, int64_t>> origin;
   std::map<Shape, PatternStatistics> statistics;
+  std::map<Shape, BlockSurvey> surveys;
+  std::map<Shape, Parts> parts;
+  std::map<Shape, double> orderGains;
+  std::atomic<bool> twoOfFour = false;
   std::vector<std::unique_ptr<PlacedPlan>> plans;
   const PlacedPlan *last = nullptr;
   struct Derived {
@@ -102,6 +127,8 @@ public:
   /// `brief`, it ends with the present call, and so packs into scratch memory.
   Sparse(std::shared_ptr<SharedPattern> pattern, Array values, void *stream,
          bool brief);
+  /// Some entries of a tensor that outlives this. It can only be packed.
+  Sparse(const Sparse &whole, std::shared_ptr<SharedPattern> part);
 
   ~Sparse();
 
@@ -119,6 +146,8 @@ public:
   Shape shape;
   DType dtype;
   int device;
+  /// Whether all its values are known to be the same.
+  bool uniform = false;
 
 private:
   struct Packed {
@@ -128,6 +157,7 @@ private:
     void *stream = nullptr;
     std::shared_ptr<void> done;
   };
+  const Sparse *whole = nullptr;
   /// Absent if the snapshot is the first of `packed`.
   std::optional<Array> values;
   mutable std::vector<Packed> packed;

@@ -1,6 +1,7 @@
 //===- InsumToLoops.cpp - Indirect einsums in upstream ops alone ----------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Embedding/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -89,9 +90,10 @@ Value LoopNest::lookUp(unsigned tensor, Value output) {
   if (tensor == accesses.numTensors)
     return contribute(output);
   const Access &access = accesses.all[tensor];
-  Value value = arith::IndexCastOp::create(
-      b, b.getIndexType(),
-      tensor::ExtractOp::create(b, access.value, evaluate(access)));
+  Value value = tensor::ExtractOp::create(b, access.value, evaluate(access));
+  if (int64_t bits = access.getBitmapIndex(); bits >= 0)
+    value = findInBitmap(b, value, loops[bits]);
+  value = arith::IndexCastOp::create(b, b.getIndexType(), value);
   lookups.push_back(value);
   Value exists = arith::ConstantIntOp::create(b, 1, 1), valid = exists;
   for (auto [subscript, length] : getUses(tensor)) {

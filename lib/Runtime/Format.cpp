@@ -14,9 +14,9 @@ static constexpr int64_t kMaxCount = INT32_MAX;
 template <typename... Parts>
 [[noreturn]] static void refuse(std::string_view text, const Parts &...parts) {
   fail("bad format '", text, "': ", parts...,
-       "; a format is auto, coo, group:N or block:NxN, then any of ,group:N "
-       ",mode:N ,run:N ,split:N ,panel:N ,bits:32 ,bits:64 ,complete and "
-       ",ordered");
+       "; a format is dense, or else auto, coo, group:N, block:NxN or 2:4 and "
+       "then any of ,group:N ,fill:N ,2:4 ,mode:N ,run:N ,split:N ,panel:N "
+       ",bits:16 ,bits:32 ,bits:64 ,complete ,ordered ,reordered and ,uniform");
 }
 
 static std::vector<std::string_view> splitAt(std::string_view text,
@@ -45,6 +45,9 @@ static int64_t parseInteger(std::string_view text, std::string_view what,
 
 Format Format::parse(std::string_view text) {
   Format format;
+  format.dense = text == "dense";
+  if (format.dense)
+    return format;
   std::set<std::string_view> seen;
   for (std::string_view part : splitAt(text, ',')) {
     bool isFirst = seen.empty();
@@ -55,6 +58,8 @@ Format Format::parse(std::string_view text) {
 
     if (key == "group") {
       format.group = parseInteger(text, "a group size", value, 1, kMaxSize);
+    } else if (part == "2:4") {
+      format.twoOfFour = true;
     } else if (isFirst) {
       if (key == "block")
         for (std::string_view size : splitAt(value, 'x'))
@@ -62,6 +67,8 @@ Format Format::parse(std::string_view text) {
               parseInteger(text, "a block size", size, 1, kMaxSize));
       else if (part == "coo")
         format.group = 1;
+      else if (part == "dense")
+        refuse(text, "dense takes no options");
       else if (part != "auto")
         refuse(text, "it cannot start with '", part, "'");
     } else if (key == "mode") {
@@ -72,8 +79,14 @@ Format Format::parse(std::string_view text) {
       format.split = parseInteger(text, key, value, 0, kMaxCount);
     } else if (key == "panel" && format.block.size() > 1) {
       format.panel = parseInteger(text, key, value, 1, 32);
-    } else if (part == "bits:32" || part == "bits:64") {
-      format.bits = value == "32" ? 32 : 64;
+    } else if (key == "fill" && !format.block.empty()) {
+      format.fill = parseInteger(text, key, value, 1, 100);
+    } else if (part == "bits:16" || part == "bits:32" || part == "bits:64") {
+      format.bits = parseInteger(text, key, value, 16, 64);
+    } else if (part == "reordered") {
+      format.reordered = true;
+    } else if (part == "uniform" && format.block.empty()) {
+      format.uniform = true;
     } else if (part == "complete") {
       format.complete = true;
     } else if (part == "ordered") {
@@ -82,18 +95,37 @@ Format Format::parse(std::string_view text) {
       refuse(text, "'", part, "' is not an option");
     }
   }
+  if (format.twoOfFour &&
+      (format.panel > 1 || format.fill > 0 || format.uniform ||
+       (format.block.empty()
+            ? format.group > 0
+            : format.block.size() != 2 || format.block[1] % 32 != 0)))
+    refuse(text, "2:4 goes alone or with blocks of a matrix that have a "
+                 "multiple of 32 columns, and with no panel or fill");
   return format;
 }
 
-std::string Format::str(bool brief) const {
+Format Format::getStorage() const {
+  Format storage{block, group};
+  storage.twoOfFour = twoOfFour;
+  storage.dense = dense;
+  storage.fill = fill;
+  return storage;
+}
+
+std::string Format::str() const {
+  if (dense)
+    return "dense";
   std::string text;
   if (!block.empty())
     text =
         "block:" + formatShape(block) + (group ? concat(",group:", group) : "");
   else
     text = group == 0 ? "auto" : group == 1 ? "coo" : concat("group:", group);
-  if (brief)
-    return text;
+  if (twoOfFour)
+    text = block.empty() ? "2:4" : text + ",2:4";
+  if (fill)
+    text += concat(",fill:", fill);
   if (mode >= 0)
     text += concat(",mode:", mode);
   if (run)
@@ -108,14 +140,21 @@ std::string Format::str(bool brief) const {
     text += ",complete";
   if (ordered)
     text += ",ordered";
+  if (reordered)
+    text += ",reordered";
+  if (uniform)
+    text += ",uniform";
   return text;
 }
 
 bool Format::operator==(const Format &other) const {
-  return std::tie(block, group, mode, bits, complete, run, split, ordered,
-                  panel) == std::tie(other.block, other.group, other.mode,
-                                     other.bits, other.complete, other.run,
-                                     other.split, other.ordered, other.panel);
+  auto getFields = [](const Format &each) {
+    return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
+                    each.run, each.split, each.ordered, each.panel,
+                    each.twoOfFour, each.uniform, each.dense, each.fill,
+                    each.reordered);
+  };
+  return getFields(*this) == getFields(other);
 }
 
 } // namespace insum

@@ -22,6 +22,23 @@ static void gatherRows(const Array &sources, const Array &from,
   }
 }
 
+bool areAllEqual(const Array &values) {
+  if (values.getRank() != 1 || values.shape[0] == 0)
+    return false;
+  if (values.strides[0] == 0)
+    return true;
+  if (values.device != kHost)
+    return false;
+  int64_t bytes = getBytes(values.dtype), stride = values.strides[0] * bytes;
+  if (stride == bytes)
+    return !std::memcmp(values.data, values.data + bytes,
+                        values.getNumBytes() - bytes);
+  for (int64_t entry = 1; entry < values.shape[0]; ++entry)
+    if (std::memcmp(values.data, values.data + entry * stride, bytes) != 0)
+      return false;
+  return true;
+}
+
 void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   const Array from = values.isRowMajor() ? values : clone(values);
   int64_t row = getRowBytes(slots), element = getBytes(from.dtype);
@@ -40,8 +57,8 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   std::memset(slots.data, 0, slots.getNumBytes());
   if (!plan.merged) {
     for (int64_t entry = 0; entry < from.shape[0]; ++entry)
-      std::memcpy(slots.data + row * getPosition(entry),
-                  from.data + row * entry, row);
+      if (int64_t position = getPosition(entry); position >= 0)
+        std::memcpy(slots.data + row * position, from.data + row * entry, row);
     return;
   }
   int64_t width = row / element;
@@ -49,7 +66,7 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   // complex ones.
   if (element == 1 || isComplex(from.dtype))
     fail("values of type ", getName(from.dtype),
-         " cannot have duplicate coordinates in a block format");
+         " cannot have duplicate coordinates in a block or dense format");
   if (isInteger(from.dtype)) {
     for (int64_t value = 0; value < from.shape[0] * width; ++value) {
       char *cell =

@@ -1,119 +1,71 @@
 //===- Plan.cpp - The arrays of a sparsity pattern in one format ----------===//
 
-#include "SortedEntries.h"
+#include "Planning.h"
+#include "insum/Runtime/Patterns.h"
+#include "insum/Runtime/RowOrder.h"
 #include <algorithm>
-#include <cstring>
 #include <unistd.h>
 
 namespace insum {
 
-static void put(const Array &array, int64_t position, int64_t value) {
-  if (array.dtype == DType::I32)
-    array.as<int32_t>()[position] = value;
-  else
-    array.as<int64_t>()[position] = value;
+/// The system grants more memory than it has and kills the process that uses
+/// it, so a failed allocation cannot be the only check.
+static void checkSize(const Pattern &pattern, const Format &format,
+                      double bytes) {
+  double memory = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (memory > 0 && bytes > memory / 2)
+    fail("the format ", format.str(), " is too large for this tensor: its ",
+         pattern.getNumEntries(), " entries would take at least ", bytes / 1e9,
+         " GB, more than half of the memory");
 }
 
-static int64_t get(const Array &array, int64_t position) {
-  return array.dtype == DType::I32 ? array.as<int32_t>()[position]
-                                   : array.as<int64_t>()[position];
+/// Extends each entry's position by its place in a block, axis by axis.
+static void addOffsets(Plan &plan, const Pattern &pattern, const Shape &block) {
+  const Array &positions = *plan.positions;
+  for (int64_t mode = 0; mode < pattern.getNumModes(); ++mode)
+    withCoordinates(pattern, mode, [&](const auto *coordinates) {
+      std::decay_t<decltype(*coordinates)> size = block[mode];
+      for (int64_t entry = 0; entry < pattern.getNumEntries(); ++entry)
+        put(positions, entry,
+            get(positions, entry) * size + coordinates[entry] % size);
+    });
 }
 
-static DType getTypeHolding(int64_t value) {
-  return value <= INT32_MAX ? DType::I32 : DType::I64;
-}
-
-/// An array that holds -1 everywhere.
-static Array allocatePadding(DType dtype, const Shape &shape) {
-  Array array = Array::allocate(dtype, shape);
-  std::memset(array.data, 0xFF, array.getNumBytes());
-  return array;
-}
-
-//===----------------------------------------------------------------------===//
-// Runs
-//===----------------------------------------------------------------------===//
-
-namespace {
-struct Run {
-  int64_t begin, end, slot;
-  int64_t getLength() const { return end - begin; }
-};
-} // namespace
-
-/// The length of all but the last piece of a coordinate that is split.
-static int64_t getPieceLength(int64_t groups, int64_t split) {
-  // A kernel steps through this many groups, so only the last piece is ragged.
-  constexpr int64_t kStep = 8;
-  int64_t even = divideUp(groups, divideUp(groups, split));
-  int64_t rounded = divideUp(even, kStep) * kStep;
-  return rounded <= split ? rounded : even;
-}
-
-/// Workers start in the table's order, and a long run that started last would
-/// finish alone. The others keep their order, which is good for the caches.
-static void startLongRunsFirst(std::vector<Run> &runs, int64_t usualLength) {
-  std::vector<Run> early, rest;
-  for (const Run &run : runs) {
-    bool isLong = run.slot >= 0 || run.getLength() - usualLength > usualLength;
-    (isLong || usualLength == 1 ? early : rest).push_back(run);
+static bool sharePositions(const Plan &plan) {
+  const Array &positions = *plan.positions;
+  std::vector<bool> taken(countElements(plan.valueShape));
+  for (int64_t entry = 0; entry < positions.shape[0]; ++entry) {
+    if (taken[get(positions, entry)])
+      return true;
+    taken[get(positions, entry)] = true;
   }
-  std::sort(early.begin(), early.end(), [](const Run &left, const Run &right) {
-    return std::pair(-left.getLength(), left.begin) <
-           std::pair(-right.getLength(), right.begin);
-  });
-  std::copy(rest.begin(), rest.end(),
-            std::copy(early.begin(), early.end(), runs.begin()));
+  return false;
 }
 
-static Array makeTable(const std::vector<Run> &runs, DType dtype) {
-  Array table = Array::allocate(dtype, {int64_t(runs.size()), 3});
-  int64_t position = 0;
-  for (const Run &run : runs)
-    for (int64_t value : {run.begin, run.end, run.slot})
-      put(table, position++, value);
-  return table;
-}
-
-static void addRuns(Plan &plan, const Format &format) {
-  const Array &coordinates = plan.coordinates[0];
-  int64_t groups = coordinates.shape[0];
-  std::vector<Run> runs, merges;
-  Shape shared;
-  for (int64_t begin = 0, end = 0; begin < groups; begin = end) {
-    int64_t coordinate = get(coordinates, begin);
-    while (end < groups && get(coordinates, end) == coordinate)
-      ++end;
-    if (format.split > 0 && end - begin > format.split) {
-      int64_t length = getPieceLength(end - begin, format.split);
-      int64_t first = shared.size();
-      for (int64_t piece = begin; piece < end; piece += length) {
-        if (piece == begin || format.ordered)
-          shared.push_back(coordinate);
-        runs.push_back(
-            {piece, std::min(piece + length, end), int64_t(shared.size()) - 1});
-      }
-      merges.push_back({first, int64_t(shared.size()), -1});
-    } else if (!runs.empty() && runs.back().slot < 0 &&
-               end - runs.back().begin <= format.run) {
-      runs.back().end = end;
-    } else {
-      runs.push_back({begin, end, -1});
-    }
+/// Adds the bitmap of a plan whose positions are those of full blocks, and
+/// moves them into rows of half the length.
+static void keepTwoOfFour(Plan &plan) {
+  const Array &positions = *plan.positions;
+  int64_t rows = plan.valueShape[2], columns = plan.valueShape[3];
+  Array &bitmap = plan.coordinates.emplace_back(
+      Array::allocate(DType::I32, {plan.valueShape[0], plan.valueShape[1],
+                                   columns / 32, rows}));
+  std::memset(bitmap.data, 0, bitmap.getNumBytes());
+  auto getWord = [&](int64_t cell) -> uint32_t & {
+    int64_t row = cell / columns;
+    return bitmap.as<
+        uint32_t>()[(row / rows * (columns / 32) + cell % columns / 32) * rows +
+                    row % rows];
+  };
+  for (int64_t entry = 0; entry < positions.shape[0]; ++entry)
+    getWord(get(positions, entry)) |= 1U << get(positions, entry) % 32;
+  for (int64_t entry = 0; entry < positions.shape[0]; ++entry) {
+    int64_t cell = get(positions, entry);
+    uint32_t earlier = getWord(cell) >> (cell & 28) & ((1U << cell % 4) - 1);
+    put(positions, entry, cell / 4 * 2 + (cell % 4 == 3 || earlier != 0));
   }
-  startLongRunsFirst(runs, format.run);
-
-  plan.runs = makeTable(runs, coordinates.dtype);
-  if (format.ordered)
-    plan.merges = makeTable(merges, coordinates.dtype);
-  plan.shared = Array::allocate(coordinates.dtype, {int64_t(shared.size())});
-  for (size_t slot = 0; slot < shared.size(); ++slot)
-    put(*plan.shared, slot, shared[slot]);
+  plan.valueShape[3] /= 2;
 }
-
-//===----------------------------------------------------------------------===//
-// Groups
-//===----------------------------------------------------------------------===//
 
 /// The part of the tensor that one slot covers.
 static Shape getSlotBlock(const Format &format) {
@@ -138,13 +90,18 @@ public:
   Plan build() {
     countGroups();
     checkBits();
-    checkSize();
+    checkSize(pattern, format, countBytes());
     allocate();
     fillSlots();
     if (format.panel > 1)
       numberBlocks();
     if (blocked)
-      addOffsetsInBlocks();
+      addOffsets(plan, pattern, format.block);
+    if (format.twoOfFour)
+      keepTwoOfFour(plan);
+    plan.merged = blocked && sharePositions(plan);
+    if (format.bits == 16)
+      narrowSlots();
     if (format.run > 0)
       addRuns(plan, format);
     return std::move(plan);
@@ -184,34 +141,30 @@ private:
     if (groups > INT32_MAX)
       fail("the format ", format.str(), " needs ", groups,
            " groups, a number that does not fit in 32 bits");
-    for (size_t level = 0; level < sorted.modes.size(); ++level)
-      if (sorted.lengths[level] > INT32_MAX)
+    for (size_t level = 0; level < sorted.modes.size(); ++level) {
+      int64_t bits = level == 0 ? 32 : format.bits;
+      if (sorted.lengths[level] >> (bits - 1) != 0)
         for (int64_t coordinate : sorted.coordinates[level])
-          if (coordinate > INT32_MAX)
+          if (coordinate >> (bits - 1) != 0)
             fail("the coordinate ", coordinate, " in axis ",
-                 sorted.modes[level], " does not fit in the 32 bits of the ",
-                 "format ", format.str());
+                 sorted.modes[level], " does not fit in the ", bits,
+                 " bits of the format ", format.str());
+    }
   }
 
-  /// The system grants more memory than it has and kills the process that uses
-  /// it, so a failed allocation cannot be the only check.
-  void checkSize() const {
+  double countBytes() const {
     double slots = double(groups) * format.group, values = slots;
     for (int64_t size : format.block)
       values *= size;
     double integers = groups + slots * sorted.modes.size();
     double bytes = integers * format.bits / 8 + values * getBytes(DType::F16);
     if (format.run > 0)
-      bytes += 3.0 * sizeof(Run) * groups / format.run;
-    double memory = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-    if (memory > 0 && bytes > memory / 2)
-      fail("the format ", format.str(), " is too large for this tensor: its ",
-           sorted.size(), " entries would take at least ", bytes / 1e9,
-           " GB, more than half of the memory");
+      bytes += 72.0 * groups / format.run;
+    return bytes;
   }
 
   void allocate() {
-    DType dtype = format.bits == 32 ? DType::I32 : DType::I64;
+    DType dtype = format.bits == 64 ? DType::I64 : DType::I32;
     Shape slots = {groups, format.group};
     plan.coordinates.push_back(Array::allocate(dtype, {groups}));
     while (plan.coordinates.size() < sorted.modes.size())
@@ -284,20 +237,13 @@ private:
     plan.valueShape[0] = blocks;
   }
 
-  /// Extends each entry's slot to its position, axis by axis.
-  void addOffsetsInBlocks() {
-    const Array &positions = *plan.positions;
-    for (int64_t mode = 0; mode < pattern.getNumModes(); ++mode)
-      withCoordinates(pattern, mode, [&](const auto *coordinates) {
-        Int size = format.block[mode];
-        for (int64_t entry = 0; entry < sorted.size(); ++entry)
-          put(positions, entry,
-              get(positions, entry) * size + coordinates[entry] % size);
-      });
-    std::vector<bool> taken(countElements(plan.valueShape));
-    for (int64_t entry = 0; entry < sorted.size(); ++entry) {
-      plan.merged |= taken[get(positions, entry)];
-      taken[get(positions, entry)] = true;
+  void narrowSlots() {
+    for (size_t level = 1; level < sorted.modes.size(); ++level) {
+      Array &slots = plan.coordinates[level];
+      Array narrow = Array::allocate(DType::I16, slots.shape);
+      std::copy_n(slots.as<int32_t>(), slots.getNumElements(),
+                  narrow.as<int16_t>());
+      slots = narrow;
     }
   }
 
@@ -311,15 +257,99 @@ private:
 
 } // namespace
 
+static Plan planDense(const Pattern &pattern, const Format &format) {
+  double bytes = getBytes(DType::F32);
+  for (int64_t length : pattern.shape)
+    bytes *= length;
+  checkSize(pattern, format, bytes);
+  Plan plan;
+  plan.valueShape = pattern.shape;
+  plan.positions = Array::allocate(getTypeHolding(countElements(pattern.shape)),
+                                   {pattern.getNumEntries()});
+  std::memset(plan.positions->data, 0, plan.positions->getNumBytes());
+  addOffsets(plan, pattern, pattern.shape);
+  plan.merged = sharePositions(plan);
+  return plan;
+}
+
+/// Plans the matrix with its rows renumbered, and then names them as before.
+static Plan planReordered(const Pattern &pattern, Format format) {
+  format.reordered = false;
+  Shape order = orderRows(pattern, format.mode), ranks(order.size());
+  for (size_t rank = 0; rank < order.size(); ++rank)
+    ranks[order[rank]] = rank;
+  Pattern renumbered = pattern;
+  renumbered.coords = clone(pattern.coords);
+  Array rows = viewMode(renumbered, format.mode);
+  for (int64_t entry = 0; entry < rows.shape[0]; ++entry)
+    put(rows, entry, ranks[get(rows, entry)]);
+  Plan plan = buildPlan(renumbered, format);
+  auto rename = [&](const Array &array) {
+    for (int64_t at = 0; at < array.shape[0]; ++at)
+      put(array, at, order[get(array, at)]);
+  };
+  rename(plan.coordinates[0]);
+  if (plan.shared)
+    rename(*plan.shared);
+  return plan;
+}
+
+void packFromWhole(Plan &plan, const Array &entries, int64_t count) {
+  if (plan.positions) {
+    Array all = allocatePadding(plan.positions->dtype, {count});
+    for (int64_t entry = 0; entry < entries.shape[0]; ++entry)
+      put(all, get(entries, entry), get(*plan.positions, entry));
+    plan.positions = all;
+    return;
+  }
+  Array all = Array::allocate(entries.dtype, plan.valueShape);
+  for (int64_t slot = 0, slots = all.getNumElements(); slot < slots; ++slot) {
+    int64_t entry = plan.sources ? get(*plan.sources, slot) : slot;
+    put(all, slot, entry < 0 ? entry : get(entries, entry));
+  }
+  plan.sources = all;
+}
+
+void checkTwoOfFour(const Pattern &pattern, const std::string &name) {
+  if (pattern.getNumModes() != 2)
+    fail("2:4 is a format for matrices, and ", name, " has ",
+         pattern.getNumModes(), " sparse axes");
+  withEntryType(pattern, [&](auto zero) {
+    SortedEntries<decltype(zero)> sorted(pattern, {}, 0);
+    const auto &rows = sorted.coordinates[0], &columns = sorted.coordinates[1];
+    for (int64_t at = 1, count = 1; at < sorted.size(); ++at) {
+      int64_t first = columns[at] / 4 * 4;
+      bool goesOn = rows[at] == rows[at - 1] && columns[at - 1] >= first;
+      count = goesOn ? count + sorted.differs[at] : 1;
+      if (count > 2)
+        fail(name, " is not 2:4: its entry at row ", rows[at], ", column ",
+             columns[at], " is the third in columns ", first, " to ",
+             first + 3);
+    }
+  });
+}
+
 Plan buildPlan(const Pattern &pattern, const Format &format) {
+  if (format.dense)
+    return planDense(pattern, format);
+  if (format.fill > 0)
+    fail("the format ", format.str(),
+         " has two parts, and so no one set of arrays");
+  if (format.twoOfFour && format.block.empty())
+    fail("the format 2:4 needs blocks before it can be planned, as in "
+         "block:128x64,2:4");
   if (format.group < 1 || format.mode < 0)
     fail("the format ", format.str(),
          " needs a group size and a mode before it can be planned");
   if (format.mode >= pattern.getNumModes())
     fail("the format ", format.str(), " groups mode ", format.mode,
          " but the tensor's sparse rank is ", pattern.getNumModes());
-  if (format.bits != 32 && format.bits != 64)
-    fail("coordinates must have 32 or 64 bits, not ", format.bits);
+  if (format.bits != 16 && format.bits != 32 && format.bits != 64)
+    fail("coordinates must have 16, 32 or 64 bits, not ", format.bits);
+  if (format.twoOfFour)
+    checkTwoOfFour(pattern, "the matrix");
+  if (format.reordered && format.block.empty() && canOrderRows(pattern))
+    return planReordered(pattern, format);
   return withEntryType(pattern, [&](auto zero) {
     return Planner<decltype(zero)>(pattern, format).build();
   });

@@ -73,16 +73,19 @@ void sim::insumSimLoadMatrix(Address row, uint32_t count, uint32_t transpose,
 // mma.sync
 //===----------------------------------------------------------------------===//
 
+template <bool sparse>
 static void completeMma(Block &block, Warp &warp, LaneMask) {
   ++block.counters.mmas;
   auto type = MmaType(warp.lanes[0].arrival.qualifiers);
   // A register holds as many neighbours as fit, and a tile's row four
   // registers.
   int bytes = getBytes(type), packed = 4 / bytes, width = 4 * packed;
+  constexpr int tilesOfB = sparse ? 4 : 2, firstOfC = 4 + tilesOfB;
 
   // The registers of A go down its tiles and then across. B is held transposed,
-  // with one register for each half of k.
+  // with its tiles in the order of k.
   double a[16][32], b[8][32];
+  uint32_t metadata[warpSize];
   for (int lane = 0; lane < warpSize; ++lane) {
     const char *registers = warp.lanes[lane].operands<char>();
     for (int element = 0; element < packed; ++element) {
@@ -93,10 +96,15 @@ static void completeMma(Block &block, Warp &warp, LaneMask) {
       };
       for (int tile = 0; tile < 4; ++tile)
         a[tile % 2 * tileSize + row][tile / 2 * width + column] = read(tile);
-      for (int tile = 0; tile < 2; ++tile)
+      for (int tile = 0; tile < tilesOfB; ++tile)
         b[row][tile * width + column] = read(4 + tile);
     }
+    if (sparse)
+      metadata[lane] = warp.lanes[lane].operands<uint32_t>()[firstOfC + 4];
   }
+  Columns columns;
+  if (sparse)
+    findColumns(metadata, warp.lanes[0].origin(), columns);
 
   // C and D have two registers in the upper tile, then two in the lower.
   for (int lane = 0; lane < warpSize; ++lane) {
@@ -105,8 +113,8 @@ static void completeMma(Block &block, Warp &warp, LaneMask) {
       int m = i / 2 * tileSize + tileRow(lane), n = tileColumn(lane, i % 2);
       double sum = -0.0;
       for (int k = 0; k < 2 * width; ++k)
-        sum += a[m][k] * b[n][k];
-      registers[i] = accumulate(type, registers[6 + i], sum);
+        sum += a[m][k] * b[n][sparse ? columns[m][k] : k];
+      registers[i] = accumulate(type, registers[firstOfC + i], sum);
     }
   }
 }
@@ -130,11 +138,18 @@ static void completeMmaF64(Block &block, Warp &warp, LaneMask) {
 }
 
 void sim::insumSimMma(MmaType type, uint32_t *registers, Site site) {
-  static constexpr Collective mma{"mma.sync", true, completeMma};
+  static constexpr Collective mma{"mma.sync", true, completeMma<false>};
   static constexpr Collective wide{"mma.sync", true, completeMmaF64};
   Block::execute([&](Block &block) {
     block.waitAtCollective({type == MmaType::F64 ? &wide : &mma, uint32_t(type),
                             allLanes, registers},
                            site);
+  });
+}
+
+void sim::insumSimSparseMma(MmaType type, uint32_t *registers, Site site) {
+  static constexpr Collective mma{"mma.sp", true, completeMma<true>};
+  Block::execute([&](Block &block) {
+    block.waitAtCollective({&mma, uint32_t(type), allLanes, registers}, site);
   });
 }

@@ -60,6 +60,7 @@ std::vector<std::pair<const char *, void *>> sim::supportSymbols() {
       SYMBOL(insumSimWarpBarrier),
       SYMBOL(insumSimLoadMatrix),
       SYMBOL(insumSimMma),
+      SYMBOL(insumSimSparseMma),
       SYMBOL(insumSimWgmma),
       SYMBOL(insumSimWgmmaCommit),
       SYMBOL(insumSimWgmmaWait),

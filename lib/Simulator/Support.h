@@ -33,7 +33,14 @@ constexpr uint32_t dynamicSharedBase = 1024;
 enum class SpecialRegister : uint32_t { Thread, Threads, Block, Blocks, Lane };
 enum class ShuffleMode : uint32_t { Index, Butterfly, Up, Down };
 enum class VoteMode : uint32_t { Any, All, Uniform, Ballot };
-enum class MmaType : uint32_t { F16, BF16, TF32, F64, S8 };
+enum class MmaType : uint32_t { F16, BF16, TF32, F64, S8, E4M3, E5M2 };
+enum WgmmaFlags : uint32_t {
+  /// A matrix is not contiguous along k.
+  WgmmaTransposesA = 1,
+  WgmmaTransposesB = 2,
+  WgmmaOverwrites = 4,
+  WgmmaSparse = 8
+};
 
 extern "C" {
 
@@ -83,10 +90,13 @@ void insumSimLoadMatrix(Address row, uint32_t count, uint32_t transpose,
 /// The shapes are m8n8k4 for f64, else m16n8 with 32 bytes of k. `registers`
 /// holds A, B and C one after another, and D replaces their start.
 void insumSimMma(MmaType type, uint32_t *registers, Site site);
-/// Adds this warp's rows of an m64 product with 32 bytes of k to `sums`. Bits 0
-/// and 1 of `transposed` say that A and B are not contiguous along k.
-void insumSimWgmma(MmaType type, uint32_t n, uint32_t transposed, uint64_t a,
-                   uint64_t b, uint32_t *sums, Site site);
+/// m16n8k32 with a 2:4 matrix. `registers` holds A, B, C and the metadata,
+/// which the first two lanes of each four give.
+void insumSimSparseMma(MmaType type, uint32_t *registers, Site site);
+/// Adds this warp's rows of an m64 product to `sums`. A has 32 bytes of k, and
+/// if it is sparse, B has twice as many and `metadata` is as for mma.sp.
+void insumSimWgmma(MmaType type, uint32_t n, uint32_t flags, uint64_t a,
+                   uint64_t b, uint32_t metadata, uint32_t *sums, Site site);
 void insumSimWgmmaCommit(Site site);
 void insumSimWgmmaWait(uint32_t pendingGroups, Site site);
 

@@ -15,7 +15,7 @@ using namespace insum::sim;
 namespace {
 struct WgmmaOperands {
   MmaType type;
-  uint32_t n, transposed;
+  uint32_t n, flags, metadata;
   uint64_t descriptors[2];
   uint32_t *sums;
 };
@@ -26,7 +26,7 @@ constexpr int depthBytes = 32, chunkBytes = 16;
 /// Reads rows [first, first + count) of A, or those columns of B.
 static void readMatrix(Block &block, Warp &warp, MmaType type,
                        uint64_t descriptor, bool transposed, int first,
-                       int count, double (*matrix)[depthBytes]) {
+                       int count, int depth, double (*matrix)[depthBytes]) {
   Origin origin = warp.lanes[0].origin();
   auto getField = [&](int shift) {
     return (descriptor >> shift & 0x3fff) << 4;
@@ -38,7 +38,7 @@ static void readMatrix(Block &block, Warp &warp, MmaType type,
 
   int bytes = getBytes(type), packed = chunkBytes / bytes;
   for (int free = 0; free < count; free += transposed ? packed : 1) {
-    for (int k = 0; k < depthBytes / bytes; k += transposed ? 1 : packed) {
+    for (int k = 0; k < depth; k += transposed ? 1 : packed) {
       uint64_t row = transposed ? k : first + free;
       uint64_t along = uint64_t(transposed ? first + free : k) * bytes;
       Address address =
@@ -60,11 +60,20 @@ static void completeWgmma(Block &block, Warp &warp, LaneMask) {
   if (warp.index / 4 >= block.launch.threads / 128)
     fault(warp.lanes[0].origin(), "wgmma is executed by a part of a warpgroup");
   double a[16][depthBytes], b[256][depthBytes];
-  readMatrix(block, warp, first.type, first.descriptors[0],
-             first.transposed & 1, warp.index % 4 * 16, 16, a);
-  readMatrix(block, warp, first.type, first.descriptors[1],
-             first.transposed & 2, 0, int(first.n), b);
   int depth = depthBytes / getBytes(first.type);
+  bool sparse = first.flags & WgmmaSparse;
+  readMatrix(block, warp, first.type, first.descriptors[0],
+             first.flags & WgmmaTransposesA, warp.index % 4 * 16, 16, depth, a);
+  readMatrix(block, warp, first.type, first.descriptors[1],
+             first.flags & WgmmaTransposesB, 0, int(first.n), depth << sparse,
+             b);
+  Columns columns;
+  if (sparse) {
+    uint32_t metadata[warpSize];
+    for (int lane = 0; lane < warpSize; ++lane)
+      metadata[lane] = warp.lanes[lane].operands<WgmmaOperands>()->metadata;
+    findColumns(metadata, warp.lanes[0].origin(), columns);
+  }
   for (int lane = 0; lane < warpSize; ++lane) {
     const auto &operands = *warp.lanes[lane].operands<WgmmaOperands>();
     if (operands.descriptors[0] != first.descriptors[0] ||
@@ -73,21 +82,24 @@ static void completeWgmma(Block &block, Warp &warp, LaneMask) {
             "the lanes of a wgmma have different descriptors");
     // Each eight columns take four registers, as in mma.sync.
     for (uint32_t i = 0; i < first.n / 2; ++i) {
-      const double *row = a[i / 2 % 2 * 8 + lane / 4];
+      uint32_t m = i / 2 % 2 * 8 + lane / 4;
       const double *column = b[i / 4 * 8 + lane % 4 * 2 + i % 2];
       double sum = -0.0;
       for (int k = 0; k < depth; ++k)
-        sum += row[k] * column[k];
-      operands.sums[i] = accumulate(first.type, operands.sums[i], sum);
+        sum += a[m][k] * column[sparse ? columns[m][k] : k];
+      operands.sums[i] =
+          accumulate(first.type,
+                     first.flags & WgmmaOverwrites ? 0 : operands.sums[i], sum);
     }
   }
 }
 
-void sim::insumSimWgmma(MmaType type, uint32_t n, uint32_t transposed,
-                        uint64_t a, uint64_t b, uint32_t *sums, Site site) {
+void sim::insumSimWgmma(MmaType type, uint32_t n, uint32_t flags, uint64_t a,
+                        uint64_t b, uint32_t metadata, uint32_t *sums,
+                        Site site) {
   static constexpr Collective wgmma{"wgmma", true, completeWgmma};
   Block::execute([&](Block &block) {
-    WgmmaOperands operands{type, n, transposed, {a, b}, sums};
+    WgmmaOperands operands{type, n, flags, metadata, {a, b}, sums};
     block.waitAtCollective({&wgmma, 0, allLanes, &operands}, site);
   });
 }

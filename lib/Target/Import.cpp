@@ -62,7 +62,9 @@ static Type getType(Builder builder, const OperandSignature &operand) {
                       format.run,
                       format.split,
                       format.ordered,
-                      format.panel}
+                      format.panel,
+                      format.twoOfFour,
+                      format.uniform}
       .getType();
 }
 
@@ -75,7 +77,9 @@ Format toFormat(const SparseFormat &format) {
           format.run,
           format.split,
           format.ordered,
-          format.panel};
+          format.panel,
+          format.twoOfFour,
+          format.uniform};
 }
 
 namespace {

@@ -8,7 +8,7 @@
 
 namespace mlir::insum {
 
-static constexpr Target kGpus[] = {{"sm_80", 80, 70, 99 << 10, 108},
+static constexpr Target kGpus[] = {{"sm_80", 80, 71, 99 << 10, 108},
                                    {"sm_89", 89, 78, 99 << 10, 128},
                                    {"sm_90a", 90, 81, 227 << 10, 132},
                                    {"sm_100", 100, 86, 227 << 10, 148},

@@ -130,6 +130,7 @@ def compile(
     result: Literal["auto", "dense", "sparse"] | None = None,
     out_dtype: Any = None,
     schedule: str | None = None,
+    tune: bool | float | None = None,
     seed: int | None = None,
     **unknown: Any,
 ) -> Statement:
@@ -143,8 +144,10 @@ def compile(
         target: "auto", the default, runs where the operands are. "cuda" copies host
             operands to the GPU and back, and "sim" runs the GPU's code on the CPU.
         arch: The GPU to compile for: sm_80, sm_89, sm_90a, sm_100 or sm_120.
-        formats: For a sparse operand's name, "auto", "coo", "group:N" or "block:NxN".
-        precision: "exact", the default, or "fast", which allows TF32.
+        formats: For a sparse operand's name, "auto", "coo", "group:N", "block:NxN",
+            "2:4" or "dense".
+        precision: "exact", the default, or "fast", which allows TF32, the
+            instructions for fp8, and zeros in place of absent entries.
         deterministic: Whether every run must give the same bits. By default it
             follows `torch.use_deterministic_algorithms`.
         padding: -1 makes that index value mean "no term".
@@ -157,6 +160,8 @@ def compile(
         out_dtype: The type of an omitted output, such as "f16" or any library's
             dtype. By default the factors' types promote as in PyTorch.
         schedule: An `#insum.schedule` attribute to use instead of the chosen one.
+        tune: The seconds for which the first call searches for each kernel's
+            fastest schedule, or True for 10. The disk cache keeps the winner.
         seed: The order in which the simulator runs blocks and warps.
         **unknown: Refused. Tensors go to the call.
 
@@ -188,6 +193,7 @@ def compile(
         "result": result,
         "out_dtype": out_dtype,
         "schedule": schedule,
+        "tune": str(tune).lower() if isinstance(tune, bool | np.bool_) else tune,
         "seed": seed,
     }
     given = {name: str(value) for name, value in options.items() if value is not None}

@@ -121,7 +121,7 @@
 // -----
 
 // expected-error @below {{32 or 64 bits}}
-!type = !insum.group_coo<tensor<?xf32>, bits = 16>
+!type = !insum.group_coo<tensor<?xf32>, bits = 8>
 
 // -----
 

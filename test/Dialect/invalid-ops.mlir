@@ -297,3 +297,20 @@ func.func @atomic_add_is_contiguous(%v: vector<2xf32>, %B: memref<?xf32, strided
   insum.atomic_add %v, %B[%p] : vector<2xf32>, memref<?xf32, strided<[2]>>
   return
 }
+
+// -----
+
+func.func @expansion_doubles(%values: tensor<64x16xf16>, %bits: tensor<64x2xi32>) {
+  // expected-error @below {{expected an operand of type 'tensor<64x32xf16>'}}
+  %whole = insum.expand %values by %bits axis 1
+      : tensor<64x16xf16>, tensor<64x2xi32> -> tensor<64x64xf16>
+  return
+}
+
+// -----
+
+func.func @sparse_sums_come_in_fours(%a: i64, %e: i32, %sums: !llvm.struct<(f32, f32)>) {
+  // expected-error @below {{4 to 128 f32, in fours}}
+  %next = insum.sparse_wgmma f16 %a, %a metadata %e into %sums : !llvm.struct<(f32, f32)>
+  return
+}

@@ -81,3 +81,22 @@ func.func @tiles(%B: memref<?x128xf32>, %fetched: tensor<32x1xi32>, %p: index, %
   insum.atomic_add %v, %B[%p, %n] : vector<4xf32>, memref<?x128xf32>
   return
 }
+
+// CHECK-LABEL: @two_of_four
+// CHECK-SAME: block = [64, 64], two_of_four = true>
+// CHECK-SAME: bits = 16, uniform = true>
+// CHECK: insum.expand %{{.*}} by %{{.*}} axis 1
+// CHECK: insum.sparse_wgmma f16 %{{.*}} metadata %{{.*}} {transposed}
+// CHECK: insum.settle
+func.func @two_of_four(
+    %A: !insum.block_group_coo<tensor<?x?xf16>, block = [64, 64], two_of_four = true>,
+    %P: !insum.group_coo<tensor<?x?xf32>, bits = 16, uniform = true>,
+    %values: tensor<64x32xf16>, %bits: tensor<64x2xi32>, %a: i64, %e: i32,
+    %sums: !llvm.struct<(f32, f32, f32, f32)>, %sum: f32) {
+  %whole = insum.expand %values by %bits axis 1
+      : tensor<64x32xf16>, tensor<64x2xi32> -> tensor<64x64xf16>
+  %next = insum.sparse_wgmma f16 %a, %a metadata %e into %sums {transposed}
+      : !llvm.struct<(f32, f32, f32, f32)>
+  %ready = insum.settle %sum
+  return
+}

@@ -204,6 +204,8 @@ def draw_format(draw, modes, sizes=(2, 1, 3, 4, 8)):
         "",
         "",
         ",bits:64",
+        ",bits:16",
+        ",reordered",
         f",mode:{modes - 1}",
         ",mode:0" + ",complete" * (modes > 1),
     ]

@@ -60,7 +60,9 @@ def make_blocks(shape, block, density):
         (np.int8, np.int8, "exact", "i8", "i8"),
         (np.int8, BF16, "exact", "bf16", "bf16"),
         (E4M3, E5M2, "exact", "f16", "f16"),
-        (E4M3, E4M3, "fast", "f16", "f16"),
+        (E4M3, E4M3, "fast", "f8E4M3FN", "f16"),
+        (E5M2, E5M2, "fast", "f8E5M2", "f16"),
+        (E4M3, E5M2, "fast", "f16", "f16"),
     ],
 )
 @pytest.mark.parametrize("right_axes", ["k,n", "n,k"])

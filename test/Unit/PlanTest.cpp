@@ -60,7 +60,7 @@ TEST(Format, ReadsEveryField) {
   EXPECT_EQ(Format::parse("block:4096,complete,bits:64,split:128,run:32,"
                           "mode:1,group:2"),
             format);
-  EXPECT_EQ(format.str(/*brief=*/true), "block:4096,group:2");
+  EXPECT_EQ(format.getStorage().str(), "block:4096,group:2");
 }
 
 TEST(Format, PrintsWhatItReads) {
@@ -87,11 +87,14 @@ TEST(Format, ListsTheFormsWhenItRefuses) {
                            "coo,group:2",
                            "auto,coo",
                            "coo,block:2",
-                           "coo,bits:16",
+                           "coo,bits:8",
+                           "dense,group:2",
+                           "coo,fill:50",
+                           "block:8x8,2:4",
                            "coo,mode:-1",
                            "coo,complete:1",
                            "coo,run:99999999999999999999"})
-    EXPECT_REFUSED(Format::parse(text), "auto, coo, group:N or block:NxN")
+    EXPECT_REFUSED(Format::parse(text), "auto, coo, group:N, block:NxN or 2:4")
         << text;
   EXPECT_REFUSED(Format::parse("group:0"),
                  "a group size must be an integer from 1 to 4096, not '0'");

@@ -24,13 +24,15 @@ Operands. The output may have one too, as its starting contents.
 Compiling
   --target=TARGET         auto (the GPU if there is one), cpu, cuda or sim
   --arch=ARCH             sm_80, sm_89, sm_90a, sm_100 or sm_120
-  --format NAME=FORMAT    auto, coo, group:8 or block:32x32
-  --precision=MODE        exact (the default) or fast, which allows TF32
+  --format NAME=FORMAT    auto, coo, group:8, block:32x32, 2:4 or dense
+  --precision=MODE        exact (the default) or fast, which allows TF32, the
+                          instructions for fp8, and zero fill
   --deterministic         give the same bits on every run
   --padding=-1            an index value of -1 means "no term"
   --constant=NAME         compile this operand's values into the kernel
   --unique=NAME           promise that this index tensor repeats no value
   --schedule=ATTRIBUTE    an #insum.schedule to use instead of the chosen one
+  --tune[=SECONDS]        search for the fastest schedule, by default for 10 s
   --seed=NUMBER           the simulator's order of blocks and warps
 
 Reading. With NAME=, a flag is for that operand alone.
@@ -171,6 +173,10 @@ Arguments Arguments::parse(const std::vector<std::string> &words) {
     std::string flag;
     std::optional<std::string> value;
     std::tie(flag, value) = splitAtEquals(word);
+    if (flag == "--tune") {
+      arguments.statementOptions["tune"] = value.value_or("true");
+      continue;
+    }
     if (setSwitch(arguments, flag)) {
       if (value)
         fail(flag, " takes no value");

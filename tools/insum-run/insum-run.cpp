@@ -32,6 +32,7 @@ private:
   void checkNames() const;
   void makeConstant(size_t tensor);
   std::vector<InsumOperand> wrapOperands() const;
+  void explain();
   void printTimes();
 
   const Arguments &arguments;
@@ -141,6 +142,13 @@ void Job::emit() {
     std::cout << text;
 }
 
+void Job::explain() {
+  std::string text;
+  require(insumStatementExplain(statement.get(), wrapOperands().data(),
+                                appendText, &text));
+  std::cout << text << std::flush;
+}
+
 void Job::printTimes() {
   // Taken first, so that they are the costs of one call.
   InsumCosts costs;
@@ -164,12 +172,10 @@ void Job::run() {
   if (type.modes > 0 && arguments.output && isNumPy(*arguments.output))
     fail("'", names[0],
          "' is sparse, so write it to .mtx or .tns, or give --result=dense");
-  if (arguments.explain) {
-    std::string text;
-    require(insumStatementExplain(statement.get(), wrapOperands().data(),
-                                  appendText, &text));
-    std::cout << text << std::flush;
-  }
+  // It is a run that tunes.
+  bool tunes = arguments.statementOptions.count("tune");
+  if (arguments.explain && !tunes)
+    explain();
 
   // The reference goes first, since the run changes the output.
   Expected expected;
@@ -195,6 +201,8 @@ void Job::run() {
     require(insumStatementRun(statement.get(), wrapOperands().data(), nullptr));
   }
   const Dense &result = operands[0].dense;
+  if (arguments.explain && tunes)
+    explain();
 
   if (arguments.check) {
     checkResult(names[0], entries ? entries->toDense() : result, expected);

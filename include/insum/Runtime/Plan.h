@@ -19,13 +19,26 @@ struct Format {
   int64_t split = 0;
   bool ordered = false;
   int64_t panel = 1;
+  bool twoOfFour = false;
+  bool uniform = false;
 
-  /// Reads "auto", "coo", "group:8" or "block:32x32", then any of ",group:2",
-  /// ",mode:1", ",run:32", ",split:128", ",bits:64", ",panel:8",
-  /// ",complete" and ",ordered".
+  // No kernel depends on the rest.
+
+  /// The tensor becomes a dense operand.
+  bool dense = false;
+  /// If not 0, the entries of blocks that are less full than this percentage,
+  /// or that have duplicates, are a tensor of their own.
+  int64_t fill = 0;
+  /// Groups that gather the same rows are put near each other.
+  bool reordered = false;
+
+  /// Reads "auto", "coo", "group:8", "block:32x32", "2:4" or "dense", and then
+  /// any other fields, as in ",mode:1,complete".
   static Format parse(std::string_view text);
-  /// What `parse` reads back. With `brief`, only the block and the group.
-  std::string str(bool brief = false) const;
+  /// What `parse` reads back.
+  std::string str() const;
+  /// The fields that say what is stored, without those that suit one statement.
+  Format getStorage() const;
   bool operator==(const Format &other) const;
 };
 
@@ -55,7 +68,7 @@ PatternStatistics measure(const Pattern &pattern, const Shape &block);
 /// and have the format's `bits`, except as said.
 struct Plan {
   /// The group coordinates, then the slot coordinates of each other mode, then
-  /// with panels, the blocks in each slot.
+  /// with panels, the blocks in each slot, or with 2:4, the bitmap.
   std::vector<Array> coordinates;
   /// Present if the format has a `run`.
   std::optional<Array> runs, shared;
@@ -74,8 +87,17 @@ struct Plan {
   bool merged = false;
 };
 /// Time and memory follow the entries, never the shape, unless the format is
-/// `complete`.
+/// `complete` or `dense`.
 Plan buildPlan(const Pattern &pattern, const Format &format);
+
+/// Makes a plan of some entries pack from the values of all `count`. Entry `e`
+/// of the plan's pattern is `entries[e]` of those, and any other's position is
+/// -1.
+void packFromWhole(Plan &plan, const Array &entries, int64_t count);
+
+/// Throws, naming the first entry in row-major order that is a third among
+/// four aligned columns.
+void checkTwoOfFour(const Pattern &pattern, const std::string &name);
 
 } // namespace insum
 

@@ -24,6 +24,7 @@ struct Target {
   bool isGpu() const { return capability > 0; }
   bool hasVectorAtomics() const { return capability >= 90; }
   bool canOverlapLaunches() const { return capability >= 90; }
+  bool hasOrderedMetadata() const { return ptx >= 85; }
   bool hasWarpgroups() const { return capability == 90; }
 
   /// Reports an unknown name at `loc`. "cpu" is the machine that this runs on.

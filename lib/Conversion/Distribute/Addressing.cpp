@@ -3,6 +3,7 @@
 #include "Addressing.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include <numeric>
 
 namespace mlir::insum {
@@ -142,6 +143,15 @@ Value Addressing::load(const Site &site, ValueRange place) {
                                         getAlignment());
   return vector::LoadOp::create(b, type, buffer, place, /*nontemporal=*/false,
                                 getAlignment());
+}
+
+void Addressing::copyAsynchronously(const Site &site, Value shared,
+                                    Value position) {
+  Value guard = getGuard(site);
+  nvgpu::DeviceAsyncCopyOp::create(
+      b, shared, position, buffer, getPlace(site), b.getIndexAttr(width),
+      guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
+      width * getBytes(buffer.getType()) == 16 ? b.getUnitAttr() : UnitAttr());
 }
 
 Value Addressing::getFill(GatherOp op) {

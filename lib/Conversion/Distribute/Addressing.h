@@ -58,6 +58,9 @@ public:
   Value load(const Site &site) { return load(site, getPlace(site)); }
   Values judge(GatherOp op, Value loaded);
   void report(GatherOp op, const Site &site);
+  /// Starts a copy of the piece, or of zeros if it does not exist, to
+  /// `position` in shared memory.
+  void copyAsynchronously(const Site &site, Value shared, Value position);
   /// What a gather gives for a piece that does not exist.
   Value getFill(GatherOp op);
 

@@ -58,6 +58,8 @@ void WarpgroupDistributor::planTable() {
       findChecks(tile, tabled);
     }
   }
+  for (const Rider &rider : riders)
+    findChecks(rider.tile, checks);
   // A bad index value must be reported even in a step that has no term.
   skipsSteps = tabled.size() == checks.size();
   tableSteps = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(

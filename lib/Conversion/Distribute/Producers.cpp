@@ -19,7 +19,7 @@ WarpgroupDistributor::Boxes WarpgroupDistributor::planBoxes(Matrix &matrix) {
     return {};
   MemRefType buffer = gather.getBuffer().getType();
   SmallVector<Subscript> subscripts = getSubscripts(gather.getMap());
-  ArrayRef<int64_t> tile = schedule.getTile();
+  ArrayRef<int64_t> tile = getShapedType(gather.getType()).getShape();
   int64_t free = std::min({tile[matrix.freeAxis], kLargestBox,
                            getGranule(gather.getIndices(), matrix.freeAxis)});
   if (!buffer.getLayout().isIdentity() || buffer.getRank() > 5 ||
@@ -64,6 +64,8 @@ void WarpgroupDistributor::planCopies() {
     if (!planned.map)
       (copiesAsynchronously(matrix) ? hasAsyncCopies : hasStores) = true;
   }
+  for (const Rider &rider : riders)
+    (copiesAsynchronously(rider) ? hasAsyncCopies : hasStores) = true;
   Matrix &right = matrices[1];
   instructionWidth = getShare(right.freeAxis);
   skipsParts =
@@ -85,7 +87,7 @@ Value WarpgroupDistributor::loadBoxes(unsigned side, Value ticket,
   GatherOp gather = matrix.gather;
   b.setLoc(gather.getLoc());
   int64_t parts = schedule.getTile()[matrix.freeAxis] / box.free;
-  int64_t count = parts * schedule.getTile()[contracted] / box.depth;
+  int64_t count = matrix.getSize() / box.free / box.depth;
   Value lane = b.rem(thread, 32);
   Values offsets = getZeroOffsets();
   offsets[matrix.freeAxis] = b.mul(b.rem(lane, parts), box.free);
@@ -176,6 +178,8 @@ void WarpgroupDistributor::fill(Value ticket, bool isEnd) {
   for (unsigned side : {0, 1})
     if (!boxes[side].map && !isEnd && good)
       copy(matrices[side], getStage(ticket), getProducers());
+  for (const Rider &rider : isEnd ? ArrayRef<Rider>() : ArrayRef(riders))
+    copy(rider, getStage(ticket), getProducers());
   if (hasAsyncCopies)
     NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
   if (hasStores) {

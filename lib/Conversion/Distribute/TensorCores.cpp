@@ -3,7 +3,6 @@
 #include "TensorCores.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 
 namespace mlir::insum {
 
@@ -39,6 +38,7 @@ void MatrixDistributor::createRing() {
         llvm::alignTo(matrix.getSize(), 8 * kLineBytes / getBytes(element));
   }
   ring = viewShared(element, schedule.getStages() * stageSize);
+  placeRiders();
 }
 
 /// Swizzles chunks as wgmma and the tensor memory accelerator do, so that those
@@ -84,22 +84,17 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
     Addressing addressing(b, gather, scalars, /*onGpu=*/true);
     addressing.widen(matrix.columnAxis, chunk);
     int64_t width = addressing.getWidth();
-    return forEachPiece(
-        matrix, {width, 32, 16}, crew, gather.getIndices(),
-        [&](ArrayRef<Value> offsets) {
-          Site site = getSite(gather.getIndices(), offsets);
-          return [&, site] {
-            Value guard = addressing.getGuard(site);
-            nvgpu::DeviceAsyncCopyOp::create(
-                b, ring,
-                getAddress(matrix, stage, site.offsets[matrix.rowAxis],
-                           site.offsets[matrix.columnAxis]),
-                addressing.getBuffer(), addressing.getPlace(site),
-                b.getIndexAttr(width),
-                guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
-                width == chunk ? b.getUnitAttr() : UnitAttr());
-          };
-        });
+    return forEachPiece(matrix, {width, 32, 16}, crew, gather.getIndices(),
+                        [&](ArrayRef<Value> offsets) {
+                          Site site = getSite(gather.getIndices(), offsets);
+                          return [&, site] {
+                            addressing.copyAsynchronously(
+                                site, ring,
+                                getAddress(matrix, stage,
+                                           site.offsets[matrix.rowAxis],
+                                           site.offsets[matrix.columnAxis]));
+                          };
+                        });
   }
 
   // Pieces follow global memory. If that crosses the stage's rows, a few lanes
@@ -229,13 +224,41 @@ LogicalResult MatrixDistributor::emitScatter(ScatterOp op) {
 // The worker
 //===----------------------------------------------------------------------===//
 
-static vector::ContractionOp findContraction(scf::ForOp loop) {
+namespace {
+/// What a step does: `sums + product * scales...`, or the product alone, which
+/// then starts from the sums.
+struct Step {
+  vector::ContractionOp product;
+  Value sums;
+  Values scales;
+};
+} // namespace
+
+static Step findStep(scf::ForOp loop) {
   if (loop.getNumResults() != 1)
-    return nullptr;
+    return {};
   Value next = skipReshapes(loop.getYieldedValues()[0]);
   if (auto nested = next.getDefiningOp<scf::ForOp>())
-    return findContraction(nested);
-  return next.getDefiningOp<vector::ContractionOp>();
+    return findStep(nested);
+  Step step;
+  if (auto total = next.getDefiningOp<arith::AddFOp>()) {
+    step.sums = total.getLhs();
+    next = total.getRhs();
+    while (auto scaled = next.getDefiningOp<arith::MulFOp>()) {
+      auto spread = scaled.getRhs().getDefiningOp<vector::BroadcastOp>();
+      step.scales.push_back(spread ? spread.getSource() : scaled.getRhs());
+      next = scaled.getLhs();
+    }
+  }
+  step.product = skipReshapes(next).getDefiningOp<vector::ContractionOp>();
+  if (!step.product)
+    return {};
+  Value start = skipReshapes(step.product.getAcc());
+  if (!step.sums)
+    step.sums = start;
+  else if (!isPositiveZero(start))
+    return {};
+  return step;
 }
 
 LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
@@ -255,6 +278,13 @@ LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
       sizes[reduced[0]] * getBytes(element) < 32)
     return failure();
   contracted = reduced[0];
+  auto expansion = tile.getDefiningOp<ExpandOp>();
+  if (expansion) {
+    tile = expansion.getValues();
+    if (int64_t(expansion.getAxis()) != contracted ||
+        std::exchange(isSparse, true) || isContiguous(tile, free[0]))
+      return failure();
+  }
   matrix = {
       {free[0], contracted}, tile, tile.getDefiningOp<GatherOp>(), free[0]};
   if (matrix.gather && matrix.gather.getFill() != b.getZeroAttr(element))
@@ -264,13 +294,13 @@ LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
       isContiguous(tile, free[0]))
     std::swap(matrix.rowAxis, matrix.columnAxis);
   matrix.rows = sizes[matrix.rowAxis];
-  matrix.columns = sizes[matrix.columnAxis];
+  matrix.columns = sizes[matrix.columnAxis] / (expansion ? 2 : 1);
   matrix.slab = std::min(matrix.columns, kLineBytes / getBytes(element));
   return success();
 }
 
 LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
-  vector::ContractionOp product = findContraction(loop);
+  auto [product, carried, scales] = findStep(loop);
   outer = loop;
   inner = dyn_cast<scf::ForOp>(product->getParentOp());
   auto sums = cast<VectorType>(loop.getResult(0).getType());
@@ -278,22 +308,37 @@ LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
       sums.getRank() != int64_t(schedule.getTile().size()) ||
       !isPositiveZero(outer.getInitArgs()[0]) ||
       inner.getInitArgs()[0] != outer.getRegionIterArg(0) ||
-      skipReshapes(product.getAcc()) != inner.getRegionIterArg(0))
+      carried != inner.getRegionIterArg(0))
     return failure();
   for (scf::ForOp each : {outer, inner})
     if (!isZeroInteger(each.getLowerBound()) || !isOneInteger(each.getStep()))
       return failure();
   element = product.getLhsType().getElementType();
   sum = sums.getElementType();
+  bool isFp8 = !element.isInteger() && getBytes(element) == 1;
+  hasStepSums = isFp8 || !scales.empty();
   bool suitsSum = element.isInteger()
                       ? element.isInteger(8) && sum.isInteger(32)
-                  : element.isF64() ? sum.isF64()
-                                    : sum.isF32() && getBytes(element) > 1;
-  if (!suitsSum || product.getRhsType().getElementType() != element)
+                  : element.isF64() ? sum.isF64() && !hasStepSums
+                                    : sum.isF32();
+  if (!suitsSum || product.getRhsType().getElementType() != element ||
+      (isFp8 && schedule.getProducers() == 0))
     return failure();
   contracted = -1;
+  isSparse = false;
   for (auto [side, matrix] : llvm::enumerate(matrices))
     if (failed(matchMatrix(skipReshapes(product.getOperand(side)), matrix)))
+      return failure();
+
+  auto getExpansion = [&, product = product](unsigned side) {
+    return skipReshapes(product->getOperand(side)).getDefiningOp<ExpandOp>();
+  };
+  bool secondIsSparse = bool(getExpansion(1));
+  if (isSparse)
+    scales.insert(scales.begin(), getExpansion(secondIsSparse).getBitmap());
+  riders.clear();
+  for (Value tile : scales)
+    if (failed(matchRider(tile)))
       return failure();
 
   int64_t rowAxis = matrices[0].freeAxis, columnAxis = matrices[1].freeAxis;
@@ -302,7 +347,8 @@ LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
       std::swap(rowAxis, columnAxis);
     return WalkResult::interrupt();
   });
-  if (shouldSwap(columnAxis == matrices[0].freeAxis))
+  if (isSparse ? secondIsSparse
+               : shouldSwap(columnAxis == matrices[0].freeAxis))
     std::swap(matrices[0], matrices[1]);
   sumPlane = {rowAxis, columnAxis, schedule.getTile()[rowAxis],
               schedule.getTile()[columnAxis]};
@@ -317,13 +363,14 @@ LogicalResult MatrixDistributor::emit(Operation *op) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return emitScatter(scatter);
   auto loop = dyn_cast<scf::ForOp>(op);
-  if (!loop || !findContraction(loop))
+  if (!loop || !findStep(loop).product)
     return ElementDistributor::emit(op);
   bool again = outer || loop->getParentOfType<scf::ForOp>();
   if (failed(matchLoops(loop)) || (again && schedule.getProducers() > 0))
     return refuse(loop) << " for tensor cores";
   kernel.sumRegisters =
-      sumPlane.getSize() * getBytes(sum) / 4 / schedule.getThreads();
+      sumPlane.getSize() * getBytes(sum) / 4 / schedule.getThreads()
+      << hasStepSums;
   if (kernel.sumRegisters > 256)
     return loop.emitError("expected at most 256 sums to a lane, found ")
            << kernel.sumRegisters;

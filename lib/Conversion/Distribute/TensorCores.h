@@ -34,6 +34,16 @@ struct Matrix : Plane {
   int64_t start;
 };
 
+/// A small tile of 32-bit words that each stage holds beside its matrices.
+struct Rider {
+  Value tile;
+  /// The free axis along which it varies, or -1.
+  int64_t axis = -1;
+  /// It has `depth` rows of `count`.
+  int64_t depth = 1, count = 1;
+  Value stages;
+};
+
 /// What the rings of both kinds of instruction share.
 class MatrixDistributor : public ElementDistributor {
 public:
@@ -57,6 +67,18 @@ protected:
   /// Whether `copy` uses asynchronous copies, as opposed to stores.
   bool copiesAsynchronously(const Matrix &matrix);
   void copy(const Matrix &matrix, Value stage, Crew crew);
+
+  // Riders.cpp
+  void placeRiders();
+  bool copiesAsynchronously(const Rider &rider) const;
+  void copy(const Rider &rider, Value stage, Crew crew);
+  /// This lane's metadata for the 16 rows from `m`, and 32 values from `depth`.
+  Value loadMetadata(Value stage, Value m, int64_t depth);
+  /// The scales of a lane's two sums in the 8x8 square at (m, n), or null.
+  std::array<Value, 2> loadScales(Value stage, Value m, Value n);
+  /// Adds one of a step's sums to its total.
+  Value addStepSum(Value total, Value part, Value scale);
+
   /// Stores the two sums that a lane holds of the 8x8 square at (m, n).
   void stageSums(Value m, Value n, Value first, Value second);
   int64_t getWarps(int64_t axis) const {
@@ -73,6 +95,11 @@ protected:
   Matrix matrices[2];
   int64_t contracted = -1;
   Type element, sum;
+  /// The bitmap of A if `isSparse`, and then the scales.
+  SmallVector<Rider> riders;
+  bool isSparse = false;
+  /// Whether each step has sums of its own.
+  bool hasStepSums = false;
   Value ring;
   int64_t stageSize = 0;
 
@@ -80,6 +107,8 @@ private:
   LogicalResult emit(Operation *op) override;
   LogicalResult matchLoops(scf::ForOp loop);
   LogicalResult matchMatrix(Value tile, Matrix &matrix);
+  LogicalResult matchRider(Value tile);
+  Value locate(const Rider &rider, Value stage, Value offset, int64_t row = 0);
   bool isContiguous(Value tile, int64_t axis);
   LogicalResult emitScatter(ScatterOp op);
   void scatterPieces(ScatterOp op);

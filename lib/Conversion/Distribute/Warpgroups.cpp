@@ -92,10 +92,12 @@ Value WarpgroupDistributor::describe(unsigned side, Value stage, int64_t free,
 
 static NVVM::WGMMATypes getOperandType(Type type) {
   using NVVM::WGMMATypes;
-  return type.isF16()    ? WGMMATypes::f16
-         : type.isBF16() ? WGMMATypes::bf16
-         : type.isF32()  ? WGMMATypes::tf32
-                         : WGMMATypes::s8;
+  return type.isF16()                  ? WGMMATypes::f16
+         : type.isBF16()               ? WGMMATypes::bf16
+         : type.isF32()                ? WGMMATypes::tf32
+         : isa<Float8E4M3FNType>(type) ? WGMMATypes::e4m3
+         : isa<Float8E5M2Type>(type)   ? WGMMATypes::e5m2
+                                       : WGMMATypes::s8;
 }
 
 /// The bits of a stage's parts that are this warpgroup's.
@@ -105,13 +107,66 @@ Value WarpgroupDistributor::getOwnParts(Value parts) {
                int64_t(1) << getShare(matrices[1].freeAxis) / instructionWidth);
 }
 
+/// The first of this warp's rows in its warpgroup's first instruction.
+Value WarpgroupDistributor::getFirstRow() {
+  return b.add(getGroupOffset(0), b.mul(b.rem(warp, 4), 16));
+}
+
+/// One instruction, at these offsets into this warpgroup's shares.
+Value WarpgroupDistributor::startProduct(Value stage, int64_t m, int64_t n,
+                                         int64_t depth, Value metadata,
+                                         Value sums) {
+  using NVVM::MMALayout;
+  Value left = describe(0, stage, m, depth >> isSparse);
+  Value right = describe(1, stage, n, depth);
+  bool transposed = matrices[1].rowAxis == contracted;
+  bool overwrites = hasStepSums && depth == 0;
+  if (isSparse)
+    return SparseWgmmaOp::create(b, sums.getType(), element, left, right,
+                                 metadata, sums, transposed, overwrites);
+  return NVVM::WgmmaMmaAsyncOp::create(
+      b, sums.getType(), sums, left, right,
+      b.getAttr<NVVM::MMAShapeAttr>(kHeight, instructionWidth,
+                                    kDepthBytes / getBytes(element)),
+      getOperandType(element), getOperandType(element),
+      sum.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
+      overwrites ? NVVM::WGMMAScaleOut::zero : NVVM::WGMMAScaleOut::one,
+      NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
+      matrices[0].rowAxis == contracted ? MMALayout::col : MMALayout::row,
+      transposed ? MMALayout::row : MMALayout::col, nullptr);
+}
+
+Value WarpgroupDistributor::addStepSums(Value stage, int64_t m, int64_t n,
+                                        Value part, Value total) {
+  Values ready;
+  for (int64_t position = 0; position < instructionWidth / 2; ++position)
+    ready.push_back(SettleOp::create(
+        b, sum, LLVM::ExtractValueOp::create(b, part, position)));
+  for (int64_t pair = 0; pair < instructionWidth / 4; ++pair) {
+    std::array<Value, 2> scales =
+        loadScales(stage, b.add(getFirstRow(), m + pair % 2 * 8),
+                   b.add(getGroupOffset(1), n + pair / 2 * 8));
+    for (int64_t position : {2 * pair, 2 * pair + 1})
+      total = LLVM::InsertValueOp::create(
+          b, total,
+          addStepSum(LLVM::ExtractValueOp::create(b, total, position),
+                     ready[position], scales[position % 2]),
+          position);
+  }
+  return total;
+}
+
 /// `sums` has an accumulator for each N, then each M, of this warpgroup.
 Values WarpgroupDistributor::multiply(Value stage, Value parts,
                                       ValueRange sums) {
-  using NVVM::MMALayout;
-  int64_t step = kDepthBytes / getBytes(element);
+  int64_t step = kDepthBytes / getBytes(element) << isSparse;
+  int64_t steps = schedule.getTile()[contracted] / step;
   int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
-  Values updated;
+  // No register of an instruction may be written once the first has started.
+  Values metadata(steps * ms), updated;
+  for (int64_t number = 0; isSparse && number < steps * ms; ++number)
+    metadata[number] = loadMetadata(
+        stage, b.add(getFirstRow(), number % ms * kHeight), number / ms * step);
   for (int64_t n = 0; n < getShare(matrices[1].freeAxis);
        n += instructionWidth) {
     Value present;
@@ -123,24 +178,19 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
     ValueRange before = sums.slice(updated.size(), ms);
     auto multiplyPart = [&] {
       Values after = before;
+      if (hasStepSums)
+        after.assign(ms, LLVM::UndefOp::create(b, before[0].getType()));
       NVVM::WgmmaFenceAlignedOp::create(b);
-      for (int64_t depth = 0; depth < schedule.getTile()[contracted];
-           depth += step)
+      for (int64_t number = 0; number < steps; ++number)
         for (auto [m, total] : llvm::enumerate(after))
-          total = NVVM::WgmmaMmaAsyncOp::create(
-              b, total.getType(), total, describe(0, stage, m * kHeight, depth),
-              describe(1, stage, n, depth),
-              b.getAttr<NVVM::MMAShapeAttr>(kHeight, instructionWidth, step),
-              getOperandType(element), getOperandType(element),
-              sum.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
-              NVVM::WGMMAScaleOut::one, NVVM::WGMMAScaleIn::one,
-              NVVM::WGMMAScaleIn::one,
-              matrices[0].rowAxis == contracted ? MMALayout::col
-                                                : MMALayout::row,
-              matrices[1].rowAxis == contracted ? MMALayout::row
-                                                : MMALayout::col,
-              nullptr);
+          total = startProduct(stage, m * kHeight, n, number * step,
+                               metadata[number * ms + m], total);
       NVVM::WgmmaGroupSyncAlignedOp::create(b);
+      if (!hasStepSums)
+        return after;
+      NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+      for (auto [m, part] : llvm::enumerate(after))
+        part = addStepSums(stage, m * kHeight, n, part, before[m]);
       return after;
     };
     llvm::append_range(updated, b.when(present, before, multiplyPart));
@@ -169,9 +219,11 @@ Values WarpgroupDistributor::consume(ValueRange sums) {
     Values next = {b.add(ticket, b.i32(1))};
     llvm::append_range(next, multiply(getStage(ticket), carried.back(),
                                       carried.drop_front().drop_back()));
-    // A short ring cannot spare a stage for wgmma to run on in.
-    int64_t lag = schedule.getStages() > 3;
-    NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
+    // A short ring cannot spare a stage for wgmma to run on in, and the next
+    // stage's metadata takes the registers of this one's.
+    int64_t lag = schedule.getStages() > 3 && !isSparse && !hasStepSums;
+    if (!hasStepSums)
+      NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
     // With no part here, the group that is still running is the last stage's.
     if (skipsParts && lag)
       b.when(b.equal(getOwnParts(carried.back()), 0),
@@ -209,7 +261,8 @@ void WarpgroupDistributor::emitRing() {
   createRing();
   int64_t stages = schedule.getStages(), producers = schedule.getProducers();
   Type word = b.getI64Type();
-  barriers = viewShared(word, 2 * stages + 1, kernel.sharedBytes);
+  barriers =
+      viewShared(word, 2 * stages + 1, llvm::alignTo(kernel.sharedBytes, 8));
   contents = viewShared(b.getI32Type(), stages, kernel.sharedBytes);
   planTable();
   b.when(b.less(thread, b.index(2 * stages + 1)), [&] {
@@ -241,7 +294,7 @@ void WarpgroupDistributor::emitRing() {
       });
   gpu::BarrierOp::create(b);
   b.when(consumes, [&] {
-    Value top = b.add(getGroupOffset(0), b.mul(b.rem(warp, 4), 16));
+    Value top = getFirstRow();
     for (auto [number, total] : llvm::enumerate(sums)) {
       auto take = [&, total = total](int64_t position) -> Value {
         return LLVM::ExtractValueOp::create(b, total, position);

@@ -85,6 +85,10 @@ private:
   // Warpgroups.cpp
   Values consume(ValueRange sums);
   Values multiply(Value stage, Value parts, ValueRange sums);
+  Value startProduct(Value stage, int64_t m, int64_t n, int64_t depth,
+                     Value metadata, Value sums);
+  Value addStepSums(Value stage, int64_t m, int64_t n, Value part, Value total);
+  Value getFirstRow();
   Value describe(unsigned side, Value stage, int64_t free, int64_t depth);
   Value getGroupOffset(unsigned side);
   Value getOwnParts(Value parts);

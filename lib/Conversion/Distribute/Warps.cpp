@@ -30,11 +30,13 @@ private:
   Value getWarpOffset(int64_t axis);
   Values loadFragments(unsigned side, Value stage, int64_t depth);
   Values multiply(Value stage, ValueRange sums);
+  Values multiplySparse(Value stage, ValueRange sums);
+  Values takeStep(Value stage, ValueRange sums);
   /// M, N and K of one instruction.
   std::array<int64_t, 3> getShape() const {
     if (element.isF64())
       return {8, 8, 4};
-    return {16, 8, 32 / getBytes(element)};
+    return {16, 8, (isSparse ? 64 : 32) / getBytes(element)};
   }
 
   Value innerSteps, steps;
@@ -49,6 +51,8 @@ Value WarpDistributor::startStep(Value step, Value stage) {
     for (const Matrix &matrix : matrices)
       if (good)
         copy(matrix, stage, {thread, schedule.getThreads()});
+    for (const Rider &rider : riders)
+      copy(rider, stage, {thread, schedule.getThreads()});
   });
   auto group = nvgpu::DeviceAsyncCreateGroupOp::create(
       b, b.getType<nvgpu::DeviceAsyncTokenType>(), ValueRange());
@@ -127,6 +131,69 @@ Values WarpDistributor::multiply(Value stage, ValueRange sums) {
   return updated;
 }
 
+/// The same with a 2:4 matrix, whose instruction takes two depths of the other.
+Values WarpDistributor::multiplySparse(Value stage, ValueRange sums) {
+  Values updated = sums;
+  for (int64_t depth = 0; depth < schedule.getTile()[contracted];
+       depth += getShape()[2]) {
+    Values lefts = loadFragments(0, stage, depth / 2), metadata;
+    for (size_t m = 0; m < lefts.size(); ++m)
+      metadata.push_back(vector::BitCastOp::create(
+          b, VectorType::get(2, b.getI16Type()),
+          vector::BroadcastOp::create(
+              b, VectorType::get(1, b.getI32Type()),
+              loadMetadata(stage,
+                           b.add(getWarpOffset(matrices[0].freeAxis), 16 * m),
+                           depth))));
+    Values near = loadFragments(1, stage, depth);
+    Values far = loadFragments(1, stage, depth + 16);
+    Value *next = updated.begin();
+    for (auto [first, second] : llvm::zip_equal(near, far)) {
+      Value right = b.zero(VectorType::get({4, 2}, element));
+      for (int64_t row = 0; row < 4; ++row)
+        right = vector::InsertOp::create(
+            b, vector::ExtractOp::create(b, row < 2 ? first : second, row % 2),
+            right, row);
+      for (auto [left, selectors] : llvm::zip_equal(lefts, metadata)) {
+        *next = nvgpu::MmaSparseSyncOp::create(b, left, right, *next, selectors,
+                                               getShape());
+        ++next;
+      }
+    }
+  }
+  return updated;
+}
+
+Values WarpDistributor::takeStep(Value stage, ValueRange sums) {
+  Values start = sums;
+  if (hasStepSums)
+    start.assign(sums.size(), b.zero(sums[0].getType()));
+  Values parts =
+      isSparse ? multiplySparse(stage, start) : multiply(stage, start);
+  if (!hasStepSums)
+    return parts;
+  int64_t m = matrices[0].freeAxis, n = matrices[1].freeAxis;
+  int64_t ms = getShare(m) / 16;
+  Values updated = sums;
+  for (auto [number, total] : llvm::enumerate(updated)) {
+    for (int64_t half : {0, 1}) {
+      std::array<Value, 2> scales = loadScales(
+          stage, b.add(getWarpOffset(m), number % ms * 16 + half * 8),
+          b.add(getWarpOffset(n), number / ms * 8));
+      for (int64_t column : {0, 1}) {
+        Coordinates place = {half, column};
+        total = vector::InsertOp::create(
+            b,
+            addStepSum(vector::ExtractOp::create(b, total, place),
+                       vector::ExtractOp::create(b, parts[number], place),
+                       scales[column]),
+            total, place);
+      }
+    }
+  }
+  return updated;
+}
+
 void WarpDistributor::emitRing() {
   createRing();
   enter(outer, b.index(0));
@@ -156,7 +223,7 @@ void WarpDistributor::emitRing() {
         gpu::BarrierOp::create(b);
         startStep(b.add(step, stages - 1), freed);
         b.setLoc(outer.getLoc());
-        Values next = multiply(stage, carried.drop_back(2));
+        Values next = takeStep(stage, carried.drop_back(2));
         Value following = b.add(stage, 1);
         next.append({b.select(b.less(following, b.index(stages)), following,
                               b.index(0)),

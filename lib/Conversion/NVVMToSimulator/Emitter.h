@@ -139,6 +139,8 @@ private:
   DenseMap<TypeID, Lowering> table;
 };
 
+LogicalResult lowerSparseWgmma(LLVM::InlineAsmOp op, Emitter &b);
+
 void populateControlLowerings(Lowerings &lowerings);
 void populateMemoryLowerings(Lowerings &lowerings);
 void populateWarpLowerings(Lowerings &lowerings);

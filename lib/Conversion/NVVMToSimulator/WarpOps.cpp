@@ -3,6 +3,7 @@
 #include "Emitter.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::insum::simulator;
@@ -110,10 +111,29 @@ static LogicalResult lowerMma(NVVM::MmaOp op, Emitter &b) {
       LLVM::LoadOp::create(b, op.getType(), registers)->getResults());
 }
 
+static LogicalResult lowerSparseMma(NVVM::MmaSpOp op, Emitter &b) {
+  using NVVM::MMATypes;
+  std::optional<MMATypes> type = op.getMultiplicandAPtxType();
+  if ((type != MMATypes::f16 && type != MMATypes::bf16) ||
+      op.getMultiplicandBPtxType() != type || op.getShape().getK() != 32 ||
+      op.accumPtxType() != MMATypes::f32 ||
+      op.resultPtxType() != MMATypes::f32 ||
+      !matchPattern(op.getSparsitySelector(), m_Zero()))
+    return b.unsupported() << " except as m16n8k32 of f16 or bf16 into f32, "
+                              "with the selector 0";
+  Value registers = b.spill(op->getOperands().drop_back());
+  b.call(INSUM_SIM(SparseMma),
+         {b.i32(type == MMATypes::f16 ? sim::MmaType::F16 : sim::MmaType::BF16),
+          registers, b.site()});
+  return b.replaceWith(
+      LLVM::LoadOp::create(b, op.getType(), registers)->getResults());
+}
+
 void mlir::insum::simulator::populateWarpLowerings(Lowerings &lowerings) {
   lowerings.add(lowerShuffle);
   lowerings.add(lowerVote);
   lowerings.add(lowerWarpBarrier);
   lowerings.add(lowerLoadMatrix);
   lowerings.add(lowerMma);
+  lowerings.add(lowerSparseMma);
 }

@@ -3,6 +3,7 @@
 #include "Emitter.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::insum::simulator;
@@ -78,25 +79,50 @@ static LogicalResult lowerWgmma(NVVM::WgmmaMmaAsyncOp op, Emitter &b) {
       {WGMMATypes::f16, sim::MmaType::F16},
       {WGMMATypes::bf16, sim::MmaType::BF16},
       {WGMMATypes::tf32, sim::MmaType::TF32},
-      {WGMMATypes::s8, sim::MmaType::S8}};
+      {WGMMATypes::s8, sim::MmaType::S8},
+      {WGMMATypes::e4m3, sim::MmaType::E4M3},
+      {WGMMATypes::e5m2, sim::MmaType::E5M2}};
   const auto *type = llvm::find_if(
       types, [&](auto each) { return each.first == op.getTypeA(); });
   if (type == std::end(types) || op.getTypeB() != op.getTypeA() ||
       op.getTypeD() == WGMMATypes::f16 ||
-      op.getScaleD() != NVVM::WGMMAScaleOut::one ||
       op.getScaleA() != NVVM::WGMMAScaleIn::one ||
       op.getScaleB() != NVVM::WGMMAScaleIn::one ||
       op.getSatfinite() == NVVM::MMAIntOverflow::satfinite)
-    return b.unsupported() << " except to add a product of f16, bf16, TF32 or "
-                              "s8 to 32-bit sums";
-  int transposed = (op.getLayoutA() == NVVM::MMALayout::col) |
-                   (op.getLayoutB() == NVVM::MMALayout::row) << 1;
+    return b.unsupported() << " except for a product of one type, f16, bf16, "
+                              "TF32, fp8 or s8, into 32-bit sums";
+  uint32_t flags =
+      (op.getLayoutA() == NVVM::MMALayout::col) * sim::WgmmaTransposesA |
+      (op.getLayoutB() == NVVM::MMALayout::row) * sim::WgmmaTransposesB |
+      (op.getScaleD() == NVVM::WGMMAScaleOut::zero) * sim::WgmmaOverwrites;
   Value sums = b.spill(op.getInouts());
   b.call(INSUM_SIM(Wgmma),
-         {b.i32(type->second), b.i32(op.getShape().getN()), b.i32(transposed),
-          op.getDescriptorA(), op.getDescriptorB(), sums, b.site()});
+         {b.i32(type->second), b.i32(op.getShape().getN()), b.i32(flags),
+          op.getDescriptorA(), op.getDescriptorB(), b.i32(0), sums, b.site()});
   return b.replaceWith(
       LLVM::LoadOp::create(b, op.getType(), sums)->getResults());
+}
+
+LogicalResult mlir::insum::simulator::lowerSparseWgmma(LLVM::InlineAsmOp op,
+                                                       Emitter &b) {
+  llvm::Regex form(
+      R"(^wgmma\.mma_async\.sp\.sync\.aligned\.m64n([0-9]+)k32)"
+      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}(, \$[0-9]+){3})"
+      R"(, 0, ([01]), 1, 1, 0, ([01]);$)");
+  SmallVector<StringRef> parts;
+  unsigned n = 0;
+  if (!form.match(op.getAsmString(), &parts) || parts[1].getAsInteger(10, n) ||
+      n > 256 || op.getNumResults() != 1 || op.getNumOperands() != 3 + n / 2)
+    return b.unsupported() << " for '" << op.getAsmString() << "'";
+  uint32_t flags = sim::WgmmaSparse | (parts[4] == "0") * sim::WgmmaOverwrites |
+                   (parts[5] == "1") * sim::WgmmaTransposesB;
+  Value sums = b.spill(op.getOperands().drop_front(3));
+  b.call(INSUM_SIM(Wgmma),
+         {b.i32(parts[2] == "f16.f16" ? sim::MmaType::F16 : sim::MmaType::BF16),
+          b.i32(n), b.i32(flags), op.getOperand(0), op.getOperand(1),
+          op.getOperand(2), sums, b.site()});
+  return b.replaceWith(
+      LLVM::LoadOp::create(b, op->getResultTypes()[0], sums)->getResults());
 }
 
 static LogicalResult lowerCommit(NVVM::WgmmaGroupSyncAlignedOp, Emitter &b) {

@@ -7,6 +7,7 @@
 //   Order.cpp      groups of factors become temporaries, until at most one is
 //                  sparse and no further split saves work
 //   Joins.cpp      two sparse factors become one
+//   Remainder.cpp  a matrix may become its blocks and its other entries
 //   Sums.cpp       what is left is added to a dense output or to sparse values
 //
 // A temporary that sums over a sparse factor is sparse too, so an absent entry
@@ -88,6 +89,15 @@ void keepJoin(Derivation &derivation, JoinPlan plan, const Patterns &sources);
 void launchJoin(Workspace &work, const Patterns &sources,
                 const Derivation &plan, const Array &left, const Array &right,
                 const Array &result, const std::string &description);
+
+//===----------------------------------------------------------------------===//
+// Remainder
+//===----------------------------------------------------------------------===//
+
+/// A product that is fit to be an Einsum, or else one of its sparse factor's
+/// blocks and one of its other entries, if that is how the factor is stored.
+Sum separateRemainder(Workspace &work, const Product &product,
+                      const Access &output);
 
 //===----------------------------------------------------------------------===//
 // Sums

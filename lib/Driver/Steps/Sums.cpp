@@ -101,8 +101,9 @@ void computeDense(Workspace &work) {
   bool fresh = given.kind != InsumOperandDense;
   for (size_t part = 0; part < parts.size(); ++part) {
     std::vector<Contribution> all;
-    for (Product &product : parts[part])
-      all.push_back({output.subscripts, std::move(product)});
+    for (const Product &whole : parts[part])
+      for (Product &product : separateRemainder(work, whole, output))
+        all.push_back({output.subscripts, std::move(product)});
     if (all.empty() && !fresh && work.statement.combiner == Statement::Add)
       continue;
     if (all.empty())

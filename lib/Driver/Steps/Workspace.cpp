@@ -10,7 +10,7 @@ Workspace::Workspace(const Expression &expression, const Operands &given,
                      const Place &place, std::optional<DType> dtype)
     : statement(expression.statement), options(expression.options),
       place(place), costs(*expression.whole.costs), tables(statement),
-      operands(given), expression(expression) {
+      operands(given), expression(expression), formats(options.formats) {
   tables.text.clear();
   tables.summands.clear();
   Options typed;
@@ -53,6 +53,17 @@ Access Workspace::addSparse(const std::string &name, const SparseResult &tensor,
   operands.push_back({InsumOperandSparse, {}, sparse.get()});
   held.push_back(std::move(sparse));
   return {addName(tables.tensors, name), std::move(subscripts)};
+}
+
+Access Workspace::addPart(const std::string &name, const Access &factor,
+                          std::shared_ptr<SharedPattern> part,
+                          const Format &format) {
+  auto sparse = std::make_shared<Sparse>(*getSparse(factor), std::move(part));
+  operands.push_back({InsumOperandSparse, {}, sparse.get()});
+  held.push_back(std::move(sparse));
+  Access access{addName(tables.tensors, name), factor.subscripts};
+  formats[getName(access)] = format;
+  return access;
 }
 
 Subscript Workspace::addLookup(const std::string &name, Array array,
@@ -196,12 +207,12 @@ const Einsum &Workspace::findStep(Statement step,
   std::string key = std::to_string(step.conditions);
   for (size_t number = 0; number < tensors.size(); ++number) {
     std::string &name = step.tensors[number];
-    auto format = options.formats.find(name);
+    auto format = formats.find(name);
     // Only index tensors are named in errors, so steps that differ in no other
     // names share their code.
     if (!inspection && !step.isIndexTensor(number))
       name = "#" + std::to_string(number);
-    if (format != options.formats.end()) {
+    if (format != formats.end()) {
       given.formats[name] = format->second;
       key += " " + name + format->second.str();
     }

@@ -49,6 +49,9 @@ public:
   Access addDense(const std::string &name, Array array, Subscripts subscripts);
   Access addSparse(const std::string &name, const SparseResult &tensor,
                    Subscripts subscripts);
+  /// Some entries of a sparse factor, in a format of their own.
+  Access addPart(const std::string &name, const Access &factor,
+                 std::shared_ptr<SharedPattern> part, const Format &format);
   /// The values of an index tensor, as a subscript.
   Subscript addLookup(const std::string &name, Array array,
                       Subscripts subscripts, bool unique = false);
@@ -130,6 +133,7 @@ private:
   const Expression &expression;
   int temporaries = 0;
   std::set<int> uniqueTensors;
+  std::map<std::string, Format> formats;
   std::set<const char *> lasting;
   /// Sparse temporaries, derivations and steps.
   std::vector<std::shared_ptr<const void>> held;

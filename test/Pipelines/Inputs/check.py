@@ -23,21 +23,26 @@ def require(text, *command):
 
 
 def load(path):
+    if path.suffix == ".mlir":
+        return path.read_text()
     return require(path.read_text(), "insum-translate", "--import-einsum").stdout
 
 
 def assemble():
-    for path in STATEMENTS:
+    for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
         for arch in ARCHS:
             nvvm = require(
                 load(path), "insum-opt", f"--insum-to-nvvm=arch={arch}"
             ).stdout
             ptx = require(nvvm, "insum-translate", "--nvvm-to-ptx").stdout
-            flags = (
+            flags = [
                 "--warn-on-spills",
                 "--warn-on-local-memory-usage",
                 "--warning-as-error",
-            )
+            ]
+            # The form that it advises needs a newer driver, and only helps later GPUs.
+            if arch in ("sm_80", "sm_89"):
+                flags.append("--suppress-sparse-mma-advisory-info")
             report = require(
                 ptx, "ptxas", *flags, "-arch", arch, "-o", "/dev/null", "-"
             )

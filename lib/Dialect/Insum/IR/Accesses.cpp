@@ -1,6 +1,7 @@
 //===- Accesses.cpp - The subscripts of a statement -----------------------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 
 namespace mlir::insum {
 
@@ -64,6 +65,13 @@ SmallVector<Subscript> getSubscripts(AffineMap map) {
   for (AffineExpr expr : map.getResults())
     subscripts.push_back(*Subscript::of(expr, /*mayCut=*/true));
   return subscripts;
+}
+
+int64_t Access::getBitmapIndex() const {
+  for (const Subscript &subscript : subscripts)
+    if (facts.getBitmap() && subscript.divisor == kBitmapCells)
+      return subscript.index;
+  return -1;
 }
 
 template <typename Op>

@@ -2,6 +2,7 @@
 
 #include "Interfaces.h"
 #include "Parsing.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -55,7 +56,7 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
-                                int64_t alignment, DenseElementsAttr) {
+                                int64_t alignment, DenseElementsAttr, bool) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -68,17 +69,17 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             alignment, getValues());
+             alignment, getValues(), getBitmap());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues());
+             getAlignment(), getValues(), getBitmap());
 }
 
 FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), values);
+             getAlignment(), values, getBitmap());
 }
 
 LogicalResult StatisticsAttr::verify(EmitError emitError,
@@ -211,8 +212,8 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
   // Padding is marked in the slot coordinates, which one mode does not have.
   if (modes == 1 && (group > 1 || complete))
     return emitError() << "expected no padding in a tensor with one mode";
-  if (bits != 32 && bits != 64)
-    return emitError() << "expected coordinates of 32 or 64 bits, found "
+  if (bits != 16 && bits != 32 && bits != 64)
+    return emitError() << "expected coordinates of 16, 32 or 64 bits, found "
                        << bits;
   return success();
 }
@@ -220,16 +221,18 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
 LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                                    int64_t dense, int64_t group, int64_t mode,
                                    int64_t bits, bool complete, int64_t run,
-                                   int64_t split, bool) {
+                                   int64_t split, bool, bool uniform) {
+  if (uniform && (dense > 0 || tensor.getRank() < 2))
+    return emitError() << "expected a uniform tensor to have several modes and "
+                          "no dense axes";
   return verifySparse(emitError, tensor, dense, group, mode, bits, complete,
                       run, split);
 }
 
-LogicalResult
-BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
-                          ArrayRef<int64_t> block, int64_t dense, int64_t group,
-                          int64_t mode, int64_t bits, bool complete,
-                          int64_t run, int64_t split, bool, int64_t panel) {
+LogicalResult BlockGroupCOOType::verify(
+    EmitError emitError, RankedTensorType tensor, ArrayRef<int64_t> block,
+    int64_t dense, int64_t group, int64_t mode, int64_t bits, bool complete,
+    int64_t run, int64_t split, bool, int64_t panel, bool twoOfFour) {
   if (panel < 1 || panel > 32 || (panel > 1 && tensor.getRank() - dense < 2))
     return emitError() << "expected a panel of 1 to 32 blocks, and of 1 in a "
                           "tensor with one mode";
@@ -237,49 +240,59 @@ BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
       llvm::any_of(block, [](int64_t size) { return size < 1; }))
     return emitError() << "expected a positive block size for each of "
                        << tensor.getRank() - dense << " modes";
+  if (twoOfFour && (tensor.getRank() != 2 || dense > 0 || panel > 1 ||
+                    block[1] % kBitmapCells != 0))
+    return emitError() << "expected, for 2:4, a matrix with no panels, whose "
+                          "blocks have a multiple of 32 columns";
   return verifySparse(emitError, tensor, dense, group, mode, bits, complete,
                       run, split);
 }
 
 std::optional<SparseFormat> SparseFormat::of(Type type) {
-  auto read = [](auto sparse, ArrayRef<int64_t> block, int64_t panel) {
-    return SparseFormat{sparse.getTensor(),
-                        llvm::to_vector(block),
-                        sparse.getDense(),
-                        sparse.getGroup(),
-                        sparse.getMode(),
-                        sparse.getBits(),
-                        sparse.getComplete(),
-                        sparse.getRun(),
-                        sparse.getSplit(),
-                        sparse.getOrdered(),
-                        panel};
+  auto read = [](auto sparse) {
+    return SparseFormat{sparse.getTensor(),   {},
+                        sparse.getDense(),    sparse.getGroup(),
+                        sparse.getMode(),     sparse.getBits(),
+                        sparse.getComplete(), sparse.getRun(),
+                        sparse.getSplit(),    sparse.getOrdered()};
   };
-  if (auto sparse = dyn_cast<GroupCOOType>(type))
-    return read(sparse, {}, 1);
-  if (auto sparse = dyn_cast<BlockGroupCOOType>(type))
-    return read(sparse, sparse.getBlock(), sparse.getPanel());
-  return std::nullopt;
+  std::optional<SparseFormat> format;
+  if (auto sparse = dyn_cast<GroupCOOType>(type)) {
+    format = read(sparse);
+    format->uniform = sparse.getUniform();
+  } else if (auto blocks = dyn_cast<BlockGroupCOOType>(type)) {
+    format = read(blocks);
+    format->block = llvm::to_vector(blocks.getBlock());
+    format->panel = blocks.getPanel();
+    format->twoOfFour = blocks.getTwoOfFour();
+  }
+  return format;
 }
 
 Type SparseFormat::getType() const {
   MLIRContext *context = tensor.getContext();
   if (block.empty())
     return GroupCOOType::get(context, tensor, dense, group, mode, bits,
-                             complete, run, split, ordered);
+                             complete, run, split, ordered, uniform);
   return BlockGroupCOOType::get(context, tensor, block, dense, group, mode,
-                                bits, complete, run, split, ordered, panel);
+                                bits, complete, run, split, ordered, panel,
+                                twoOfFour);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {
   MLIRContext *context = tensor.getContext();
-  Type coordinate = IntegerType::get(context, bits);
+  Type coordinate = IntegerType::get(context, std::max<int64_t>(bits, 32));
   Type list = RankedTensorType::get({ShapedType::kDynamic}, coordinate);
   SmallVector<int64_t> shape = {ShapedType::kDynamic, group};
 
   SmallVector<Type> types(getNumModes(), IndexType::get(context));
   types.push_back(list);
-  types.append(getNumModes() - 1, RankedTensorType::get(shape, coordinate));
+  types.append(getNumModes() - 1,
+               RankedTensorType::get(shape, IntegerType::get(context, bits)));
+  if (twoOfFour)
+    types.push_back(RankedTensorType::get(
+        {ShapedType::kDynamic, group, block[1] / kBitmapCells, block[0]},
+        IntegerType::get(context, 32)));
   if (panel > 1) {
     shape.push_back(panel);
     types.push_back(RankedTensorType::get(shape, coordinate));
@@ -287,6 +300,10 @@ SmallVector<Type> SparseFormat::getPartTypes() const {
   }
   llvm::append_range(shape, block);
   llvm::append_range(shape, tensor.getShape().take_back(dense));
+  if (twoOfFour)
+    shape.back() /= 2;
+  if (uniform)
+    shape = {1};
   types.push_back(RankedTensorType::get(shape, tensor.getElementType()));
   Type table = RankedTensorType::get({ShapedType::kDynamic, 3}, coordinate);
   if (run > 0)

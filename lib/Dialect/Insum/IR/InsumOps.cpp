@@ -1,6 +1,7 @@
 //===- InsumOps.cpp - Verifiers, folders and effects ----------------------===//
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/Builders.h"
@@ -94,6 +95,17 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
                    values.getElementType() != access.type.getElementType()))
       return op->emitOpError("expected the values of operand ")
              << position << " to have its shape and element type";
+    bool isIndex = position < accesses.numTensors;
+    if (access.facts.getBitmap() &&
+        (!isIndex || access.getBitmapIndex() < 0 || access.facts.getValues() ||
+         !access.facts.getInBounds() || !access.facts.getPadded() ||
+         !access.type.getElementType().isInteger(32)))
+      return op->emitOpError("expected bitmap ")
+             << position << " to be a padded, in-bounds index tensor of i32 "
+             << "with no values and a subscript d floordiv 32";
+    if (isIndex && getBytes(access.type) == 2 && !access.facts.getInBounds())
+      return op->emitOpError("expected index tensor ")
+             << position << " of 16 bits to be in bounds";
     for (auto [axis, subscript] : llvm::enumerate(access.subscripts)) {
       if (subscript.tensor >= static_cast<int64_t>(position))
         return op->emitOpError("expected index tensor ")
@@ -370,6 +382,33 @@ LogicalResult SliceOp::verify() {
   if (getAxis() >= shape.size() || source.clone(shape) != result)
     return emitOpError("expected a result that is no longer along the axis "
                        "and otherwise the same");
+  return success();
+}
+
+LogicalResult ExpandOp::verify() {
+  auto result = cast<ShapedType>(getType());
+  SmallVector<int64_t> shape(result.getShape());
+  if (getAxis() >= shape.size() || shape[getAxis()] % kBitmapCells != 0)
+    return emitOpError("expected a multiple of 32 elements along the axis");
+  for (auto [part, share] : {std::pair<Value, int64_t>(getValues(), 2),
+                             {getBitmap(), kBitmapCells}}) {
+    shape[getAxis()] = result.getDimSize(getAxis()) / share;
+    if (Type type = result.clone(shape, getElementTypeOrSelf(part));
+        part.getType() != type)
+      return emitOpError("expected an operand of type ")
+             << type << ", found " << part.getType();
+  }
+  return success();
+}
+
+LogicalResult SparseWgmmaOp::verify() {
+  auto sums = dyn_cast<LLVM::LLVMStructType>(getType());
+  ArrayRef<Type> body = sums ? sums.getBody() : ArrayRef<Type>();
+  if (body.empty() || body.size() % 4 != 0 || body.size() > 128 ||
+      !llvm::all_of(body, llvm::IsaPred<Float32Type>))
+    return emitOpError("expected a struct of 4 to 128 f32, in fours");
+  if (!getElement().isF16() && !getElement().isBF16())
+    return emitOpError("expected matrices of f16 or bf16");
   return success();
 }
 

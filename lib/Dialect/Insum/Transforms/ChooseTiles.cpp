@@ -20,6 +20,8 @@ static bool isCut(const Accesses &accesses, unsigned index) {
 static bool isBox(const Accesses &accesses, const MatrixProduct &product,
                   unsigned side) {
   const Access &factor = accesses.all[product.sides[side][0]];
+  if (int(side) == product.sparseSide)
+    return true;
   int64_t contiguous = getContiguousIndex(factor);
   if (product.sides[side].size() > 1 || factor.facts.getAlignment() < 16 ||
       factor.type.getElementType() != product.element ||
@@ -41,7 +43,7 @@ void Chooser::chooseWarps(const MatrixProduct &product) {
   tile[k] =
       std::min(tile[k], std::max<int64_t>(16, 64 / getBytes(product.element)));
   // The sums of a warp take 64 registers a lane.
-  int64_t warpSums = 8192 / getBytes(problem.sum);
+  int64_t warpSums = 8192 / getBytes(problem.sum) >> product.hasStepSums();
   int64_t mostWarps = std::min(tile[m], tile[n]) >= 64 ? 8 : 4;
   while (tile[m] * tile[n] > mostWarps * warpSums)
     tile[tile[m] > tile[n] ? m : n] /= 2;
@@ -60,12 +62,16 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
     std::swap(m, n);
   if (tile[m] < 64 || isCut(accesses, m))
     std::swap(m, n);
+  bool sparse = product.sparseSide >= 0;
+  if (sparse && m != product.free[product.sparseSide])
+    std::swap(m, n);
   if (tile[m] < 64 || product.element.isF64())
     return false;
   bool boxes = isBox(accesses, product, 0) && isBox(accesses, product, 1);
   tile[k] = std::min(tile[k], 128 / getBytes(product.element));
   // Larger tiles load less for each term, if there are enough to go round.
-  int64_t most = boxes ? 32768 : 16384;
+  int64_t copies = product.hasStepSums() ? 2 : 1;
+  int64_t most = (boxes ? 32768 : 16384) / copies;
   auto countTiles = [&] {
     double count = 1;
     IndexSet output = ~reduced;
@@ -75,18 +81,22 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   };
   while (tile[m] * tile[n] > most ||
          (tile[m] * tile[n] > 4096 && countTiles() < problem.target.units)) {
-    bool keepsN = isCut(accesses, n) || tile[m] >= tile[n];
+    // A row of a 2:4 matrix has half the bytes.
+    bool keepsN = isCut(accesses, n) || tile[m] >= tile[n] << sparse;
     tile[keepsN && tile[m] > 64 ? m : n] /= 2;
   }
   lanes[m] = 4;
-  if (tile[m] * tile[n] > 16384)
-    lanes[m] *= 2;
+  if (tile[m] * tile[n] * copies > 16384)
+    lanes[tile[m] > 64 ? m : n] *= 2;
   producers = !boxes ? 64 : isCut(accesses, n) ? 128 : kProducersOfBoxes;
 
   // Blocks that share a multiprocessor hide each other's start and end.
-  int64_t sums = tile[m] * tile[n] * 4;
+  int64_t sums = tile[m] * tile[n] * 4 * copies;
   int64_t blocks = std::clamp<int64_t>((128 << 10) / sums, 1, boxes ? 4 : 2);
-  int64_t bytes = (tile[m] + tile[n]) * tile[k] * getBytes(product.element);
+  int64_t bytes =
+      ((tile[m] >> sparse) + tile[n]) * tile[k] * getBytes(product.element);
+  bytes += sparse * tile[m] * tile[k] / 8 +
+           int64_t(product.scales.size()) * std::max(tile[m], tile[n]) * 4;
   stages = std::clamp<int64_t>(
       (problem.target.sharedBytes / blocks - (boxes ? 1536 : 17 << 10)) / bytes,
       2, 8);
@@ -96,14 +106,20 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
 bool Chooser::chooseTensorCores() {
   if (problem.hasRuns && !problem.singleRuns)
     return false;
-  MatrixOptions options{problem.sum, problem.product, problem.zeroFill,
-                        problem.hasRuns};
-  StringRef obstacle;
+  // Warpgroups write one tile of sums, so no worker may loop over the output.
+  bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;
+  bool warpgroups = problem.target.hasWarpgroups() && !loops;
   IndexSet allowed = direct | reduced;
   if (!problem.deterministic)
     allowed |= scattered;
-  std::optional<MatrixProduct> product =
-      MatrixProduct::find(accesses, options, allowed, obstacle);
+  auto findProduct = [&](bool allowsFp8) {
+    StringRef obstacle;
+    return MatrixProduct::find(accesses,
+                               {problem.sum, problem.product, problem.zeroFill,
+                                problem.hasRuns, allowsFp8},
+                               allowed, obstacle);
+  };
+  std::optional<MatrixProduct> product = findProduct(problem.zeroFill);
   if (!product)
     return false;
   family = Family::Tiles;
@@ -111,10 +127,8 @@ bool Chooser::chooseTensorCores() {
   for (unsigned index : {product->free[0], product->free[1], k})
     tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
   tile[k] = std::max(tile[k], 32 / getBytes(product->element));
-  // Warpgroups write one tile of sums, so no worker may loop over the output.
-  bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;
-  if (!problem.target.hasWarpgroups() || loops || !chooseWarpgroups(*product))
-    chooseWarps(*product);
+  if (!warpgroups || !chooseWarpgroups(*product))
+    chooseWarps(*findProduct(/*allowsFp8=*/false));
   threads = 32 * lanes[product->free[0]] * lanes[product->free[1]];
 
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
@@ -128,7 +142,7 @@ int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
                     const SparseFormat &format, double density) {
   int64_t size = format.block[format.mode];
   if (schedule.getProducers() != kProducersOfBoxes || !problem.hasRuns ||
-      format.getNumModes() != 2 || format.group != 1 ||
+      format.getNumModes() != 2 || format.group != 1 || format.twoOfFour ||
       *llvm::max_element(schedule.getTile()) < 128 ||
       !llvm::is_contained({16, 32, 64}, size))
     return 1;

@@ -122,7 +122,7 @@ void Chooser::chooseSegment() {
 /// Lets one coalesced load bring the subscripts of several steps.
 void Chooser::chooseFetch() {
   int64_t loop = getInnermostLoop(accesses, tile, segment);
-  if (loop < 0 || vector < 0 || loop == vector ||
+  if (loop < 0 || vector < 0 || loop == vector || hasBitmap(accesses) ||
       llvm::none_of(
           accesses.getTensors(),
           [&](const Access &tensor) {

@@ -31,18 +31,35 @@ static Type chooseElement(const Accesses &accesses,
   }
   // The instructions for fp8 keep fewer bits of a sum than f32 has.
   if (getBytes(wide) == 1)
-    return Float16Type::get(wide.getContext());
+    return options.allowsFp8 && narrow == wide && !wide.isInteger()
+               ? wide
+               : Float16Type::get(wide.getContext());
   if (getBytes(wide) == 2 && (narrow == wide || getBytes(narrow) == 1))
     return wide;
   obstacle =
       product.sides[0].size() + product.sides[1].size() > 2
-          ? "a third factor has a summed index, and folding it in takes TF32, "
-            "which needs precision=fast"
+          ? "a third factor has the contracted index, and folding it in takes "
+            "TF32, which needs precision=fast"
       : getBytes(wide) == 2
           ? "a product of f16 and bf16 takes TF32, which needs precision=fast"
           : "a factor has more than 16 bits, and so takes TF32, which needs "
             "precision=fast";
   return options.allowsTF32 ? options.sum : Type();
+}
+
+/// Whether a side is one factor whose bitmap runs along the contracted index.
+static bool isTwoOfFour(const Accesses &accesses, const MatrixProduct &product,
+                        unsigned side) {
+  const Access &factor = accesses.all[product.sides[side][0]];
+  ArrayRef<Subscript> subscripts = factor.subscripts;
+  if (product.sides[side].size() > 1 || subscripts.back().tensor < 0 ||
+      subscripts.back().isBlocked() || getBytes(product.element) != 2 ||
+      factor.type.getElementType() != product.element)
+    return false;
+  const Access &bitmap = accesses.all[subscripts.back().tensor];
+  return bitmap.getBitmapIndex() == product.contracted &&
+         accesses.getIndices(bitmap)[product.free[side]] &&
+         !accesses.getIndices(subscripts.drop_back())[product.contracted];
 }
 
 std::optional<MatrixProduct>
@@ -68,6 +85,8 @@ MatrixProduct::match(const Accesses &accesses, const MatrixOptions &options,
       product.outer.push_back(factor);
     } else if (used[m] && used[n]) {
       return std::nullopt;
+    } else if (!used[k] && options.sum.isF32()) {
+      product.scales.push_back(factor);
     } else if (used[m] || used[n]) {
       product.sides[used[n]].push_back(factor);
       reached[used[n]] |= used;
@@ -79,7 +98,12 @@ MatrixProduct::match(const Accesses &accesses, const MatrixOptions &options,
     return std::nullopt;
   llvm::append_range(product.sides[product.sides[1].size() > 1], either);
   product.element = chooseElement(accesses, options, product, obstacle);
-  return product.element ? std::optional(product) : std::nullopt;
+  if (!product.element)
+    return std::nullopt;
+  for (int side : {1, 0})
+    if (isTwoOfFour(accesses, product, side))
+      product.sparseSide = side;
+  return product;
 }
 
 std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
@@ -118,7 +142,8 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
 static MatrixOptions getOptions(IndirectEinsumOp op) {
   return {op.getAccumulatorType(),
           !isExtreme(op.getCombiner()) && matchProduct(op), op.getZeroFill(),
-          op.getRuns() && op.getSingleRuns()};
+          op.getRuns() && op.getSingleRuns(),
+          op.getZeroFill() && op.getScheduleAttr().getProducers() > 0};
 }
 
 FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
@@ -163,8 +188,13 @@ std::string describeInstruction(IndirectEinsumOp op) {
   FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
   if (failed(product))
     return "";
-  std::string text = schedule.getProducers() > 0 ? "wgmma in " : "mma.sync in ";
+  std::string text;
   llvm::raw_string_ostream os(text);
+  bool sparse = product->sparseSide >= 0;
+  if (schedule.getProducers() > 0)
+    os << (sparse ? "wgmma.sp in " : "wgmma in ");
+  else
+    os << (sparse ? "mma.sp in " : "mma.sync in ");
   if (product->element.isF32())
     os << "TF32";
   else
@@ -172,6 +202,9 @@ std::string describeInstruction(IndirectEinsumOp op) {
   os << ", along " << accesses.indexNames[product->free[0]].getValue()
      << " and " << accesses.indexNames[product->free[1]].getValue()
      << ", contracting " << accesses.indexNames[product->contracted].getValue();
+  for (auto [number, factor] : llvm::enumerate(product->scales))
+    os << (number == 0 ? "; each step is scaled by " : " and ")
+       << accesses.all[factor].name.getValue();
   return text;
 }
 

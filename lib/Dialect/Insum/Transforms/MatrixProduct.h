@@ -15,6 +15,7 @@ struct MatrixOptions {
   bool allowsTF32 = false;
   /// A worker adds up the values of the first index in its run.
   bool sumsRuns = false;
+  bool allowsFp8 = false;
 };
 
 /// In Y[T[p,q],m] += G[p,q] * X[T[p,q],c] * W[E[p],c,m], the free indices are q
@@ -26,8 +27,19 @@ struct MatrixProduct {
   SmallVector<unsigned, 1> sides[2];
   /// The factors that no summed index reaches, which multiply finished sums.
   SmallVector<unsigned> outer;
+  /// The other factors that lack the contracted index, which multiply the sums
+  /// of each step.
+  SmallVector<unsigned> scales;
   /// What the instruction multiplies; f32 stands for TF32.
   Type element;
+  /// The side that the sparse instructions take as a 2:4 matrix, or -1.
+  int sparseSide = -1;
+
+  /// Whether each step has sums of its own, which are then added to the rest.
+  bool hasStepSums() const {
+    return !scales.empty() ||
+           (isa<FloatType>(element) && element.getIntOrFloatBitWidth() == 8);
+  }
 
   /// Gives the product along these indices, or sets `obstacle`.
   static std::optional<MatrixProduct> match(const Accesses &accesses,

@@ -31,6 +31,12 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses) {
   return spread ? Writes::Atomic : Writes::Serial;
 }
 
+bool hasBitmap(const Accesses &accesses) {
+  return llvm::any_of(accesses.getTensors(), [](const Access &tensor) {
+    return tensor.facts.getBitmap();
+  });
+}
+
 bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile) {
   int64_t extent = accesses.getStaticExtent(index);
   return ShapedType::isDynamic(extent) || extent == 0 || extent > tile;
@@ -61,6 +67,11 @@ static LogicalResult verifyMatrixTiles(IndirectEinsumOp op,
     return op.emitError("expected, for tensor cores, no segment or vector, at "
                         "least 16 of each index to a warp, and no warps and at "
                         "least 32 bytes along the contracted index");
+  if (int side = product->sparseSide;
+      side >= 0 && (tile[k] < 32 || (schedule.getProducers() > 0 &&
+                                     warps[product->free[side]] < 4)))
+    return op.emitError("expected, for a 2:4 matrix, at least 32 of the "
+                        "contracted index, and any warpgroups along its rows");
   if (schedule.getProducers() == 0)
     return success();
   if (product->element.isF64())
@@ -103,6 +114,8 @@ static LogicalResult verifyLoops(IndirectEinsumOp op,
   }
   ArrayRef<int64_t> fetch = schedule.getFetch();
   LayoutAttr layout = schedule.getLayout();
+  if (!fetch.empty() && hasBitmap(accesses))
+    return op.emitError("expected no fetch beside a bitmap");
   for (auto [index, size] : llvm::enumerate(fetch)) {
     bool dealt = layout.getLanes()[index] * layout.getWidthAlong(index) > 1;
     bool valid = static_cast<int64_t>(index) == innermost

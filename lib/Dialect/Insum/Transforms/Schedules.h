@@ -24,6 +24,8 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses);
 /// Checks the op's schedule against its statement.
 LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses);
 
+bool hasBitmap(const Accesses &accesses);
+
 /// Whether `index` needs more than one step of `tile` values.
 bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile);
 

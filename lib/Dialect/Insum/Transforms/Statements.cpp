@@ -1,6 +1,7 @@
 //===- Statements.cpp - Deriving and building indirect einsums ------------===//
 
 #include "Statements.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include <numeric>
@@ -124,6 +125,21 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
     stored.erase(stored.begin());
     stored.front() = {-1, modes};
   }
+  if (format.twoOfFour) {
+    auto type = cast<ShapedType>(parts[2 * modes]);
+    Subscript words = std::exchange(stored.back(), {-1, modes});
+    words.divisor = kBitmapCells;
+    result.all.push_back(
+        {Value(),
+         type,
+         {group, slot, words, stored[2]},
+         FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
+                        false, getRowMajorAlignment(type), nullptr,
+                        /*bitmap=*/true),
+         getName("E")});
+  }
+  if (format.uniform)
+    stored = {Subscript()};
   for (const Access &access : plain.all) {
     for (Subscript &subscript : result.all.emplace_back(access).subscripts) {
       if (subscript.isPlainIndex()) {
@@ -140,8 +156,8 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   llvm::append_range(stored, ArrayRef(values.subscripts).drop_front(modes));
   auto type = cast<ShapedType>(parts[modes + arrays]);
   values = {Value(), type, stored,
-            FactsAttr::get(context, false, /*padded=*/true, false, false,
-                           getRowMajorAlignment(type)),
+            FactsAttr::get(context, false, /*padded=*/!format.uniform, false,
+                           false, getRowMajorAlignment(type)),
             getName("V")};
   return result;
 }

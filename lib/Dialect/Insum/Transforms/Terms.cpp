@@ -10,6 +10,7 @@
 
 #include "Terms.h"
 #include "Statements.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -125,6 +126,21 @@ Value TermBuilder::getBound(unsigned tensor) {
 
 Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   const Access &access = accesses.all[position];
+  Value tile = gatherStored(window, position, access, masks);
+  int64_t bits = access.getBitmapIndex();
+  if (bits < 0)
+    return tile;
+  return map(tile, llvm::to_vector(getShape(tile)), b.getI32Type(),
+             [&](ValueRange words) {
+               return findInBitmap(
+                   b, words[0],
+                   arith::AddIOp::create(b, window.origin[bits],
+                                         linalg::IndexOp::create(b, bits)));
+             });
+}
+
+Value TermBuilder::gatherStored(Window &window, unsigned position,
+                                const Access &access, ValueRange masks) {
   Type element = access.type.getElementType();
   SmallVector<Value> indices;
   for (unsigned tensor : getTensors(access.subscripts))
@@ -138,7 +154,7 @@ Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   if (access.facts.getAlignment() > 1)
     properties.alignment = b.getI64IntegerAttr(access.facts.getAlignment());
   properties.layout = window.layout;
-  bool isIndex = position < accesses.numTensors;
+  bool isIndex = position < accesses.numTensors && !access.facts.getBitmap();
   properties.fill = isIndex ? TypedAttr(b.getIntegerAttr(element, -1))
                             : b.getZeroAttr(element);
 

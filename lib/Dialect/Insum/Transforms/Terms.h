@@ -94,7 +94,12 @@ private:
   Value createCoefficient(Window &window,
                           ArrayRef<const Unrolling::Term *> terms,
                           unsigned wide, ValueRange masks);
+  Value createExpansion(Window &window, const MatrixProduct &product,
+                        ValueRange masks);
   Value gather(Window &window, unsigned position, ValueRange masks);
+  /// The elements as they are stored, with `access` for that at `position`.
+  Value gatherStored(Window &window, unsigned position, const Access &access,
+                     ValueRange masks);
   Value getBound(unsigned tensor);
   Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,
             Body body);

@@ -62,6 +62,9 @@ struct Access {
   SmallVector<Subscript> subscripts;
   FactsAttr facts;
   StringAttr name;
+
+  /// The index whose values are the bits of a `bitmap`, or else -1.
+  int64_t getBitmapIndex() const;
 };
 
 /// A statement as plain data, which passes inspect, edit and build ops from.

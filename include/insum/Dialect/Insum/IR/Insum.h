@@ -39,6 +39,8 @@ struct SparseFormat {
   int64_t split = 0;
   bool ordered = false;
   int64_t panel = 1;
+  bool twoOfFour = false;
+  bool uniform = false;
 
   /// Returns nothing unless `type` is sparse.
   static std::optional<SparseFormat> of(Type type);
@@ -46,7 +48,9 @@ struct SparseFormat {
   bool isChosen() const { return group > 0 && mode >= 0; }
   int64_t getNumModes() const { return tensor.getRank() - dense; }
   /// The arrays of integers that come before the values.
-  int64_t getNumCoordinateArrays() const { return getNumModes() + (panel > 1); }
+  int64_t getNumCoordinateArrays() const {
+    return getNumModes() + (panel > 1 || twoOfFour);
+  }
   /// The types of the modes' extents and of the arrays, as `insum.unpack`
   /// gives them. The format must have been chosen.
   SmallVector<Type> getPartTypes() const;

@@ -59,6 +59,10 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     - `alignment`: the address, the length of the contiguous axis and every
       other stride are multiples of this many bytes, a power of two.
     - `values`: the operand holds these elements.
+    - `bitmap`: this index tensor holds words of 32 bits, with at most two bits
+      set in each four, and has one subscript `d floordiv 32`. Its value is -1
+      where bit `d mod 32` is clear. Otherwise it is `2 * (d floordiv 4)`, plus
+      1 if that bit is the last of its four or follows one that is set.
 
     ```mlir
     #insum.facts<in_bounds = true, padded = true>
@@ -67,11 +71,12 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
   let parameters = (ins Insum_Flag<"">:$in_bounds, Insum_Flag<"">:$padded,
                         Insum_Flag<"">:$sorted, Insum_Flag<"">:$unique,
                         DefaultValuedParameter<"int64_t", "1">:$alignment,
-                        OptionalParameter<"DenseElementsAttr">:$values);
+                        OptionalParameter<"DenseElementsAttr">:$values,
+                        Insum_Flag<"">:$bitmap);
   let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
       "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
     return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
-                 DenseElementsAttr());
+                 DenseElementsAttr(), false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

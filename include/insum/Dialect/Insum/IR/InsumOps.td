@@ -19,8 +19,10 @@ class Insum_TileOf<list<Type> types>
     : AnyTypeOf<[StaticShapeTensorOf<types>, FixedVectorOfAnyRank<types>]>;
 defvar Insum_Floats = [F16, BF16, F32, F64];
 defvar Insum_Integers = [I32, I64];
+defvar Insum_Indices = [I16, I32, I64];
 defvar Insum_Cells = !listconcat(Insum_Floats, Insum_Integers, [I8]);
 defvar Insum_Elements = !listconcat(Insum_Cells, [F8E4M3FN, F8E5M2]);
+defvar Insum_Loaded = !listconcat(Insum_Elements, [I16]);
 defvar Insum_Sums = [F32, F64, I32, I64];
 def Insum_Status : MemRefRankOf<[I64], [0]>;
 def Insum_FactsArray : TypedArrayAttrBase<Insum_FactsAttr, "array of facts">;
@@ -71,7 +73,7 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     type. That selects the terms that gave a maximum, for its gradient.
 
     With `zero_fill`, which is `precision="fast"`, tensor cores may multiply in
-    TF32.
+    TF32, and in fp8 with sums that move to f32 after each step.
 
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have
@@ -151,6 +153,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
        for an integer output, i32 or i64.
     8. There is one limit for each guard.
     9. `runs` has three columns and suits the output as described.
+    10. An index tensor of 16 bits, and a `bitmap`, are `in_bounds`.
 
     ```mlir
     %r = insum.indirect_einsum add indices(%I : tensor<?xi32>)
@@ -163,7 +166,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     ```
   }];
   let arguments = !con((ins
-      Variadic<Insum_ArrayOf<Insum_Integers>>:$indices,
+      Variadic<Insum_ArrayOf<Insum_Indices>>:$indices,
       Variadic<Insum_ArrayOf<Insum_Elements>>:$factors,
       Insum_ArrayOf<Insum_Cells>:$output,
       Variadic<Index>:$limits,
@@ -252,7 +255,7 @@ def Insum_UnpackOp : Insum_Op<"unpack", [Pure]> {
 //===----------------------------------------------------------------------===//
 
 defvar Insum_TileAccess = (ins
-    Variadic<Index>:$origin, Variadic<Insum_TileOf<Insum_Integers>>:$indices,
+    Variadic<Index>:$origin, Variadic<Insum_TileOf<Insum_Indices>>:$indices,
     Variadic<Index>:$limits, AffineMapAttr:$map,
     DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$ragged,
     DefaultValuedOptionalAttr<I64Attr, "1">:$alignment);
@@ -297,13 +300,13 @@ def Insum_GatherOp : Insum_Op<"gather", [
         : memref<?x128xf32> -> tensor<8x128xf32>
     ```
   }];
-  let arguments = !con((ins StridedMemRefOf<Insum_Elements>:$buffer),
+  let arguments = !con((ins StridedMemRefOf<Insum_Loaded>:$buffer),
       Insum_TileAccess,
       (ins Optional<Index>:$bound, Optional<Insum_Status>:$status,
            TypedAttrInterface:$fill, UnitAttr:$padded,
            DefaultValuedOptionalAttr<I64Attr, "0">:$tag,
            OptionalAttr<Insum_LayoutAttr>:$layout));
-  let results = (outs Insum_TileOf<Insum_Elements>:$tile);
+  let results = (outs Insum_TileOf<Insum_Loaded>:$tile);
   let assemblyFormat = !strconcat("$buffer", Insum_TileAccessFormat, [{
     (`check` `(` $bound^ `,` $status `:` type($status) `)`)?
     attr-dict `:` type($buffer) `->` type($tile)
@@ -351,12 +354,35 @@ def Insum_SliceOp : Insum_Op<"slice", [
         : tensor<32x1xi32> -> tensor<8x1xi32>
     ```
   }];
-  let arguments = (ins Insum_TileOf<Insum_Elements>:$source, Index:$offset,
+  let arguments = (ins Insum_TileOf<Insum_Loaded>:$source, Index:$offset,
                        I64Attr:$axis);
-  let results = (outs Insum_TileOf<Insum_Elements>:$result);
+  let results = (outs Insum_TileOf<Insum_Loaded>:$result);
   let assemblyFormat = [{
     $source `[` $offset `]` `axis` $axis attr-dict `:` type($source) `->`
     type($result)
+  }];
+}
+
+def Insum_ExpandOp : Insum_Op<"expand", [
+    Pure, AllElementTypesMatch<["values", "result"]>]> {
+  let summary = "Spreads a 2:4 tile out to its full width";
+  let description = [{
+    Along `axis`, the result is twice as long as `values` and 32 times as long
+    as `bitmap`. Each element is the one of `values` that the bitmap gives it,
+    as `#insum.facts` says, or else zero. It serves only as a matrix on tensor
+    cores, which take the two operands as they are.
+
+    ```mlir
+    %a = insum.expand %values by %bits axis 1
+        : tensor<64x32xf16>, tensor<64x2xi32> -> tensor<64x64xf16>
+    ```
+  }];
+  let arguments = (ins Insum_TileOf<[F16, BF16]>:$values,
+                       Insum_TileOf<[I32]>:$bitmap, I64Attr:$axis);
+  let results = (outs Insum_TileOf<[F16, BF16]>:$result);
+  let assemblyFormat = [{
+    $values `by` $bitmap `axis` $axis attr-dict `:` type($values) `,`
+    type($bitmap) `->` type($result)
   }];
 }
 
@@ -382,6 +408,46 @@ def Insum_AtomicAddOp : Insum_Op<"atomic_add"> {
     $value `,` $buffer `[` $indices `]` attr-dict `:` type($value) `,`
     type($buffer)
   }];
+}
+
+def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
+    AllTypesMatch<["sums", "result"]>]> {
+  let summary = "Starts a warpgroup's product with a 2:4 matrix";
+  let description = [{
+    PTX's `wgmma.mma_async.sp` of shape m64nNk32, which NVVM lacks. `sums` is a
+    struct of N/2 f32, which `overwrite` ignores. `a` and `b` are descriptors of
+    matrices of `element`, f16 or bf16. `a` is contiguous along K, and so is `b`
+    unless `transposed`. The first two lanes of each four give the `metadata`.
+
+    ```mlir
+    %d = insum.sparse_wgmma f16 %a, %b metadata %e into %c
+        : !llvm.struct<(f32, f32, f32, f32)>
+    ```
+  }];
+  let arguments = (ins TypeAttr:$element, I64:$a, I64:$b, I32:$metadata,
+                       AnyType:$sums, UnitAttr:$transposed,
+                       UnitAttr:$overwrite);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $element $a `,` $b `metadata` $metadata `into` $sums attr-dict `:`
+    type($sums)
+  }];
+}
+
+def Insum_SettleOp : Insum_Op<"settle"> {
+  let summary = "Gives a register back, no sooner than at this point";
+  let description = [{
+    To LLVM, the sums of a `wgmma` are ready at once. Placed after the wait for
+    them, this keeps their uses after it too.
+
+    ```mlir
+    %ready = insum.settle %sum
+    ```
+  }];
+  let arguments = (ins F32:$value);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$value attr-dict";
+  let hasVerifier = 0;
 }
 
 def Insum_TensorMapOp : Insum_Op<"tensor_map"> {

@@ -6,7 +6,7 @@
 include "insum/Dialect/Insum/IR/InsumAttrs.td"
 
 class Insum_SparseType<string name, string typeMnemonic, dag blocks,
-                       dag panels = (ins)>
+                       dag extras>
     : TypeDef<Insum_Dialect, name> {
   let mnemonic = typeMnemonic;
   let parameters = !con(
@@ -19,17 +19,19 @@ class Insum_SparseType<string name, string typeMnemonic, dag blocks,
            DefaultValuedParameter<"int64_t", "0">:$run,
            DefaultValuedParameter<"int64_t", "0">:$split,
            Insum_Flag<"">:$ordered),
-      panels);
+      extras);
   let genVerifyDecl = 1;
 }
 
-def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins)> {
+def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
+    (ins Insum_Flag<"">:$uniform)> {
   let summary = "A sparse tensor stored as groups of a fixed number of slots";
   let description = [{
     The last `dense` axes of `tensor` are dense and the others are its modes.
     Entries with the same coordinate in mode `mode` fill adjacent groups of
     `group` slots. COO is `group = 1`. `insum-choose` fills in what is omitted.
-    Coordinates have `bits` bits, 32 or 64. With groups of two:
+    Coordinates have `bits` bits, 32 or 64. With `bits = 16` the slot
+    coordinates have 16, and the rest 32. With groups of two:
 
         a b c .      group coordinates   slot coordinates   values
         . . . .              0                0  1           a b
@@ -45,6 +47,7 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins)> {
     `shared`. A run takes whole coordinates while it has at most `run` groups.
     With `split`, a coordinate with more groups than that is shared among runs.
     `ordered` gives each such run a slot of its own, and appends `merges`.
+    With `uniform`, all entries have one value, and that is the whole array.
 
     ```mlir
     !insum.group_coo<tensor<?x?xf32>, group = 2, mode = 0>
@@ -53,13 +56,14 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins)> {
   let assemblyFormat = [{
     `<` $tensor
     (`,` struct($dense, $group, $mode, $bits, $complete, $run, $split,
-                $ordered)^)? `>`
+                $ordered, $uniform)^)? `>`
   }];
 }
 
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     "block_group_coo", (ins Insum_List<"">:$block),
-    (ins DefaultValuedParameter<"int64_t", "1">:$panel)> {
+    (ins DefaultValuedParameter<"int64_t", "1">:$panel,
+         Insum_Flag<"">:$two_of_four)> {
   let summary = "GroupCOO whose entries are dense blocks";
   let description = [{
     As `!insum.group_coo`, with a block size for each mode. Coordinates count
@@ -72,6 +76,11 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     slot and each block of its panel, a position in the values or -1, and the
     values have one axis in place of the group and the slot.
 
+    With `two_of_four`, a matrix has at most two entries in each aligned four of
+    a row, and a block's rows hold half as many values. After the slot
+    coordinates comes a `bitmap`, as in `#insum.facts`, with the axes group,
+    slot, 32 columns and row. Cells that it lacks give no term.
+
     ```mlir
     !insum.block_group_coo<tensor<?x?xf16>, block = [32, 32], group = 1>
     ```
@@ -79,7 +88,7 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered, $panel) `>`
+           $ordered, $panel, $two_of_four) `>`
   }];
 }
 

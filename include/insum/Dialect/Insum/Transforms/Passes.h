@@ -29,6 +29,11 @@ class IndirectEinsumOp;
 /// is empty for the CPU, and for an op that multiplies nothing.
 std::string describeInstruction(IndirectEinsumOp op);
 
+class ScheduleAttr;
+/// The schedules that are one doubling or halving away from the op's. Each is
+/// well formed, but may not suit the op or the target.
+std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op);
+
 void registerBufferizableOpInterfaceExternalModels(DialectRegistry &registry);
 void registerTilingInterfaceExternalModels(DialectRegistry &registry);
 

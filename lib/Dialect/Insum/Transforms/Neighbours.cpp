@@ -1,0 +1,97 @@
+//===- Neighbours.cpp - The schedules that a search tries next ------------===//
+
+#include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+
+namespace mlir::insum {
+namespace {
+/// A schedule that can be edited.
+struct Draft {
+  explicit Draft(ScheduleAttr from)
+      : from(from), run(from.getRun()), tile(from.getTile()),
+        lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
+        width(from.getLayout().getWidth()), threads(from.getThreads()),
+        stages(from.getStages()), producers(from.getProducers()) {}
+
+  /// Keeps the run a whole number of tiles, and a fetch at least one.
+  void setTile(unsigned index, int64_t size) {
+    if (run[index] == tile[index] || (run[index] > 0 && run[index] < size))
+      run[index] = size;
+    if (!fetch.empty() && fetch[index] > 1 && fetch[index] < size)
+      fetch[index] = size;
+    tile[index] = size;
+  }
+
+  /// Keeps a fetch as large as the team, and a block as large as its warps.
+  void setLanes(unsigned index, int64_t count) {
+    auto follow = [&](int64_t &value) { value = value * count / lanes[index]; };
+    if (!fetch.empty())
+      follow(*llvm::max_element(fetch));
+    if (from.getFamily() == Family::Tiles)
+      follow(threads);
+    lanes[index] = count;
+  }
+
+  /// Null if it breaks a constraint.
+  ScheduleAttr get() const {
+    MLIRContext *context = from.getContext();
+    auto ignore = [] { return InFlightDiagnostic(); };
+    auto layout = LayoutAttr::getChecked(ignore, context, ArrayRef(lanes),
+                                         from.getLayout().getVector(), width);
+    if (!layout)
+      return nullptr;
+    return ScheduleAttr::getChecked(ignore, context, from.getFamily(),
+                                    ArrayRef(run), ArrayRef(tile), layout,
+                                    from.getSegment(), ArrayRef(fetch), threads,
+                                    stages, producers, from.getUnroll());
+  }
+
+  ScheduleAttr from;
+  SmallVector<int64_t> run, tile, lanes, fetch;
+  int64_t width, threads, stages, producers;
+};
+} // namespace
+
+std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  Accesses accesses(op);
+  std::vector<ScheduleAttr> all;
+  auto add = [&](function_ref<void(Draft &)> edit) {
+    Draft draft(schedule);
+    edit(draft);
+    ScheduleAttr found = draft.get();
+    if (found && found != schedule && !llvm::is_contained(all, found))
+      all.push_back(found);
+  };
+  for (bool up : {true, false}) {
+    auto step = [&](int64_t value) { return up ? 2 * value : (value + 1) / 2; };
+    for (unsigned index = 0; index < accesses.getNumIndices(); ++index) {
+      int64_t tile = schedule.getTile()[index];
+      int64_t lanes = schedule.getLayout().getLanes()[index];
+      bool hasRoom = !up || tile < accesses.getEstimate(index);
+      if (hasRoom)
+        add([&](Draft &draft) { draft.setTile(index, step(tile)); });
+      add([&](Draft &draft) { draft.setLanes(index, step(lanes)); });
+      if (hasRoom && (lanes > 1 || index == schedule.getLayout().getVector()))
+        add([&](Draft &draft) {
+          draft.setTile(index, step(tile));
+          draft.setLanes(index, step(lanes));
+        });
+      if (!op.getRuns() || index > 0)
+        if (!up || schedule.getRun()[index] < accesses.getEstimate(index))
+          add([&](Draft &draft) { draft.run[index] = step(draft.run[index]); });
+    }
+    add([&](Draft &draft) { draft.width = step(draft.width); });
+    if (schedule.getFamily() == Family::Lanes)
+      add([&](Draft &draft) { draft.threads = step(draft.threads); });
+    if (schedule.getFamily() == Family::Tiles) {
+      add([&](Draft &draft) { draft.stages += up ? 1 : -1; });
+      add([&](Draft &draft) { draft.stages = step(draft.stages); });
+      add([&](Draft &draft) { draft.producers = step(draft.producers); });
+    }
+  }
+  add([](Draft &draft) { draft.fetch.clear(); });
+  return all;
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,269 @@
+//===- Storage.cpp - Scattered entries, blocks, both, or a dense array ----===//
+//
+// Under precision="exact" an absent entry must touch nothing, so only blocks
+// that are full are chosen, and a dense array only if the matrix is. Duplicates
+// would be added up in the values' type, so they always stay scattered.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Storage.h"
+#include "CostModel.h"
+#include "insum/Support/Error.h"
+#include <algorithm>
+#include <cmath>
+
+namespace insum {
+
+/// The model is rough, so scattered entries lose only by this factor.
+static constexpr double kMargin = 1.2;
+/// The most cells that zero fill may store for each entry.
+static constexpr double kMostCells = 128;
+/// The share of the rows moved that another order of the rows must save.
+static constexpr double kLeastOrderGain = 0.25;
+
+namespace {
+struct Candidate {
+  Format format;
+  double seconds;
+};
+
+class StorageChooser {
+public:
+  StorageChooser(const Sparse &sparse, const MatrixUse &use, bool fast,
+                 bool inParts)
+      : pattern(*sparse.pattern), use(use), fast(fast), inParts(inParts),
+        scattered(use.timeFixed() + use.timeScattered(use.entries)) {}
+  Storage choose(bool withReason);
+
+private:
+  double estimate(const Format &format, double blocks, double rest) const;
+  void consider(const Format &format, double seconds);
+  void considerBlocks(int64_t height, int64_t depth);
+  bool confirm(Candidate &candidate);
+  std::string describe(const Candidate &candidate) const;
+
+  SharedPattern &pattern;
+  const MatrixUse &use;
+  bool fast, inParts;
+  double scattered;
+  std::vector<Candidate> candidates;
+};
+} // namespace
+
+double StorageChooser::estimate(const Format &format, double blocks,
+                                double rest) const {
+  return use.timeFixed() +
+         use.timeBlocks(blocks, format.block[use.rowMode],
+                        format.block[1 - use.rowMode]) +
+         (rest > 0 ? use.timeSecondPart() + use.timeScattered(rest) : 0);
+}
+
+void StorageChooser::consider(const Format &format, double seconds) {
+  if (seconds * kMargin < scattered)
+    candidates.push_back({format, seconds});
+}
+
+void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
+  Format format{{height, depth}};
+  if (use.rowMode == 1)
+    std::swap(format.block[0], format.block[1]);
+  // The columns that a window of rows has are contracted in groups.
+  if (depth == 1 && use.matrixBytes > 0 && height >= 8)
+    format.group = 32;
+  auto add = [&](int64_t fill) {
+    format.fill = fill;
+    auto [blocks, rest] = pattern.getSurvey().estimate(format.block, fill);
+    if (blocks > 0 && (rest == 0 || inParts) &&
+        blocks * height * depth <= kMostCells * use.entries)
+      consider(format, estimate(format, blocks, rest));
+  };
+  add(100);
+  if (!fast)
+    return;
+  add(0);
+  // A block pays for itself if it is as full as this.
+  double many = use.entries / height / depth;
+  double breakEven = (use.timeBlocks(2 * many, height, depth) -
+                      use.timeBlocks(many, height, depth)) /
+                     use.timeScattered(use.entries);
+  add(int64_t(std::clamp(std::ceil(100 * breakEven), 1.0, 100.0)));
+}
+
+/// Counts what was only estimated. A candidate that has no remainder after all
+/// loses its `fill`.
+bool StorageChooser::confirm(Candidate &candidate) {
+  Format &format = candidate.format;
+  if (format.dense)
+    return pattern.getParts(pattern.shape, fast ? 0 : 100).rest == 0;
+  const auto &[blocks, rest, parts] =
+      pattern.getParts(format.block, format.fill);
+  candidate.seconds = estimate(format, blocks, rest);
+  // With no fill, only duplicates remain.
+  if (rest > 0 && (format.fill == 0 || !inParts))
+    return false;
+  if (rest == 0)
+    format.fill = 0;
+  return blocks > 0 && candidate.seconds * kMargin < scattered;
+}
+
+static std::string formatTime(double seconds) {
+  return concat(std::llround(1e6 * seconds), " us");
+}
+
+std::string StorageChooser::describe(const Candidate &candidate) const {
+  const Format &format = candidate.format;
+  std::string text =
+      format.dense
+          ? concat("it has ",
+                   std::round(1e3 * use.entries / use.rows / use.columns) / 10,
+                   "% of its cells, so a dense product")
+      : format.fill > 0
+          ? concat("with the entries of blocks under ", format.fill,
+                   "% full left scattered, the product")
+      : fast ? "with zeros filling its blocks, the product"
+             : "its blocks are full, so the product";
+  return concat(text, " should take ", formatTime(candidate.seconds),
+                ", against ", formatTime(scattered), " for scattered entries");
+}
+
+Storage StorageChooser::choose(bool withReason) {
+  if (use.timeFixed() * kMargin >= scattered)
+    return {{},
+            "moving the dense operands takes most of the time in any format"};
+  double cells = use.rows * use.columns;
+  Format dense;
+  dense.dense = true;
+  if (cells <= (fast ? kMostCells : 1) * use.entries && cells <= INT32_MAX)
+    consider(dense, use.timeFixed() + use.timeDense());
+  for (int64_t height = BlockSurvey::kLargest; height >= 4; height /= 2)
+    for (int64_t depth = BlockSurvey::kLargest; depth >= 1; depth /= 2)
+      if ((depth >= 4 || depth == 1) && height < 2 * use.rows &&
+          depth < 2 * use.columns)
+        considerBlocks(height, depth);
+  std::sort(candidates.begin(), candidates.end(),
+            [](const Candidate &left, const Candidate &right) {
+              return left.seconds < right.seconds;
+            });
+  // Each check sorts the entries.
+  candidates.resize(std::min<size_t>(candidates.size(), 3));
+  for (Candidate &candidate : candidates)
+    if (confirm(candidate))
+      return {candidate.format, withReason ? describe(candidate) : ""};
+  if (!withReason)
+    return {};
+  return {{},
+          concat("scattered entries should take ", formatTime(scattered),
+                 !candidates.empty()
+                     ? ", and its blocks have duplicates or holes"
+                 : fast ? ", and neither blocks nor a dense product much less"
+                        : ", and too few lie in full blocks; precision=fast "
+                          "would allow zero fill")};
+}
+
+/// Blocks for a 2:4 matrix, or none if the sparse instructions cannot take it.
+static Shape getBlockFor24(const Sparse &sparse,
+                           const std::optional<MatrixUse> &use) {
+  if (!use || use->matrixBytes != 2 || use->valueBytes != 2 ||
+      sparse.shape[0] < 5)
+    return {};
+  int64_t height = 16;
+  while (height < std::min<int64_t>(sparse.shape[0], 256))
+    height *= 2;
+  return {height, 64};
+}
+
+/// Throws unless the format can hold the tensor.
+static void checkSuits(const Format &format, const std::string &name,
+                       const Sparse &sparse) {
+  int64_t modes = sparse.pattern->getNumModes();
+  if ((!format.block.empty() && int64_t(format.block.size()) != modes) ||
+      format.mode >= modes)
+    fail("the format ", format.str(), " does not suit '", name, "', which has ",
+         modes, " sparse axes");
+  if (modes == 1 && (format.group > 1 || format.complete))
+    fail("'", name, "' has one sparse axis, so its groups cannot be padded");
+  if (format.uniform && !sparse.uniform)
+    fail("the format ", format.str(), " does not suit '", name,
+         "', whose values are not known to be all the same");
+  if (format.twoOfFour && int64_t(sparse.shape.size()) > modes)
+    fail("the format 2:4 does not suit '", name, "', which has dense axes");
+  if (format.twoOfFour)
+    sparse.pattern->requireTwoOfFour(name);
+}
+
+Storage chooseStorage(const Statement &statement, const Options &options,
+                      const Operands &operands, const Inference &inference,
+                      const Machine &machine, StorageRequest request) {
+  auto factor = std::find_if(statement.factors.begin(), statement.factors.end(),
+                             [&](const Statement::Access &each) {
+                               return operands[each.tensor].sparse;
+                             });
+  if (factor == statement.factors.end())
+    return {};
+  const Sparse &sparse = *operands[factor->tensor].sparse;
+  SharedPattern &pattern = *sparse.pattern;
+  const std::string &name = statement.tensors[factor->tensor];
+  auto given = options.formats.find(name);
+  Storage storage{given == options.formats.end() ? Format() : given->second,
+                  "it was asked for"};
+  Format &format = storage.format;
+  checkSuits(format, name, sparse);
+
+  bool sums = !statement.isExtreme() && statement.combiner != Statement::Mean;
+  const char *obstacle = "each entry is one term under max=, min= and mean=";
+  std::optional<MatrixUse> use;
+  if (sums && statement.conditions == 0)
+    use = MatrixUse::of(statement, options, operands, inference, machine,
+                        obstacle);
+  bool open = format == Format() && options.schedule.empty();
+  if (!sums && (format.dense || !format.block.empty())) {
+    storage = {{}, obstacle};
+  } else if (format.twoOfFour && format.block.empty()) {
+    format.block = getBlockFor24(sparse, use);
+    if (format.block.empty())
+      storage = {{},
+                 "it is 2:4, but the sparse instructions need a GPU, f16 or "
+                 "bf16, and a matrix product"};
+  } else if (format.fill > 0) {
+    const auto &parts = pattern.getParts(format.block, format.fill);
+    if (parts.rest == 0)
+      format.fill = 0;
+    else if (parts.blocks == 0)
+      storage = {{}, "none of its blocks is full enough"};
+    else if (!request.inParts)
+      storage = {{}, "a sparse result takes no remainder"};
+  } else if (pattern.isPart()) {
+    storage.reason = open ? "these are the other entries"
+                          : "these are the blocks that are full enough";
+  } else if (open && !pattern.block.empty()) {
+    storage.reason = "it came in blocks";
+  } else if (open && use) {
+    storage = StorageChooser(sparse, *use, options.fast, request.inParts)
+                  .choose(request.withReason);
+  } else if (open) {
+    storage.reason = concat("blocks are not weighed, as ", obstacle);
+  }
+
+  if (format.dense)
+    return storage;
+  if (format.block.empty() && format.group == 0)
+    format.block = pattern.block;
+  if (!format.block.empty()) {
+    format.uniform = false;
+  } else if (format.mode < 0) {
+    format.uniform = sparse.uniform && pattern.getNumModes() > 1;
+    // Shorter rows share cache lines, which another order would tear apart.
+    if (use && use->width * use->outputBytes >= 128 &&
+        pattern.getOrderGain(use->rowMode, use->countCachedRows()) >=
+            kLeastOrderGain) {
+      format.reordered = true;
+      storage.reason += "; another order of the rows suits the cache better";
+    }
+  }
+  if (pattern.coords.dtype == DType::I64 ||
+      pattern.getNumEntries() > INT32_MAX / 2)
+    format.bits = 64;
+  return storage;
+}
+
+} // namespace insum

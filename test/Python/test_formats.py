@@ -1,0 +1,157 @@
+"""What `auto` chooses, and that every format gives the same product."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from test_tensor_cores import SPMM, check, draw
+
+import insum
+
+rng = np.random.default_rng(0)
+
+
+def from_mask(mask, dtype=np.float16):
+    return insum.sparse((np.nonzero(mask), draw(mask.sum(), dtype=dtype), mask.shape))
+
+
+def make_mask(size, block, density, scattered=0.0):
+    kept = rng.random((size // block, size // block)) < density
+    return np.kron(kept, np.ones((block, block), bool)) | (
+        rng.random((size, size)) < scattered
+    )
+
+
+def choose(A, width=1024, statement=SPMM, **options):
+    """The format and the reason on an H100. Nothing runs."""
+    B = np.empty((A.shape[1], width), A.dtype)
+    text = insum.compile(statement, arch="sm_90a", **options).explain(A=A, B=B)
+    return re.search(r"format of A: (.*)", text)[1], re.search(r"reason: (.*)", text)[1]
+
+
+@pytest.mark.parametrize("block", [16, 32, 128])
+def test_full_blocks_are_found(block):
+    format, reason = choose(from_mask(make_mask(2048, block, 0.1)))
+    assert format.startswith(f"block:{block}x{block},")
+    assert "its blocks are full" in reason
+
+
+def test_zero_fill_needs_fast():
+    mask = make_mask(2048, 32, 0.1) & (rng.random((2048, 2048)) < 0.7)
+    format, reason = choose(from_mask(mask))
+    assert "block" not in format
+    assert "precision=fast would allow zero fill" in reason
+    assert choose(from_mask(mask), precision="fast")[0].startswith("block:32x32")
+
+
+def test_blocks_with_a_scattered_remainder():
+    format, reason = choose(from_mask(make_mask(2048, 64, 0.2, scattered=0.001)))
+    assert format == "block:64x64,fill:100"
+    assert "left scattered" in reason
+
+
+@pytest.mark.parametrize(
+    ("density", "precision", "dense"),
+    [
+        (0.001, "fast", False),
+        (0.3, "fast", True),
+        (0.3, "exact", False),
+        (1, "exact", True),
+    ],
+)
+def test_a_dense_product(density, precision, dense):
+    A = from_mask(rng.random((1024, 1024)) < density)
+    assert (choose(A, precision=precision)[0] == "dense") == dense
+
+
+def test_duplicates_stay_scattered():
+    A = from_mask(np.ones((512, 512), bool))
+    twice = insum.sparse((np.tile(A.coords, 2), np.tile(A.values, 2), A.shape))
+    for precision in ("exact", "fast"):
+        format, reason = choose(twice, precision=precision)
+        assert re.match("coo|group", format)
+        assert "duplicates" in reason
+
+
+def test_an_extreme_has_no_zero_fill():
+    A = from_mask(rng.random((256, 256)) < 0.9)
+    format, reason = choose(A, statement=SPMM.replace("=", "max="), precision="fast")
+    assert re.match("coo|group", format)
+    assert "each entry is one term" in reason
+
+
+@pytest.mark.parametrize("statement", [SPMM, "C[n,k] += A[i,k] * B[i,n]"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8])
+@pytest.mark.parametrize(
+    "format",
+    [
+        "dense",
+        "block:16x16,fill:100",
+        "block:16x16,fill:3",
+        "block:8x1,group:32",
+        "auto,bits:16",
+        "group:2,reordered",
+        "coo,run:4,split:4,reordered",
+        "block:16x16,bits:16",
+    ],
+)
+def test_forced_formats(target, statement, dtype, format):
+    mask = make_mask(96, 16, 0.3, scattered=0.02)[:90, :90]
+    A, B = from_mask(mask, dtype), draw(90, 24, dtype=dtype)
+    f = insum.compile(statement, target=target, formats={"A": format})
+    check(f, A=A, B=B)
+    check(f, A=A.with_values(-A.values), B=B)
+
+
+def test_an_absent_entry_touches_nothing_beside_chosen_blocks(target):
+    mask = make_mask(512, 32, 0.5, scattered=0.002)
+    mask[5, 7] = False
+    A = from_mask(mask, np.float32)
+    B = np.ones((512, 256 if target == "sim" else 2048), np.float32)
+    B[7] = np.inf
+    C = insum.compile(SPMM, target=target)(A=A, B=B)
+    assert_array_equal(np.isfinite(C).all(1), ~mask[:, 7])
+
+
+def test_a_coordinate_that_does_not_fit_is_refused(target):
+    A = insum.sparse(([[0], [40_000]], [1.0], (2, 50_000)))
+    f = insum.compile(SPMM, target=target, formats={"A": "coo,bits:16"})
+    with pytest.raises(
+        insum.Error, match="40000 in axis 1 does not fit in the 16 bits"
+    ):
+        f(A=A, B=np.ones((50_000, 2)))
+
+
+@pytest.mark.parametrize(
+    "statement", [SPMM, SPMM.replace("=", "max="), "C[i] = A[i,k]"]
+)
+def test_one_value_serves_a_pattern(target, statement):
+    mask = rng.random((50, 50)) < 0.2
+    A = insum.sparse((np.nonzero(mask), np.full(mask.sum(), 3, np.float32), mask.shape))
+    operands = {"B": draw(50, 16, dtype=np.float32)} if "B" in statement else {}
+    f = insum.compile(statement, target=target)
+    assert ",uniform" in f.explain(A=A, **operands)
+    check(f, A=A, **operands)
+    values = A.values
+    values[-1] = 4
+    assert ",uniform" not in f.explain(A=A.with_values(values), **operands)
+    check(f, A=A.with_values(values), **operands)
+
+
+def test_padding_is_masked_beside_one_infinite_value(target):
+    A = insum.sparse(([[0, 0, 0, 2], [0, 1, 2, 0]], np.full(4, np.inf), (4, 3)))
+    f = insum.compile(SPMM, target=target, formats={"A": "group:4"})
+    assert_array_equal(f(A=A, B=np.ones((3, 8)))[:, 0], [np.inf, 0, np.inf, 0])
+
+
+def test_a_shuffled_mesh_is_reordered():
+    line = sp.eye_array(500, k=1) + sp.eye_array(500, k=-1)
+    mesh = sp.coo_array(sp.kronsum(line, line), dtype=np.float32)
+    labels = rng.permutation(mesh.shape[0])
+    shuffled = insum.sparse((labels[np.array(mesh.coords)], mesh.data, mesh.shape))
+    assert "reordered" not in choose(insum.sparse(mesh), 128)[0]
+    assert "reordered" in choose(shuffled, 128)[0]
+    B = draw(mesh.shape[0], 32, dtype=np.float32)
+    assert_array_equal(shuffled @ B, shuffled.to_scipy() @ B)
