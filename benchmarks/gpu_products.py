@@ -16,11 +16,11 @@ SPMV = "C[i] = A[i,k] * B[k]"
 SDDMM = "S[i,j] = A[i,j] * X[i,c] * Y[j,c]"
 
 
-def to_torch(matrix: inputs.Matrix) -> torch.Tensor:
+def to_torch(matrix: inputs.Matrix, device: str = "cuda") -> torch.Tensor:
     starts, columns, values = map(
         torch.tensor, (matrix.indptr, matrix.indices, matrix.data)
     )
-    return torch.sparse_csr_tensor(starts, columns, values, matrix.shape).cuda()
+    return torch.sparse_csr_tensor(starts, columns, values, matrix.shape).to(device)
 
 
 def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Result]:
@@ -42,12 +42,27 @@ def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Re
         gpu.check(call, C, expected)
         details: dict[str, float | str] = {
             "algorithm": min(peers, key=peers.__getitem__),
+            "floor": gpu.floor_microseconds(
+                csr.crow_indices(), csr.col_indices(), csr.values(), B, C
+            ),
             "format": A.format,
-            "plan_seconds": f.costs.plan_seconds,
             "plan_over_coo": A.plan_bytes / (12 * matrix.nnz),
             "workspace_bytes": gpu.peak_bytes(call),
         }
         yield Result(name, "µs", gpu.microseconds(call), min(peers.values()), details)
+
+
+def planning(data: Path | None) -> Iterator[Result]:
+    """From a matrix on the GPU to the end of its first product, with the kernel at hand."""
+    f = insum.compile(SPMM)
+    for name, matrix in inputs.matrices(data):
+        csr = to_torch(matrix)
+        B = torch.rand(matrix.shape[1], COLUMNS, device="cuda")
+        C = B.new_empty(matrix.shape[0], COLUMNS)
+        first = partial(f, C=C, A=csr, B=B)
+        gpu.check(first, C, csr.double() @ B.double())
+        warm = gpu.microseconds(partial(f, C=C, A=insum.sparse(csr), B=B))
+        yield Result(name, "µs", gpu.step_microseconds(first, 1) - warm, 10 * warm)
 
 
 def sampled(data: Path | None) -> Iterator[Result]:

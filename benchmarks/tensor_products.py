@@ -48,19 +48,11 @@ class Product:
 
 
 def against_floor(_: Path | None) -> Iterator[Result]:
-    source = torch.randn(1 << 28, device="cuda")
-    rate = (
-        2
-        * source.nbytes
-        / gpu.microseconds(partial(torch.neg, source, out=torch.empty_like(source)))
-    )
     for highest, channels in SIZES:
         product = Product(highest, channels)
-        moved = sum(
-            each.nbytes for each in (product.X, product.Y, product.W, product.Z)
-        )
+        floor = gpu.floor_microseconds(product.X, product.Y, product.W, product.Z)
         time = gpu.microseconds(product.call())
-        yield Result(f"degree {highest}, {channels} channels", "µs", time, moved / rate)
+        yield Result(f"degree {highest}, {channels} channels", "µs", time, floor)
 
 
 def time_openequivariance(highest: int, channels: int, shared: bool) -> float:

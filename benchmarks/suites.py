@@ -1,0 +1,219 @@
+"""The list of suites."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from common import Result, Suite
+
+
+def load(
+    module: str, function: str, *first: object
+) -> Callable[[Path | None], Iterator[Result]]:
+    """A suite imports its peers only when it runs."""
+    return lambda data: getattr(importlib.import_module(module), function)(*first, data)
+
+
+def beside_cusparse(title: str, width: tuple[int, ...], dtype: str) -> Suite:
+    run = load("gpu_products", "graphs", width, dtype)
+    return Suite(title, run, "the best cuSPARSE algorithm", needs_gpu=True)
+
+
+def on_both(name: str, title: str, function: str, peer: str) -> dict[str, Suite]:
+    return {
+        name: Suite(title, load("choices", function, "cuda"), peer, needs_gpu=True),
+        f"cpu-{name}": Suite(title, load("choices", function, "cpu"), peer),
+    }
+
+
+SUITES = {
+    "graphs": beside_cusparse("Sparse × dense, f32, 128 columns", (128,), "float32"),
+    "narrow": beside_cusparse("Sparse × dense, f32, 32 columns", (32,), "float32"),
+    "half": beside_cusparse("Sparse × dense, f16, 128 columns", (128,), "float16"),
+    "spmv": beside_cusparse("Sparse × vector, f32", (), "float32"),
+    "sddmm": Suite(
+        "Dense × dense at a pattern, f32, 128 deep",
+        load("gpu_products", "sampled"),
+        "cuSPARSE",
+        needs_gpu=True,
+    ),
+    "blocks": Suite(
+        "4096³ in f16, in blocks",
+        load("blocks", "against_cublas"),
+        "dense cuBLAS",
+        needs_gpu=True,
+    ),
+    "blocks-triton": Suite(
+        "The same in 32×32 blocks",
+        load("blocks", "against_triton"),
+        "Triton BSR, tuned",
+        needs_gpu=True,
+    ),
+    "blocks-paper": Suite(
+        "The same in 32×32 blocks",
+        load("blocks", "against_paper"),
+        "the paper's method",
+        needs_gpu=True,
+    ),
+    "dense": Suite(
+        "Dense × dense in f16",
+        load("instructions", "dense"),
+        "cuBLAS",
+        needs_gpu=True,
+    ),
+    "two-of-four": Suite(
+        "2:4 × dense in f16",
+        load("instructions", "two_of_four"),
+        "dense cuBLAS",
+        needs_gpu=True,
+    ),
+    "fp8": Suite(
+        "4096³ in fp8, in blocks",
+        load("instructions", "fp8"),
+        "Insum in f16",
+        needs_gpu=True,
+    ),
+    "convolution": Suite(
+        "3×3×3 submanifold, 128 channels, f16",
+        load("convolution", "against_triton"),
+        "Triton, tuned",
+        needs_gpu=True,
+    ),
+    "convolution-paper": Suite(
+        "The same",
+        load("convolution", "against_paper"),
+        "the paper's method",
+        needs_gpu=True,
+    ),
+    "convolution-spconv": Suite(
+        "The same",
+        load("convolution", "against_spconv"),
+        "spconv",
+        needs_gpu=True,
+        package="spconv",
+    ),
+    "tensor-products": Suite(
+        "Equivariant products, f32, weights for each of 10,000 samples",
+        load("tensor_products", "against_floor"),
+        "the memory floor",
+        needs_gpu=True,
+    ),
+    "tensor-products-oeq": Suite(
+        "The same, and with shared weights",
+        load("tensor_products", "against_openequivariance"),
+        "OpenEquivariance",
+        needs_gpu=True,
+        package="openequivariance",
+    ),
+    "experts": Suite(
+        "Gather, grouped product and scatter, bf16",
+        load("experts", "against_pytorch"),
+        "PyTorch's grouped GEMM",
+        needs_gpu=True,
+    ),
+    "widths": Suite(
+        "Sparse × dense, f32, about 128 columns",
+        load("sweeps", "widths"),
+        "the best neighbour's throughput",
+        needs_gpu=True,
+    ),
+    "sizes": Suite(
+        "f16, 32×32 blocks at 90% sparsity",
+        load("sweeps", "sizes"),
+        "the best neighbour's throughput",
+        needs_gpu=True,
+    ),
+    **on_both("formats", "The automatic format", "formats", "the best forced format"),
+    **on_both(
+        "densities",
+        "The automatic format for random entries, with precision=fast",
+        "densities",
+        "the better of sparse and dense",
+    ),
+    **on_both("tuning", "The default schedule", "tuning", "what 10 s of tuning find"),
+    "planning": Suite(
+        "Planning a matrix that is on the GPU",
+        load("gpu_products", "planning"),
+        "ten products with 128 columns",
+        needs_gpu=True,
+    ),
+    "refinement": Suite(
+        "A sparse solve to f64 accuracy, with inner products in f32",
+        load("refinement", "solves"),
+        "the same in f64",
+        needs_gpu=True,
+    ),
+    "squares": Suite(
+        "A × A, f32, with the plan reused",
+        load("sparse_products", "squares_on_gpu"),
+        "cuSPARSE, symbolic phase included",
+        needs_gpu=True,
+    ),
+    "mttkrp": Suite(
+        "MTTKRP of rank 32, f32",
+        load("sparse_products", "mttkrp"),
+        "index_add under torch.compile",
+        needs_gpu=True,
+    ),
+    "backward": Suite(
+        "Forward and both gradients, f32, 128 columns",
+        load("training", "backward"),
+        "torch.sparse",
+        needs_gpu=True,
+    ),
+    "edges": Suite(
+        "A new unsorted edge list, f32, 128 columns",
+        load("training", "edges", False),
+        "index_add under torch.compile",
+        needs_gpu=True,
+    ),
+    "edges-backward": Suite(
+        "The same, with both gradients",
+        load("training", "edges", True),
+        "index_add under torch.compile",
+        needs_gpu=True,
+    ),
+    "gcn": Suite(
+        "A training step of a three-layer GCN, 128 wide",
+        load("training", "gcn"),
+        "PyG at its best",
+        needs_gpu=True,
+    ),
+    "deterministic": Suite(
+        "Deterministic sparse × dense, f32, 128 columns",
+        load("training", "deterministic"),
+        "the default mode",
+        needs_gpu=True,
+    ),
+    "gpu-overheads": Suite(
+        "Overheads with PyTorch on the GPU",
+        load("overheads", "measure", "cuda"),
+        needs_gpu=True,
+    ),
+    "cpu": Suite(
+        "Sparse × dense, f32, 128 columns", load("host_products", "cpu"), "SciPy"
+    ),
+    "cpu-squares": Suite(
+        "A × A, f32, symbolic phase included",
+        load("sparse_products", "squares_on_cpu"),
+        "SciPy",
+    ),
+    "cpu-squares-memory": Suite(
+        "The peak memory of A × A, over that of the operand and the result",
+        load("sparse_products", "memory_of_squares"),
+    ),
+    "sparsifier": Suite(
+        "linalg.matmul over CSR, f32, 128 columns",
+        load("sparsifier", "products"),
+        "MLIR's sparsifier",
+    ),
+    "cpu-overheads": Suite("Overheads with NumPy", load("overheads", "measure", "cpu")),
+    "exchange": Suite(
+        "Rows exchanged by one product, over the matrix's rows",
+        load("host_products", "exchange"),
+    ),
+    "reading": Suite(
+        "Reading Matrix Market files", load("host_products", "reading"), "SciPy"
+    ),
+    "simulator": Suite("The simulator", load("host_products", "simulator")),
+}
