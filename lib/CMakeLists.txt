@@ -3,6 +3,22 @@ insum_library(InsumRuntime Frontend Runtime Simulator Support)
 target_link_libraries(InsumRuntime PUBLIC Boost::context FastFloat::fast_float
   Threads::Threads ${INSUM_MINIZIP} ${INSUM_ZLIB} ${CMAKE_DL_LIBS})
 
+# The kernels that plan on a GPU. Without Clang, all plans are made on the host.
+find_program(INSUM_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH)
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/Kernels.ptx)
+if(INSUM_CLANG)
+  add_custom_command(OUTPUT ${kernels} DEPFILE ${kernels}.d
+    COMMAND ${INSUM_CLANG} --target=nvptx64-nvidia-cuda -march=sm_80
+      --cuda-feature=+ptx71 -nogpulib -ffreestanding -std=c++17 -O2 -S
+      -x c++ ${CMAKE_CURRENT_SOURCE_DIR}/Runtime/Device/Kernels.cu
+      -o ${kernels} -MD -MF ${kernels}.d)
+else()
+  file(TOUCH ${kernels})
+endif()
+target_sources(InsumRuntime PRIVATE ${kernels})
+set_source_files_properties(Runtime/Device/Runner.cpp PROPERTIES
+  OBJECT_DEPENDS ${kernels} COMPILE_DEFINITIONS INSUM_STEP_KERNELS="${kernels}")
+
 insum_library(InsumCompiler MLIR Conversion Dialect Pipelines Target)
 target_precompile_headers(InsumCompiler PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>

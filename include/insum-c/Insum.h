@@ -135,6 +135,13 @@ INSUM_API InsumResult insumSparseWithValues(const InsumSparse *sparse,
                                             const InsumQueue *queue,
                                             InsumSparse **result);
 INSUM_API void insumSparseDestroy(InsumSparse *sparse);
+/// Everything but `coords`, which may be on a GPU alone.
+INSUM_API void insumSparseDescribe(const InsumSparse *sparse,
+                                   InsumSparseInfo *info);
+/// Gives `coords`, and the first time may wait for a GPU to send them.
+INSUM_API InsumResult insumSparseGetCoords(const InsumSparse *sparse,
+                                           InsumArray *coords);
+/// Both of those. If the second fails, `coords` has no data.
 INSUM_API void insumSparseGetInfo(const InsumSparse *sparse,
                                   InsumSparseInfo *info);
 /// Writes the values, in the caller's order, to a row-major array of their type

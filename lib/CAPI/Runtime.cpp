@@ -108,7 +108,7 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
                       entries.shape.end());
     if (device != kHost)
       for (Array &array : plan.arrays)
-        array = cuda::upload(device, array);
+        array = cuda::transfer(device, array);
     *result = new InsumPlan(std::move(plan));
   });
 }

@@ -20,11 +20,20 @@ InsumResult insumSparseCreate(const InsumArray *coords, const int64_t *shape,
     if (std::any_of(sizes.begin(), sizes.end(),
                     [](int64_t size) { return size < 1; }))
       fail("expected positive block sizes, found ", formatShape(sizes));
-    if (given.device != kHost)
+    Shape lengths(shape, shape + modes);
+    Array entries = unwrap(*values, "values");
+    std::optional<Pattern> pattern;
+    if (given.device != kHost && given.device == entries.device && !block) {
+      cuda::Scope scope(given.device);
+      cuda::synchronize(unwrap(queue).stream);
+      pattern = copyOnDevice(given, lengths);
+    }
+    if (!pattern && given.device != kHost)
       given = cuda::copyTo(kHost, given, unwrap(queue));
-    *result = new InsumSparse(std::make_shared<SharedPattern>(
-                                  given, Shape(shape, shape + modes), sizes),
-                              unwrap(*values, "values"), unwrap(queue));
+    if (!pattern)
+      pattern.emplace(given, lengths);
+    *result = new InsumSparse(std::make_shared<SharedPattern>(*pattern, sizes),
+                              entries, unwrap(queue));
   });
 }
 
@@ -40,7 +49,7 @@ InsumResult insumSparseWithValues(const InsumSparse *sparse,
 
 void insumSparseDestroy(InsumSparse *sparse) { delete sparse; }
 
-void insumSparseGetInfo(const InsumSparse *sparse, InsumSparseInfo *info) {
+void insumSparseDescribe(const InsumSparse *sparse, InsumSparseInfo *info) {
   SharedPattern &pattern = *sparse->pattern;
   auto [plans, bytes] = pattern.measurePlans();
   auto [derivations, derivedBytes] = pattern.measureDerivations();
@@ -50,9 +59,19 @@ void insumSparseGetInfo(const InsumSparse *sparse, InsumSparseInfo *info) {
            pattern.getNumEntries(),
            InsumDType(sparse->dtype),
            sparse->device,
-           wrap(pattern.coords),
+           {},
            plans + derivations,
            bytes + derivedBytes + sparse->getPackedBytes()};
+}
+
+InsumResult insumSparseGetCoords(const InsumSparse *sparse,
+                                 InsumArray *coords) {
+  return guard([&] { *coords = wrap(sparse->pattern->getOnHost().coords); });
+}
+
+void insumSparseGetInfo(const InsumSparse *sparse, InsumSparseInfo *info) {
+  insumSparseDescribe(sparse, info);
+  insumSparseGetCoords(sparse, &info->coords);
 }
 
 InsumResult insumSparseCopyValues(const InsumSparse *sparse,
@@ -70,9 +89,7 @@ InsumResult insumSparseCopyValues(const InsumSparse *sparse,
 
 void insumSparseGetFormat(const InsumSparse *sparse, InsumTextCallback callback,
                           void *context) {
-  const PlacedPlan *plan = sparse->pattern->getLastPlan();
-  Format given{sparse->pattern->block, /*group=*/1};
-  std::string text = (plan ? plan->format : given).getStorage().str();
+  std::string text = sparse->pattern->getLastFormat().getStorage().str();
   callback(text.data(), text.size(), context);
 }
 
@@ -81,17 +98,18 @@ InsumResult insumSparsePack(const InsumSparse *sparse, const char *text,
                             InsumArrayCallback callback, void *context) {
   return guard([&] {
     Format format = Format::parse(text);
-    if (format.bits == 16 || format.uniform)
-      fail("only kernels have the arrays of the format ", text);
-    if (format.group == 0 && format.block.empty() && !format.twoOfFour)
+    format.uniform = false;
+    if (format.group == 0 && format.block.empty() && !format.twoOfFour &&
+        !format.dense)
       fail("expected a format such as coo, group:8 or block:32x32, found '",
            text, "'");
     format.group = std::max<int64_t>(format.group, 1);
     format.mode = std::max<int64_t>(format.mode, 0);
-    if (sparse->pattern->coords.dtype == DType::I64)
-      format.bits = 64;
+    format.bits =
+        std::max<int64_t>(format.bits, sparse->pattern->isWide ? 64 : 32);
     // The tensor does not keep a plan that no kernel of its own will use.
-    PlacedPlan plan{buildPlan(*sparse->pattern, format), format, kHost};
+    PlacedPlan plan{buildPlan(sparse->pattern->getOnHost(), format), format,
+                    kHost};
     std::vector<Array> arrays = plan.coordinates;
     arrays.push_back(pack(
         plan,

@@ -13,13 +13,13 @@ Constant::Constant(Array values)
     : values(std::move(values)), serial(nextSerial++) {}
 
 const Array &Constant::getOn(int device) const {
-  if (device == kHost)
+  if (device == values.device)
     return values;
   auto lock = lockBriefly();
   if (auto found = copies.find(device); found != copies.end())
     return found->second;
   lock.unlock();
-  Array copy = cuda::upload(device, values);
+  Array copy = cuda::transfer(device, values);
   auto again = lockBriefly();
   return copies.try_emplace(device, copy).first->second;
 }

@@ -10,7 +10,7 @@ namespace insum {
 
 class Constant {
 public:
-  /// Keeps `values`, which are row-major, on the host, and never written again.
+  /// Keeps `values`, which are row-major, ready, and never written again.
   explicit Constant(Array values);
 
   /// A copy that stays while this does, as a captured graph may refer to it.

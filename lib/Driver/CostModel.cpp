@@ -62,6 +62,9 @@ MatrixUse::of(const Statement &statement, const Options &options,
   obstacle = "it is not a matrix of numbers";
   if (sparse.shape.size() != 2 || sparse.pattern->getNumModes() != 2)
     return std::nullopt;
+  obstacle = "its coordinates need 64 bits";
+  if (sparse.pattern->isWide)
+    return std::nullopt;
   obstacle = "the output has both of its indices or neither";
   int64_t rowMode = has(statement.output, matrix->subscripts[1]);
   if (has(statement.output, matrix->subscripts[0]) == bool(rowMode))
@@ -127,6 +130,12 @@ MatrixUse::of(const Statement &statement, const Options &options,
                  ((use.matrixBytes == 1 || use.matrixBytes == 4) &&
                   dense.strides[axis] != 1);
   return use;
+}
+
+Shape MatrixUse::getKey() const {
+  return {onGpu,       rowMode,       int64_t(width), int64_t(longest),
+          valueBytes,  gatheredBytes, outputBytes,    sumBytes,
+          matrixBytes, converts,      hasWarpgroups};
 }
 
 static const Rates &getRates(const MatrixUse &use) {

@@ -16,6 +16,9 @@ struct MatrixUse {
      const Operands &operands, const Inference &inference,
      const Machine &machine, const char *&obstacle);
 
+  /// Its fields, apart from those of the matrix.
+  Shape getKey() const;
+
   /// Estimated seconds, with `entries` scattered ones.
   double timeScattered(double entries) const;
   /// The same for blocks of `height` rows and `depth` columns.

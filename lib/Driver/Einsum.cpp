@@ -26,8 +26,8 @@ std::shared_ptr<const Code> Costs::compile(Compilation &compilation) {
 Signature Einsum::getSignature(const Operands &operands, const Machine &machine,
                                std::string *reason) const {
   Inference inference = infer(statement, options, operands);
-  Storage storage = chooseStorage(statement, options, operands, inference,
-                                  machine, {false, reason != nullptr});
+  Storage storage =
+      chooseStorage(statement, options, operands, inference, machine);
   if (reason)
     *reason = std::move(storage.reason);
   return specialize(statement, options, operands, inference, storage.format);

@@ -53,7 +53,7 @@ std::string Einsum::emit(const Operands &operands, const Machine &machine,
 
 static std::string describePlan(const std::string &name, const Sparse &sparse,
                                 const Format &format) {
-  Plan plan = buildPlan(*sparse.pattern, format);
+  Plan plan = buildPlan(sparse.pattern->getOnHost(), format);
   int64_t slots = countElements(plan.valueShape);
   int64_t entries = sparse.pattern->getNumEntries();
   std::string text = concat(
@@ -189,8 +189,8 @@ void Expression::evaluate(const Operands &operands, DType dtype, void *values,
   std::vector<ReferenceOperand> inputs;
   for (const Operand &operand : operands) {
     if (const Sparse *sparse = operand.sparse) {
-      inputs.push_back(
-          {sparse->getValues({}), sparse->pattern->coords, sparse->shape});
+      inputs.push_back({sparse->getValues({}),
+                        sparse->pattern->getOnHost().coords, sparse->shape});
     } else if (operand.kind == InsumOperandDense) {
       inputs.push_back({operand.array, std::nullopt, operand.array.shape});
     } else {

@@ -53,6 +53,9 @@ void runInPlace(const Statement &statement, const Options &options,
   if (place.device != kHost)
     pollGpuStatus();
   place.waits = place.device != home;
+  for (const Operand &operand : operands)
+    if (operand.sparse && place.machine.simulated)
+      operand.sparse->pattern->placeOn(kHost);
   if (std::none_of(operands.begin(), operands.end(),
                    [&](const Operand &operand) {
                      return needsStaging(operand, place.device);

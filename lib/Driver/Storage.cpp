@@ -18,6 +18,8 @@ namespace insum {
 static constexpr double kMargin = 1.2;
 /// The most cells that zero fill may store for each entry.
 static constexpr double kMostCells = 128;
+/// Past these bytes, it may store only this many.
+static constexpr double kManyBytes = 1 << 28, kMostCellsOfMany = 8;
 /// The share of the rows moved that another order of the rows must save.
 static constexpr double kLeastOrderGain = 0.25;
 
@@ -33,10 +35,11 @@ public:
                  bool inParts)
       : pattern(*sparse.pattern), use(use), fast(fast), inParts(inParts),
         scattered(use.timeFixed() + use.timeScattered(use.entries)) {}
-  Storage choose(bool withReason);
+  Storage choose();
 
 private:
   double estimate(const Format &format, double blocks, double rest) const;
+  bool hasRoomFor(double cells) const;
   void consider(const Format &format, double seconds);
   void considerBlocks(int64_t height, int64_t depth);
   bool confirm(Candidate &candidate);
@@ -44,7 +47,7 @@ private:
 
   SharedPattern &pattern;
   const MatrixUse &use;
-  bool fast, inParts;
+  bool fast, inParts, mayBeDense = false;
   double scattered;
   std::vector<Candidate> candidates;
 };
@@ -56,6 +59,12 @@ double StorageChooser::estimate(const Format &format, double blocks,
          use.timeBlocks(blocks, format.block[use.rowMode],
                         format.block[1 - use.rowMode]) +
          (rest > 0 ? use.timeSecondPart() + use.timeScattered(rest) : 0);
+}
+
+bool StorageChooser::hasRoomFor(double cells) const {
+  return cells <= use.entries * (cells * use.valueBytes > kManyBytes
+                                     ? kMostCellsOfMany
+                                     : kMostCells);
 }
 
 void StorageChooser::consider(const Format &format, double seconds) {
@@ -73,8 +82,9 @@ void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
   auto add = [&](int64_t fill) {
     format.fill = fill;
     auto [blocks, rest] = pattern.getSurvey().estimate(format.block, fill);
-    if (blocks > 0 && (rest == 0 || inParts) &&
-        blocks * height * depth <= kMostCells * use.entries)
+    double cells = blocks * height * depth;
+    if (blocks > 0 && (rest == 0 || inParts) && hasRoomFor(cells) &&
+        !(mayBeDense && cells > 0.9 * use.rows * use.columns))
       consider(format, estimate(format, blocks, rest));
   };
   add(100);
@@ -117,23 +127,28 @@ std::string StorageChooser::describe(const Candidate &candidate) const {
           ? concat("it has ",
                    std::round(1e3 * use.entries / use.rows / use.columns) / 10,
                    "% of its cells, so a dense product")
+      : format.fill == 100
+          ? "with its full blocks apart from the other entries, the product"
       : format.fill > 0
-          ? concat("with the entries of blocks under ", format.fill,
-                   "% full left scattered, the product")
-      : fast ? "with zeros filling its blocks, the product"
-             : "its blocks are full, so the product";
+          ? concat("with its blocks that are ", format.fill,
+                   "% full apart from the other entries, the product")
+      : fast && pattern.getSurvey().estimate(format.block, 100).rest > 0
+          ? "with zeros filling its blocks, the product"
+          : "its blocks are full, so the product";
   return concat(text, " should take ", formatTime(candidate.seconds),
                 ", against ", formatTime(scattered), " for scattered entries");
 }
 
-Storage StorageChooser::choose(bool withReason) {
+Storage StorageChooser::choose() {
   if (use.timeFixed() * kMargin >= scattered)
     return {{},
             "moving the dense operands takes most of the time in any format"};
   double cells = use.rows * use.columns;
   Format dense;
   dense.dense = true;
-  if (cells <= (fast ? kMostCells : 1) * use.entries && cells <= INT32_MAX)
+  mayBeDense =
+      (fast ? hasRoomFor(cells) : cells <= use.entries) && cells <= INT32_MAX;
+  if (mayBeDense)
     consider(dense, use.timeFixed() + use.timeDense());
   for (int64_t height = BlockSurvey::kLargest; height >= 4; height /= 2)
     for (int64_t depth = BlockSurvey::kLargest; depth >= 1; depth /= 2)
@@ -148,14 +163,12 @@ Storage StorageChooser::choose(bool withReason) {
   candidates.resize(std::min<size_t>(candidates.size(), 3));
   for (Candidate &candidate : candidates)
     if (confirm(candidate))
-      return {candidate.format, withReason ? describe(candidate) : ""};
-  if (!withReason)
-    return {};
+      return {candidate.format, describe(candidate)};
   return {{},
           concat("scattered entries should take ", formatTime(scattered),
                  !candidates.empty()
                      ? ", and its blocks have duplicates or holes"
-                 : fast ? ", and neither blocks nor a dense product much less"
+                 : fast ? ", and blocks or a dense product would save little"
                         : ", and too few lie in full blocks; precision=fast "
                           "would allow zero fill")};
 }
@@ -193,7 +206,7 @@ static void checkSuits(const Format &format, const std::string &name,
 
 Storage chooseStorage(const Statement &statement, const Options &options,
                       const Operands &operands, const Inference &inference,
-                      const Machine &machine, StorageRequest request) {
+                      const Machine &machine, bool inParts) {
   auto factor = std::find_if(statement.factors.begin(), statement.factors.end(),
                              [&](const Statement::Access &each) {
                                return operands[each.tensor].sparse;
@@ -216,21 +229,22 @@ Storage chooseStorage(const Statement &statement, const Options &options,
     use = MatrixUse::of(statement, options, operands, inference, machine,
                         obstacle);
   bool open = format == Format() && options.schedule.empty();
-  if (!sums && (format.dense || !format.block.empty())) {
+  if (!sums && (format.dense ||
+                (!format.block.empty() && format.block != pattern.block))) {
     storage = {{}, obstacle};
   } else if (format.twoOfFour && format.block.empty()) {
     format.block = getBlockFor24(sparse, use);
     if (format.block.empty())
       storage = {{},
-                 "it is 2:4, but the sparse instructions need a GPU, f16 or "
-                 "bf16, and a matrix product"};
+                 "it is 2:4, but the sparse instructions need a GPU, and a "
+                 "product of two matrices of f16 or bf16 whose sides exceed 4"};
   } else if (format.fill > 0) {
     const auto &parts = pattern.getParts(format.block, format.fill);
     if (parts.rest == 0)
       format.fill = 0;
     else if (parts.blocks == 0)
       storage = {{}, "none of its blocks is full enough"};
-    else if (!request.inParts)
+    else if (!inParts)
       storage = {{}, "a sparse result takes no remainder"};
   } else if (pattern.isPart()) {
     storage.reason = open ? "these are the other entries"
@@ -238,8 +252,11 @@ Storage chooseStorage(const Statement &statement, const Options &options,
   } else if (open && !pattern.block.empty()) {
     storage.reason = "it came in blocks";
   } else if (open && use) {
-    storage = StorageChooser(sparse, *use, options.fast, request.inParts)
-                  .choose(request.withReason);
+    Shape key = use->getKey();
+    key.insert(key.end(), {options.fast, inParts});
+    storage = pattern.getStorage(key, [&] {
+      return StorageChooser(sparse, *use, options.fast, inParts).choose();
+    });
   } else if (open) {
     storage.reason = concat("blocks are not weighed, as ", obstacle);
   }
@@ -260,8 +277,7 @@ Storage chooseStorage(const Statement &statement, const Options &options,
       storage.reason += "; another order of the rows suits the cache better";
     }
   }
-  if (pattern.coords.dtype == DType::I64 ||
-      pattern.getNumEntries() > INT32_MAX / 2)
+  if (pattern.isWide || pattern.getNumEntries() > INT32_MAX / 2)
     format.bits = 64;
   return storage;
 }

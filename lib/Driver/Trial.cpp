@@ -26,12 +26,12 @@ static Array drawValues(DType dtype, int64_t count, uint32_t seed) {
 }
 
 Trial::Trial(const Statement &statement, Operands given, const Place &where)
-    : operands(std::move(given)),
+    : operands(std::move(given)), queue{nullptr, where.queue.allocator},
       place{where.machine, where.device, queue, /*waits=*/true} {
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
     Operand &operand = operands[tensor];
     if (const Sparse *original = operand.sparse) {
-      const Pattern &pattern = *original->pattern;
+      const SharedPattern &pattern = *original->pattern;
       Shape shape(original->shape.begin() + pattern.getNumModes() - 1,
                   original->shape.end());
       shape[0] = pattern.getNumEntries();
@@ -61,9 +61,8 @@ void Trial::forgetPlans() {
   for (Operand &operand : operands) {
     if (!operand.sparse)
       continue;
-    const Pattern &pattern = *operand.sparse->pattern;
-    sparse = std::make_unique<Sparse>(std::make_shared<SharedPattern>(pattern),
-                                      values, queue);
+    sparse = std::make_unique<Sparse>(operand.sparse->pattern->copy(), values,
+                                      queue);
     operand.sparse = sparse.get();
   }
 }

@@ -24,7 +24,7 @@ public:
 
 private:
   Operands operands;
-  const InsumQueue queue{};
+  const InsumQueue queue;
   Place place;
   /// All the memory that the output spans: its start, now, and the right end.
   Array start, memory;

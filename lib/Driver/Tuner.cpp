@@ -165,7 +165,10 @@ bool Search::attempt(const Choice &open) {
     if (time * kLeastGain < bestTime && !machine.simulated)
       time = std::max(time, trial.time(*candidate));
   } catch (const Error &) {
-    // The schedule does not suit the statement or the machine.
+    // The schedule does not suit, unless the GPU has failed, which this
+    // reports.
+    if (machine.isRealGpu())
+      cuda::synchronizeAll();
     return false;
   }
   if (time * kLeastGain >= bestTime)
@@ -196,12 +199,18 @@ std::string Search::run() {
     }
     progress.update(getElapsed() / budget);
   }
-  return concat(
-      best.format.str(), "\n", best.schedule, "\nthe best of ", timed + 1,
-      " is ", std::round(100 * usualTime / bestTime) / 100,
-      machine.simulated ? " times as light on memory" : " times as fast",
-      " as the usual choice", failures < moves.size() ? "; time ran out" : "",
-      wrong ? concat("; ", wrong, " more gave a wrong result") : "", "\n");
+  std::string gain = concat("the best of ", timed + 1, " is ");
+  if (bestTime == usualTime)
+    gain += "the usual choice";
+  else
+    gain += concat(std::round(100 * usualTime / bestTime) / 100,
+                   machine.simulated ? " times as light on memory"
+                                     : " times as fast",
+                   " as the usual choice");
+  return concat(best.format.str(), "\n", best.schedule, "\n", gain,
+                failures < moves.size() ? "; time ran out" : "",
+                wrong ? concat("; ", wrong, " more gave a wrong result") : "",
+                "\n");
 }
 
 static std::string identify(const Einsum &einsum, const Signature &signature,
@@ -273,6 +282,7 @@ Signature tune(const Einsum &einsum, const Signature &signature,
         fail(
             "run this statement once before capturing it, so that it is tuned");
       cuda::synchronizeAll();
+      pollGpuStatus();
     }
     return Search(einsum, signature, operands, place).run();
   };

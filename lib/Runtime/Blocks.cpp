@@ -1,13 +1,11 @@
 //===- Blocks.cpp - Finding the blocks in a matrix ------------------------===//
 
 #include "insum/Runtime/Blocks.h"
+#include "Device/Runner.h"
 #include "Planning.h"
 #include "insum/Runtime/Patterns.h"
 #include <algorithm>
-#include <array>
-#include <bitset>
 #include <functional>
-#include <random>
 
 namespace insum {
 
@@ -21,81 +19,39 @@ static bool isFullEnough(const Shape &shape, const Shape &block,
   return 100.0 * count >= cells * fill;
 }
 
-namespace {
-/// The cells of the largest blocks round some entries.
-class Tiles {
-public:
-  static constexpr int64_t kSide = BlockSurvey::kLargest;
-  using Row = std::bitset<kSide>;
-
-  /// Returns null for a tile that is not held, unless `adds`.
-  Row *find(uint64_t row, uint64_t column, bool adds = false) {
-    std::pair key(row / kSide, column / kSide);
-    size_t slot =
-        (key.first * 0x9e3779b97f4a7c15 + key.second) * 0xbf58476d1ce4e5b9 >>
-        52;
-    for (; table[slot] > 0; slot = (slot + 1) % table.size())
-      if (keys[table[slot] - 1] == key)
-        return rows[table[slot] - 1].data();
-    if (!adds)
-      return nullptr;
-    keys.push_back(key);
-    table[slot] = keys.size();
-    return rows.emplace_back().data();
-  }
-
-private:
-  std::array<uint16_t, 1 << 12> table = {};
-  std::vector<std::pair<uint64_t, uint64_t>> keys;
-  std::vector<std::array<Row, kSide>> rows;
-};
-} // namespace
-
 BlockSurvey::BlockSurvey(const Pattern &pattern)
-    : shape(pattern.shape), entries(pattern.getNumEntries()),
-      samples(std::min<int64_t>(entries, 256)) {
-  Tiles tiles;
-  withCoordinates(pattern, 0, [&](const auto *rows) {
-    const auto *columns = rows + entries;
-    // The same pattern must always give the same choice.
-    std::mt19937_64 random; // NOLINT(bugprone-random-generator-seed)
-    int64_t number = 0, count = samples.size();
-    for (Sample &sample : samples) {
-      int64_t entry = entries * number++ / count + random() % (entries / count);
-      sample = {{rows[entry], columns[entry]}, {}};
-      tiles.find(rows[entry], columns[entry], /*adds=*/true);
-    }
-    for (int64_t entry = 0; entry < entries; ++entry)
-      if (Tiles::Row *tile = tiles.find(rows[entry], columns[entry]))
-        tile[rows[entry] % kLargest].set(columns[entry] % kLargest);
-  });
-  for (auto &[cell, counts] : samples) {
-    const Tiles::Row *tile = tiles.find(cell[0], cell[1]);
-    for (int64_t row = 0; row < kLargest; ++row) {
-      if (tile[row].none())
-        continue;
-      // The smallest block that has both rows.
-      int down = 63 - __builtin_clzll(2 * (row ^ cell[0] % kLargest) + 1);
-      for (int across = 0; across < 8; ++across) {
-        int64_t first = cell[1] % kLargest >> across << across;
-        counts[down][across] +=
-            (tile[row] >> first << (kLargest - (1 << across))).count();
-      }
-    }
-    for (int down = 1; down < 8; ++down)
-      for (int across = 0; across < 8; ++across)
-        counts[down][across] += counts[down - 1][across];
-  }
+    : shape(pattern.shape), entries(pattern.getNumEntries()) {
+  using namespace steps;
+  Runner runner(pattern.coords.device);
+  int64_t count = std::min<int64_t>(entries, 256);
+  auto *slots = runner.allocate<int32_t>(
+      Survey::kSlots + count * Survey::kTileWords, /*zeroed=*/true);
+  Survey survey{getEntries(pattern), int32_t(count), slots,
+                reinterpret_cast<uint32_t *>(slots + Survey::kSlots),
+                runner.allocate<Sample>(count)};
+  runner.run(count, PickSamples{survey});
+  runner.run(entries, MarkCells{survey});
+  runner.run(8 * count, CountCells{survey});
+  samples =
+      std::make_shared<std::vector<Sample>>(runner.read(survey.samples, count));
+}
+
+double BlockSurvey::getShareOfJumps(int64_t distance) const {
+  double jumps = 0;
+  for (const steps::Sample &sample : *samples)
+    jumps += sample.jump > distance;
+  return jumps / std::max<double>(1, samples->size());
 }
 
 BlockSurvey::Estimate BlockSurvey::estimate(const Shape &block,
                                             int64_t fill) const {
   Estimate result;
-  double weight = double(entries) / double(samples.size());
-  for (const auto &[cell, counts] : samples) {
+  double weight = double(entries) / double(samples->size());
+  for (const auto &[row, column, jump, counts] : *samples) {
+    const int64_t cell[] = {row, column};
     int64_t count =
         counts[__builtin_ctzll(block[0])][__builtin_ctzll(block[1])];
-    if (isFullEnough(shape, block, cell, count, fill))
+    if (fill == 0 || isFullEnough(shape, block, cell, count, fill))
       result.blocks += weight / double(count);
     else
       result.rest += weight;

@@ -25,6 +25,12 @@ struct LaunchConfiguration {
   unsigned numAttributes;
 };
 
+/// Pinned memory, on a device, that is never exported.
+struct PoolProperties {
+  int type = 1, handles = 0, place = 1, device = 0;
+  void *rest[9] = {};
+};
+
 // clang-format off
 #define INSUM_CUDA_FUNCTIONS(F)                                                \
   F(cuInit, unsigned)                                                          \
@@ -41,6 +47,9 @@ struct LaunchConfiguration {
   F(cuMemAlloc_v2, void **, size_t)                                            \
   F(cuMemFree_v2, void *)                                                      \
   F(cuMemAllocAsync, void **, size_t, void *)                                  \
+  F(cuMemPoolCreate, void **, const PoolProperties *)                          \
+  F(cuMemPoolSetAttribute, void *, int, void *)                                \
+  F(cuMemAllocFromPoolAsync, void **, size_t, void *, void *)                  \
   F(cuMemFreeAsync, void *, void *)                                            \
   F(cuMemHostAlloc, void **, size_t, unsigned)                                 \
   F(cuMemcpyAsync, void *, const void *, size_t, void *)                       \
@@ -88,7 +97,7 @@ void check(int result, const char *activity);
 
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMaxDynamicSharedBytes = 8;
-constexpr int kCaptureRelaxed = 2;
+constexpr int kCaptureRelaxed = 2, kReleaseThreshold = 4;
 constexpr int kPromoteToL2Line = 2, kProgrammaticStreamSerialization = 6;
 constexpr unsigned kStreamNonBlocking = 1, kEventWithoutTiming = 2;
 constexpr unsigned kHostPortable = 1, kHostMapped = 2;

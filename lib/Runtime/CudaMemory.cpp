@@ -4,6 +4,8 @@
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
 #include <cstring>
+#include <map>
+#include <mutex>
 
 namespace insum::cuda {
 
@@ -123,16 +125,53 @@ Array copyTo(int device, const Array &from, const InsumQueue &queue) {
   return result;
 }
 
-Array upload(int device, const Array &from) {
-  Scope scope(device);
-  RelaxedCapture relaxed;
-  void *stream;
-  check(getDriver().cuStreamCreate(&stream, kStreamNonBlocking),
-        "make a stream");
-  std::shared_ptr<void> owner(stream, getDriver().cuStreamDestroy_v2);
-  Array result = copyTo(device, from, {stream});
-  synchronize(stream);
+Array transfer(int device, const Array &from) {
+  if (from.device != kHost && device != kHost)
+    return transfer(device, transfer(kHost, from));
+  SideStream side(std::max(device, from.device));
+  Array result = copyTo(device, from, {side.getStream()});
+  synchronize(side.getStream());
   return result;
+}
+
+SideStream::SideStream(int device)
+    : scope(device), relaxed(std::make_shared<RelaxedCapture>()),
+      device(device) {
+  static std::mutex mutex;
+  static auto &known = *new std::map<int, std::pair<void *, void *>>;
+  const Driver &driver = getDriver();
+  std::lock_guard lock(mutex);
+  auto &[ownStream, ownPool] = known[device];
+  if (!ownStream)
+    check(driver.cuStreamCreate(&ownStream, kStreamNonBlocking),
+          "make a stream");
+  // A GPU without pools still makes transfers.
+  PoolProperties properties;
+  properties.device = device;
+  if (!ownPool && driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
+    // By default a pool gives all back at each wait, and maps it again.
+    uint64_t kept = 64 << 20;
+    check(driver.cuMemPoolSetAttribute(ownPool, kReleaseThreshold, &kept),
+          "make a pool of memory");
+  }
+  stream = ownStream;
+  pool = ownPool;
+}
+
+Array SideStream::allocateScratch(int64_t count, bool zeroed) const {
+  const Driver &driver = getDriver();
+  void *memory = nullptr;
+  int result = driver.cuMemAllocFromPoolAsync(&memory, 4 * count, pool, stream);
+  if (result == kOutOfMemory)
+    fail("out of memory on GPU ", device, " for ", 4 * count, " bytes");
+  check(result, "allocate memory");
+  Array array{static_cast<char *>(memory), DType::I32, {count}, {1}, device};
+  array.owner.reset(memory, [stream = stream](void *memory) {
+    getDriver().cuMemFreeAsync(memory, stream);
+  });
+  if (zeroed)
+    check(driver.cuMemsetD32Async(memory, 0, count, stream), "clear memory");
+  return array;
 }
 
 void *allocateMapped(size_t bytes) {

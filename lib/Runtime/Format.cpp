@@ -77,15 +77,20 @@ Format Format::parse(std::string_view text) {
       format.run = parseInteger(text, key, value, 0, kMaxCount);
     } else if (key == "split") {
       format.split = parseInteger(text, key, value, 0, kMaxCount);
-    } else if (key == "panel" && format.block.size() > 1) {
+    } else if ((key == "panel" && format.block.size() < 2) ||
+               (key == "fill" && format.block.empty())) {
+      refuse(text, key, " needs blocks");
+    } else if (key == "panel") {
       format.panel = parseInteger(text, key, value, 1, 32);
-    } else if (key == "fill" && !format.block.empty()) {
+    } else if (key == "fill") {
       format.fill = parseInteger(text, key, value, 1, 100);
     } else if (part == "bits:16" || part == "bits:32" || part == "bits:64") {
       format.bits = parseInteger(text, key, value, 16, 64);
     } else if (part == "reordered") {
       format.reordered = true;
-    } else if (part == "uniform" && format.block.empty()) {
+    } else if (part == "uniform") {
+      if (!format.block.empty())
+        refuse(text, "blocks cannot be uniform");
       format.uniform = true;
     } else if (part == "complete") {
       format.complete = true;
@@ -100,8 +105,8 @@ Format Format::parse(std::string_view text) {
        (format.block.empty()
             ? format.group > 0
             : format.block.size() != 2 || format.block[1] % 32 != 0)))
-    refuse(text, "2:4 goes alone or with blocks of a matrix that have a "
-                 "multiple of 32 columns, and with no panel or fill");
+    refuse(text, "2:4 takes no panel or fill, and a group only with blocks, "
+                 "whose columns are a multiple of 32");
   return format;
 }
 

@@ -381,11 +381,15 @@ JoinPlan planJoin(const JoinRequest &request) {
   return Planner(request).run();
 }
 
-JoinChunks splitPairs(const JoinPlan &plan) {
+int64_t getChunkSize(int64_t pairs) {
   constexpr int64_t kSmallest = 1024, kMostChunks = 1 << 20;
+  return std::max(kSmallest, divideUp(pairs, kMostChunks));
+}
+
+JoinChunks splitPairs(const JoinPlan &plan) {
   Pairs pairs(plan);
   int64_t entries = plan.keys.shape[0];
-  int64_t size = std::max(kSmallest, divideUp(plan.pairs, kMostChunks));
+  int64_t size = getChunkSize(plan.pairs);
   Array rows = Array::allocate(DType::I32, {entries});
   for (int64_t row = 0; row < pairs.rows; ++row)
     std::fill(rows.as<int32_t>() + pairs.rowStarts[row],

@@ -73,13 +73,15 @@ static void measureMode(const Coordinate *values, int64_t count, int64_t length,
     }
   }
 
-  int64_t occupied = 0, groups[kGroupSizes] = {};
+  int64_t occupied = 0, longest = 0, groups[kGroupSizes] = {};
   for (int64_t tally : tallies) {
     occupied += tally != 0;
+    longest = std::max(longest, tally);
     for (int log = 0; log < kGroupSizes; ++log)
       groups[log] += (tally + (1 << log) - 1) >> log;
   }
   statistics.occupied.push_back(occupied);
+  statistics.longest.push_back(longest);
   statistics.groups.insert(statistics.groups.end(), groups, std::end(groups));
 }
 

@@ -53,7 +53,7 @@ Array viewMode(const Pattern &pattern, int64_t mode) {
           coords.dtype,
           {entries},
           {1},
-          kHost,
+          coords.device,
           coords.owner};
 }
 

@@ -148,7 +148,7 @@ private:
           if (coordinate >> (bits - 1) != 0)
             fail("the coordinate ", coordinate, " in axis ",
                  sorted.modes[level], " does not fit in the ", bits,
-                 " bits of the format ", format.str());
+                 " bits of the format ", format.str(), ", which are signed");
     }
   }
 
@@ -348,7 +348,8 @@ Plan buildPlan(const Pattern &pattern, const Format &format) {
     fail("coordinates must have 16, 32 or 64 bits, not ", format.bits);
   if (format.twoOfFour)
     checkTwoOfFour(pattern, "the matrix");
-  if (format.reordered && format.block.empty() && canOrderRows(pattern))
+  if (format.reordered && format.block.empty() &&
+      canOrderRows(pattern.shape, pattern.getNumEntries()))
     return planReordered(pattern, format);
   return withEntryType(pattern, [&](auto zero) {
     return Planner<decltype(zero)>(pattern, format).build();

@@ -32,12 +32,10 @@ struct Neighbours {
 };
 } // namespace
 
-bool canOrderRows(const Pattern &pattern) {
-  int64_t entries = pattern.getNumEntries();
-  return pattern.getNumModes() == 2 && pattern.coords.dtype == DType::I32 &&
-         entries <= INT32_MAX &&
-         suitsCounting(std::max(pattern.shape[0], pattern.shape[1]), entries) &&
-         std::max(pattern.shape[0], pattern.shape[1]) < INT32_MAX - 1;
+bool canOrderRows(const Shape &shape, int64_t entries) {
+  return shape.size() == 2 && entries <= INT32_MAX &&
+         suitsCounting(std::max(shape[0], shape[1]), entries) &&
+         std::max(shape[0], shape[1]) < INT32_MAX - 1;
 }
 
 static Shape search(const Neighbours &rows, const Neighbours &columns) {
@@ -80,16 +78,6 @@ static int64_t countMisses(const Neighbours &rows, const Shape &order,
 double estimateOrderGain(const Pattern &pattern, int64_t mode,
                          int64_t capacity) {
   int64_t columns = pattern.shape[1 - mode];
-  if (!canOrderRows(pattern) || columns <= capacity)
-    return 0;
-  // Through a hub every row is near every other, and no order keeps them apart.
-  std::vector<int32_t> degrees(columns);
-  int64_t entries = pattern.getNumEntries();
-  const int32_t *others = pattern.coords.as<int32_t>() + (1 - mode) * entries;
-  for (int64_t entry = 0; entry < entries; ++entry)
-    if (++degrees[others[entry]] > 32 * (1 + entries / columns))
-      return 0;
-
   Neighbours rows(pattern, mode);
   Shape given(rows.size());
   std::iota(given.begin(), given.end(), 0);

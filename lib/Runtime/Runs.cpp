@@ -1,5 +1,6 @@
 //===- Runs.cpp - The groups that each worker takes -----------------------===//
 
+#include "Device/PlanSteps.h"
 #include "Planning.h"
 #include <algorithm>
 
@@ -11,15 +12,6 @@ struct Run {
   int64_t getLength() const { return end - begin; }
 };
 } // namespace
-
-/// The length of all but the last piece of a coordinate that is split.
-static int64_t getPieceLength(int64_t groups, int64_t split) {
-  // A kernel steps through this many groups, so only the last piece is ragged.
-  constexpr int64_t kStep = 8;
-  int64_t even = divideUp(groups, divideUp(groups, split));
-  int64_t rounded = divideUp(even, kStep) * kStep;
-  return rounded <= split ? rounded : even;
-}
 
 /// Workers start in the table's order, and a long run that started last would
 /// finish alone. The others keep their order, which is good for the caches.
@@ -56,7 +48,7 @@ void addRuns(Plan &plan, const Format &format) {
     while (end < groups && get(coordinates, end) == coordinate)
       ++end;
     if (format.split > 0 && end - begin > format.split) {
-      int64_t length = getPieceLength(end - begin, format.split);
+      int64_t length = steps::getPieceLength(end - begin, format.split);
       int64_t first = shared.size();
       for (int64_t piece = begin; piece < end; piece += length) {
         if (piece == begin || format.ordered)

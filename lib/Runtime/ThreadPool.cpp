@@ -12,6 +12,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <pthread.h>
 #include <sched.h>
@@ -44,7 +45,8 @@ public:
 private:
   void serve();
 
-  std::mutex busy, mutex;
+  std::atomic<bool> busy = false;
+  std::mutex mutex;
   std::condition_variable wake;
   std::atomic<Job *> current = nullptr;
   std::atomic<uint64_t> generation = 0;
@@ -87,10 +89,11 @@ void Pool::serve() {
 }
 
 void Pool::run(Job &job) {
-  std::unique_lock turn(busy, std::try_to_lock);
   job.chunk = std::max<int64_t>(1, job.count / (64 * threads));
-  if (!turn || threads == 1)
+  if (threads == 1 || busy.exchange(true))
     return job.work();
+  auto end = [](std::atomic<bool> *flag) { *flag = false; };
+  std::unique_ptr<std::atomic<bool>, decltype(end)> turn(&busy, end);
   if (!std::exchange(started, true))
     for (int thread = 1; thread < threads; ++thread)
       std::thread([this] { serve(); }).detach();

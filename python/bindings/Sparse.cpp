@@ -16,7 +16,7 @@ using Use = Operands::Use;
 static InsumSparseInfo getInfo(const Sparse &sparse) {
   WithoutGil released;
   InsumSparseInfo info;
-  insumSparseGetInfo(sparse.handle, &info);
+  insumSparseDescribe(sparse.handle, &info);
   return info;
 }
 
@@ -160,7 +160,9 @@ void bindSparse(nb::module_ &module) {
            })
       .def("_get_coords",
            [](nb::pointer_and_handle<Sparse> self) {
-             return makeNumPyView(getInfo(*self.p).coords, self.h);
+             InsumArray coords;
+             callLibrary(insumSparseGetCoords, self.p->handle, &coords);
+             return makeNumPyView(coords, self.h);
            })
       .def("_get_format",
            [](const Sparse &self) {

@@ -16,7 +16,8 @@ from insum._libraries.numpy import refuse_mask
 class Parts(NamedTuple):
     """What the extension makes a sparse tensor of."""
 
-    coords: NDArray[Any]
+    coords: Any
+    """On the host, or on the values' GPU."""
     shape: tuple[int, ...]
     """Of the sparse axes only."""
     values: Any
@@ -56,14 +57,15 @@ def take_apart(tensor: Any, integers: bool = False) -> Parts:
 
 
 def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
-    """Checks what a user gave, and brings the coordinates to the host."""
+    """Checks what a user gave."""
     try:
         lengths = tuple(operator.index(length) for length in shape)
     except TypeError as error:
         raise Error(f"shape must be a sequence of integers, not {shape!r}") from error
     if not all(0 <= length < 2**63 for length in lengths):
         raise Error(f"shape has a length outside 0 to 2^63 - 1: {lengths}")
-    coords = _get_host_coords(coords)
+    if not _can_stay(coords, values):
+        coords = _get_host_coords(coords)
     values = as_values(values, integers=True)
     modes = len(coords)
     dense = tuple(getattr(values, "shape", lengths[modes - 1 :]))[1:]
@@ -97,6 +99,20 @@ def _as_array(name: str, value: Any) -> NDArray[Any]:
         return library.to_numpy(value) if library else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{name} cannot be made an array: {error}") from error
+
+
+def _can_stay(coords: Any, values: Any) -> bool:
+    """Whether the extension can read the coordinates where PyTorch or CuPy has them."""
+    return (
+        any(
+            _libraries.is_instance(coords, *kind)
+            and _libraries.is_instance(values, *kind)
+            for kind in (("torch", "Tensor"), ("cupy", "ndarray"))
+        )
+        and coords.device == values.device
+        and coords.ndim == 2
+        and str(coords.dtype).removeprefix("torch.") in ("int32", "int64")
+    )
 
 
 def _get_host_coords(coords: Any) -> NDArray[Any]:
@@ -152,6 +168,13 @@ def _from_torch(tensor: Any) -> Parts:
     block = (1, 1)
     if tensor.layout in (bsr, bsc):
         block = values.shape[indices.ndim : indices.ndim + 2]
+    elif modes == 2:
+        # This stays on the tensor's device.
+        torch, counts = sys.modules["torch"], pointers.diff()
+        _check_counts(counts, len(indices))
+        lines = torch.repeat_interleave(counts, output_size=len(indices))
+        coords = torch.stack((lines, indices) if by_rows else (indices, lines))
+        return from_coordinates(coords, values, tensor.shape)
     return _from_compressed(
         _as_array("the pointers", pointers),
         _as_array("the indices", indices),
@@ -160,6 +183,11 @@ def _from_torch(tensor: Any) -> Parts:
         block,
         by_rows=by_rows,
     )
+
+
+def _check_counts(counts: Any, entries: int) -> None:
+    if (counts < 0).any() | (counts.sum(-1) != entries).any():
+        raise ValueError("its pointers do not rise from 0 to the number of entries")
 
 
 def _from_compressed(
@@ -173,8 +201,7 @@ def _from_compressed(
 ) -> Parts:
     """Expands CSR, CSC and their block forms. Batch axes become sparse axes."""
     counts = np.diff(pointers)
-    if (counts < 0).any() or (counts.sum(-1) != indices.shape[-1]).any():
-        raise ValueError("its pointers do not rise from 0 to the number of entries")
+    _check_counts(counts, indices.shape[-1])
     narrow = indices.dtype == np.int32 and max(*shape, counts.size) < 2**31
     dtype: Any = np.int32 if narrow else np.int64
     lines: Any = np.repeat(np.arange(counts.size, dtype=dtype), counts.ravel())

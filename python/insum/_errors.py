@@ -8,6 +8,7 @@ _COMMON_OPTIONS = {
     "target",
     "formats",
     "precision",
+    "tune",
     "deterministic",
     "padding",
     "out_dtype",

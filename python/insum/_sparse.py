@@ -29,6 +29,7 @@ class _Info(NamedTuple):
     plan_bytes: int
 
 
+_FOR_DENSE = "; scipy.sparse.coo_array(x) or x.to_sparse() lists the nonzeros of one"
 _keys = itertools.count(2)
 LIVING: weakref.WeakValueDictionary[int, SparseTensor] = weakref.WeakValueDictionary()
 """Each tensor by its key, which is all that a compiled graph can hold of it."""
@@ -325,5 +326,6 @@ def sparse(
             "insum.sparse takes a sparse tensor of SciPy, PyTorch or CuPy, or "
             f"(coords, values, shape), not {describe_type(tensor)}"
             + (f" of length {len(tensor)}" if isinstance(tensor, tuple) else "")
+            + (_FOR_DENSE if _libraries.find(tensor) else "")
         )
     return SparseTensor(*get_caller()(_convert.take_apart, tensor, integers))

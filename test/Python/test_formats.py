@@ -49,7 +49,7 @@ def test_zero_fill_needs_fast():
 def test_blocks_with_a_scattered_remainder():
     format, reason = choose(from_mask(make_mask(2048, 64, 0.2, scattered=0.001)))
     assert format == "block:64x64,fill:100"
-    assert "left scattered" in reason
+    assert "full blocks apart" in reason
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,9 @@ Arguments Arguments::parse(const std::vector<std::string> &words) {
     std::optional<std::string> value;
     std::tie(flag, value) = splitAtEquals(word);
     if (flag == "--tune") {
+      if (!value && next < words.size() &&
+          std::isdigit(uint8_t(words[next][0])))
+        value = words[next++];
       arguments.statementOptions["tune"] = value.value_or("true");
       continue;
     }

@@ -18,9 +18,12 @@ struct Type {
 } // namespace
 
 static constexpr Type kTypes[] = {
-    {InsumF16, "f16", 2}, {InsumBF16, "bf16", 2}, {InsumF32, "f32", 4},
-    {InsumF64, "f64", 8}, {InsumI32, "i32", 4},   {InsumI64, "i64", 8},
-    {InsumI8, "i8", 1},   {InsumC64, "c64", 8},   {InsumC128, "c128", 16}};
+    {InsumF16, "f16", 2},      {InsumBF16, "bf16", 2},
+    {InsumF32, "f32", 4},      {InsumF64, "f64", 8},
+    {InsumI32, "i32", 4},      {InsumI64, "i64", 8},
+    {InsumI8, "i8", 1},        {InsumC64, "c64", 8},
+    {InsumC128, "c128", 16},   {InsumF8E4M3, "f8e4m3", 1},
+    {InsumF8E5M2, "f8e5m2", 1}};
 
 static const Type &getType(InsumDType dtype) {
   for (const Type &type : kTypes)
@@ -123,6 +126,14 @@ static uint16_t roundToBF16(float value) {
   return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+/// Only `random:` makes these, and its values are exact.
+static uint8_t encodeFp8(double value, InsumDType dtype) {
+  bool isE4M3 = dtype == InsumF8E4M3;
+  auto bits =
+      __builtin_bit_cast(uint16_t, _Float16(value / (isE4M3 ? 256 : 1)));
+  return isE4M3 ? (bits >> 8 & 0x80) | (bits >> 7 & 0x7f) : bits >> 8;
+}
+
 void Dense::store(int64_t position, Number number) {
   long double value = number.real();
   if (dtype == InsumC64)
@@ -133,6 +144,8 @@ void Dense::store(int64_t position, Number number) {
     getElement<_Float16>(*this, position) = double(value);
   else if (dtype == InsumBF16)
     getElement<uint16_t>(*this, position) = roundToBF16(value);
+  else if (dtype == InsumF8E4M3 || dtype == InsumF8E5M2)
+    getElement<uint8_t>(*this, position) = encodeFp8(value, dtype);
   else if (dtype == InsumF32)
     getElement<float>(*this, position) = value;
   else if (dtype == InsumF64)

@@ -26,7 +26,8 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
     std::optional<InsumDType> given = parseDType(source.substr(end + 1));
     if (!given)
       fail("the type in '", source,
-           "' must be f32, f64, f16, bf16, i8, i32, i64, c64 or c128");
+           "' must be f32, f64, f16, bf16, f8e4m3, f8e5m2, i8, i32, i64, c64 "
+           "or c128");
     dtype = *given;
   }
   Shape shape;

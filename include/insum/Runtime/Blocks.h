@@ -7,6 +7,10 @@
 
 namespace insum {
 
+namespace steps {
+struct Sample;
+} // namespace steps
+
 /// How full the blocks round a few of a matrix's entries are, for all shapes
 /// whose sides are powers of two up to `kLargest`. The mean of 1/n over entries
 /// in blocks of n is the number of blocks for each entry.
@@ -14,7 +18,7 @@ class BlockSurvey {
 public:
   static constexpr int64_t kLargest = 128;
 
-  /// Takes one pass over the entries.
+  /// Takes one pass over the entries, on their device. They are i32.
   explicit BlockSurvey(const Pattern &pattern);
 
   struct Estimate {
@@ -23,16 +27,13 @@ public:
   };
   /// For the blocks that are at least `fill` percent full.
   Estimate estimate(const Shape &block, int64_t fill) const;
+  /// The share of the entries that lie further than this from the one before.
+  double getShareOfJumps(int64_t distance) const;
 
 private:
-  struct Sample {
-    int64_t coordinates[2];
-    /// By the logarithms of the sides.
-    uint16_t counts[8][8];
-  };
   Shape shape;
   int64_t entries;
-  std::vector<Sample> samples;
+  std::shared_ptr<const std::vector<steps::Sample>> samples;
 };
 
 /// Some of a pattern's entries.

@@ -43,8 +43,25 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
 void copy(const Array &from, const Array &to, const InsumQueue &queue);
 /// A row-major copy on `device`.
 Array copyTo(int device, const Array &from, const InsumQueue &queue);
-/// A copy of a host array that any stream may use at once, even during capture.
-Array upload(int device, const Array &from);
+/// A copy, to a GPU or from one, of an array that is ready. Any stream may use
+/// it at once, and this works even during capture.
+Array transfer(int device, const Array &from);
+
+/// A stream of the library's own, which works while others are being captured.
+class SideStream {
+public:
+  explicit SideStream(int device);
+
+  void *getStream() const { return stream; }
+  /// A list of i32 for this stream alone.
+  Array allocateScratch(int64_t count, bool zeroed) const;
+
+private:
+  Scope scope;
+  std::shared_ptr<void> relaxed;
+  int device;
+  void *stream, *pool;
+};
 
 bool isCapturing(void *stream);
 void synchronize(void *stream);

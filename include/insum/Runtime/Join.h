@@ -50,6 +50,7 @@ struct JoinChunks {
   Array rows, pairStarts, firsts;
   int64_t size;
 };
+int64_t getChunkSize(int64_t pairs);
 JoinChunks splitPairs(const JoinPlan &plan);
 
 } // namespace insum

@@ -42,7 +42,8 @@ struct Format {
   bool operator==(const Format &other) const;
 };
 
-/// Checked coordinates, on the host, in the caller's order.
+/// Checked coordinates in the caller's order. They are on the host, except for
+/// the functions of Device.h.
 struct Pattern {
   /// Copies `coords`, a host array of modes by entries, and throws, naming the
   /// entry, if one lies outside `shape`.
@@ -60,6 +61,8 @@ struct Pattern {
 struct PatternStatistics {
   Shape occupied;
   Shape groups;
+  /// Beside those, for each mode, the most entries that share a coordinate.
+  Shape longest;
 };
 /// Counts blocks, unless `block` is empty.
 PatternStatistics measure(const Pattern &pattern, const Shape &block);

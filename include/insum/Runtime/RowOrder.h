@@ -8,7 +8,7 @@
 namespace insum {
 
 /// Whether it is a matrix whose shape is small next to its entries.
-bool canOrderRows(const Pattern &pattern);
+bool canOrderRows(const Shape &shape, int64_t entries);
 
 /// Every coordinate of `mode`, in the order in which a breadth-first search
 /// through shared coordinates of the other mode reaches them.

@@ -14,17 +14,59 @@ enum {
   kColumns,
   kResultStarts,
   kResultColumns,
+  /// From a GPU come the arrays of its chunks instead.
   kWorkers
 };
-enum { kWidth, kPairs };
+enum { kWidth, kPairs, kChunkSize };
 
-void keepJoin(Derivation &derivation, JoinPlan plan, const Patterns &sources) {
+/// Whether they are two matrices that the place of this call can plan.
+static bool isPlacedProduct(const Workspace &work, const Patterns &sources,
+                            int64_t rowModes, const Shape &keyModes) {
+  return !work.place.machine.isCpu() && sources.size() == 2 && rowModes == 1 &&
+         keyModes == Shape{1} &&
+         std::all_of(sources.begin(), sources.end(), [&](const auto &source) {
+           const Pattern *placed = source->getPlaced();
+           return source->getNumModes() == 2 && placed &&
+                  placed->coords.device == work.place.device;
+         });
+}
+
+static void keep(Derivation &derivation, const JoinPlan &plan,
+                 const Patterns &sources) {
   for (const Array *array :
        {&plan.rowStarts, &plan.keys, &plan.keyStarts, &plan.columns,
-        &plan.resultStarts, &plan.resultColumns, &plan.parts})
+        &plan.resultStarts, &plan.resultColumns})
     derivation.arrays.emplace_back(*array);
   derivation.numbers = {plan.width, plan.pairs};
-  derivation.setPattern(std::move(plan.result), sources);
+  derivation.setPattern(plan.result, sources);
+}
+
+static void keep(Derivation &derivation, const JoinChunks &chunks) {
+  for (const Array &array : {chunks.rows, chunks.pairStarts, chunks.firsts})
+    derivation.arrays.emplace_back(array);
+  derivation.numbers.push_back(chunks.size);
+}
+
+const Derivation &planJoin(Workspace &work, const Patterns &sources,
+                           int64_t rowModes, const Shape &keyModes) {
+  bool placed = isPlacedProduct(work, sources, rowModes, keyModes);
+  int64_t valueBytes = getBytes(work.accumulator);
+  Shape key = keyModes;
+  key.insert(key.begin(), {kJoin, rowModes, placed});
+  return work.derive(sources, key, [&](Derivation &result) {
+    if (auto found =
+            placed ? planJoinOnDevice(*sources[0]->getPlaced(),
+                                      *sources[1]->getPlaced(), valueBytes)
+                   : std::nullopt) {
+      keep(result, found->first, sources);
+      return keep(result, found->second);
+    }
+    JoinPlan plan = planJoin(
+        {sources[0]->getOnHost(), sources[1]->getOnHost(), rowModes, keyModes,
+         sources.size() > 2 ? &sources[2]->getOnHost() : nullptr, valueBytes});
+    keep(result, plan, sources);
+    result.arrays.emplace_back(plan.parts);
+  });
 }
 
 static void deal(const Derivation &kept, JoinSignature::Parts parts,
@@ -35,10 +77,13 @@ static void deal(const Derivation &kept, JoinSignature::Parts parts,
   if (parts == JoinSignature::Workers) {
     result.arrays.emplace_back(kept.arrays[kWorkers].values);
   } else if (parts == JoinSignature::Chunks) {
-    JoinChunks chunks = splitPairs(plan);
-    for (const Array &array : {chunks.rows, chunks.pairStarts, chunks.firsts})
-      result.arrays.emplace_back(array);
-    result.numbers = {chunks.size};
+    auto get = [&](int number) {
+      return kept.arrays[kWorkers + number].values;
+    };
+    keep(result,
+         kept.numbers.size() > kChunkSize
+             ? JoinChunks{get(0), get(1), get(2), kept.numbers[kChunkSize]}
+             : splitPairs(plan));
   }
 }
 

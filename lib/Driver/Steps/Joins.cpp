@@ -11,7 +11,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
-#include "insum/Runtime/Join.h"
 
 namespace insum {
 
@@ -178,8 +177,9 @@ static std::vector<Access> lookUp(Workspace &work, const Product &product,
   key.insert(key.begin(), kMatch);
   const Derivation &matched =
       work.derive(sources, key, [&](Derivation &result) {
-        Selection selection = match({*sources[0], modes}, *sources[1]);
-        result.setPattern(std::move(selection.pattern), {});
+        Selection selection =
+            match({sources[0]->getOnHost(), modes}, sources[1]->getOnHost());
+        result.setPattern(selection.pattern, {});
         if (selection.sources)
           result.arrays.emplace_back(*selection.sources);
       });
@@ -220,19 +220,10 @@ static Access multiplyMatrices(Workspace &work, const Product &product,
   if (pair.mask)
     sources.push_back(
         placeEntries(work, {product.factors[*pair.mask]}, kept).pattern);
-  JoinRequest request{*sources[0],
-                      *sources[1],
-                      int64_t(pair.rows.size()),
-                      findModes(left, pair.keys),
-                      pair.mask ? sources[2].get() : nullptr,
-                      getBytes(work.accumulator)};
-  Shape key = request.keyModes;
-  key.insert(key.begin(), {kJoin, request.rowModes});
-  const Derivation &plan = work.derive(sources, key, [&](Derivation &result) {
-    keepJoin(result, planJoin(request), sources);
-  });
+  const Derivation &plan =
+      planJoin(work, sources, pair.rows.size(), findModes(left, pair.keys));
   SparseResult result{plan.getPattern(sources)};
-  result.pattern->canonical = true;
+  result.pattern->setCanonical();
   result.values =
       work.allocate(work.accumulator, {result.pattern->getNumEntries()},
                     /*mayBeResult=*/true);

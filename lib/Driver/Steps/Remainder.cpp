@@ -17,20 +17,20 @@ Sum separateRemainder(Workspace &work, const Product &product,
     Stopwatch stopwatch(work.costs.planNanoseconds);
     storage = chooseStorage(step, work.options, work.operands,
                             {work.extents, work.output}, work.place.machine,
-                            {/*inParts=*/true, work.inspection.has_value()});
+                            /*inParts=*/true);
   }
   const Format &format = storage.format;
   if (format.fill == 0)
     return {product};
 
-  size_t position = 0;
-  while (!work.getSparse(product.factors[position]))
-    ++position;
+  size_t position = findSparseFactor(work, product);
   const Access &factor = product.factors[position];
   const Sparse &whole = *work.getSparse(factor);
   std::string name = work.getName(factor);
   work.remark(concat("format of ", name, ": ", format.str(),
                      "\n  reason: ", storage.reason));
+  if (!work.inspection)
+    whole.pattern->setLastFormat(format);
   Sum sum;
   for (const auto &part :
        whole.pattern->getParts(format.block, format.fill).patterns) {

@@ -82,9 +82,10 @@ Indices getOuterIndices(const Workspace &work, const Product &product,
 /// Leaves one sparse factor fewer, of at least two.
 void joinTwo(Workspace &work, Product &product, const Access &output);
 
-struct JoinPlan;
-/// Keeps a plan for `launchJoin`.
-void keepJoin(Derivation &derivation, JoinPlan plan, const Patterns &sources);
+/// The kept plan of a JoinRequest whose patterns are `sources`, made on the
+/// call's GPU if it can be.
+const Derivation &planJoin(Workspace &work, const Patterns &sources,
+                           int64_t rowModes, const Shape &keyModes);
 /// Computes `result` from the values of the two factors of a kept plan.
 void launchJoin(Workspace &work, const Patterns &sources,
                 const Derivation &plan, const Array &left, const Array &right,
@@ -103,6 +104,7 @@ Sum separateRemainder(Workspace &work, const Product &product,
 // Sums
 //===----------------------------------------------------------------------===//
 
+size_t findSparseFactor(const Workspace &work, const Product &product);
 /// Where `factor` has each of `indices` among its subscripts.
 Shape findModes(const Access &factor, const Subscripts &indices);
 

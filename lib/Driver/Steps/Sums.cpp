@@ -125,7 +125,7 @@ Shape findModes(const Access &factor, const Subscripts &indices) {
   return modes;
 }
 
-static size_t findSparseFactor(const Workspace &work, const Product &product) {
+size_t findSparseFactor(const Workspace &work, const Product &product) {
   size_t position = 0;
   while (!work.getSparse(product.factors[position]))
     ++position;
@@ -147,29 +147,33 @@ Placement placeEntries(Workspace &work, const std::vector<Access> &factors,
                        const Subscripts &modes) {
   Placement placement;
   Patterns &sources = placement.sources;
-  std::vector<Projection> parts;
   Shape key = {kUnite};
   for (const Access &factor : factors) {
     sources.push_back(work.getSparse(factor)->pattern);
-    parts.push_back({*sources.back(), findModes(factor, modes)});
-    key.insert(key.end(), parts.back().modes.begin(), parts.back().modes.end());
+    Shape own = findModes(factor, modes);
+    key.insert(key.end(), own.begin(), own.end());
   }
   bool shared = shareModes(work, factors, modes);
-  if (shared && sources[0]->canonical) {
+  if (shared && sources[0]->isCanonical()) {
     placement.pattern = sources[0];
     return placement;
   }
   const Derivation &united = work.derive(sources, key, [&](Derivation &result) {
+    std::vector<Projection> parts;
+    parts.reserve(factors.size());
+    for (const Access &factor : factors)
+      parts.push_back({work.getSparse(factor)->pattern->getOnHost(),
+                       findModes(factor, modes)});
     if (shared && parts[0].isCanonical())
       return;
     Union found = unite(parts);
-    result.setPattern(std::move(found.pattern), sources);
+    result.setPattern(found.pattern, sources);
     for (const Array &positions : found.positions)
       result.arrays.emplace_back(positions);
     result.numbers.assign(found.distinct.begin(), found.distinct.end());
   });
   placement.pattern = united.getPattern(sources);
-  placement.pattern->canonical = true;
+  placement.pattern->setCanonical();
   if (!united.arrays.empty())
     placement.positions = &united;
   return placement;
@@ -191,7 +195,8 @@ static void listEntries(Workspace &work, const Access &factor, Subscript entry,
       } else if (mode < modes.size()) {
         const Derivation &coordinates =
             work.derive(sources, {kCoordinates, mode}, [&](Derivation &result) {
-              result.arrays.emplace_back(viewMode(*sources[0], mode));
+              result.arrays.emplace_back(
+                  viewMode(sources[0]->getOnHost(), mode));
             });
         known[key] = subscript = work.addLookup(
             work.getName(factor) + "_" + work.tables.str(subscript),
@@ -251,7 +256,8 @@ static Contribution aim(Workspace &work, Product product, size_t number,
   const Derivation &labelled =
       work.derive(placement.sources, key, [&](Derivation &derivation) {
         derivation.setPattern(
-            label(labels.values, entries, {*placement.sources[number], modes}),
+            label(labels.values, entries,
+                  {placement.sources[number]->getOnHost(), modes}),
             {});
       });
   Subscript entry = work.addIndex("p", entries);
@@ -375,7 +381,7 @@ SparseResult computeSparse(Workspace &work) {
   key.insert(key.end(), lengths.begin(), lengths.end());
   const Derivation &expanded =
       work.derive({result.pattern}, key, [&](Derivation &found) {
-        found.setPattern(expand(*result.pattern, lengths), {});
+        found.setPattern(expand(result.pattern->getOnHost(), lengths), {});
       });
   Subscripts fresh = work.addIndices(work.output.shape), order;
   for (bool wanted : {true, false})

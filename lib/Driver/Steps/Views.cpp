@@ -143,9 +143,8 @@ static Access selectEntries(Workspace &work, const Access &factor) {
   Patterns sources = {work.getSparse(factor)->pattern};
   const Derivation &selected =
       work.derive(sources, key, [&](Derivation &result) {
-        Selection selection = select(*sources[0], modes, shape);
-        result.pattern =
-            std::make_shared<SharedPattern>(std::move(selection.pattern));
+        Selection selection = select(sources[0]->getOnHost(), modes, shape);
+        result.pattern = std::make_shared<SharedPattern>(selection.pattern);
         if (selection.sources)
           result.arrays.emplace_back(*selection.sources);
       });
@@ -204,7 +203,7 @@ Access makeAxesSparse(Workspace &work, const Access &factor) {
   Patterns sources = {work.getSparse(factor)->pattern};
   const Derivation &expanded =
       work.derive(sources, key, [&](Derivation &result) {
-        result.setPattern(expand(*sources[0], lengths), {});
+        result.setPattern(expand(sources[0]->getOnHost(), lengths), {});
       });
   values = reshape(values, values.getRank(), {values.getNumElements()});
   return simplify(work, work.addSparse(work.getName(factor),

@@ -131,9 +131,11 @@ ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
     return emitError() << "expected run, tile, lanes and fetch of one length";
-  if (!llvm::all_of(tile, isPowerOfTwo) || !llvm::all_of(fetch, isPowerOfTwo))
-    return emitError() << "expected tiles and fetches that are powers of two";
   for (auto [index, size] : llvm::enumerate(tile)) {
+    bool isVector = int64_t(index) == layout.getVector() && size > 0;
+    if ((!isVector && !isPowerOfTwo(size)) ||
+        (!fetch.empty() && !isPowerOfTwo(fetch[index])))
+      return emitError() << "expected tiles and fetches that are powers of two";
     int64_t round = lanes[index] * layout.getWidthAlong(index);
     if (size % round != 0)
       return emitError() << "expected the tile of index " << index

@@ -148,7 +148,8 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
   if (scheduled != problem.accesses.getNumIndices())
     return op.emitError("expected a schedule for the ")
            << problem.accesses.getNumIndices() << " indices of "
-           << problem.accesses.str(op.getCombiner()) << ", found " << scheduled;
+           << problem.accesses.str(op.getCombiner()) << ", found " << scheduled
+           << "; give the format that it is for too";
   if (chooseTable && problem.hasRuns)
     chooseRuns(problem, op.getScheduleAttr(), format);
   format.ordered |= open && problem.deterministic && format.split > 0;

@@ -13,6 +13,19 @@ void Chooser::chooseCores() {
   IndexSet excluded(accesses.getNumIndices());
   for (const Access &tensor : accesses.getTensors())
     excluded |= accesses.getIndices(tensor);
+  // So is one that a factor is strided along, if there is any other.
+  IndexSet strided = excluded;
+  for (const Access &factor : accesses.getFactors()) {
+    IndexSet others = accesses.getIndices(factor);
+    if (int64_t contiguous = getContiguousIndex(factor); contiguous >= 0)
+      others.reset(contiguous);
+    strided |= others;
+  }
+  if (llvm::any_of(accesses.getFactors(), [&](const Access &factor) {
+        int64_t index = getContiguousIndex(factor);
+        return index >= 0 && !strided[index] && getExtent(index) >= 4;
+      }))
+    excluded = strided;
   chooseVector(excluded);
   double terms = countValues(direct | scattered | reduced);
   if (widest) {
@@ -21,8 +34,17 @@ void Chooser::chooseCores() {
     chooseReuse();
     bool reuse = llvm::any_of(tile, [](int64_t size) { return size > 1; });
     // Spilling one sum costs less than a second pass over the gathered rows.
-    int64_t registers = reuse ? 2 : reduced[vector] ? 4 : 16;
+    int64_t registers = reuse             ? problem.target.vectorBytes / 16
+                        : reduced[vector] ? 4
+                                          : 16;
     tile[vector] = std::min(whole, width * registers);
+    // The passes over a known width are even, and have no register to spare.
+    if (int64_t extent = accesses.getStaticExtent(vector);
+        extent > width && direct[vector]) {
+      int64_t needed = llvm::divideCeil(extent, width);
+      int64_t passes = llvm::divideCeil(needed, registers + registers / 8);
+      tile[vector] = width * llvm::divideCeil(needed, passes);
+    }
     // Without a plan, threads can only share the direct indices.
     if (scattered.any() && !problem.hasRuns && terms > 2 * kCpuGrain)
       tile[vector] = std::min(
@@ -44,7 +66,7 @@ void Chooser::chooseCores() {
     order.push_back(vector);
   }
   for (unsigned index : llvm::reverse(order)) {
-    int64_t length = std::max(tile[index], roundUp(kCpuGrain / work));
+    int64_t length = llvm::alignTo(roundUp(kCpuGrain / work), tile[index]);
     bool dynamic = ShapedType::isDynamic(accesses.getStaticExtent(index));
     if (length < getExtent(index) || dynamic)
       run[index] = length;

@@ -193,8 +193,19 @@ void Chooser::chooseLanes() {
     if (scattered[vector] && reduced.any())
       rounds = std::min<int64_t>(rounds, std::ceil(4 / countValues(reduced)));
     rounds = llvm::bit_floor<uint64_t>(rounds);
+    // A few more columns are not worth a second pass over the other factors.
+    int64_t extent = accesses.getStaticExtent(vector);
+    int64_t pass = lanes[vector] * width * rounds;
+    if (direct[vector] && extent > pass && extent <= pass + pass / 4) {
+      width = std::clamp<int64_t>(width * rounds / 2, 1, width);
+      rounds = llvm::divideCeil(extent, lanes[vector] * width);
+    }
     tile[vector] = lanes[vector] * width * rounds;
-    budget /= rounds;
+    // The narrow loads of an unaligned row count as the wide ones they replace.
+    if (direct[vector] && widest && accesses.numTensors > 0)
+      rounds = std::clamp<int64_t>(rounds * width * getBytes(problem.sum) / 16,
+                                   1, rounds);
+    budget /= llvm::bit_floor<uint64_t>(rounds);
   }
   for (int index = reduced.find_last(); index >= 0;
        index = reduced.find_prev(index)) {

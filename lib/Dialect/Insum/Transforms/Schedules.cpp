@@ -74,6 +74,9 @@ static LogicalResult verifyMatrixTiles(IndirectEinsumOp op,
                         "contracted index, and any warpgroups along its rows");
   if (schedule.getProducers() == 0)
     return success();
+  if (product->element.isFloat(8) && tile[k] > 128)
+    return op.emitError("expected at most 128 terms in a step of fp8, as the "
+                        "instruction keeps few bits of their sum");
   if (product->element.isF64())
     return op.emitError("expected no producers, as warpgroups have no f64");
   if (warps[m] < 4 && warps[n] < 4)

@@ -166,7 +166,8 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
 
     Constraints:
 
-    1. The lists have one length; tiles, lanes and fetches are powers of two.
+    1. The lists have one length; lanes, fetches, and tiles off the vector axis
+       are powers of two.
     2. A tile is a whole number of rounds of the layout; a run, of tiles.
     3. A team fits a warp, and has one lane on the CPU.
     4. The segment is not dealt to lanes or vectors.

@@ -1,0 +1,40 @@
+//===- Device.h - Planning on the GPU that holds a pattern ------*- C++ -*-===//
+//
+// These take a pattern whose coordinates are on a GPU, and leave their results
+// there, ready for any stream. On the host they run the same code, slowly.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_RUNTIME_DEVICE_H
+#define INSUM_RUNTIME_DEVICE_H
+
+#include "insum/Runtime/Join.h"
+
+namespace insum {
+
+/// Whether the functions below take such a pattern.
+bool suitsSteps(const Shape &shape, int64_t entries, int device);
+
+/// A copy of coordinates that are ready on a GPU. Returns nothing if they do
+/// not suit, or one is outside the shape.
+std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape);
+
+struct Census {
+  PatternStatistics statistics;
+  bool sorted, canonical;
+};
+Census takeCensus(const Pattern &pattern);
+
+bool canPlanOnDevice(const Format &format);
+/// The plan of `buildPlan`, apart from how whole rows are dealt to runs.
+/// Returns nothing if it is too large for 32 bits.
+std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
+                                 const Format &format);
+
+/// The same for `left[i,k] * right[k,j]`, both canonical. It has no `parts`.
+std::optional<std::pair<JoinPlan, JoinChunks>>
+planJoinOnDevice(const Pattern &left, const Pattern &right, int64_t valueBytes);
+
+} // namespace insum
+
+#endif // INSUM_RUNTIME_DEVICE_H
