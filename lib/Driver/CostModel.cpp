@@ -27,7 +27,7 @@ struct Rates {
 
 static constexpr Rates kGpu = {8e-6,   2.8e12, 24 << 20, 3.3e12,
                                6.6e12, 1e-12,  1e-10};
-static constexpr Rates kCpu = {2e-6, 3e10, 4 << 20, 3e10, 1e11, 5e-10, 2e-9};
+static constexpr Rates kCpu = {1e-5, 2e10, 4 << 20, 2e10, 4.4e10, 4e-10, 2e-9};
 
 /// Terms a second on tensor cores in 16 bits, and bytes a second from L2.
 static constexpr double kTensorRate = 410e12, kL2Rate = 9e12;

@@ -10,16 +10,45 @@ int64_t getRowBytes(const Array &rows) {
   return rows.shape[0] == 0 ? 0 : rows.getNumBytes() / rows.shape[0];
 }
 
-template <typename Index, size_t fixedBytes>
+/// Calls `work` with a zero of the type of `map`, and with the bytes of a row,
+/// as a constant if they are common.
+template <typename Work>
+static void specialize(const Array &map, size_t bytes, Work work) {
+  if (map.dtype == DType::I64)
+    work(int64_t(), bytes);
+  else if (bytes == 2)
+    work(int32_t(), std::integral_constant<size_t, 2>());
+  else if (bytes == 4)
+    work(int32_t(), std::integral_constant<size_t, 4>());
+  else if (bytes == 8)
+    work(int32_t(), std::integral_constant<size_t, 8>());
+  else
+    work(int32_t(), bytes);
+}
+
 static void gatherRows(const Array &sources, const Array &from,
                        const Array &to) {
-  size_t bytes = fixedBytes ? fixedBytes : getRowBytes(to);
-  for (int64_t slot = 0; slot < to.shape[0]; ++slot) {
-    if (Index entry = sources.as<Index>()[slot]; entry >= 0)
-      std::memcpy(to.data + slot * bytes, from.data + entry * bytes, bytes);
-    else
-      std::memset(to.data + slot * bytes, 0, bytes);
-  }
+  specialize(sources, getRowBytes(to), [&](auto zero, auto bytes) {
+    const auto *entries = sources.as<decltype(zero)>();
+    for (int64_t slot = 0, slots = to.shape[0]; slot < slots; ++slot) {
+      if (entries[slot] >= 0)
+        std::memcpy(to.data + slot * bytes, from.data + entries[slot] * bytes,
+                    bytes);
+      else
+        std::memset(to.data + slot * bytes, 0, bytes);
+    }
+  });
+}
+
+static void scatterRows(const Array &positions, const Array &from,
+                        const Array &to) {
+  specialize(positions, getRowBytes(to), [&](auto zero, auto bytes) {
+    const auto *slots = positions.as<decltype(zero)>();
+    for (int64_t entry = 0, entries = from.shape[0]; entry < entries; ++entry)
+      if (slots[entry] >= 0)
+        std::memcpy(to.data + slots[entry] * bytes, from.data + entry * bytes,
+                    bytes);
+  });
 }
 
 bool areAllEqual(const Array &values) {
@@ -42,25 +71,16 @@ bool areAllEqual(const Array &values) {
 void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   const Array from = values.isRowMajor() ? values : clone(values);
   int64_t row = getRowBytes(slots), element = getBytes(from.dtype);
-  if (plan.sources) {
-    auto *gather = plan.sources->dtype == DType::I64 ? gatherRows<int64_t, 0>
-                   : row == 4                        ? gatherRows<int32_t, 4>
-                   : row == 8                        ? gatherRows<int32_t, 8>
-                                                     : gatherRows<int32_t, 0>;
-    return gather(*plan.sources, from, slots);
-  }
+  if (plan.sources)
+    return gatherRows(*plan.sources, from, slots);
   const Array &positions = *plan.positions;
   auto getPosition = [&](int64_t entry) {
     return loadInteger(positions.data + entry * getBytes(positions.dtype),
                        positions.dtype);
   };
   std::memset(slots.data, 0, slots.getNumBytes());
-  if (!plan.merged) {
-    for (int64_t entry = 0; entry < from.shape[0]; ++entry)
-      if (int64_t position = getPosition(entry); position >= 0)
-        std::memcpy(slots.data + row * position, from.data + row * entry, row);
-    return;
-  }
+  if (!plan.merged)
+    return scatterRows(positions, from, slots);
   int64_t width = row / element;
   // Sums of 8-bit values would leave their type, and kernels pack the parts of
   // complex ones.
