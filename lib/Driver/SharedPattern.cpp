@@ -1,4 +1,4 @@
-//===- SharedPattern.cpp - A pattern, with all that is derived from it ----===//
+//===- SharedPattern.cpp - A pattern and what follows from it -------------===//
 
 #include "SharedPattern.h"
 #include "insum/Runtime/Cuda.h"

@@ -1,5 +1,4 @@
-//===- SharedPattern.h - A pattern, with all that is derived from it *- C++
-//-*-===//
+//===- SharedPattern.h - A pattern and what follows from it -----*- C++ -*-===//
 
 #ifndef INSUM_LIB_DRIVER_SHAREDPATTERN_H
 #define INSUM_LIB_DRIVER_SHAREDPATTERN_H

@@ -145,7 +145,6 @@ SideStream::SideStream(int device)
   if (!ownStream)
     check(driver.cuStreamCreate(&ownStream, kStreamNonBlocking),
           "make a stream");
-  // A GPU without pools still makes transfers.
   PoolProperties properties;
   properties.device = device;
   if (!ownPool && driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
@@ -160,17 +159,21 @@ SideStream::SideStream(int device)
 
 Array SideStream::allocateScratch(int64_t count, bool zeroed) const {
   const Driver &driver = getDriver();
-  void *memory = nullptr;
-  int result = driver.cuMemAllocFromPoolAsync(&memory, 4 * count, pool, stream);
-  if (result == kOutOfMemory)
-    fail("out of memory on GPU ", device, " for ", 4 * count, " bytes");
-  check(result, "allocate memory");
-  Array array{static_cast<char *>(memory), DType::I32, {count}, {1}, device};
-  array.owner.reset(memory, [stream = stream](void *memory) {
-    getDriver().cuMemFreeAsync(memory, stream);
-  });
+  Array array{nullptr, DType::I32, {count}, {1}, device};
+  // Some virtual GPUs have no pools.
+  if (void *memory = nullptr;
+      pool &&
+      driver.cuMemAllocFromPoolAsync(&memory, 4 * count, pool, stream) == 0) {
+    array.data = static_cast<char *>(memory);
+    array.owner.reset(memory, [stream = stream](void *memory) {
+      getDriver().cuMemFreeAsync(memory, stream);
+    });
+  } else {
+    array = allocate(device, DType::I32, {count}, {});
+  }
   if (zeroed)
-    check(driver.cuMemsetD32Async(memory, 0, count, stream), "clear memory");
+    check(driver.cuMemsetD32Async(array.data, 0, count, stream),
+          "clear memory");
   return array;
 }
 

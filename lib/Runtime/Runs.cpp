@@ -13,13 +13,12 @@ struct Run {
 };
 } // namespace
 
-/// Workers start in the table's order, and a long run that started last would
-/// finish alone. The others keep their order, which is good for the caches.
 static void startLongRunsFirst(std::vector<Run> &runs, int64_t usualLength) {
   std::vector<Run> early, rest;
   for (const Run &run : runs) {
-    bool isLong = run.slot >= 0 || run.getLength() - usualLength > usualLength;
-    (isLong || usualLength == 1 ? early : rest).push_back(run);
+    bool isEarly =
+        steps::startsEarly(run.getLength(), run.slot >= 0, usualLength);
+    (isEarly ? early : rest).push_back(run);
   }
   std::sort(early.begin(), early.end(), [](const Run &left, const Run &right) {
     return std::pair(-left.getLength(), left.begin) <

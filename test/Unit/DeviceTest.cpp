@@ -59,6 +59,14 @@ void expectSameRuns(const Plan &found, const Plan &expected,
   if (found.merges)
     EXPECT_EQ(list(*found.merges), list(*expected.merges));
 
+  Shape table = list(*found.runs), ranks;
+  for (auto run = table.begin(); run != table.end(); run += 3) {
+    int64_t length = run[1] - run[0];
+    bool isEarly = run[2] >= 0 || length > 2 * format.run || format.run == 1;
+    ranks.push_back((isEarly ? -(length << 32) : 0) + run[0]);
+  }
+  EXPECT_TRUE(std::is_sorted(ranks.begin(), ranks.end()));
+
   Shape rows = list(found.coordinates[0]);
   for (const Shape &run : whole) {
     EXPECT_TRUE(run[0] == 0 || rows[run[0] - 1] != rows[run[0]]);
@@ -70,7 +78,8 @@ void expectSameRuns(const Plan &found, const Plan &expected,
   for (const Shape &run : whole)
     EXPECT_EQ(std::exchange(next, run[1]), run[0]);
   EXPECT_EQ(next, rows.size());
-  EXPECT_LE(found.runs->shape[0], expected.runs->shape[0] * 1.05 + 8);
+  // Each boundary between chunks of 256 rows may cut one run in two.
+  EXPECT_LE(found.runs->shape[0], expected.runs->shape[0] + rows.back() / 256);
 }
 
 void expectSamePlans(const Shape &shape, const Entries &entries) {
@@ -84,8 +93,8 @@ void expectSamePlans(const Shape &shape, const Entries &entries) {
   EXPECT_EQ(census.sorted, std::is_sorted(entries.begin(), entries.end()));
   EXPECT_EQ(census.canonical, entries == makeCanonical(entries));
   for (const char *text :
-       {"coo", "group:3,run:8", "group:4,run:8,split:16,complete",
-        "coo,run:1,split:5,ordered"}) {
+       {"coo", "group:3,run:8", "coo,run:4096",
+        "group:4,run:8,split:16,complete", "coo,run:1,split:5,ordered"}) {
     for (size_t mode = 0; mode < shape.size(); ++mode) {
       Format format = Format::parse(concat(text, ",mode:", mode));
       SCOPED_TRACE(format.str());
@@ -107,7 +116,7 @@ void expectSamePlans(const Shape &shape, const Entries &entries) {
 
 TEST(Steps, PlanAsTheHostDoes) {
   for (const Shape &shape : {Shape{5000, 300}, {40, 1, 700}}) {
-    Entries entries = draw(shape, 9000);
+    Entries entries = draw(shape, 40000);
     expectSamePlans(shape, entries);
     expectSamePlans(shape, makeCanonical(entries));
     std::sort(entries.begin(), entries.end());
@@ -116,8 +125,12 @@ TEST(Steps, PlanAsTheHostDoes) {
 }
 
 TEST(Steps, LeaveABadCoordinateToTheHost) {
-  for (int64_t bad : {int64_t(-1), int64_t(3), int64_t(1) << 32})
-    EXPECT_FALSE(copyOnDevice(makeCoords({{0, 0}, {1, bad}}), {3, 3}));
+  Entries entries = draw({3, 3}, 5000);
+  EXPECT_TRUE(copyOnDevice(makeCoords(entries), {3, 3}));
+  for (int64_t bad : {int64_t(-1), int64_t(3), int64_t(1) << 32}) {
+    entries.back()[1] = bad;
+    EXPECT_FALSE(copyOnDevice(makeCoords(entries), {3, 3}));
+  }
 }
 
 TEST(Steps, JoinAsTheHostDoes) {

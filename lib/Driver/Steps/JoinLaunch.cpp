@@ -19,16 +19,18 @@ enum {
 };
 enum { kWidth, kPairs, kChunkSize };
 
-/// Whether they are two matrices that the place of this call can plan.
-static bool isPlacedProduct(const Workspace &work, const Patterns &sources,
-                            int64_t rowModes, const Shape &keyModes) {
-  return !work.place.machine.isCpu() && sources.size() == 2 && rowModes == 1 &&
-         keyModes == Shape{1} &&
-         std::all_of(sources.begin(), sources.end(), [&](const auto &source) {
-           const Pattern *placed = source->getPlaced();
-           return source->getNumModes() == 2 && placed &&
-                  placed->coords.device == work.place.device;
-         });
+/// Brings two matrices to the GPU of this call, if it can plan their product.
+static bool placeProduct(const Place &place, const Patterns &sources,
+                         int64_t rowModes, const Shape &keyModes) {
+  if ((place.device == kHost && !place.machine.simulated) ||
+      sources.size() != 2 || rowModes != 1 || keyModes != Shape{1} ||
+      sources[0]->getNumModes() != 2 || sources[1]->getNumModes() != 2)
+    return false;
+  return std::all_of(sources.begin(), sources.end(), [&](const auto &source) {
+    source->placeOn(place.device);
+    const Pattern *placed = source->getPlaced();
+    return placed && placed->coords.device == place.device;
+  });
 }
 
 static void keep(Derivation &derivation, const JoinPlan &plan,
@@ -49,7 +51,7 @@ static void keep(Derivation &derivation, const JoinChunks &chunks) {
 
 const Derivation &planJoin(Workspace &work, const Patterns &sources,
                            int64_t rowModes, const Shape &keyModes) {
-  bool placed = isPlacedProduct(work, sources, rowModes, keyModes);
+  bool placed = placeProduct(work.place, sources, rowModes, keyModes);
   int64_t valueBytes = getBytes(work.accumulator);
   Shape key = keyModes;
   key.insert(key.begin(), {kJoin, rowModes, placed});

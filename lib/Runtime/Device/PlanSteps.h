@@ -1,5 +1,4 @@
-//===- PlanSteps.h - The groups and the runs of scattered entries *- C++
-//-*-===//
+//===- PlanSteps.h - Groups and runs of scattered entries -------*- C++ -*-===//
 
 #ifndef INSUM_LIB_RUNTIME_DEVICE_PLANSTEPS_H
 #define INSUM_LIB_RUNTIME_DEVICE_PLANSTEPS_H
@@ -16,6 +15,13 @@ constexpr int64_t getPieceLength(int64_t groups, int64_t split) {
   int64_t even = (groups + pieces - 1) / pieces;
   int64_t rounded = (even + kStep - 1) / kStep * kStep;
   return rounded <= split ? rounded : even;
+}
+
+/// Workers start in the table's order, and a long run that started last would
+/// finish alone. Early runs go by falling length, and the others keep their
+/// order, which is good for the caches.
+constexpr bool startsEarly(int64_t length, bool isPiece, int64_t usualLength) {
+  return isPiece || length - usualLength > usualLength || usualLength == 1;
 }
 
 /// For each row, and one more.
@@ -62,14 +68,12 @@ struct FillGroups {
 /// each list, or once those counts are scanned, writes it.
 struct ListRuns {
   static constexpr int64_t kChunk = 256;
-  /// A long run that started last would finish alone.
-  enum { kLong, kUsual, kShared, kMerges, kLists };
+  enum { kRuns, kShared, kMerges, kLists };
 
   void operator()(int64_t chunk) const {
     int64_t chunks = (rows + kChunk - 1) / kChunk, next[kLists] = {};
     for (int list = 0; list < kLists && runs; ++list)
-      next[list] = counts[list * chunks + chunk] -
-                   (list < kShared ? 0 : counts[list * chunks]);
+      next[list] = counts[list * chunks + chunk] - counts[list * chunks];
     auto add = [](int32_t *table, int64_t at, int64_t begin, int64_t end,
                   int64_t slot) {
       if (!table)
@@ -81,8 +85,7 @@ struct ListRuns {
     int64_t row = chunk * kChunk, open = groupStarts[row];
     auto close = [&](int64_t end) {
       if (end > open)
-        add(runs, end - open > 2 * run ? next[kLong]++ : next[kUsual]++, open,
-            end, -1);
+        add(runs, next[kRuns]++, open, end, -1);
       open = end;
     };
     for (; row < getLeast(rows, (chunk + 1) * kChunk); ++row) {
@@ -98,7 +101,7 @@ struct ListRuns {
         next[kShared] += piece == begin || ordered;
         if (runs)
           shared[next[kShared] - 1] = int32_t(row);
-        add(runs, next[kLong]++, piece, getLeast(piece + length, end),
+        add(runs, next[kRuns]++, piece, getLeast(piece + length, end),
             next[kShared] - 1);
       }
       add(merges, next[kMerges]++, first, next[kShared], -1);
@@ -114,6 +117,23 @@ struct ListRuns {
   bool ordered;
   int64_t *counts;
   int32_t *runs, *shared, *merges;
+};
+
+/// For each run. It writes the run's key, or once the keys are sorted into
+/// `order`, the run that takes its place.
+struct OrderRuns {
+  void operator()(int64_t at) const {
+    const int32_t *run = listed + 3 * (order ? order[at] : at);
+    int32_t length = run[1] - run[0];
+    if (!order)
+      keys[at] = longest - startsEarly(length, run[2] >= 0, usual) * length;
+    for (int field = 0; field < 3 && order; ++field)
+      ordered[3 * at + field] = run[field];
+  }
+
+  const int32_t *listed, *order;
+  int32_t *keys, *ordered, longest;
+  int64_t usual;
 };
 
 } // namespace insum::steps

@@ -57,35 +57,71 @@ Census takeCensus(const Pattern &pattern) {
   return census;
 }
 
-/// The order of SortedEntries, or null if it is the caller's.
-static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
-                                  bool sorted, int64_t first) {
-  if (sorted && first == 0)
-    return nullptr;
-  Shape modes;
-  for (int64_t mode = pattern.getNumModes() - 1; mode >= 0 && !sorted; --mode)
-    if (mode != first)
-      modes.push_back(mode);
-  modes.push_back(first);
+namespace {
+struct SortKey {
+  const int32_t *values;
+  int64_t largest;
+};
+} // namespace
 
-  int64_t entries = pattern.getNumEntries();
-  int64_t chunks = divideUp(entries, SortDigit::kChunk);
+/// A stable order, with the last key foremost. It is null if all keys are 0.
+static const int32_t *sortBy(Runner &runner, const std::vector<SortKey> &keys,
+                             int64_t count) {
+  int64_t chunks = divideUp(count, SortDigit::kChunk);
   auto *counts = runner.allocate<int64_t>(SortDigit::kDigits * chunks);
-  auto *next = runner.allocate<int32_t>(entries);
-  auto *spare = runner.allocate<int32_t>(entries);
+  auto *next = runner.allocate<int32_t>(count);
+  auto *spare = runner.allocate<int32_t>(count);
   const int32_t *order = nullptr;
-  for (int64_t mode : modes) {
-    for (int shift = 0; (pattern.shape[mode] - 1) >> shift != 0;
-         shift += SortDigit::kBits) {
-      Keys keys = getKeys(pattern, mode, order);
-      runner.run(chunks, SortDigit{keys, shift, counts, nullptr});
+  for (auto [values, largest] : keys) {
+    for (int shift = 0; largest >> shift != 0; shift += SortDigit::kBits) {
+      Keys current{values, order, count};
+      runner.run(chunks, SortDigit{current, shift, counts, nullptr});
       runner.scan(counts, SortDigit::kDigits * chunks);
-      runner.run(chunks, SortDigit{keys, shift, counts, next});
+      runner.run(chunks, SortDigit{current, shift, counts, next});
       order = next;
       std::swap(next, spare);
     }
   }
   return order;
+}
+
+/// The order of SortedEntries, or null if it is the caller's.
+static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
+                                  bool sorted, int64_t first) {
+  if (sorted && first == 0)
+    return nullptr;
+  std::vector<SortKey> keys;
+  auto add = [&](int64_t mode) {
+    keys.push_back(
+        {getKeys(pattern, mode, nullptr).keys, pattern.shape[mode] - 1});
+  };
+  for (int64_t mode = pattern.getNumModes() - 1; mode >= 0 && !sorted; --mode)
+    if (mode != first)
+      add(mode);
+  add(first);
+  return sortBy(runner, keys, pattern.getNumEntries());
+}
+
+/// Writes the lists that were counted. No row has more than `longest` groups.
+static void writeRuns(Runner &runner, ListRuns listing, const Array &table,
+                      int64_t longest) {
+  int64_t count = table.shape[0];
+  bool splits = listing.split > 0 && longest > listing.split;
+  bool reorders = startsEarly(longest, splits, listing.run);
+  listing.runs =
+      reorders ? runner.allocate<int32_t>(3 * count) : table.as<int32_t>();
+  runner.run(divideUp(listing.rows, ListRuns::kChunk), listing);
+  if (!reorders)
+    return;
+  OrderRuns ordering{listing.runs,
+                     nullptr,
+                     runner.allocate<int32_t>(count),
+                     table.as<int32_t>(),
+                     int32_t(splits ? listing.split : longest),
+                     listing.run};
+  runner.run(count, ordering);
+  ordering.order = sortBy(runner, {{ordering.keys, ordering.longest}}, count);
+  runner.run(count, ordering);
 }
 
 bool canPlanOnDevice(const Format &format) {
@@ -115,8 +151,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   runner.run(chunks, listing);
   runner.scan(listing.counts, cells);
   Shape counts = runner.read(listing.counts, cells);
-  auto count = [&](int first, int last) {
-    return counts[(last + 1) * chunks] - counts[first * chunks];
+  auto count = [&](int list) {
+    return counts[(list + 1) * chunks] - counts[list * chunks];
   };
 
   Plan plan;
@@ -126,9 +162,9 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
     return std::nullopt;
   bool moves = sorted.order || groups * format.group != sorted.count;
   std::vector<std::pair<DType, Shape>> types = {
-      {DType::I32, {count(ListRuns::kLong, ListRuns::kUsual), 3}},
-      {DType::I32, {count(ListRuns::kShared, ListRuns::kShared)}},
-      {DType::I32, {count(ListRuns::kMerges, ListRuns::kMerges), 3}},
+      {DType::I32, {count(ListRuns::kRuns), 3}},
+      {DType::I32, {count(ListRuns::kShared)}},
+      {DType::I32, {count(ListRuns::kMerges), 3}},
       {DType::I32, moves ? plan.valueShape : Shape{0}},
       {DType::I32, {groups}}};
   types.insert(types.end(), modes - 1, {DType::I32, plan.valueShape});
@@ -136,10 +172,11 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   auto use = [&](std::optional<Array> &field, int number, bool wanted) {
     return wanted ? field.emplace(arrays[number]).as<int32_t>() : nullptr;
   };
-  listing.runs = use(plan.runs, 0, chunks > 0);
   listing.shared = use(plan.shared, 1, chunks > 0);
   listing.merges = use(plan.merges, 2, chunks > 0 && format.ordered);
-  runner.run(chunks, listing);
+  if (chunks > 0)
+    writeRuns(runner, listing, plan.runs.emplace(arrays[0]),
+              divideUp(census.statistics.longest[format.mode], format.group));
 
   FillGroups filling{getEntries(pattern), sorted, int32_t(format.mode),
                      format.group,        starts, groupStarts};

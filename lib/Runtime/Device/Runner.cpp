@@ -22,9 +22,8 @@ bool suitsSteps(const Shape &shape, int64_t entries, int device) {
   // The host plans fewer in less time than the launches take.
   constexpr int64_t kFewest = 1 << 12;
   int64_t longest = *std::max_element(shape.begin(), shape.end());
-  return entries >= (device == kHost ? 1 : kFewest) &&
-         entries <= INT32_MAX / 8 && suitsCounting(longest, entries) &&
-         shape.size() <= steps::kMostModes &&
+  return entries >= kFewest && entries <= INT32_MAX / 8 &&
+         suitsCounting(longest, entries) && shape.size() <= steps::kMostModes &&
          (device == kHost || insumStepKernels[0] != 0);
 }
 

@@ -12,7 +12,7 @@
   F(CopyCoordinates) F(Tally) F(Summarize) F(ScanTiles) F(SortDigit)           \
   F(FindStarts) F(CountGroups) F(FillGroups) F(ListRuns) F(CountPairs)         \
   F(FindFirsts) F(UniteShortRows) F(UniteLongRows) F(PickSamples)              \
-  F(MarkCells) F(CountCells)
+  F(MarkCells) F(CountCells) F(OrderRuns)
 // clang-format on
 
 #endif // INSUM_LIB_RUNTIME_DEVICE_STEPS_H
