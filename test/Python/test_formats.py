@@ -105,6 +105,12 @@ def test_forced_formats(target, statement, dtype, format):
     check(f, A=A.with_values(-A.values), B=B)
 
 
+def test_the_last_format_names_its_remainder():
+    A = from_mask(make_mask(96, 16, 0.3, scattered=0.02))
+    insum.compile(SPMM, formats={"A": "block:16x16,fill:100"})(A=A, B=draw(96, 8))
+    assert A.format == "block:16x16,fill:100"
+
+
 def test_an_absent_entry_touches_nothing_beside_chosen_blocks(target):
     mask = make_mask(512, 32, 0.5, scattered=0.002)
     mask[5, 7] = False

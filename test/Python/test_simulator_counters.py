@@ -1,5 +1,7 @@
 """Coalescing and conflict-free layouts, held in place without timing anything."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -33,6 +35,15 @@ def test_short_rows_are_gathered_whole_and_stored_once():
     assert counters["sectors written"] == 200 * 16
     assert counters["atomics"] == 0
     assert 1600 * 16 <= counters["sectors read"] <= 1600 * 17
+
+
+@pytest.mark.parametrize("width", [129, 130, 132, 136, 160])
+def test_a_few_more_columns_take_no_second_pass(target, width):
+    A, B = banded(200, 8), aligned(200, width)
+    f = insum.compile(SPMM, target=target)
+    np.testing.assert_array_equal(f(A=A, B=B), A.to_scipy() @ B)
+    tiles = re.findall(r"tile = \[(.*?)\]", f.explain(A=A, B=B))[-1]
+    assert target == "cpu" or max(map(int, tiles.split(","))) >= width
 
 
 def test_only_a_long_row_costs_atomics():

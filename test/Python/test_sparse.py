@@ -245,6 +245,16 @@ def test_arrays_fit_the_hand_written_statement(A, target):
             A.arrays(format)
 
 
+def test_arrays_have_every_value_of_a_uniform_tensor(A):
+    assert_array_equal(
+        A.with_values(np.ones(4)).arrays("coo,uniform")[-1].ravel(), 4 * [1]
+    )
+
+
+def test_the_dense_format_has_one_array(A):
+    assert_array_equal(A.arrays("dense"), [DENSE])
+
+
 def test_it_survives_a_deep_copy(A):
     twin = copy.deepcopy(A)
     assert_array_equal(twin.coords, COORDS)

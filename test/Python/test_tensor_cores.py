@@ -289,6 +289,15 @@ def test_a_schedule_that_cannot_be_met(arch, dtype, schedule, message):
         f(A=draw(64, 64, dtype=dtype), B=draw(64, 64, dtype=dtype))
 
 
+def test_a_long_step_of_fp8_is_refused():
+    schedule = make_schedule([64, 64, 256], [4, 1], 2, 32)
+    f = insum.compile(
+        SPMM, target="sim", arch="sm_90a", precision="fast", schedule=schedule
+    )
+    with pytest.raises(insum.Error, match="at most 128 terms in a step of fp8"):
+        f(A=draw(64, 256, dtype=E4M3), B=draw(256, 64, dtype=E4M3))
+
+
 @pytest.mark.parametrize(
     "schedule",
     [

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from test_formats import from_mask
 from test_tensor_cores import SPMM, check, draw
@@ -38,6 +39,15 @@ def test_every_candidate_is_right(target, statement, format):
     assert_array_equal(C.to_dense() if hasattr(C, "coords") else C, expected)
     assert re.match(r"the best of \d+ is", get_summary(f, A=A, B=B))
     assert "wrong" not in get_summary(f, A=A, B=B)
+
+
+def test_blocks_under_an_extreme(target):
+    dense = np.kron(rng.random((8, 8)) < 0.4, rng.integers(1, 4, (4, 4)))
+    A = insum.sparse(sp.bsr_array(dense.astype(np.float32), blocksize=(4, 4)))
+    f = insum.compile(SPMM.replace("=", "max="), target=target, tune=1)
+    operands = {"A": A, "B": draw(32, 16, dtype=np.float32)}
+    check(f, **operands)
+    assert "wrong" not in get_summary(f, **operands)
 
 
 def test_a_search_writes_to_no_operand(target):
