@@ -247,7 +247,8 @@ class SparseTensor(_core.Sparse, Multiplies):
             f = insum.compile("C[AM[p],n] += AV[p,q] * B[AK[p,q],n]", padding=-1)
 
         Args:
-            format: "coo", "group:N" or "block:NxN".
+            format: Such as "coo", "group:N" or "block:NxN". "dense" gives the
+                values alone, and one with a remainder is refused.
         """
         self._refuse_gradient()
         *coords, values = self._pack(format)
