@@ -134,7 +134,7 @@ SUITES = {
     "planning": Suite(
         "Planning a matrix that is on the GPU",
         load("gpu_products", "planning"),
-        "ten products with 128 columns",
+        "ten products with 128 columns, or 200 µs",
         needs_gpu=True,
     ),
     "refinement": Suite(

@@ -128,6 +128,14 @@ typedef struct {
 INSUM_API InsumResult insumSparseCreate(
     const InsumArray *coords, const int64_t *shape, const InsumArray *values,
     const int64_t *block, const InsumQueue *queue, InsumSparse **result);
+/// The same for a matrix in CSR if `mode` is 0, or in CSC if it is 1.
+INSUM_API InsumResult insumSparseCreateCompressed(
+    const InsumArray *pointers, const InsumArray *indices, int32_t mode,
+    const int64_t *shape, const InsumArray *values, const InsumQueue *queue,
+    InsumSparse **result);
+/// Says that the pattern will serve one call, so that its rows are not
+/// reordered, which pays only over many.
+INSUM_API void insumSparseExpectOneUse(InsumSparse *sparse);
 /// Shares the pattern and the plans of `sparse`. The values may differ in type,
 /// dense axes and device.
 INSUM_API InsumResult insumSparseWithValues(const InsumSparse *sparse,

@@ -37,6 +37,43 @@ InsumResult insumSparseCreate(const InsumArray *coords, const int64_t *shape,
   });
 }
 
+InsumResult insumSparseCreateCompressed(const InsumArray *pointers,
+                                        const InsumArray *indices, int32_t mode,
+                                        const int64_t *shape,
+                                        const InsumArray *values,
+                                        const InsumQueue *queue,
+                                        InsumSparse **result) {
+  return guard([&] {
+    Array starts = unwrap(*pointers, "pointers");
+    Array others = unwrap(*indices, "indices"),
+          entries = unwrap(*values, "values");
+    Shape lengths(shape, shape + 2);
+    if ((mode != 0 && mode != 1) || starts.getRank() != 1 ||
+        starts.shape[0] - 1 != lengths[mode] || lengths[mode] < 0 ||
+        others.getRank() != 1 || !isIndex(starts.dtype) ||
+        !isIndex(others.dtype))
+      fail(
+          "expected lists of i32 or i64, with a pointer for each row or column "
+          "and one more");
+    std::optional<Pattern> pattern;
+    if (starts.device != kHost && starts.device == entries.device) {
+      cuda::Scope scope(starts.device);
+      cuda::synchronize(unwrap(queue).stream);
+      pattern = expandOnDevice(starts, others, mode, lengths);
+    }
+    if (!pattern)
+      pattern = expandPointers(cuda::copyTo(kHost, starts, unwrap(queue)),
+                               cuda::copyTo(kHost, others, unwrap(queue)), mode,
+                               lengths);
+    *result = new InsumSparse(std::make_shared<SharedPattern>(*pattern),
+                              entries, unwrap(queue));
+  });
+}
+
+void insumSparseExpectOneUse(InsumSparse *sparse) {
+  sparse->pattern->expectOneUse();
+}
+
 InsumResult insumSparseWithValues(const InsumSparse *sparse,
                                   const InsumArray *values,
                                   const InsumQueue *queue,

@@ -54,6 +54,7 @@ private:
   void markLoop(scf::ForallOp loop);
   LogicalResult absorb(gpu::GPUModuleOp kernels);
   void launchOnCpu(LLVM::CallOp call);
+  Value limitBlocks(LLVM::CallOp call, bool simulated);
   void launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel);
 
   ModuleOp module;
@@ -174,8 +175,9 @@ LogicalResult HostLowering::markLaunch(gpu::LaunchFuncOp launch) {
   stand.setPrivate();
   auto call = func::CallOp::create(b, stand, operands);
   call->setAttr(kLaunch, launch.getKernel());
-  if (launch->hasAttr(kEarlyAttrName))
-    call->setAttr(kEarlyAttrName, b.getUnitAttr());
+  for (StringRef name : {kEarlyAttrName, kResidentAttrName})
+    if (Attribute attribute = launch->getAttr(name))
+      call->setAttr(name, attribute);
   launch.erase();
   return success();
 }
@@ -263,6 +265,24 @@ void HostLowering::launchOnCpu(LLVM::CallOp call) {
       {entry, call.getOperand(0), pack(call.getOperands().drop_front(), call)});
 }
 
+/// The thread blocks of a launch.
+Value HostLowering::limitBlocks(LLVM::CallOp call, bool simulated) {
+  // So few make each block of a small test take several workers.
+  constexpr int64_t kSimulatedBlocks = 3;
+  auto resident = call->getAttrOfType<IntegerAttr>(kResidentAttrName);
+  if (!resident)
+    return call.getOperand(0);
+  Type word = b.getI64Type();
+  Value most = LLVM::ConstantOp::create(
+      b, word, simulated ? kSimulatedBlocks : resident.getInt());
+  if (!simulated) {
+    Value count = allocate(word, 1, call);
+    callRuntime("insumCountMultiprocessors", count);
+    most = LLVM::MulOp::create(b, most, LLVM::LoadOp::create(b, word, count));
+  }
+  return LLVM::SMinOp::create(b, call.getOperand(0), most);
+}
+
 void HostLowering::launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel) {
   StringRef name = kernel.getLeafReference();
   LLVM::GlobalOp text = ptx.lookup(kernel.getRootReference());
@@ -279,7 +299,8 @@ void HostLowering::launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel) {
                        /*direct=*/0, LLVM::Linkage::Internal))};
   }
   operands.push_back(LLVM::AddressOfOp::create(b, createString(name)));
-  llvm::append_range(operands, call.getOperands().take_front(kGeometry));
+  operands.push_back(limitBlocks(call, /*simulated=*/!text));
+  llvm::append_range(operands, call.getOperands().slice(1, kGeometry - 1));
   operands.push_back(pack(call.getOperands().drop_front(kGeometry), call,
                           /*byValue=*/bool(text)));
   callRuntime(!text                           ? "insumLaunchInSimulator"

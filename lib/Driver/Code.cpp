@@ -46,6 +46,7 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
   add("insumLaunchOnGpuEarly", insumLaunchOnGpuEarly);
   add("insumLaunchInSimulator", insumLaunchInSimulator);
   add("insumEncodeTensorMap", insumEncodeTensorMap);
+  add("insumCountMultiprocessors", insumCountMultiprocessors);
   add("memcpy", std::memcpy);
   add("memmove", std::memmove);
   add("memset", std::memset);

@@ -275,6 +275,8 @@ Signature specialize(const Statement &statement, const Options &options,
          {&signature.statistics.occupied, &signature.statistics.groups})
       for (int64_t &count : *counts)
         count = coarsen(count, kStatisticBits);
+    for (int64_t &count : signature.statistics.longest)
+      count = coarsen(count, 2);
   }
   return signature;
 }
@@ -290,6 +292,7 @@ Shape getKey(const Signature &signature, const Operands &operands) {
   append(signature.estimates);
   append(signature.statistics.occupied);
   append(signature.statistics.groups);
+  append(signature.statistics.longest);
   // The options are the statement's, and settle the rest of a format.
   for (const OperandSignature &operand : signature.operands) {
     const Format &format = operand.format;

@@ -209,7 +209,8 @@ const SharedPattern::Parts &SharedPattern::getParts(const Shape &block,
 
 double SharedPattern::getOrderGain(int64_t mode, int64_t capacity) {
   // Entries that mostly follow a near one are in a good order already.
-  if (shape[1 - mode] <= capacity || !canOrderRows(shape, entries) ||
+  if (usedOnce || shape[1 - mode] <= capacity ||
+      !canOrderRows(shape, entries) ||
       getSurvey().getShareOfJumps(capacity / 2) < 0.1)
     return 0;
   // Through a hub every row is near every other, and no order keeps them apart.

@@ -88,6 +88,8 @@ public:
   /// Whether it is known to be sorted and without duplicates.
   bool isCanonical();
   void setCanonical() { canonical = true; }
+  /// Rules out the plans that only pay for themselves over many calls.
+  void expectOneUse() { usedOnce = true; }
   bool isPart() const { return origin.has_value(); }
 
   const PlacedPlan &getPlan(const Format &format, int device);
@@ -133,7 +135,7 @@ private:
   std::map<Shape, BlockSurvey> surveys;
   std::map<Shape, Parts> parts;
   std::map<Shape, double> orderGains;
-  std::atomic<bool> canonical = false, twoOfFour = false;
+  std::atomic<bool> canonical = false, twoOfFour = false, usedOnce = false;
   std::vector<std::unique_ptr<PlacedPlan>> plans;
   const PlacedPlan *last = nullptr;
   std::optional<Format> lastInParts;

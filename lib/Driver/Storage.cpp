@@ -150,7 +150,12 @@ Storage StorageChooser::choose() {
       (fast ? hasRoomFor(cells) : cells <= use.entries) && cells <= INT32_MAX;
   if (mayBeDense)
     consider(dense, use.timeFixed() + use.timeDense());
-  for (int64_t height = BlockSurvey::kLargest; height >= 4; height /= 2)
+  // Any full block that is weighed below is made of these.
+  Shape least = use.rowMode == 0 ? Shape{4, 1} : Shape{1, 4};
+  bool mayHaveBlocks = fast || pattern.getSurvey().estimate(least, 100).rest <=
+                                   use.entries / kMargin;
+  for (int64_t height = BlockSurvey::kLargest; height >= 4 && mayHaveBlocks;
+       height /= 2)
     for (int64_t depth = BlockSurvey::kLargest; depth >= 1; depth /= 2)
       if ((depth >= 4 || depth == 1) && height < 2 * use.rows &&
           depth < 2 * use.columns)
@@ -182,7 +187,7 @@ static Shape getBlockFor24(const Sparse &sparse,
   int64_t height = 16;
   while (height < std::min<int64_t>(sparse.shape[0], 256))
     height *= 2;
-  return {height, 64};
+  return {height, height >= 128 && sparse.shape[1] > 64 ? 128 : 64};
 }
 
 /// Throws unless the format can hold the tensor.

@@ -120,6 +120,9 @@ std::vector<Choice> Search::listFormats() const {
       add(&Format::run, step(format.run));
     add(&Format::split, step(format.split));
   }
+  // The compiler fits a gang to the schedule's thread block.
+  if (format.split > 0 && !format.ordered && !machine.isCpu())
+    add(&Format::gang, format.gang == 0);
   if (!format.block.empty())
     return all;
   all.emplace_back(best).format.reordered = !format.reordered;

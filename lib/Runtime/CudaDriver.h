@@ -96,7 +96,7 @@ const Driver &getDriver();
 void check(int result, const char *activity);
 
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kMaxDynamicSharedBytes = 8;
+constexpr int kMultiprocessors = 16, kMaxDynamicSharedBytes = 8;
 constexpr int kCaptureRelaxed = 2, kReleaseThreshold = 4;
 constexpr int kPromoteToL2Line = 2, kProgrammaticStreamSerialization = 6;
 constexpr unsigned kStreamNonBlocking = 1, kEventWithoutTiming = 2;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <utility>
 
 namespace insum::cuda {
 
@@ -149,7 +150,7 @@ SideStream::SideStream(int device)
   properties.device = device;
   if (!ownPool && driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
     // By default a pool gives all back at each wait, and maps it again.
-    uint64_t kept = 64 << 20;
+    uint64_t kept = 128 << 20;
     check(driver.cuMemPoolSetAttribute(ownPool, kReleaseThreshold, &kept),
           "make a pool of memory");
   }
@@ -174,6 +175,55 @@ Array SideStream::allocateScratch(int64_t count, bool zeroed) const {
   if (zeroed)
     check(driver.cuMemsetD32Async(array.data, 0, count, stream),
           "clear memory");
+  return array;
+}
+
+void SideStream::read(const void *from, void *to, int64_t bytes) const {
+  copyBytes(to, from, bytes, stream);
+  synchronize(stream);
+}
+
+/// Gives memory back to its pool. Any stream may still be using it, so that
+/// takes a wait for the GPU, which is put off until several blocks share it.
+static void retire(int device, void *stream, void *memory, int64_t bytes) {
+  constexpr int64_t kMostBytes = 32 << 20, kMostBlocks = 64;
+  static std::mutex mutex;
+  static auto &all =
+      *new std::map<int, std::pair<std::vector<void *>, int64_t>>;
+  std::unique_lock lock(mutex);
+  auto &[blocks, total] = all[device];
+  blocks.push_back(memory);
+  if ((total += bytes) < kMostBytes && blocks.size() < kMostBlocks)
+    return;
+  std::vector<void *> retired = std::exchange(blocks, {});
+  total = 0;
+  lock.unlock();
+  const Driver &driver = getDriver();
+  void *context = getGpu(device).context, *ordinary = nullptr;
+  if (driver.cuCtxPushCurrent_v2(context) != 0)
+    return;
+  // Freeing ordinary memory is the one such wait that a capture allows.
+  RelaxedCapture relaxed;
+  if (driver.cuMemAlloc_v2(&ordinary, 1) == 0
+          ? driver.cuMemFree_v2(ordinary) == 0
+          : driver.cuCtxSynchronize() == 0)
+    for (void *block : retired)
+      driver.cuMemFreeAsync(block, stream);
+  // A pool shrinks only at a wait.
+  driver.cuStreamSynchronize(stream);
+  driver.cuCtxPopCurrent_v2(&context);
+}
+
+Array SideStream::allocateLasting(int64_t bytes) const {
+  void *memory = nullptr;
+  if (!pool || bytes == 0 ||
+      getDriver().cuMemAllocFromPoolAsync(&memory, bytes, pool, stream) != 0)
+    return allocate(device, DType::I8, {bytes}, {});
+  Array array{static_cast<char *>(memory), DType::I8, {bytes}, {1}, device};
+  array.owner.reset(memory,
+                    [device = device, stream = stream, bytes](void *held) {
+                      retire(device, stream, held, bytes);
+                    });
   return array;
 }
 

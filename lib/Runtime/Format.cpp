@@ -15,7 +15,8 @@ template <typename... Parts>
 [[noreturn]] static void refuse(std::string_view text, const Parts &...parts) {
   fail("bad format '", text, "': ", parts...,
        "; a format is dense, or else auto, coo, group:N, block:NxN or 2:4 and "
-       "then any of ,group:N ,fill:N ,2:4 ,mode:N ,run:N ,split:N ,panel:N "
+       "then any of ,group:N ,fill:N ,2:4 ,mode:N ,run:N ,split:N ,gang:N "
+       ",panel:N "
        ",bits:16 ,bits:32 ,bits:64 ,complete ,ordered ,reordered and ,uniform");
 }
 
@@ -77,6 +78,10 @@ Format Format::parse(std::string_view text) {
       format.run = parseInteger(text, key, value, 0, kMaxCount);
     } else if (key == "split") {
       format.split = parseInteger(text, key, value, 0, kMaxCount);
+    } else if (key == "gang") {
+      format.gang = parseInteger(text, key, value, 1, 1024);
+      if (format.gang & (format.gang - 1))
+        refuse(text, "a gang must be a power of two");
     } else if ((key == "panel" && format.block.size() < 2) ||
                (key == "fill" && format.block.empty())) {
       refuse(text, key, " needs blocks");
@@ -100,6 +105,8 @@ Format Format::parse(std::string_view text) {
       refuse(text, "'", part, "' is not an option");
     }
   }
+  if (format.gang > 0 && (format.run == 0 || format.ordered))
+    refuse(text, "a gang needs runs that are not ordered");
   if (format.twoOfFour &&
       (format.panel > 1 || format.fill > 0 || format.uniform ||
        (format.block.empty()
@@ -137,6 +144,8 @@ std::string Format::str() const {
     text += concat(",run:", run);
   if (split)
     text += concat(",split:", split);
+  if (gang)
+    text += concat(",gang:", gang);
   if (panel > 1)
     text += concat(",panel:", panel);
   if (bits != 32)
@@ -156,8 +165,8 @@ bool Format::operator==(const Format &other) const {
   auto getFields = [](const Format &each) {
     return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
                     each.run, each.split, each.ordered, each.panel,
-                    each.twoOfFour, each.uniform, each.dense, each.fill,
-                    each.reordered);
+                    each.twoOfFour, each.uniform, each.gang, each.dense,
+                    each.fill, each.reordered);
   };
   return getFields(*this) == getFields(other);
 }

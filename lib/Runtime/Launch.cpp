@@ -99,6 +99,18 @@ void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
           [&] { cuda::encodeTensorMap(map, data, elementBytes, rank, sizes); });
 }
 
+void insumCountMultiprocessors(int64_t *count) {
+  int device = 0, found = 1;
+  attempt(1, [&] {
+    const cuda::Driver &driver = cuda::getDriver();
+    cuda::check(driver.cuCtxGetDevice(&device), "find the current GPU");
+    cuda::check(
+        driver.cuDeviceGetAttribute(&found, cuda::kMultiprocessors, device),
+        "describe the GPU");
+  });
+  *count = found;
+}
+
 static void launchOnGpu(void **cache, const char *ptx, const char *name,
                         int64_t blocks, int64_t threads, int32_t sharedBytes,
                         void *stream, void **arguments, bool early) {

@@ -1,5 +1,6 @@
 //===- Pattern.cpp - Checked coordinates and their statistics -------------===//
 
+#include "Planning.h"
 #include "SortedEntries.h"
 #include <algorithm>
 #include <cstring>
@@ -110,6 +111,26 @@ static PatternStatistics measureBlocks(const Pattern &pattern,
     measureMode<Int>(values.data(), blocks, sorted.lengths[mode], statistics);
   }
   return statistics;
+}
+
+Pattern expandPointers(const Array &pointers, const Array &indices,
+                       int64_t mode, const Shape &shape) {
+  int64_t lines = shape[mode], entries = indices.shape[0];
+  bool rises = get(pointers, 0) == 0 && get(pointers, lines) == entries;
+  for (int64_t line = 0; line < lines; ++line)
+    rises &= get(pointers, line) <= get(pointers, line + 1);
+  if (!rises)
+    fail("the matrix is malformed: its pointers do not rise from 0 to the "
+         "number of entries");
+  Array coords = Array::allocate(lines > INT32_MAX ? DType::I64 : indices.dtype,
+                                 {2, entries});
+  for (int64_t line = 0, entry = 0; line < lines; ++line) {
+    for (int64_t end = get(pointers, line + 1); entry < end; ++entry) {
+      put(coords, mode * entries + entry, line);
+      put(coords, (1 - mode) * entries + entry, get(indices, entry));
+    }
+  }
+  return {coords, shape};
 }
 
 PatternStatistics measure(const Pattern &pattern, const Shape &block) {

@@ -3,26 +3,28 @@
 #include "Device/PlanSteps.h"
 #include "Planning.h"
 #include <algorithm>
+#include <tuple>
 
 namespace insum {
 
 namespace {
 struct Run {
   int64_t begin, end, slot;
-  int64_t getLength() const { return end - begin; }
+  /// It starts before those of a higher rank.
+  int32_t rank = 0;
 };
 } // namespace
 
-static void startLongRunsFirst(std::vector<Run> &runs, int64_t usualLength) {
+static void orderRuns(std::vector<Run> &runs, const steps::Cutting &cutting) {
   std::vector<Run> early, rest;
-  for (const Run &run : runs) {
-    bool isEarly =
-        steps::startsEarly(run.getLength(), run.slot >= 0, usualLength);
-    (isEarly ? early : rest).push_back(run);
+  for (Run run : runs) {
+    if (run.slot < 0)
+      run.rank = cutting.rankWhole(run.end - run.begin);
+    (run.rank < steps::Cutting::kLastRank ? early : rest).push_back(run);
   }
   std::sort(early.begin(), early.end(), [](const Run &left, const Run &right) {
-    return std::pair(-left.getLength(), left.begin) <
-           std::pair(-right.getLength(), right.begin);
+    return std::tie(left.rank, left.end, left.begin) <
+           std::tie(right.rank, right.end, right.begin);
   });
   std::copy(rest.begin(), rest.end(),
             std::copy(early.begin(), early.end(), runs.begin()));
@@ -42,18 +44,22 @@ void addRuns(Plan &plan, const Format &format) {
   int64_t groups = coordinates.shape[0];
   std::vector<Run> runs, merges;
   Shape shared;
+  steps::Cutting cutting{format.run, format.split, format.gang, 1};
   for (int64_t begin = 0, end = 0; begin < groups; begin = end) {
     int64_t coordinate = get(coordinates, begin);
     while (end < groups && get(coordinates, end) == coordinate)
       ++end;
-    if (format.split > 0 && end - begin > format.split) {
-      int64_t length = steps::getPieceLength(end - begin, format.split);
+    cutting.longest = std::max(cutting.longest, end - begin);
+    if (cutting.splits(end - begin)) {
+      auto [length, count] = cutting.cut(end - begin);
       int64_t first = shared.size();
-      for (int64_t piece = begin; piece < end; piece += length) {
-        if (piece == begin || format.ordered)
+      for (int64_t piece = 0; piece < count; ++piece) {
+        if (format.gang == 0 && (piece == 0 || format.ordered))
           shared.push_back(coordinate);
-        runs.push_back(
-            {piece, std::min(piece + length, end), int64_t(shared.size()) - 1});
+        runs.push_back({std::min(begin + piece * length, end),
+                        std::min(begin + (piece + 1) * length, end),
+                        format.gang > 0 ? count : int64_t(shared.size()) - 1,
+                        cutting.rankPiece(piece, count)});
       }
       merges.push_back({first, int64_t(shared.size()), -1});
     } else if (!runs.empty() && runs.back().slot < 0 &&
@@ -63,7 +69,8 @@ void addRuns(Plan &plan, const Format &format) {
       runs.push_back({begin, end, -1});
     }
   }
-  startLongRunsFirst(runs, format.run);
+  orderRuns(runs, cutting);
+  runs.resize(cutting.countRuns(runs.size()), {0, 0, -1});
 
   plan.runs = makeTable(runs, coordinates.dtype);
   if (format.ordered)

@@ -64,7 +64,8 @@ static Type getType(Builder builder, const OperandSignature &operand) {
                       format.ordered,
                       format.panel,
                       format.twoOfFour,
-                      format.uniform}
+                      format.uniform,
+                      format.gang}
       .getType();
 }
 
@@ -79,7 +80,8 @@ Format toFormat(const SparseFormat &format) {
           format.ordered,
           format.panel,
           format.twoOfFour,
-          format.uniform};
+          format.uniform,
+          format.gang};
 }
 
 namespace {
@@ -209,9 +211,9 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
   op.setZeroFill(signature.fast);
   op.setDeterministic(signature.deterministic);
   if (!signature.estimates.empty() || !signature.statistics.groups.empty())
-    op.setStatisticsAttr(StatisticsAttr::get(context, signature.estimates,
-                                             signature.statistics.occupied,
-                                             signature.statistics.groups));
+    op.setStatisticsAttr(StatisticsAttr::get(
+        context, signature.estimates, signature.statistics.occupied,
+        signature.statistics.groups, signature.statistics.longest));
   if (!signature.schedule.empty()) {
     Attribute parsed;
     std::string problem = "expected an #insum.schedule attribute";

@@ -1,8 +1,11 @@
 //===- Module.cpp - insum._core -------------------------------------------===//
 
-#include "Operands.h"
+#include "Queue.h"
 
 #include "insum-c/Files.h"
+#include "insum-c/Voxels.h"
+
+#include <nanobind/stl/vector.h>
 
 using namespace insum::python;
 
@@ -34,6 +37,21 @@ static void runProgram(nb::handle ir, const nb::dict &options,
               list.size(), arguments.data(), arguments.size());
 }
 
+static void findNeighbours(nb::handle voxelsObject, nb::handle centresObject,
+                           const std::vector<int64_t> &sizes,
+                           nb::handle neighboursObject, nb::handle keysObject) {
+  Operands operands(4, Operands::Use::Compute);
+  const InsumArray &voxels = operands.addArray("coords", voxelsObject);
+  const InsumArray &centres = operands.addArray("centres", centresObject);
+  const InsumArray &neighbours =
+      operands.addArray("neighbours", neighboursObject);
+  const InsumArray &keys = operands.addArray("keys", keysObject);
+  if (voxels.rank != 2 || voxels.shape[1] != int64_t(sizes.size()))
+    refuse("the kernel must have a size for each axis");
+  callLibrary(insumFindNeighbours, &voxels, &centres, sizes.data(), &neighbours,
+              &keys, Queue(operands).get());
+}
+
 static nb::tuple describeGpu(int32_t device) {
   const char *name, *arch;
   callLibrary(insumDescribeGpu, device, &name, &arch);
@@ -47,6 +65,7 @@ NB_MODULE(_core, module) {
   bindStatement(module);
   module.attr("version") = insumGetVersion();
   module.def("describe_gpu", describeGpu)
+      .def("find_neighbours", findNeighbours)
       .def("is_writable", isWritable, nb::arg().none())
       .def("read_file", readFile)
       .def("run_program", runProgram, nb::arg("ir"), nb::arg("options"),

@@ -38,6 +38,22 @@ static void construct(Sparse *self, const Operands &operands, Create create) {
                     operands.data()->array.dtype);
 }
 
+static void createCompressed(Sparse *self, const nb::tuple &parts,
+                             const std::vector<int64_t> &shape,
+                             nb::handle valuesObject, nb::handle /*block*/) {
+  Operands operands(3, Use::Compute);
+  const InsumArray &values = operands.addArray("values", valuesObject);
+  const InsumArray &pointers = operands.addArray("the pointers", parts[0]);
+  const InsumArray &indices = operands.addArray("the indices", parts[1]);
+  auto mode = nb::cast<int32_t>(parts[2]);
+  if (shape.size() != 2)
+    refuse("a compressed matrix must have two sparse axes");
+  construct(self, operands, [&](const InsumQueue *queue, InsumSparse **result) {
+    return insumSparseCreateCompressed(&pointers, &indices, mode, shape.data(),
+                                       &values, queue, result);
+  });
+}
+
 static void create(Sparse *self, nb::handle coordsObject,
                    const std::vector<int64_t> &shape, nb::handle valuesObject,
                    const std::vector<int64_t> &block) {
@@ -144,6 +160,7 @@ static nb::list pack(nb::pointer_and_handle<Sparse> self, nb::handle format) {
 
 void bindSparse(nb::module_ &module) {
   nb::class_<Sparse>(module, "Sparse")
+      .def("__init__", createCompressed)
       .def("__init__", create)
       .def("__init__", createWithValues)
       .def("__init__", takeOver)
@@ -173,6 +190,8 @@ void bindSparse(nb::module_ &module) {
              }
              return makeText(format);
            })
+      .def("_expect_one_use",
+           [](Sparse &self) { insumSparseExpectOneUse(self.handle); })
       .def("_copy_values", copyValues)
       .def("_pack", pack, nb::arg().none());
 }

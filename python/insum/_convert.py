@@ -17,7 +17,7 @@ class Parts(NamedTuple):
     """What the extension makes a sparse tensor of."""
 
     coords: Any
-    """On the host, or on the values' GPU."""
+    """On the host or the values' GPU; or pointers, indices and the compressed axis."""
     shape: tuple[int, ...]
     """Of the sparse axes only."""
     values: Any
@@ -169,12 +169,7 @@ def _from_torch(tensor: Any) -> Parts:
     if tensor.layout in (bsr, bsc):
         block = values.shape[indices.ndim : indices.ndim + 2]
     elif modes == 2:
-        # This stays on the tensor's device.
-        torch, counts = sys.modules["torch"], pointers.diff()
-        _check_counts(counts, len(indices))
-        lines = torch.repeat_interleave(counts, output_size=len(indices))
-        coords = torch.stack((lines, indices) if by_rows else (indices, lines))
-        return from_coordinates(coords, values, tensor.shape)
+        return Parts((pointers, indices, int(not by_rows)), tensor.shape[:2], values)
     return _from_compressed(
         _as_array("the pointers", pointers),
         _as_array("the indices", indices),

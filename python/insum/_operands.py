@@ -37,6 +37,7 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
             snapshot = _core.Sparse(*_convert.take_apart(value))
         except Error as error:
             raise Error(f"in {name}, {error}") from error.__cause__
+        snapshot._expect_one_use()
         return snapshot._library, snapshot
     if library is None:
         raise Error(

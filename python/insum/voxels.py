@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from insum import _core
 from insum._errors import Error
 from insum._libraries import is_instance
 
@@ -16,7 +17,7 @@ __all__ = ["NeighbourMap", "neighbour_map"]
 
 
 class _Arrays:
-    """Sorting and searching in the library, and on the device, of one array."""
+    """Making and sorting arrays in the library, and on the device, of one array."""
 
     def __init__(self, like: Any) -> None:
         self.is_torch = is_instance(like, "torch", "Tensor")
@@ -29,24 +30,19 @@ class _Arrays:
     def make(self, values: Any, dtype: str) -> Any:
         return self.xp.asarray(values, dtype=getattr(self.xp, dtype), **self.place)
 
-    def make_contiguous(self, array: Any) -> Any:
-        return array.contiguous() if self.is_torch else self.xp.ascontiguousarray(array)
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), **self.place)
 
     def order(self, keys: Any) -> Any:
         """The permutation that sorts `keys` stably."""
         options = {"stable": True} if self.is_torch else {"kind": "stable"}
         return self.xp.argsort(keys, **options)
 
-    def take(self, values: Any, places: Any) -> Any:
-        """`values[..., places]`, with no conversion of the places."""
-        if not self.is_torch:
-            return values.take(places, -1)
-        taken = values.index_select(-1, places.view(-1))
-        return taken.view(*values.shape[:-1], *places.shape)
-
-    def search(self, ordered: Any, keys: Any) -> Any:
-        options = {"out_int32": True} if self.is_torch else {}
-        return self.xp.searchsorted(ordered, keys, **options)
+    def take_columns(self, values: Any, places: Any) -> Any:
+        """`values[:, places]`, row-major and with no conversion of the places."""
+        if self.is_torch:
+            return values.index_select(1, places)
+        return values.take(places, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,58 +105,26 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
     return sizes
 
 
-class _Grid:
-    """Numbers the cells of the box round some voxels, and a margin, in row-major order.
-
-    Its coordinates have a row for each axis.
-    """
-
-    def __init__(self, arrays: _Arrays, coords: Any, margins: Sequence[int]) -> None:
-        xp = arrays.xp
-        bounds = [[0] * len(margins)] * 2
-        if coords.shape[1]:
-            bounds = xp.stack([xp.amin(coords, 1), xp.amax(coords, 1)]).tolist()
-        lengths = [b - a + 1 + 2 * m for a, b, m in zip(*bounds, margins, strict=True)]
-        self.size = math.prod(lengths)
-        if self.size >= 2**62:
-            raise Error(
-                f"the voxels span {lengths} cells, too many to number in 62 bits"
-            )
-        self.arrays = arrays
-        self.dtype = "int32" if self.size < 2**31 else "int64"
-        self.pitches = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
-        first = [low - margin for low, margin in zip(bounds[0], margins, strict=True)]
-        self.frame = arrays.make([first, self.pitches], "int64")[..., None]
-
-    def number(self, coords: Any) -> Any:
-        keys = ((coords - self.frame[0]) * self.frame[1]).sum(0)
-        return self.arrays.make(keys, self.dtype)
-
-
-def _find_outputs(grid: _Grid, coords: Any, offsets: Any, strides: Any) -> Any:
-    """The centres of the windows that hold an input, in order."""
-    xp, found = grid.arrays.xp, []
-    for offset in grid.arrays.make(offsets, "int64"):
+def _find_centres(arrays: _Arrays, coords: Any, offsets: Any, strides: Any) -> Any:
+    """The centres of the windows that hold an input, in row-major order."""
+    xp, found = arrays.xp, []
+    for offset in arrays.make(offsets, "int64"):
         centres = coords - offset
         found.append(centres[(centres % strides == 0).all(1)])
     centres = xp.concatenate(found)
-    keys = grid.number(centres.T)
-    order = grid.arrays.order(keys)
+    if not len(centres):
+        return centres
+    lows, highs = xp.stack([xp.amin(centres, 0), xp.amax(centres, 0)]).tolist()
+    lengths = [high - low + 1 for low, high in zip(lows, highs, strict=True)]
+    if math.prod(lengths) >= 2**62:
+        raise Error(f"the voxels span {lengths} cells, too many to number in 62 bits")
+    pitches = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+    corner, steps = arrays.make([lows, pitches], "int64")
+    keys = ((centres - corner) * steps).sum(1)
+    order = arrays.order(keys)
     first = xp.ones_like(keys, dtype=bool)
     first[1:] = keys[order[1:]] != keys[order[:-1]]
     return centres[order[first]]
-
-
-def _weigh(offsets: Any) -> list[int]:
-    """A bit for each offset, the highest for the farthest, which fewest voxels have.
-
-    The bits are negative, so that the tiles with the most work start first.
-    """
-    order = np.argsort(np.abs(offsets).sum(1), kind="stable")[-62:]
-    weights = [0] * len(offsets)
-    for bit, offset in enumerate(order):
-        weights[offset] = -1 << bit
-    return weights
 
 
 def neighbour_map(
@@ -174,8 +138,8 @@ def neighbour_map(
     """Finds the pairs of voxels that a convolution multiplies.
 
     Output voxel `o` takes the input at `stride * o + offset`, where an offset runs
-    from `-((size - 1) // 2)` to `size // 2` along each axis. The map is built by,
-    and held in, the library of `coords`, on its device.
+    from `-((size - 1) // 2)` to `size // 2` along each axis. The map is built on
+    the device of `coords`, and held in its library.
 
     Args:
         coords: A NumPy, PyTorch or CuPy array of integers with a row for each voxel,
@@ -203,32 +167,16 @@ def neighbour_map(
     if submanifold and max(steps) > 1:
         raise Error(f"a submanifold convolution has stride 1, not {stride}")
     ranges = (range(-((size - 1) // 2), size // 2 + 1) for size in sizes)
-    offsets = np.array([*itertools.product(*ranges)])
+    offsets = [*itertools.product(*ranges)]
 
-    axes = arrays.make_contiguous(coords.T)
-    grid = _Grid(arrays, axes, [size - 1 for size in sizes])
-    keys = grid.number(axes)
-    inputs = arrays.make(arrays.order(keys), "int32")
-    keys = arrays.take(keys, inputs)
-    # Searches that go through the cells in order share what they read.
-    outputs, rows, centres = coords, inputs, keys
+    outputs = centres = coords
     if submanifold is False or max(steps) > 1:
         strides = arrays.make(steps, "int64")
-        found = _find_outputs(grid, coords, offsets, strides)
-        outputs, centres = found // strides, grid.number(found.T)
-        rows = xp.arange(len(found), dtype=xp.int32, **arrays.place)
-
-    wanted = centres + arrays.make(offsets @ grid.pitches, grid.dtype)[:, None]
-    # Leaving out the last key makes it the answer for any that is larger.
-    place = arrays.search(keys[:-1], wanted)
-    present = arrays.take(keys, place) == wanted
-    bits = "int32" if len(offsets) < 32 else "int64"
-    weights = arrays.make(_weigh(offsets), bits)[:, None]
-    order = arrays.order((present * weights).sum(0, dtype=weights.dtype))
-    neighbours = arrays.take(xp.where(present, arrays.take(inputs, place), -1), order)
-    if (repeats := keys[1:] == keys[:-1]).any():
-        raise Error(
-            f"the voxel {coords[inputs[1:][repeats][0]].tolist()} is given twice"
-        )
-    spatial = tuple(tuple(offset[batched:]) for offset in offsets.tolist())
-    return NeighbourMap(outputs, arrays.take(rows, order), neighbours, spatial)
+        centres = _find_centres(arrays, coords, offsets, strides)
+        outputs = centres // strides
+    neighbours = arrays.empty((len(offsets), len(centres)), "int32")
+    keys = arrays.empty((len(centres),), "int32" if len(offsets) < 32 else "int64")
+    _core.find_neighbours(coords, centres, sizes, neighbours, keys)
+    rows = arrays.make(arrays.order(keys), "int32")
+    spatial = tuple(offset[batched:] for offset in offsets)
+    return NeighbourMap(outputs, rows, arrays.take_columns(neighbours, rows), spatial)

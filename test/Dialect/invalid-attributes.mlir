@@ -127,3 +127,25 @@
 
 // expected-error @below {{a positive block size for each of 2 modes}}
 !type = !insum.block_group_coo<tensor<?x?xf32>, block = [4]>
+
+// -----
+
+// expected-error @below {{a gang that is a power of two}}
+!type = !insum.group_coo<tensor<?x?xf32>, run = 8, split = 8, gang = 3>
+
+// -----
+
+// expected-error @below {{a longest for each of 0 modes, found 1}}
+#statistics = #insum.statistics<extents = [4], longest = [4]>
+
+// -----
+
+// expected-error @below {{a band of 1 to 2^20, found 0}}
+#schedule = #insum.schedule<family = cores, run = [1], tile = [1],
+                            layout = <lanes = [1]>, band = 0>
+
+// -----
+
+// expected-error @below {{producers in a persistent schedule}}
+#schedule = #insum.schedule<family = cores, run = [1], tile = [1],
+                            layout = <lanes = [1]>, persistent = true>

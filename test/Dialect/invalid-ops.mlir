@@ -314,3 +314,11 @@ func.func @sparse_sums_come_in_fours(%a: i64, %e: i32, %sums: !llvm.struct<(f32,
   %next = insum.sparse_wgmma f16 %a, %a metadata %e into %sums : !llvm.struct<(f32, f32)>
   return
 }
+
+// -----
+
+func.func @a_merge_combines(%sums: tensor<1x128xf32>, %count: index) {
+  // expected-error @below {{expected the combiner add, or max or min of floats}}
+  %total = insum.merge assign %sums of %count : tensor<1x128xf32>
+  return
+}

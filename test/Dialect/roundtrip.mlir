@@ -100,3 +100,12 @@ func.func @two_of_four(
   %ready = insum.settle %sum
   return
 }
+
+// CHECK-LABEL: @gangs
+// CHECK-SAME: run = 8, split = 16, gang = 4>
+// CHECK: insum.merge max %{{.*}} of %{{.*}} : tensor<1x128xf32>
+func.func @gangs(%A: !insum.group_coo<tensor<?x?xf32>, run = 8, split = 16, gang = 4>,
+                 %sums: tensor<1x128xf32>, %count: index) {
+  %total = insum.merge max %sums of %count : tensor<1x128xf32>
+  return
+}

@@ -199,6 +199,7 @@ def draw_format(draw, modes, sizes=(2, 1, 3, 4, 8)):
         ",run:4,split:3",
         ",run:64,split:8",
         ",run:2,split:2,ordered",
+        ",run:2,split:2,gang:4",
     ]
     others = [
         "",

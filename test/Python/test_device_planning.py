@@ -1,5 +1,7 @@
 """Patterns that are large enough to be planned on the GPU that holds them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -84,3 +86,25 @@ def test_strided_values(gpu_target, device):
     A = place(matrix, device).with_values(pairs[:, 1])
     C = insum.compile(SPMM, target=gpu_target)(A=A, B=torch.tensor(B, device=device))
     assert_array_equal(C.cpu(), -matrix @ B)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("entries", [90, 9000])
+@pytest.mark.parametrize("index", ["int32", "int64"])
+def test_compressed_matrices(gpu_target, device, layout, entries, index):
+    matrix = make_matrix(3000, entries).asformat(layout)
+    pointers, indices = (
+        torch.tensor(each.astype(index), device=device)
+        for each in (matrix.indptr, matrix.indices)
+    )
+    values, B = torch.tensor(matrix.data, device=device), draw(3000, 8, dtype="f4")
+    make = getattr(torch, f"sparse_{layout}_tensor")
+    A = make(pointers, indices, values, matrix.shape, check_invariants=False)
+    f = partial(insum.compile(SPMM, target=gpu_target), B=torch.tensor(B, device=device))
+    assert_array_equal(f(A=A).cpu(), matrix @ B)
+    indices[7] = 3000
+    with pytest.raises(insum.Error, match=r"in A, entry 7 .* 3000"):
+        f(A=A)
+    pointers[5] = 10**6
+    with pytest.raises(insum.Error, match=r"in A, .*pointers do not rise"):
+        f(A=A)

@@ -260,11 +260,11 @@ def test_experts_without_tokens(options):
     check(f, **operands)
 
 
-def make_schedule(tile, lanes, stages, producers):
+def make_schedule(tile, lanes, stages, producers, more=""):
     return (
         f"#insum.schedule<family = tiles, run = {[*tile[:2], 0]}, tile = {tile}, "
         f"layout = <lanes = {[*lanes, 1]}>, threads = {32 * lanes[0] * lanes[1]}, "
-        f"stages = {stages}, producers = {producers}>"
+        f"stages = {stages}, producers = {producers}{more}>"
     )
 
 
@@ -305,6 +305,8 @@ def test_a_long_step_of_fp8_is_refused():
         ([256, 16, 128], [4, 1], 3, 64),
         ([64, 128, 16], [4, 2], 5, 128),
         ([32, 256, 32], [2, 8], 3, 128),
+        ([64, 16, 64], [4, 1], 3, 32, ", persistent = true"),
+        ([128, 64, 32], [8, 1], 4, 128, ", persistent = true"),
     ],
     ids=str,
 )

@@ -118,7 +118,7 @@ def test_an_empty_cloud(convert, stride):
             "stride must be a positive integer, or one for each axis",
         ),
         ([[1, 2]], {"stride": 2, "submanifold": True}, "has stride 1"),
-        ([[0, 0], [2**40, 2**40]], {}, "too many to number"),
+        ([[0, 0], [2**40, 2**40]], {"stride": 2}, "too many to number"),
     ],
 )
 def test_refusals(coords, options, message):

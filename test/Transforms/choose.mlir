@@ -14,7 +14,7 @@
 
 // Rows of 64 entries fill groups of four, and none is empty.
 // CHECK-LABEL: @long_rows
-// GPU-SAME: group = 4, mode = 0, complete = true, run = 8, split =
+// GPU-SAME: group = 4, mode = 0, complete = true, run = 2, split =
 // GPU: family = lanes, {{.*}} <lanes = [1, 1, 32], vector = 2, width = 4>, segment = 0, fetch = [8, 4, 1]
 // CPU-SAME: group = 1, mode = 0, complete = true, run =
 // CPU: family = cores

@@ -46,7 +46,8 @@ std::pair<std::set<Shape>, std::set<Shape>> splitRuns(const Plan &plan) {
   std::set<Shape> pieces, whole;
   Shape table = list(*plan.runs);
   for (auto row = table.begin(); row != table.end(); row += 3)
-    (row[2] < 0 ? whole : pieces).emplace(row, row + 3);
+    if (row[0] < row[1])
+      (row[2] < 0 ? whole : pieces).emplace(row, row + 3);
   return {pieces, whole};
 }
 
@@ -59,13 +60,16 @@ void expectSameRuns(const Plan &found, const Plan &expected,
   if (found.merges)
     EXPECT_EQ(list(*found.merges), list(*expected.merges));
 
-  Shape table = list(*found.runs), ranks;
-  for (auto run = table.begin(); run != table.end(); run += 3) {
-    int64_t length = run[1] - run[0];
-    bool isEarly = run[2] >= 0 || length > 2 * format.run || format.run == 1;
-    ranks.push_back((isEarly ? -(length << 32) : 0) + run[0]);
-  }
-  EXPECT_TRUE(std::is_sorted(ranks.begin(), ranks.end()));
+  // Runs that start early do so in the same order.
+  auto listEarly = [&](const Plan &plan) {
+    Shape table = list(*plan.runs), early;
+    for (auto run = table.begin(); run != table.end(); run += 3)
+      if (run[2] >= 0 || run[1] - run[0] > 2 * format.run)
+        early.insert(early.end(), run, run + 3);
+    return early;
+  };
+  EXPECT_EQ(listEarly(found), listEarly(expected));
+  EXPECT_EQ(found.runs->shape[0] % std::max<int64_t>(format.gang, 1), 0);
 
   Shape rows = list(found.coordinates[0]);
   for (const Shape &run : whole) {
@@ -78,8 +82,10 @@ void expectSameRuns(const Plan &found, const Plan &expected,
   for (const Shape &run : whole)
     EXPECT_EQ(std::exchange(next, run[1]), run[0]);
   EXPECT_EQ(next, rows.size());
-  // Each boundary between chunks of 256 rows may cut one run in two.
-  EXPECT_LE(found.runs->shape[0], expected.runs->shape[0] + rows.back() / 256);
+  // A chunk has about 16 runs or else 256 rows, and its end may cut one in two.
+  int64_t runs = expected.runs->shape[0];
+  EXPECT_LE(found.runs->shape[0],
+            runs + runs / 8 + rows.back() / 256 + format.gang);
 }
 
 void expectSamePlans(const Shape &shape, const Entries &entries) {
@@ -94,7 +100,8 @@ void expectSamePlans(const Shape &shape, const Entries &entries) {
   EXPECT_EQ(census.canonical, entries == makeCanonical(entries));
   for (const char *text :
        {"coo", "group:3,run:8", "coo,run:4096",
-        "group:4,run:8,split:16,complete", "coo,run:1,split:5,ordered"}) {
+        "group:4,run:8,split:16,complete", "coo,run:1,split:5,ordered",
+        "coo,run:4,split:8,gang:8"}) {
     for (size_t mode = 0; mode < shape.size(); ++mode) {
       Format format = Format::parse(concat(text, ",mode:", mode));
       SCOPED_TRACE(format.str());

@@ -186,15 +186,28 @@ TEST(Plan, SortsSingleRunsByLength) {
 
 TEST(Plan, SplitsLongCoordinatesEvenly) {
   Plan plan = planRows({1, 33, 1, 32, 64}, "run:64,split:32");
-  EXPECT_EQ(getRuns(plan), (Entries{{67, 99, 1},
-                                    {99, 131, 1},
-                                    {1, 25, 0},
+  EXPECT_EQ(getRuns(plan), (Entries{{1, 25, 0},
+                                    {67, 99, 1},
                                     {25, 34, 0},
+                                    {99, 131, 1},
                                     {0, 1, -1},
                                     {34, 67, -1}}));
   EXPECT_EQ(list(*plan.shared), (Shape{1, 4}));
   EXPECT_EQ(getRuns(planRows({7}, "run:2,split:6")),
             (Entries{{0, 4, 0}, {4, 7, 0}}));
+}
+
+TEST(Plan, KeepsThePiecesOfACoordinateInOneGang) {
+  Plan plan = planRows({3, 1, 20}, "run:2,split:2,gang:4");
+  EXPECT_EQ(getRuns(plan), (Entries{{4, 9, 4},
+                                    {9, 14, 4},
+                                    {14, 19, 4},
+                                    {19, 24, 4},
+                                    {0, 2, 2},
+                                    {2, 3, 2},
+                                    {3, 4, -1},
+                                    {0, 0, -1}}));
+  EXPECT_EQ(list(*plan.shared), Shape{});
 }
 
 TEST(Plan, RefusesWhatDoesNotFit) {

@@ -55,6 +55,10 @@ public:
   void *getStream() const { return stream; }
   /// A list of i32 for this stream alone.
   Array allocateScratch(int64_t count, bool zeroed) const;
+  /// Bytes that any stream may use once this one has been waited for.
+  Array allocateLasting(int64_t bytes) const;
+  /// Waits for the stream, and brings bytes to the host.
+  void read(const void *from, void *to, int64_t bytes) const;
 
 private:
   Scope scope;

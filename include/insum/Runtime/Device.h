@@ -12,12 +12,17 @@
 
 namespace insum {
 
+bool canRunSteps(int device);
 /// Whether the functions below take such a pattern.
 bool suitsSteps(const Shape &shape, int64_t entries, int device);
 
 /// A copy of coordinates that are ready on a GPU. Returns nothing if they do
 /// not suit, or one is outside the shape.
 std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape);
+/// The same for a matrix whose `mode` is compressed into pointers.
+std::optional<Pattern> expandOnDevice(const Array &pointers,
+                                      const Array &indices, int64_t mode,
+                                      const Shape &shape);
 
 struct Census {
   PatternStatistics statistics;

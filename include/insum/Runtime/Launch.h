@@ -53,6 +53,8 @@ void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,
 /// As insum.tensor_map says. `sizes` holds the buffer's shape and then the box.
 void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
                           int64_t rank, const int64_t *sizes);
+/// Those of the current GPU.
+void insumCountMultiprocessors(int64_t *count);
 /// `cache` starts as null, and belongs to this kernel.
 void insumLaunchOnGpu(void **cache, const char *ptx, const char *name,
                       int64_t blocks, int64_t threads, int32_t sharedBytes,

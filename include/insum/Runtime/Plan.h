@@ -21,6 +21,7 @@ struct Format {
   int64_t panel = 1;
   bool twoOfFour = false;
   bool uniform = false;
+  int64_t gang = 0;
 
   // No kernel depends on the rest.
 
@@ -57,11 +58,15 @@ struct Pattern {
   Array coords;
 };
 
+/// The pattern of a matrix whose `mode` is compressed, from row-major host
+/// lists.
+Pattern expandPointers(const Array &pointers, const Array &indices,
+                       int64_t mode, const Shape &shape);
+
 /// The fields of #insum.statistics that describe a sparse factor.
 struct PatternStatistics {
   Shape occupied;
   Shape groups;
-  /// Beside those, for each mode, the most entries that share a coordinate.
   Shape longest;
 };
 /// Counts blocks, unless `block` is empty.

@@ -182,7 +182,11 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
     waitForLastLaunch(early.getValue());
   int64_t threads = schedule.getThreads() + schedule.getProducers();
   int64_t team = tensorCores ? threads : schedule.getLayout().getTeamSize();
-  if (team < threads)
+  // Workers that merge fill their blocks.
+  bool ragged = team < threads &&
+                !workers.walk([](MergeOp) { return WalkResult::interrupt(); })
+                     .wasInterrupted();
+  if (ragged || schedule.getPersistent())
     captures.add(count);
   Values operands(captures.arguments.getArrayRef());
 
@@ -208,8 +212,9 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
     if (team == 32)
       number = makeUniform(b, number);
     worker = b.add(worker, number);
-    exists = b.less(worker, scalars.lookup(count));
   }
+  if (ragged)
+    exists = b.less(worker, scalars.lookup(count));
   scalars.map(workers.getInductionVar(0), worker);
   int32_t maps = 0;
   auto getTensorMap = [&](Value buffer, ArrayRef<int64_t> box) -> Value {
@@ -222,18 +227,21 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
     kernel->setAttr(kTensorMapsAttrName, b.getI32IntegerAttr(++maps));
     return kernel.getArguments().back();
   };
-  MatrixKernel needs{0, 0, getTensorMap};
+  MatrixKernel needs{0, 0, getTensorMap, scalars.lookupOrNull(count)};
   LogicalResult result = success();
   b.when(exists, [&] {
     Block &body = *workers.getBody();
-    if (!tensorCores)
-      result =
-          Distributor(b, scalars, schedule.getLayout(), thread).emitBlock(body);
-    else if (schedule.getProducers() > 0)
+    if (!tensorCores) {
+      Distributor lanes(b, scalars, schedule.getLayout(), thread);
+      lanes.threads = threads;
+      result = lanes.emitBlock(body);
+      needs.sharedBytes = lanes.sharedBytes;
+    } else if (schedule.getProducers() > 0) {
       result =
           distributeToWarpgroups(b, scalars, schedule, thread, body, needs);
-    else
+    } else {
       result = distributeToWarps(b, scalars, schedule, thread, body, needs);
+    }
   });
   b.setLoc(workers.getLoc());
   gpu::ReturnOp::create(b);
@@ -260,6 +268,9 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
       gpu::KernelDim3{b.index(threads), one, one},
       arith::ConstantIntOp::create(b, needs.sharedBytes, 32), operands,
       findStream(workers));
+  if (schedule.getPersistent())
+    launch->setAttr(kResidentAttrName,
+                    kernel->getAttr(NVVM::NVVMDialect::getMinctasmAttrName()));
   if (early)
     overlapWithLastLaunch(launch);
   return success();

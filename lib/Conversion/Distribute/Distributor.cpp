@@ -1,7 +1,6 @@
 //===- Distributor.cpp - The code of one lane, from that of its worker ----===//
 
 #include "Distributor.h"
-#include "Shuffle.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -99,68 +98,6 @@ Value Distributor::getOffset(const Tile &tile, unsigned axis, int64_t place) {
 }
 
 //===----------------------------------------------------------------------===//
-// Control flow
-//===----------------------------------------------------------------------===//
-
-Values Distributor::flatten(ValueRange values) {
-  Values registers;
-  for (Value value : values)
-    llvm::append_range(registers, getTile(value).registers);
-  return registers;
-}
-
-LogicalResult Distributor::bind(ValueRange values, ValueRange registers) {
-  for (Value value : values) {
-    FailureOr<Tile> tile =
-        isTile(value) ? createTile(value, layout) : Tile{{}, layout, {}};
-    if (failed(tile))
-      return failure();
-    size_t count = ShapedType::getNumElements(tile->getGrid());
-    tile->registers = registers.take_front(count);
-    registers = registers.drop_front(count);
-    define(value, *tile);
-  }
-  return success();
-}
-
-LogicalResult Distributor::emitLoop(scf::ForOp op) {
-  Values bounds = flatten(op->getOperands().take_front(3));
-  Values start = flatten(op.getInitArgs());
-  bool good = true;
-  Values results =
-      b.loop(bounds[0], bounds[1], bounds[2], start,
-             [&](Value position, ValueRange carried) -> Values {
-               scalars.map(op.getInductionVar(), position);
-               good = succeeded(bind(op.getRegionIterArgs(), carried)) &&
-                      succeeded(emitBlock(*op.getBody()));
-               return good ? flatten(op.getYieldedValues()) : Values(carried);
-             });
-  return good ? bind(op.getResults(), results) : failure();
-}
-
-LogicalResult Distributor::emitBranch(scf::IfOp op) {
-  // The types of the results are known only once a branch has been emitted.
-  Region regions[2];
-  Values yielded;
-  for (auto [source, region] : llvm::zip_equal(op->getRegions(), regions)) {
-    if (source.empty())
-      continue;
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToStart(&region.emplaceBlock());
-    if (failed(emitBlock(source.front())))
-      return failure();
-    yielded = flatten(source.front().getTerminator()->getOperands());
-    scf::YieldOp::create(b, yielded);
-  }
-  auto branch = scf::IfOp::create(
-      b, ValueRange(yielded).getTypes(), scalars.lookup(op.getCondition()),
-      /*addThenBlock=*/false, /*addElseBlock=*/false);
-  branch.getThenRegion().takeBody(regions[0]);
-  branch.getElseRegion().takeBody(regions[1]);
-  return bind(op.getResults(), branch.getResults());
-}
-
-//===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//
 
@@ -195,6 +132,22 @@ void Distributor::forEachPiece(
     visit(pieces);
 }
 
+/// LLVM would move the widening of narrow elements into the branch that guards
+/// their load, where it waits for the load and doubles the registers held.
+static Value keepPacked(Emit &b, Value loaded) {
+  int64_t bytes = b.getWidth(loaded) * getBytes(loaded.getType());
+  if (getBytes(loaded.getType()) >= 4 || bytes < 4)
+    return loaded;
+  auto type = VectorType::get(bytes / 4, b.getF32Type());
+  Value words = vector::BitCastOp::create(b, type, loaded);
+  Values settled;
+  for (int64_t word = 0; word < bytes / 4; ++word)
+    settled.push_back(SettleOp::create(
+        b, b.getF32Type(), vector::ExtractOp::create(b, words, word)));
+  return vector::BitCastOp::create(
+      b, loaded.getType(), vector::FromElementsOp::create(b, type, settled));
+}
+
 LogicalResult Distributor::emitGather(GatherOp op) {
   FailureOr<Tile> tile = createTile(op, op.getLayout().value_or(layout));
   if (failed(tile))
@@ -212,9 +165,12 @@ LogicalResult Distributor::emitGather(GatherOp op) {
 
   int64_t count = tile->getWidth() / addressing.getWidth();
   Values loaded(ShapedType::getNumElements(tile->getGrid()) * count);
+  bool guarded = false;
   forEachPiece(addressing, *tile, op.getIndices(), [&](auto pieces) {
     Values fills(pieces.size(), addressing.getFill(op));
-    Values values = b.when(addressing.getGuard(pieces[0].second), fills, [&] {
+    Value guard = addressing.getGuard(pieces[0].second);
+    guarded |= bool(guard);
+    Values values = b.when(guard, fills, [&] {
       Values read;
       for (auto &[number, site] : pieces)
         read.push_back(addressing.read(op, site));
@@ -223,6 +179,8 @@ LogicalResult Distributor::emitGather(GatherOp op) {
     for (auto [piece, value] : llvm::zip_equal(pieces, values))
       loaded[piece.first] = value;
   });
+  for (Value &piece : loaded)
+    piece = guarded && thread ? keepPacked(b, piece) : piece;
   for (size_t first = 0; first < loaded.size(); first += count)
     tile->registers.push_back(
         b.concatenate(ArrayRef(loaded).slice(first, count)));
@@ -237,8 +195,8 @@ Tile Distributor::addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis) {
   int64_t team = layout.getTeamSize(), count = layout.getLanes()[axis];
   Value lane = getLane(layout, axis);
   auto fromLane = [&](Value value, int64_t distance) {
-    return shuffle(
-        b, thread, team, value,
+    return shuffleInTeam(
+        value,
         b.rem(b.add(thread, team + distance * layout.getLaneStride(axis)),
               team));
   };
@@ -331,10 +289,9 @@ LogicalResult Distributor::emitSlice(SliceOp op) {
         lane += coordinate * source.layout.getLaneStride(along);
       Value value = source.registers[0];
       if (source.layout.getTeamSize() > 1)
-        value = shuffle(
-            b, thread, layout.getTeamSize(), value,
-            b.add(b.mul(offset, source.layout.getLaneStride(axis)), lane),
-            /*butterfly=*/false);
+        value = shuffleInTeam(
+            value,
+            b.add(b.mul(offset, source.layout.getLaneStride(axis)), lane));
       tile->registers.push_back(value);
     }
   }
@@ -477,10 +434,10 @@ LogicalResult Distributor::emitReduction(vector::MultiDimReductionOp op) {
     for (int64_t axis : op.getReductionDims())
       for (int64_t bit = 1;
            source.shape[axis] > 1 && bit < layout.getLanes()[axis]; bit *= 2)
-        total =
-            combine(total, shuffle(b, thread, layout.getTeamSize(), total,
-                                   b.index(bit * layout.getLaneStride(axis)),
-                                   /*butterfly=*/true));
+        total = combine(total,
+                        shuffleInTeam(total,
+                                      b.index(bit * layout.getLaneStride(axis)),
+                                      /*butterfly=*/true));
     sum = combine(sum, total);
   }
   define(op, sums);
@@ -501,7 +458,9 @@ LogicalResult Distributor::emit(Operation *op) {
     const Tile &tile = found->second;
     bool whole =
         llvm::equal(cast<VectorType>(operand.getType()).getShape(), tile.shape);
-    if ((tile.layout != layout && !isa<GatherOp, SliceOp>(op)) ||
+    bool repeats = isa<scf::YieldOp>(op) && isa<scf::ForOp>(op->getParentOp());
+    if ((tile.layout != layout && !repeats &&
+         !isa<GatherOp, SliceOp, scf::ForOp>(op)) ||
         (!whole && !isa<vector::ShapeCastOp, vector::ContractionOp>(op) &&
          !(isa<vector::MultiDimReductionOp>(op) &&
            operand == op->getOperand(1))))
@@ -515,6 +474,7 @@ LogicalResult Distributor::emit(Operation *op) {
       .Case([&](GatherOp op) { return emitGather(op); })
       .Case([&](ScatterOp op) { return emitScatter(op); })
       .Case([&](SliceOp op) { return emitSlice(op); })
+      .Case([&](MergeOp op) { return emitMerge(op); })
       .Case([&](vector::ShapeCastOp op) { return emitReshape(op); })
       .Case([&](vector::ContractionOp op) { return emitContraction(op); })
       .Case([&](vector::MultiDimReductionOp op) { return emitReduction(op); })

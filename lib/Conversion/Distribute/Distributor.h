@@ -34,6 +34,9 @@ struct Tile {
   SmallVector<Coordinates> getPlaces() const;
 };
 
+/// A list of `count` elements in the block's shared memory.
+Value createSharedView(Emit &b, Type element, int64_t count, int64_t firstByte);
+
 class Distributor {
 public:
   /// `scalars` maps what the worker uses from outside. `thread` is the number
@@ -44,6 +47,10 @@ public:
 
   /// Emits all but the terminator. Fails with a diagnostic.
   LogicalResult emitBlock(Block &block);
+
+  /// The threads of a block whose workers merge, and the shared memory that
+  /// they have needed.
+  int64_t threads = 0, sharedBytes = 0;
 
 protected:
   virtual LogicalResult emit(Operation *op);
@@ -60,7 +67,9 @@ protected:
 private:
   FailureOr<Tile> createTile(Value value, LayoutAttr layout);
   Values flatten(ValueRange values);
-  LogicalResult bind(ValueRange values, ValueRange registers);
+  LogicalResult bind(ValueRange values, ValueRange registers,
+                     ValueRange models = {});
+  Value shuffleInTeam(Value value, Value operand, bool butterfly = false);
   Value getLane(LayoutAttr layout, unsigned axis);
   Value getOffset(const Tile &tile, unsigned axis, int64_t place);
   void
@@ -73,12 +82,16 @@ private:
   LogicalResult emitScatter(ScatterOp op);
   Tile addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis);
   LogicalResult emitSlice(SliceOp op);
+  LogicalResult emitMerge(MergeOp op);
   LogicalResult emitElementwise(Operation *op);
   LogicalResult emitStep(Value result);
   LogicalResult emitReshape(vector::ShapeCastOp op);
   LogicalResult emitContraction(vector::ContractionOp op);
   LogicalResult emitReduction(vector::MultiDimReductionOp op);
   void define(Value value, Tile tile);
+
+  /// Whether the teams of a warp all reach the code being emitted, together.
+  bool converged = true;
 };
 
 } // namespace mlir::insum

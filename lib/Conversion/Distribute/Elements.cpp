@@ -2,7 +2,6 @@
 
 #include "Elements.h"
 #include "Shuffle.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::insum {
 
@@ -181,11 +180,6 @@ void ElementDistributor::findRowGathers(Value tile, int64_t axis,
       findRowGathers(operand, axis, found);
 }
 
-Value ElementDistributor::voteAny(Value condition) {
-  return NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), condition,
-                                  NVVM::VoteSyncKind::any);
-}
-
 void ElementDistributor::repeat(int64_t count, function_ref<void(Value)> body) {
   if (count == 1)
     return body(b.index(0));
@@ -219,6 +213,8 @@ void ElementDistributor::forEachPiece(
     Value first = b.add(b.mul(warp, share), b.mul(number, batch));
     Value top = b.mul(b.div(first, along), down);
     Value left = batch < along ? b.rem(first, along) : b.index(0);
+    if (plane.top)
+      top = b.add(top, plane.top);
     Values offsets = getZeroOffsets(), held;
     offsets[plane.rowAxis] = b.add(top, b.rem(lane, batchRows));
     for (Value tile : rowTiles)
@@ -232,10 +228,11 @@ void ElementDistributor::forEachPiece(
         Value column = b.mul(b.add(left, b.rem(round, along)), across);
         offsets[plane.rowAxis] = b.add(top, row);
         offsets[plane.columnAxis] =
-            b.mul(b.add(column, b.rem(lane, across)), width);
+            b.add(b.mul(b.add(column, b.rem(lane, across)), width),
+                  plane.left ? plane.left : b.index(0));
         for (auto [tile, element] : llvm::zip_equal(rowTiles, held))
           known[tile] = variesAlong(tile, plane.rowAxis)
-                            ? shuffle(b, b.index(0), 32, element, row)
+                            ? shuffle(b, nullptr, 32, element, row)
                             : element;
         rest.push_back(start(offsets));
       }

@@ -15,6 +15,8 @@ namespace mlir::insum {
 /// A two-dimensional part of the space of the indices.
 struct Plane {
   int64_t rowAxis, columnAxis, rows, columns;
+  /// Where it starts in the tile, if not at the tile's corner.
+  Value top = {}, left = {};
   int64_t getSize() const { return rows * columns; }
 };
 
@@ -66,7 +68,6 @@ protected:
                     function_ref<Finish(ArrayRef<Value>)> start);
   /// Whether `getPiece` has this tile at hand, and need not gather it.
   virtual bool isAtHand(Value tile) const { return false; }
-  Value voteAny(Value condition);
   void repeat(int64_t count, function_ref<void(Value)> body);
 
   /// Cleared, with a diagnostic, by code that cannot return a failure.

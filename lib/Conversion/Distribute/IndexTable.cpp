@@ -1,5 +1,6 @@
 //===- IndexTable.cpp - The index tiles of many steps, held nearby --------===//
 
+#include "Shuffle.h"
 #include "Warpgroups.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include <numeric>
@@ -183,8 +184,8 @@ Value WarpgroupDistributor::hasTerms() {
           b, column.values, b.add(b.mul(tableStep, column.count), place));
       bits = bits ? arith::AndIOp::create(b, bits, index) : index;
     }
-    all = b.both(all, voteAny(b.compare(arith::CmpIPredicate::sge, bits,
-                                        b.zero(bits.getType()))));
+    all = b.both(all, voteAny(b, b.compare(arith::CmpIPredicate::sge, bits,
+                                           b.zero(bits.getType()))));
   }
   return all;
 }

@@ -67,7 +67,9 @@ void WarpgroupDistributor::planCopies() {
   for (const Rider &rider : riders)
     (copiesAsynchronously(rider) ? hasAsyncCopies : hasStores) = true;
   Matrix &right = matrices[1];
-  instructionWidth = getShare(right.freeAxis);
+  // A step's own sums take registers for one instruction at a time.
+  instructionWidth =
+      std::min<int64_t>(getShare(right.freeAxis), hasStepSums ? 128 : 256);
   skipsParts =
       boxes[1].map && boxes[1].free <= instructionWidth &&
       schedule.getTile()[right.freeAxis] <= kMostParts * boxes[1].free &&
@@ -194,7 +196,8 @@ void WarpgroupDistributor::meetProducers(int64_t parity) {
   wait(barrier, b.i32(parity));
 }
 
-void WarpgroupDistributor::produce() {
+/// Fills the stages from `first`, and gives the ticket after them.
+Value WarpgroupDistributor::produce(Value first) {
   auto takeInnerStep = [&](Value step, ValueRange ticket) {
     enter(inner, step);
     fill(ticket[0], /*isEnd=*/false);
@@ -202,12 +205,15 @@ void WarpgroupDistributor::produce() {
   };
   auto takeOuterStep = [&](Value step, ValueRange ticket) {
     Value row = b.rem(step, tableSteps);
+    bool persists = schedule.getPersistent();
     if (!table.empty())
-      b.when(b.both(b.equal(row, 0), b.less(b.index(0), step)), [&] {
-        meetProducers(0);
-        fillTable(step, getProducers(), 4);
-        meetProducers(1);
-      });
+      b.when(b.both(b.equal(row, 0),
+                    persists ? Value() : b.less(b.index(0), step)),
+             [&] {
+               meetProducers(0);
+               fillTable(step, getProducers(), persists ? 32 : 4);
+               meetProducers(1);
+             });
     tableStep = row;
     Values next = b.when(hasTerms(), ticket, [&] {
       enter(outer, step);
@@ -217,9 +223,10 @@ void WarpgroupDistributor::produce() {
     tableStep = nullptr;
     return next;
   };
-  fill(b.loop(b.index(0), scalars.lookup(outer.getUpperBound()), b.index(1),
-              b.i32(0), takeOuterStep)[0],
-       /*isEnd=*/true);
+  Value last = b.loop(b.index(0), scalars.lookup(outer.getUpperBound()),
+                      b.index(1), first, takeOuterStep)[0];
+  fill(last, /*isEnd=*/true);
+  return b.add(last, b.i32(1));
 }
 
 } // namespace mlir::insum

@@ -15,10 +15,12 @@ Value shuffle(Emit &b, Value thread, int64_t team, Value value, Value operand,
                                  operand, butterfly));
     return b.concatenate(elements);
   }
-  // Teams of one warp take different branches, so each names only its lanes.
-  Value members = b.toI32(b.createOrFold<arith::ShLIOp>(
-      b.index((int64_t(1) << team) - 1),
-      b.mul(b.rem(b.div(thread, team), 32 / team), team)));
+  // ptxas tests for divergence before each shuffle by a part of a warp.
+  Value members = b.i32(-1);
+  if (thread && team < 32)
+    members = b.toI32(b.createOrFold<arith::ShLIOp>(
+        b.index((int64_t(1) << team) - 1),
+        b.mul(b.rem(b.div(thread, team), 32 / team), team)));
   Value clamp = arith::ConstantIntOp::create(b, (32 - team) << 8 | 31, 32);
 
   unsigned bits = type.getIntOrFloatBitWidth();
@@ -47,10 +49,14 @@ Value shuffle(Emit &b, Value thread, int64_t team, Value value, Value operand,
   return b.createOrFold<arith::BitcastOp>(type, value);
 }
 
+Value voteAny(Emit &b, Value condition) {
+  return NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), condition,
+                                  NVVM::VoteSyncKind::any);
+}
+
 Value makeUniform(Emit &b, Value index) {
   return arith::IndexCastUIOp::create(
-      b, b.getIndexType(),
-      shuffle(b, b.index(0), 32, b.toI32(index), b.index(0)));
+      b, b.getIndexType(), shuffle(b, nullptr, 32, b.toI32(index), b.index(0)));
 }
 
 } // namespace mlir::insum

@@ -1,6 +1,7 @@
 //===- TensorCores.cpp - A thread block that multiplies two matrices ------===//
 
 #include "TensorCores.h"
+#include "Shuffle.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -19,14 +20,7 @@ Value MatrixDistributor::viewShared(Type type, int64_t count,
                                     int64_t firstByte) {
   kernel.sharedBytes =
       std::max(kernel.sharedBytes, firstByte + count * getBytes(type));
-  auto space =
-      gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
-  Value bytes = gpu::DynamicSharedMemoryOp::create(
-      b, MemRefType::get({ShapedType::kDynamic}, b.getI8Type(), AffineMap(),
-                         space));
-  return memref::ViewOp::create(
-      b, MemRefType::get({count}, type, AffineMap(), space), bytes,
-      b.index(firstByte), ValueRange());
+  return createSharedView(b, type, count, firstByte);
 }
 
 void MatrixDistributor::createRing() {
@@ -132,16 +126,35 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
 // The sums
 //===----------------------------------------------------------------------===//
 
+/// The padding puts the sums that a warp stores at once in different banks.
+void MatrixDistributor::placeSums(int64_t m, int64_t n, int64_t copies,
+                                  int64_t firstByte) {
+  bool alongN = sumPlane.rowAxis == matrices[0].freeAxis;
+  sumPlane.rows = alongN ? m : n;
+  sumPlane.columns = alongN ? n : m;
+  sumPitch = sumPlane.columns + (alongN ? 8 : 4);
+  stagedSums = viewShared(sum, copies * sumPlane.rows * sumPitch, firstByte);
+}
+
+/// With a corner, the plane is a warp's own, and aligned to its size.
+Value MatrixDistributor::locateSum(Value row, Value column) {
+  if (!sumPlane.top)
+    return b.add(b.mul(row, sumPitch), column);
+  row =
+      b.add(b.mul(b.div(thread, 32), sumPlane.rows), b.rem(row, sumPlane.rows));
+  return b.add(b.mul(row, sumPitch), b.rem(column, sumPlane.columns));
+}
+
 void MatrixDistributor::stageSums(Value m, Value n, Value first, Value second) {
   m = b.add(m, b.rem(b.div(thread, 4), 8));
   n = b.add(n, b.mul(b.rem(thread, 4), 2));
   if (sumPlane.rowAxis == matrices[0].freeAxis) {
     vector::StoreOp::create(b, b.concatenate({first, second}), stagedSums,
-                            b.add(b.mul(m, sumPitch), n), /*nontemporal=*/false,
+                            locateSum(m, n), /*nontemporal=*/false,
                             llvm::Align(2 * getBytes(sum)));
     return;
   }
-  Value address = b.add(b.mul(n, sumPitch), m);
+  Value address = locateSum(n, m);
   memref::StoreOp::create(b, first, stagedSums, address);
   memref::StoreOp::create(b, second, stagedSums, b.add(address, sumPitch));
 }
@@ -150,8 +163,8 @@ Value MatrixDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
                                   int64_t axis, int64_t width) {
   if (!outer || tile != outer.getResult(0))
     return ElementDistributor::getPiece(tile, offsets, axis, width);
-  Value address = b.add(b.mul(offsets[sumPlane.rowAxis], sumPitch),
-                        offsets[sumPlane.columnAxis]);
+  Value address =
+      locateSum(offsets[sumPlane.rowAxis], offsets[sumPlane.columnAxis]);
   if (width == 1)
     return memref::LoadOp::create(b, stagedSums, address);
   return vector::LoadOp::create(
@@ -161,7 +174,7 @@ Value MatrixDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
 
 /// Pieces with a sum that must be computed again wait for a second pass, which
 /// keeps the first one short and straight.
-void MatrixDistributor::scatterPieces(ScatterOp op) {
+void MatrixDistributor::scatterPieces(ScatterOp op, Crew crew) {
   Addressing addressing(b, op, scalars, /*onGpu=*/true);
   addressing.widen(op, sumPlane.columnAxis, kChunkBytes / getBytes(sum));
   int64_t width = addressing.getWidth();
@@ -176,7 +189,6 @@ void MatrixDistributor::scatterPieces(ScatterOp op) {
                                         MemRefType::get({}, b.getI32Type()));
   memref::StoreOp::create(b, b.i32(0), flag, ValueRange());
   bool hasRareCase = false;
-  Crew crew{thread, schedule.getThreads()};
   forEachPiece(sumPlane, {width}, crew, needed, [&](ArrayRef<Value> offsets) {
     Site site = getSite(op.getIndices(), offsets);
     sawRareCase = no;
@@ -205,19 +217,16 @@ void MatrixDistributor::scatterPieces(ScatterOp op) {
            [&] { addressing.write(op, site, getSums(offsets)); });
     return nullptr;
   };
-  b.when(
-      voteAny(b.less(b.i32(0), memref::LoadOp::create(b, flag, ValueRange()))),
-      [&] { forEachPiece(sumPlane, {width, 32, 1}, crew, needed, redo); });
+  b.when(voteAny(b, b.less(b.i32(0),
+                           memref::LoadOp::create(b, flag, ValueRange()))),
+         [&] { forEachPiece(sumPlane, {width, 32, 1}, crew, needed, redo); });
 }
 
-LogicalResult MatrixDistributor::emitScatter(ScatterOp op) {
-  if (!outer || isExtreme(op.getCombiner()))
-    return refuse(op) << " for tensor cores";
+void MatrixDistributor::scatterSums(ScatterOp op) {
   b.when(schedule.getProducers() > 0
              ? b.less(thread, b.index(schedule.getThreads()))
              : Value(),
-         [&] { scatterPieces(op); });
-  return success(good);
+         [&] { scatterPieces(op, {thread, schedule.getThreads()}); });
 }
 
 //===----------------------------------------------------------------------===//
@@ -352,19 +361,26 @@ LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
     std::swap(matrices[0], matrices[1]);
   sumPlane = {rowAxis, columnAxis, schedule.getTile()[rowAxis],
               schedule.getTile()[columnAxis]};
-  // The padding puts the sums that a warp stores at once in different banks.
-  sumPitch = sumPlane.columns + (rowAxis == matrices[0].freeAxis ? 8 : 4);
   return success(rowAxis != columnAxis &&
                  sumPlane.getSize() == sums.getNumElements());
 }
 
 LogicalResult MatrixDistributor::emit(Operation *op) {
   b.setLoc(op->getLoc());
-  if (auto scatter = dyn_cast<ScatterOp>(op))
-    return emitScatter(scatter);
+  if (auto scatter = dyn_cast<ScatterOp>(op)) {
+    if (!outer || isExtreme(scatter.getCombiner()))
+      return refuse(op) << " for tensor cores";
+    scatterSums(scatter);
+    return success(good);
+  }
   auto loop = dyn_cast<scf::ForOp>(op);
   if (!loop || !findStep(loop).product)
     return ElementDistributor::emit(op);
+  // Each role of a persistent block goes through the worker.
+  if (loop == outer) {
+    emitRing();
+    return success(good);
+  }
   bool again = outer || loop->getParentOfType<scf::ForOp>();
   if (failed(matchLoops(loop)) || (again && schedule.getProducers() > 0))
     return refuse(loop) << " for tensor cores";
@@ -374,7 +390,12 @@ LogicalResult MatrixDistributor::emit(Operation *op) {
   if (kernel.sumRegisters > 256)
     return loop.emitError("expected at most 256 sums to a lane, found ")
            << kernel.sumRegisters;
-  stagedSums = viewShared(sum, sumPlane.rows * sumPitch);
+  if (schedule.getPersistent()) {
+    emitRing();
+    return success(good);
+  }
+  placeSums(schedule.getTile()[matrices[0].freeAxis],
+            schedule.getTile()[matrices[1].freeAxis], 1, 0);
   // The sums of an earlier round may still be being read.
   if (again)
     gpu::BarrierOp::create(b);

@@ -20,6 +20,8 @@ struct MatrixKernel {
   int64_t sumRegisters = 0;
   /// Gives the kernel's descriptor of a buffer of the host function.
   function_ref<Value(Value buffer, ArrayRef<int64_t> box)> getTensorMap;
+  /// Their number, if thread blocks are persistent.
+  Value workers;
 };
 
 /// One operand of the instruction, as it lies in a stage: in slabs of `slab`
@@ -79,6 +81,11 @@ protected:
   /// Adds one of a step's sums to its total.
   Value addStepSum(Value total, Value part, Value scale);
 
+  /// Makes room for `copies` of m by n sums.
+  void placeSums(int64_t m, int64_t n, int64_t copies, int64_t firstByte);
+  virtual void scatterSums(ScatterOp op);
+  /// Scatters the sums that are in shared memory.
+  void scatterPieces(ScatterOp op, Crew crew);
   /// Stores the two sums that a lane holds of the 8x8 square at (m, n).
   void stageSums(Value m, Value n, Value first, Value second);
   int64_t getWarps(int64_t axis) const {
@@ -102,6 +109,8 @@ protected:
   bool hasStepSums = false;
   Value ring;
   int64_t stageSize = 0;
+  /// The sums in shared memory, whose rows are contiguous in the output.
+  Plane sumPlane;
 
 private:
   LogicalResult emit(Operation *op) override;
@@ -110,11 +119,8 @@ private:
   LogicalResult matchRider(Value tile);
   Value locate(const Rider &rider, Value stage, Value offset, int64_t row = 0);
   bool isContiguous(Value tile, int64_t axis);
-  LogicalResult emitScatter(ScatterOp op);
-  void scatterPieces(ScatterOp op);
+  Value locateSum(Value row, Value column);
 
-  /// The sums in shared memory, whose rows are contiguous in the output.
-  Plane sumPlane;
   int64_t sumPitch = 0;
   Value stagedSums;
 };

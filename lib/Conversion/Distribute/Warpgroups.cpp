@@ -198,9 +198,25 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
   return updated;
 }
 
-Values WarpgroupDistributor::consume(ValueRange sums) {
-  Values start = {b.i32(0)};
-  llvm::append_range(start, sums);
+/// Tells the producers that this warp has done with a stage.
+void WarpgroupDistributor::release(Value ticket, Value condition) {
+  NVVM::SyncWarpOp::create(b, b.i32(-1));
+  b.when(b.both(condition, b.equal(b.rem(thread, 32), 0)),
+         [&] { arrive(getBarrier(ticket, /*full=*/false)); });
+}
+
+/// Multiplies the stages from `first` to one that marks the end, and moves
+/// `first` past that.
+Values WarpgroupDistributor::consume(Value &first) {
+  // A short ring cannot spare a stage for wgmma to run on in, and the next
+  // stage's metadata takes the registers of this one's.
+  int64_t lag = schedule.getStages() > 3 && !isSparse && !hasStepSums;
+  auto releaseLagging = [&](Value ticket) {
+    release(b.add(ticket, b.i32(-1)),
+            b.compare(arith::CmpIPredicate::ne, ticket, first));
+  };
+  Values start = {first};
+  llvm::append_range(start, createSums(/*zeroed=*/true));
   auto waitForStage = [&](OpBuilder &at, Location, ValueRange carried) {
     OpBuilder::InsertionGuard guard(b);
     b.restoreInsertionPoint(at.saveInsertionPoint());
@@ -219,27 +235,29 @@ Values WarpgroupDistributor::consume(ValueRange sums) {
     Values next = {b.add(ticket, b.i32(1))};
     llvm::append_range(next, multiply(getStage(ticket), carried.back(),
                                       carried.drop_front().drop_back()));
-    // A short ring cannot spare a stage for wgmma to run on in, and the next
-    // stage's metadata takes the registers of this one's.
-    int64_t lag = schedule.getStages() > 3 && !isSparse && !hasStepSums;
     if (!hasStepSums)
       NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
     // With no part here, the group that is still running is the last stage's.
     if (skipsParts && lag)
       b.when(b.equal(getOwnParts(carried.back()), 0),
              [&] { NVVM::WgmmaWaitGroupSyncOp::create(b, 0); });
-    NVVM::SyncWarpOp::create(b, b.i32(-1));
-    b.when(b.both(lag ? b.less(b.i32(0), ticket) : Value(),
-                  b.equal(b.rem(thread, 32), 0)),
-           [&] {
-             arrive(getBarrier(b.add(ticket, b.i32(-lag)), /*full=*/false));
-           });
+    if (lag)
+      releaseLagging(ticket);
+    else
+      release(ticket);
     scf::YieldOp::create(b, next);
   };
   SmallVector<Type> types(ValueRange(start).getTypes());
   types.push_back(b.getIndexType());
   auto loop = scf::WhileOp::create(b, types, start, waitForStage, useStage);
   NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  Value last = loop.getResult(0);
+  if (schedule.getPersistent()) {
+    if (lag)
+      releaseLagging(last);
+    release(last);
+  }
+  first = b.add(last, b.i32(1));
   return Values(loop.getResults().drop_front().drop_back());
 }
 
@@ -249,7 +267,7 @@ void fenceAsyncProxy(Emit &b) {
       b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
 }
 
-void WarpgroupDistributor::emitRing() {
+void WarpgroupDistributor::setUpRing() {
   int64_t m = matrices[0].freeAxis, n = matrices[1].freeAxis;
   if (getWarps(m) < 4 || getShare(n) > 256 || element.isF64()) {
     good = false;
@@ -275,44 +293,66 @@ void WarpgroupDistributor::emitRing() {
                                  Value());
     fenceAsyncProxy(b);
   });
-  fillTable(b.index(0), {thread, schedule.getThreads() + producers}, 32);
+}
+
+Values WarpgroupDistributor::createSums(bool zeroed) {
+  auto type = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), SmallVector<Type>(instructionWidth / 2, sum));
+  return Values(4 * getShare(matrices[0].freeAxis) / kHeight *
+                    getShare(matrices[1].freeAxis) / instructionWidth,
+                zeroed ? Value(LLVM::ZeroOp::create(b, type))
+                       : LLVM::UndefOp::create(b, type));
+}
+
+/// Stages this warp's 16 rows of its `m`th instruction, from column `n`.
+void WarpgroupDistributor::stagePart(ValueRange sums, int64_t m, int64_t n,
+                                     int64_t width) {
+  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  for (int64_t column = n; column < n + width; column += 8) {
+    auto take = [&](int64_t position) -> Value {
+      return LLVM::ExtractValueOp::create(
+          b, sums[column / instructionWidth * ms + m],
+          column % instructionWidth / 2 + position);
+    };
+    for (int64_t half : {0, 1})
+      stageSums(b.add(getFirstRow(), m * kHeight + 8 * half),
+                b.add(getGroupOffset(1), column), take(2 * half),
+                take(2 * half + 1));
+  }
+}
+
+void WarpgroupDistributor::emitRing() {
+  if (schedule.getPersistent())
+    return passRing();
+  setUpRing();
+  if (!good)
+    return;
+  fillTable(b.index(0),
+            {thread, schedule.getThreads() + schedule.getProducers()}, 32);
   gpu::BarrierOp::create(b);
 
   warp = makeUniform(b, b.div(thread, 32));
   Value consumes = b.less(warp, b.index(schedule.getThreads() / 32));
-  auto type = LLVM::LLVMStructType::getLiteral(
-      b.getContext(), SmallVector<Type>(instructionWidth / 2, sum));
-  int64_t ms = 4 * getShare(m) / kHeight,
-          count = ms * getShare(n) / instructionWidth;
+  Value ticket = b.i32(0);
   b.when(
       arith::XOrIOp::create(b, consumes, arith::ConstantIntOp::create(b, 1, 1)),
-      [&] { produce(); });
+      [&] { produce(ticket); });
   b.setLoc(outer.getLoc());
-  Values sums =
-      b.when(consumes, Values(count, LLVM::UndefOp::create(b, type)), [&] {
-        return consume(Values(count, LLVM::ZeroOp::create(b, type)));
-      });
+  Values sums = b.when(consumes, createSums(/*zeroed=*/false),
+                       [&] { return consume(ticket); });
   gpu::BarrierOp::create(b);
   b.when(consumes, [&] {
-    Value top = getFirstRow();
-    for (auto [number, total] : llvm::enumerate(sums)) {
-      auto take = [&, total = total](int64_t position) -> Value {
-        return LLVM::ExtractValueOp::create(b, total, position);
-      };
-      for (int64_t pair = 0; pair < instructionWidth / 4; ++pair)
-        stageSums(b.add(top, number % ms * kHeight + pair % 2 * 8),
-                  b.add(getGroupOffset(1),
-                        number / ms * instructionWidth + pair / 2 * 8),
-                  take(2 * pair), take(2 * pair + 1));
-    }
+    for (int64_t m = 0; m < 4 * getShare(matrices[0].freeAxis) / kHeight; ++m)
+      stagePart(sums, m, 0, getShare(matrices[1].freeAxis));
   });
 }
 
 LogicalResult distributeToWarpgroups(Emit &b, IRMapping &scalars,
                                      ScheduleAttr schedule, Value thread,
                                      Block &worker, MatrixKernel &kernel) {
-  return WarpgroupDistributor(b, scalars, schedule, thread, kernel)
-      .emitBlock(worker);
+  WarpgroupDistributor distributor(b, scalars, schedule, thread, kernel);
+  return schedule.getPersistent() ? distributor.emitPersistently(worker)
+                                  : distributor.emitBlock(worker);
 }
 
 } // namespace mlir::insum

@@ -35,6 +35,9 @@ class WarpgroupDistributor : public MatrixDistributor {
 public:
   using MatrixDistributor::MatrixDistributor;
 
+  /// Emits a block that takes worker after worker.
+  LogicalResult emitPersistently(Block &worker);
+
 private:
   /// How the tensor memory accelerator copies one matrix, if it can.
   struct Boxes {
@@ -51,6 +54,7 @@ private:
   };
 
   void emitRing() override;
+  void setUpRing();
   bool shouldSwap(bool) const override {
     return getWarps(matrices[0].freeAxis) < 4;
   }
@@ -64,7 +68,7 @@ private:
   // Producers.cpp
   void planCopies();
   Boxes planBoxes(Matrix &matrix);
-  void produce();
+  Value produce(Value ticket);
   void meetProducers(int64_t parity);
   Value isMyTurn(Value ticket);
   void fill(Value ticket, bool isEnd);
@@ -83,7 +87,10 @@ private:
                  int64_t width = 1) override;
 
   // Warpgroups.cpp
-  Values consume(ValueRange sums);
+  Values consume(Value &ticket);
+  void release(Value ticket, Value condition = nullptr);
+  Values createSums(bool zeroed);
+  void stagePart(ValueRange sums, int64_t m, int64_t n, int64_t width);
   Values multiply(Value stage, Value parts, ValueRange sums);
   Value startProduct(Value stage, int64_t m, int64_t n, int64_t depth,
                      Value metadata, Value sums);
@@ -92,6 +99,10 @@ private:
   Value describe(unsigned side, Value stage, int64_t free, int64_t depth);
   Value getGroupOffset(unsigned side);
   Value getOwnParts(Value parts);
+
+  // Persistent.cpp
+  void passRing();
+  void scatterSums(ScatterOp op) override;
 
   Boxes boxes[2];
   /// The N of one instruction. If it is a part, absent ones are left out.
@@ -109,6 +120,13 @@ private:
   /// Whether a step whose index tiles show no term can be left out.
   bool skipsSteps = false;
   Value warp;
+
+  /// Of a persistent block: the branch between its roles, the role being
+  /// emitted, and that role's ticket and finished sums.
+  scf::IfOp roles;
+  bool produces = false;
+  Value nextTicket;
+  Values finished;
 };
 
 } // namespace mlir::insum

@@ -132,6 +132,7 @@ void mlir::insum::simulator::populateControlLowerings(Lowerings &lowerings) {
   lowerings.addForEach<Barrier0Op, BarrierOp>(lowerBarrier);
   // Launches run one after another.
   lowerings.addErased<GriddepcontrolOp>();
+  lowerings.addErased<SetMaxRegisterOp>();
   // A false assumption would let the host's optimiser remove a check.
   lowerings.addErased<LLVM::AssumeOp>();
 

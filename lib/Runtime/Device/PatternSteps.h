@@ -29,13 +29,24 @@ struct Keys {
   int64_t count;
 };
 
+/// A caller's matrix of i32 or i64.
+struct Integers {
+  int64_t get(int64_t row, int64_t column) const {
+    int64_t at = row * strides[0] + column * strides[1];
+    return isWide ? static_cast<const int64_t *>(data)[at]
+                  : static_cast<const int32_t *>(data)[at];
+  }
+
+  const void *data;
+  int64_t strides[2];
+  bool isWide;
+};
+
 /// For each entry.
 struct CopyCoordinates {
   void operator()(int64_t entry) const {
     for (int mode = 0; mode < to.modes; ++mode) {
-      int64_t at = mode * strides[0] + entry * strides[1];
-      int64_t value = isWide ? static_cast<const int64_t *>(from)[at]
-                             : static_cast<const int32_t *>(from)[at];
+      int64_t value = from.get(mode, entry);
       if (value < 0 || value >= to.lengths[mode])
         *isOutside = 1;
       to.coords[mode * to.count + entry] = int32_t(value);
@@ -43,10 +54,33 @@ struct CopyCoordinates {
   }
 
   Entries to;
-  const void *from;
-  int64_t strides[2];
-  bool isWide;
+  Integers from;
   int32_t *isOutside;
+};
+
+/// For each entry of a matrix that is compressed along `mode`, and each
+/// pointer.
+struct ExpandPointers {
+  void operator()(int64_t at) const {
+    int64_t lines = to.lengths[mode];
+    if (at < lines &&
+        (pointers.get(0, at) > pointers.get(0, at + 1) ||
+         pointers.get(0, 0) != 0 || pointers.get(0, lines) != to.count))
+      *isWrong = 1;
+    if (at >= to.count)
+      return;
+    int64_t index = indices.get(0, at);
+    if (index < 0 || index >= to.lengths[1 - mode])
+      *isWrong = 1;
+    to.coords[(1 - mode) * to.count + at] = int32_t(index);
+    to.coords[mode * to.count + at] = int32_t(findFirst(
+        lines, [&](int64_t line) { return pointers.get(0, line + 1) > at; }));
+  }
+
+  Entries to;
+  Integers pointers, indices;
+  int64_t mode;
+  int32_t *isWrong;
 };
 
 /// For each entry. The modes' tallies follow each other.

@@ -10,25 +10,48 @@ namespace insum {
 
 using namespace steps;
 
-std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape) {
-  if (!isIndex(coords.dtype) ||
-      intptr_t(coords.data) % getBytes(coords.dtype) != 0 ||
-      *std::min_element(shape.begin(), shape.end()) <= 0 ||
-      !suitsSteps(shape, coords.shape[1], coords.device))
+/// A pattern that `fill` writes on the device of `given`, unless it sets a
+/// flag.
+template <typename Fill>
+static std::optional<Pattern> makePattern(const std::vector<Array> &given,
+                                          const Shape &shape, Fill fill) {
+  int64_t entries = given.back().shape.back();
+  int device = given[0].device;
+  for (const Array &array : given)
+    if (!isIndex(array.dtype) || array.device != device ||
+        intptr_t(array.data) % getBytes(array.dtype) != 0)
+      return std::nullopt;
+  if (*std::min_element(shape.begin(), shape.end()) <= 0 ||
+      !suitsSteps(shape, entries, device))
     return std::nullopt;
-  Runner runner(coords.device);
+  Runner runner(device);
   Pattern pattern = allocatePattern(shape, 0);
-  pattern.coords = runner.keep({{DType::I32, coords.shape}})[0];
-  auto *isOutside = runner.allocate<int32_t>(1, /*zeroed=*/true);
-  runner.run(coords.shape[1],
-             CopyCoordinates{getEntries(pattern),
-                             coords.data,
-                             {coords.strides[0], coords.strides[1]},
-                             coords.dtype == DType::I64,
-                             isOutside});
-  if (runner.read(isOutside, 1)[0])
+  pattern.coords =
+      runner.keep({{DType::I32, {int64_t(shape.size()), entries}}})[0];
+  auto *flag = runner.allocate<int32_t>(1, /*zeroed=*/true);
+  fill(runner, getEntries(pattern), flag);
+  if (runner.read(flag, 1)[0])
     return std::nullopt;
   return pattern;
+}
+
+std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape) {
+  return makePattern(
+      {coords}, shape, [&](Runner &runner, Entries to, int32_t *flag) {
+        runner.run(to.count, CopyCoordinates{to, getIntegers(coords), flag});
+      });
+}
+
+std::optional<Pattern> expandOnDevice(const Array &pointers,
+                                      const Array &indices, int64_t mode,
+                                      const Shape &shape) {
+  return makePattern({pointers, indices}, shape,
+                     [&](Runner &runner, Entries to, int32_t *flag) {
+                       runner.run(std::max(to.count, shape[mode]),
+                                  ExpandPointers{to, getIntegers(pointers),
+                                                 getIntegers(indices), mode,
+                                                 flag});
+                     });
 }
 
 Census takeCensus(const Pattern &pattern) {
@@ -102,26 +125,24 @@ static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
   return sortBy(runner, keys, pattern.getNumEntries());
 }
 
-/// Writes the lists that were counted. No row has more than `longest` groups.
-static void writeRuns(Runner &runner, ListRuns listing, const Array &table,
-                      int64_t longest) {
-  int64_t count = table.shape[0];
-  bool splits = listing.split > 0 && longest > listing.split;
-  bool reorders = startsEarly(longest, splits, listing.run);
-  listing.runs =
-      reorders ? runner.allocate<int32_t>(3 * count) : table.as<int32_t>();
-  runner.run(divideUp(listing.rows, ListRuns::kChunk), listing);
-  if (!reorders)
-    return;
-  OrderRuns ordering{listing.runs,
-                     nullptr,
-                     runner.allocate<int32_t>(count),
-                     table.as<int32_t>(),
-                     int32_t(splits ? listing.split : longest),
-                     listing.run};
-  runner.run(count, ordering);
-  ordering.order = sortBy(runner, {{ordering.keys, ordering.longest}}, count);
-  runner.run(count, ordering);
+/// Writes the lists that were counted, with `count` runs.
+static void writeRuns(Runner &runner, ListRuns listing, int64_t count,
+                      const Array &table) {
+  const Cutting &cutting = listing.cutting;
+  int64_t chunks = divideUp(listing.rows, listing.chunkRows);
+  if (cutting.gang == 0 && !cutting.splits(cutting.longest) &&
+      cutting.rankWhole(cutting.longest) == Cutting::kLastRank) {
+    listing.runs = table.as<int32_t>();
+    return runner.run(chunks, listing);
+  }
+  listing.runs = runner.allocate<int32_t>(4 * count);
+  listing.ranks = listing.runs + 3 * count;
+  runner.run(chunks, listing);
+  runner.run(
+      table.shape[0],
+      OrderRuns{listing.runs,
+                sortBy(runner, {{listing.ranks, Cutting::kLastRank}}, count),
+                count, table.as<int32_t>()});
 }
 
 bool canPlanOnDevice(const Format &format) {
@@ -143,28 +164,34 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
                                    groupStarts});
   runner.scan(groupStarts, rows + 1);
 
-  int64_t chunks = format.run > 0 ? divideUp(rows, ListRuns::kChunk) : 0;
+  // One thread lists a chunk, whose last run is short: about 16 runs suit both.
+  auto chunkRows = int64_t(std::clamp(
+      16.0 * format.run * format.group * rows / sorted.count, 1.0, 256.0));
+  int64_t chunks = format.run > 0 ? divideUp(rows, chunkRows) : 0;
   int64_t cells = ListRuns::kLists * chunks + 1;
+  Cutting cutting{
+      format.run, format.split, format.gang,
+      divideUp(census.statistics.longest[format.mode], format.group)};
   ListRuns listing{groupStarts,    rows,
-                   format.run,     format.split,
+                   chunkRows,      cutting,
                    format.ordered, runner.allocate<int64_t>(cells, true)};
   runner.run(chunks, listing);
   runner.scan(listing.counts, cells);
-  Shape counts = runner.read(listing.counts, cells);
-  auto count = [&](int list) {
-    return counts[(list + 1) * chunks] - counts[list * chunks];
-  };
+  auto *totals = runner.allocate<int64_t>(ListRuns::kLists + 1);
+  runner.run(ListRuns::kLists + 1,
+             TakeTotals{listing.counts, groupStarts + rows, chunks, totals});
+  Shape counts = runner.read(totals, ListRuns::kLists + 1);
 
   Plan plan;
-  int64_t groups = runner.read(groupStarts + rows, 1)[0];
+  int64_t groups = counts.back();
   plan.valueShape = {groups, format.group};
   if (groups * format.group > INT32_MAX)
     return std::nullopt;
   bool moves = sorted.order || groups * format.group != sorted.count;
   std::vector<std::pair<DType, Shape>> types = {
-      {DType::I32, {count(ListRuns::kRuns), 3}},
-      {DType::I32, {count(ListRuns::kShared)}},
-      {DType::I32, {count(ListRuns::kMerges), 3}},
+      {DType::I32, {cutting.countRuns(counts[ListRuns::kRuns]), 3}},
+      {DType::I32, {counts[ListRuns::kShared]}},
+      {DType::I32, {counts[ListRuns::kMerges], 3}},
       {DType::I32, moves ? plan.valueShape : Shape{0}},
       {DType::I32, {groups}}};
   types.insert(types.end(), modes - 1, {DType::I32, plan.valueShape});
@@ -175,8 +202,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   listing.shared = use(plan.shared, 1, chunks > 0);
   listing.merges = use(plan.merges, 2, chunks > 0 && format.ordered);
   if (chunks > 0)
-    writeRuns(runner, listing, plan.runs.emplace(arrays[0]),
-              divideUp(census.statistics.longest[format.mode], format.group));
+    writeRuns(runner, listing, counts[ListRuns::kRuns],
+              plan.runs.emplace(arrays[0]));
 
   FillGroups filling{getEntries(pattern), sorted, int32_t(format.mode),
                      format.group,        starts, groupStarts};

@@ -18,13 +18,17 @@ extern "C" const char insumStepKernels[];
 
 namespace insum {
 
+bool canRunSteps(int device) {
+  return device == kHost || insumStepKernels[0] != 0;
+}
+
 bool suitsSteps(const Shape &shape, int64_t entries, int device) {
   // The host plans fewer in less time than the launches take.
   constexpr int64_t kFewest = 1 << 12;
   int64_t longest = *std::max_element(shape.begin(), shape.end());
   return entries >= kFewest && entries <= INT32_MAX / 8 &&
          suitsCounting(longest, entries) && shape.size() <= steps::kMostModes &&
-         (device == kHost || insumStepKernels[0] != 0);
+         canRunSteps(device);
 }
 
 namespace steps {
@@ -39,6 +43,12 @@ Entries getEntries(const Pattern &pattern) {
 Keys getKeys(const Pattern &pattern, int64_t mode, const int32_t *order) {
   int64_t count = pattern.getNumEntries();
   return {pattern.coords.as<int32_t>() + mode * count, order, count};
+}
+
+Integers getIntegers(const Array &array) {
+  return {array.data,
+          {array.getRank() > 1 ? array.strides[0] : 0, array.strides.back()},
+          array.dtype == DType::I64};
 }
 
 Runner::Runner(int device) : device(device) {
@@ -69,7 +79,8 @@ Runner::keep(const std::vector<std::pair<DType, Shape>> &types) {
     starts.push_back(starts.back() +
                      divideUp(arrays.back().getNumBytes(), 256) * 256);
   }
-  Array whole = cuda::allocate(device, DType::I8, {starts.back()}, {});
+  Array whole = side ? side->allocateLasting(starts.back())
+                     : Array::allocate(DType::I8, {starts.back()});
   for (size_t number = 0; number < arrays.size(); ++number) {
     arrays[number].data = whole.data + starts[number];
     arrays[number].owner = {whole.owner, arrays[number].data};
@@ -88,11 +99,10 @@ void Runner::scan(int64_t *values, int64_t count) {
 }
 
 void Runner::readBytes(void *from, void *to, int64_t bytes) {
-  auto view = [&](void *data, int place) -> Array {
-    return {static_cast<char *>(data), DType::I32, {bytes / 4}, {1}, place};
-  };
-  cuda::copy(view(from, device), view(to, kHost),
-             {side ? side->getStream() : nullptr});
+  if (side)
+    side->read(from, to, bytes);
+  else
+    std::memcpy(to, from, bytes);
 }
 
 void Runner::finish() {

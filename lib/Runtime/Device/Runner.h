@@ -21,6 +21,9 @@ Entries getEntries(const Pattern &pattern);
 /// `order` may be null.
 Keys getKeys(const Pattern &pattern, int64_t mode, const int32_t *order);
 
+/// Of a list or a matrix of i32 or i64.
+Integers getIntegers(const Array &array);
+
 /// Runs steps one after another, on a GPU's side stream or on the host.
 class Runner {
 public:

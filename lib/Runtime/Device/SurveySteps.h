@@ -1,5 +1,4 @@
-//===- SurveySteps.h - The blocks round some of a matrix's entries *- C++
-//-*-===//
+//===- SurveySteps.h - The blocks round sampled entries ---------*- C++ -*-===//
 
 #ifndef INSUM_LIB_RUNTIME_DEVICE_SURVEYSTEPS_H
 #define INSUM_LIB_RUNTIME_DEVICE_SURVEYSTEPS_H
@@ -84,10 +83,14 @@ struct CountCells : Survey {
     const uint32_t *tile = findTile(getEntry(int32_t(number / 8)));
     int down = int(number % 8), column = sample.column % kSide;
     int first = sample.row % kSide >> down << down, counts[8] = {};
+#pragma GCC unroll 8
     for (int row = first; row < first + (1 << down); ++row) {
       const uint32_t *words = tile + row * (kSide / 32);
+#ifndef __NVPTX__
+      // On a GPU, each row's load would wait for this test of the last.
       if ((words[0] | words[1] | words[2] | words[3]) == 0)
         continue;
+#endif
       int own = column / 32;
       for (int across = 0; across <= 5; ++across)
         counts[across] +=

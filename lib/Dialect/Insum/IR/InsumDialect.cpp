@@ -85,12 +85,16 @@ FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
 LogicalResult StatisticsAttr::verify(EmitError emitError,
                                      ArrayRef<int64_t> extents,
                                      ArrayRef<int64_t> occupied,
-                                     ArrayRef<int64_t> groups) {
+                                     ArrayRef<int64_t> groups,
+                                     ArrayRef<int64_t> longest) {
+  if (!longest.empty() && longest.size() != occupied.size())
+    return emitError() << "expected a longest for each of " << occupied.size()
+                       << " modes, found " << longest.size();
   if (groups.size() != kGroupSizes * occupied.size())
     return emitError() << "expected " << kGroupSizes
                        << " group counts for each of " << occupied.size()
                        << " modes, found " << groups.size();
-  for (ArrayRef<int64_t> list : {extents, occupied, groups})
+  for (ArrayRef<int64_t> list : {extents, occupied, groups, longest})
     if (llvm::any_of(list, [](int64_t count) { return count < 0; }))
       return emitError() << "expected statistics that are not negative";
   return success();
@@ -122,11 +126,13 @@ int64_t LayoutAttr::getLaneStride(unsigned axis) const {
   return stride;
 }
 
-LogicalResult
-ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
-                     ArrayRef<int64_t> tile, LayoutAttr layout, int64_t segment,
-                     ArrayRef<int64_t> fetch, int64_t threads, int64_t stages,
-                     int64_t producers, ArrayRef<int64_t> unroll) {
+LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
+                                   ArrayRef<int64_t> run,
+                                   ArrayRef<int64_t> tile, LayoutAttr layout,
+                                   int64_t segment, ArrayRef<int64_t> fetch,
+                                   int64_t threads, int64_t stages,
+                                   int64_t producers, ArrayRef<int64_t> unroll,
+                                   int64_t band, bool persistent) {
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
@@ -183,7 +189,17 @@ ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
         llvm::count(unroll, index) > 1 || family == Family::Tiles)
       return emitError() << "expected different unrolled indices, with tile 1 "
                             "and run 0, outside the segment and tensor cores";
+  if (band < 1 || band > (1 << 20))
+    return emitError() << "expected a band of 1 to 2^20, found " << band;
+  if (persistent && producers == 0)
+    return emitError() << "expected producers in a persistent schedule";
   return success();
+}
+
+ScheduleAttr ScheduleAttr::withThreads(int64_t threads) const {
+  return get(getContext(), getFamily(), getRun(), getTile(), getLayout(),
+             getSegment(), getFetch(), threads, getStages(), getProducers(),
+             getUnroll(), getBand(), getPersistent());
 }
 
 //===----------------------------------------------------------------------===//
@@ -193,7 +209,7 @@ ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
 static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
                                   int64_t dense, int64_t group, int64_t mode,
                                   int64_t bits, bool complete, int64_t run,
-                                  int64_t split) {
+                                  int64_t split, bool ordered, int64_t gang) {
   int64_t modes = tensor.getRank() - dense;
   Type element = tensor.getElementType();
   if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type,
@@ -211,6 +227,9 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
                        << mode;
   if (group < 0 || run < 0 || split < 0)
     return emitError() << "expected group, run and split not to be negative";
+  if (gang != 0 && (!isPowerOfTwo(gang) || gang > 1024 || run == 0 || ordered))
+    return emitError() << "expected a gang that is a power of two up to 1024, "
+                          "of runs that are not ordered";
   // Padding is marked in the slot coordinates, which one mode does not have.
   if (modes == 1 && (group > 1 || complete))
     return emitError() << "expected no padding in a tensor with one mode";
@@ -223,18 +242,21 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
 LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                                    int64_t dense, int64_t group, int64_t mode,
                                    int64_t bits, bool complete, int64_t run,
-                                   int64_t split, bool, bool uniform) {
+                                   int64_t split, bool ordered, bool uniform,
+                                   int64_t gang) {
   if (uniform && (dense > 0 || tensor.getRank() < 2))
     return emitError() << "expected a uniform tensor to have several modes and "
                           "no dense axes";
   return verifySparse(emitError, tensor, dense, group, mode, bits, complete,
-                      run, split);
+                      run, split, ordered, gang);
 }
 
-LogicalResult BlockGroupCOOType::verify(
-    EmitError emitError, RankedTensorType tensor, ArrayRef<int64_t> block,
-    int64_t dense, int64_t group, int64_t mode, int64_t bits, bool complete,
-    int64_t run, int64_t split, bool, int64_t panel, bool twoOfFour) {
+LogicalResult
+BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
+                          ArrayRef<int64_t> block, int64_t dense, int64_t group,
+                          int64_t mode, int64_t bits, bool complete,
+                          int64_t run, int64_t split, bool ordered,
+                          int64_t panel, bool twoOfFour, int64_t gang) {
   if (panel < 1 || panel > 32 || (panel > 1 && tensor.getRank() - dense < 2))
     return emitError() << "expected a panel of 1 to 32 blocks, and of 1 in a "
                           "tensor with one mode";
@@ -247,16 +269,18 @@ LogicalResult BlockGroupCOOType::verify(
     return emitError() << "expected, for 2:4, a matrix with no panels, whose "
                           "blocks have a multiple of 32 columns";
   return verifySparse(emitError, tensor, dense, group, mode, bits, complete,
-                      run, split);
+                      run, split, ordered, gang);
 }
 
 std::optional<SparseFormat> SparseFormat::of(Type type) {
   auto read = [](auto sparse) {
-    return SparseFormat{sparse.getTensor(),   {},
+    SparseFormat format{sparse.getTensor(),   {},
                         sparse.getDense(),    sparse.getGroup(),
                         sparse.getMode(),     sparse.getBits(),
                         sparse.getComplete(), sparse.getRun(),
                         sparse.getSplit(),    sparse.getOrdered()};
+    format.gang = sparse.getGang();
+    return format;
   };
   std::optional<SparseFormat> format;
   if (auto sparse = dyn_cast<GroupCOOType>(type)) {
@@ -275,10 +299,10 @@ Type SparseFormat::getType() const {
   MLIRContext *context = tensor.getContext();
   if (block.empty())
     return GroupCOOType::get(context, tensor, dense, group, mode, bits,
-                             complete, run, split, ordered, uniform);
+                             complete, run, split, ordered, uniform, gang);
   return BlockGroupCOOType::get(context, tensor, block, dense, group, mode,
                                 bits, complete, run, split, ordered, panel,
-                                twoOfFour);
+                                twoOfFour, gang);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {

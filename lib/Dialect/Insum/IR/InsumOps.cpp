@@ -175,6 +175,18 @@ Type EinsumOp::getAccumulatorType() {
   return wide ? builder.getF64Type() : builder.getF32Type();
 }
 
+/// It is not among the op's properties, which bytecode stores by position.
+static constexpr llvm::StringLiteral kGangAttrName = "insum.gang";
+
+int64_t IndirectEinsumOp::getGang() {
+  auto gang = (*this)->getAttrOfType<IntegerAttr>(kGangAttrName);
+  return gang ? gang.getValue().getLimitedValue(INT32_MAX) : 0;
+}
+
+void IndirectEinsumOp::setGang(int64_t gang) {
+  (*this)->setAttr(kGangAttrName, Builder(*this).getI64IntegerAttr(gang));
+}
+
 LogicalResult IndirectEinsumOp::verify() {
   if (failed(verifyMaps(*this)))
     return failure();
@@ -382,6 +394,14 @@ LogicalResult SliceOp::verify() {
   if (getAxis() >= shape.size() || source.clone(shape) != result)
     return emitOpError("expected a result that is no longer along the axis "
                        "and otherwise the same");
+  return success();
+}
+
+LogicalResult MergeOp::verify() {
+  if (getCombiner() != Combiner::Add &&
+      (!isExtreme(getCombiner()) ||
+       getElementTypeOrSelf(getType()).isInteger()))
+    return emitOpError("expected the combiner add, or max or min of floats");
   return success();
 }
 

@@ -52,10 +52,13 @@ static IndirectEinsumOp rewriteSparse(OpBuilder &builder, EinsumOp op,
   if (useRuns) {
     result.getRunsMutable().assign(parts[values + 1]);
     result.setSingleRuns(format.run == 1);
-    result.setWholeRuns(format.split == 0);
-    if (format.split > 0)
+    bool shares = format.split > 0 && format.gang == 0;
+    result.setWholeRuns(!shares);
+    if (format.split > 0 && !shares)
+      result.setGang(format.gang);
+    if (shares)
       result.getSharedMutable().assign(parts[values + 2]);
-    if (format.split > 0 && format.ordered)
+    if (shares && format.ordered)
       result.getMergesMutable().assign(parts[values + 3]);
   }
   return result;

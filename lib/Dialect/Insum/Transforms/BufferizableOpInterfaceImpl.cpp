@@ -28,6 +28,7 @@ struct IndirectEinsumModel
     auto result =
         IndirectEinsumOp::create(rewriter, op->getLoc(), TypeRange(), operands,
                                  cast<IndirectEinsumOp>(op).getProperties());
+    result->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     rewriter.inlineRegionBefore(op->getRegion(0), result.getBody(),
                                 result.getBody().end());
     replaceOpWithBufferizedValues(rewriter, op, result.getOutput());

@@ -37,6 +37,27 @@ static bool canPadEmptyRows(int64_t rows, int64_t occupied, int64_t groups,
   return rows - occupied <= (blocked ? groups / 2 : groups / 4);
 }
 
+static Rows describeRows(StatisticsAttr statistics, const Accesses &plain,
+                         const Access &sparse, const SparseFormat &format) {
+  Rows rows;
+  for (auto [mode, longest] : llvm::enumerate(statistics.getLongest())) {
+    double mean =
+        double(statistics.getGroups()[mode * StatisticsAttr::kGroupSizes]) /
+        std::max<int64_t>(1, statistics.getOccupied()[mode]);
+    if (int64_t(mode) == format.mode) {
+      rows.mean = mean;
+      rows.longest = longest;
+    } else if (int64_t(mode) < format.getNumModes()) {
+      double length = plain.getEstimate(sparse.subscripts[mode].index);
+      if (length > rows.gathered) {
+        rows.gathered = length;
+        rows.hasHubs = longest > 32 * mean;
+      }
+    }
+  }
+  return rows;
+}
+
 static LogicalResult setArgumentType(Value value, Type type) {
   if (value.getType() == type)
     return success();
@@ -118,6 +139,8 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
     int64_t count = groups[std::min<size_t>(llvm::Log2_64(format.group),
                                             groups.size() - 1)];
     problem.accesses.estimates[0] = count;
+    problem.rows = describeRows(statistics, plain, access, format);
+    problem.rows.density = density;
     if (chooseTable && !format.block.empty() && format.panel == 1 &&
         !op.getScheduleAttr()) {
       format.panel =
@@ -142,7 +165,8 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                       problem.accesses.getSortedRowTensor();
   }
 
-  if (!suits(op.getScheduleAttr(), problem.target))
+  bool given = suits(op.getScheduleAttr(), problem.target);
+  if (!given)
     op.setScheduleAttr(chooseSchedule(problem));
   size_t scheduled = op.getScheduleAttr().getTile().size();
   if (scheduled != problem.accesses.getNumIndices())
@@ -151,8 +175,25 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
            << problem.accesses.str(op.getCombiner()) << ", found " << scheduled
            << "; give the format that it is for too";
   if (chooseTable && problem.hasRuns)
-    chooseRuns(problem, op.getScheduleAttr(), format);
-  format.ordered |= open && problem.deterministic && format.split > 0;
+    op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
+                                  !given && !format.ordered, format));
+  // A gang is the workers of a thread block.
+  if (ScheduleAttr schedule = op.getScheduleAttr();
+      format.gang > 0 && isFunctionArgument(access.value)) {
+    if (schedule.getFamily() != Family::Lanes) {
+      format.gang = 0;
+      format.ordered = problem.deterministic && format.split > 0;
+      return setArgumentType(access.value, format.getType());
+    }
+    int64_t team = schedule.getLayout().getTeamSize();
+    if (!given)
+      op.setScheduleAttr(schedule.withThreads(
+          std::clamp<int64_t>(format.gang * team, 32, 1024)));
+    format.gang =
+        llvm::bit_floor<uint64_t>(op.getScheduleAttr().getThreads() / team);
+  }
+  format.ordered |=
+      open && problem.deterministic && format.split > 0 && format.gang == 0;
   return setArgumentType(access.value, format.getType());
 }
 

@@ -68,7 +68,7 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   if (tile[m] < 64 || product.element.isF64())
     return false;
   bool boxes = isBox(accesses, product, 0) && isBox(accesses, product, 1);
-  tile[k] = std::min(tile[k], 128 / getBytes(product.element));
+  tile[k] = std::min(tile[k], (128 << sparse) / getBytes(product.element));
   // Larger tiles load less for each term, if there are enough to go round.
   int64_t copies = product.hasStepSums() ? 2 : 1;
   int64_t most = (boxes ? 32768 : 16384) / copies;
@@ -89,6 +89,12 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   if (tile[m] * tile[n] * copies > 16384)
     lanes[tile[m] > 64 ? m : n] *= 2;
   producers = !boxes ? 64 : isCut(accesses, n) ? 128 : kProducersOfBoxes;
+
+  // A wave then takes a squarer part of the output, and so reads less from
+  // memory.
+  if (problem.hasRuns && boxes && !isCut(accesses, n) &&
+      std::min(tile[m], tile[n]) >= 128)
+    band = 4;
 
   // Blocks that share a multiprocessor hide each other's start and end.
   int64_t sums = tile[m] * tile[n] * 4 * copies;

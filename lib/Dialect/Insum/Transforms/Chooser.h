@@ -13,6 +13,9 @@ inline int64_t roundUp(double value) {
   return llvm::PowerOf2Ceil(std::clamp(std::ceil(value), 1.0, 0x1p40));
 }
 
+/// Lanes that a multiprocessor keeps resident, under the family `lanes`.
+constexpr int64_t kResidentLanes = 1024;
+
 /// The index along which `access` is contiguous in memory, or -1.
 int64_t getContiguousIndex(const Access &access);
 
@@ -35,6 +38,8 @@ private:
   void chooseCores();
 
   void chooseVector(const IndexSet &excluded);
+  bool shouldSlice() const;
+  void chooseSampling(double wanted);
   void chooseReuse();
   void chooseSegment();
   void chooseFetch();
@@ -56,7 +61,8 @@ private:
   Family family = Family::Lanes;
   SmallVector<int64_t> run, tile, lanes, fetch;
   int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1,
-          producers = 0;
+          producers = 0, band = 1;
+  bool persistent = false;
 };
 
 } // namespace mlir::insum

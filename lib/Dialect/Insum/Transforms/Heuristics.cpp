@@ -13,8 +13,8 @@ namespace mlir::insum {
 
 /// Loads that a lane keeps in flight, to cover the latency of L2.
 static constexpr int64_t kLoadsInFlight = 8;
-/// Lanes that a multiprocessor keeps resident with this kernel's registers.
-static constexpr int64_t kResidentLanes = 1024;
+/// The part of L2 that a gathered operand can count on.
+static constexpr double kCachedBytes = 32 << 20;
 
 int64_t getContiguousIndex(const Access &access) {
   MemRefLayoutAttrInterface layout;
@@ -161,6 +161,16 @@ void Chooser::splitReduction(double wanted, int64_t shortest) {
     run[longest] = length;
 }
 
+/// Whether to go through the gathered operand in slices of one cache line. That
+/// keeps more of its rows in L2, if hubs are needed again from afar.
+bool Chooser::shouldSlice() const {
+  if (!problem.hasRuns || !problem.rows.hasHubs || !widest || !direct[vector])
+    return false;
+  int64_t bytes = getBytes(widest->type);
+  return width * bytes == 16 &&
+         problem.rows.gathered * getExtent(vector) * bytes > kCachedBytes;
+}
+
 void Chooser::chooseLanes() {
   threads = 128;
   IndexSet excluded(accesses.getNumIndices());
@@ -193,6 +203,10 @@ void Chooser::chooseLanes() {
     if (scattered[vector] && reduced.any())
       rounds = std::min<int64_t>(rounds, std::ceil(4 / countValues(reduced)));
     rounds = llvm::bit_floor<uint64_t>(rounds);
+    if (shouldSlice()) {
+      lanes[vector] = std::min<int64_t>(lanes[vector], 8);
+      rounds = 1;
+    }
     // A few more columns are not worth a second pass over the other factors.
     int64_t extent = accesses.getStaticExtent(vector);
     int64_t pass = lanes[vector] * width * rounds;
@@ -231,8 +245,25 @@ void Chooser::chooseLanes() {
   if (segment >= 0 && run[segment] > 0 && !problem.hasRuns)
     run[segment] *= std::min(roundUp(countWorkers() / wanted / 2),
                              std::max<int64_t>(1, 64 / tile[segment]));
+  chooseSampling(wanted);
   splitReduction(wanted, 256);
   chooseFetch();
+}
+
+/// A team whose whole sum is one gathered step ends too soon to pay for its
+/// start, so it takes several values of the index that it gathers by.
+void Chooser::chooseSampling(double wanted) {
+  if (vector < 0 || !reduced[vector] || reduced.count() > 1 ||
+      scattered.any() || direct.count() != 1 || accesses.numTensors == 0 ||
+      needsLoop(accesses, vector, tile[vector]))
+    return;
+  unsigned index = direct.find_first();
+  double share = countWorkers() / wanted;
+  if (share < 4 || tile[index] > 1)
+    return;
+  if (accesses.getFactors().size() <= 3 && getBytes(problem.sum) == 4)
+    tile[index] = 2;
+  run[index] = std::min<int64_t>(roundUp(share / 2), 8);
 }
 
 /// A lane holds a piece of every cell, and the lanes that the vector leaves
@@ -292,7 +323,7 @@ ScheduleAttr Chooser::choose() {
   return ScheduleAttr::get(context, family, run, tile,
                            LayoutAttr::get(context, lanes, vector, width),
                            segment, fetch, threads, stages, producers,
-                           accesses.unrolled);
+                           accesses.unrolled, band, persistent);
 }
 
 ScheduleAttr chooseSchedule(const Problem &problem) {
@@ -307,47 +338,6 @@ ScheduleAttr chooseSchedule(const Problem &problem) {
   Problem unrolled = problem;
   unrolled.accesses = unrolling->accesses;
   return Chooser(unrolled, unrolling->cells.size()).choose();
-}
-
-void chooseRuns(const Problem &problem, ScheduleAttr schedule,
-                SparseFormat &format) {
-  const Accesses &accesses = problem.accesses;
-  // What one group costs a worker, and how many workers repeat each run.
-  double terms = 1, copies = 1;
-  for (unsigned index = 1; index < accesses.getNumIndices(); ++index) {
-    int64_t extent = accesses.getEstimate(index);
-    int64_t length = schedule.getRun()[index];
-    terms *= length > 0 ? std::min(length, extent) : extent;
-    copies *= length > 0 ? llvm::divideCeil(extent, length) : 1;
-  }
-  double groups = accesses.getEstimate(0) * copies / problem.target.units;
-  int64_t run = 1, split = 0;
-  if (schedule.getFamily() == Family::Cores) {
-    run = chooseRunOnCores(problem, terms);
-  } else if (schedule.getFamily() == Family::Tiles) {
-    // No thread block should outlast a multiprocessor's fair share by much.
-    split = std::max<int64_t>(roundUp(groups / 4), 32);
-  } else {
-    // One fetch to a run keeps the rows in flight close together, so that they
-    // share cache lines. A piece of a long row may take a team's fair share.
-    int64_t team = schedule.getLayout().getTeamSize();
-    run = schedule.getFetch().empty() ? 2 * schedule.getTile()[0]
-                                      : schedule.getFetch()[0];
-    // Pieces that are added in order each take workspace, so they are few.
-    int64_t step = schedule.getTile()[0];
-    double share = groups * team / kResidentLanes;
-    // A narrow team's fetch is short. With work to spare it takes two, and with
-    // little, its pieces are short too, as each of its steps waits for a fetch.
-    if (team < 32 && share > 8.0 * run)
-      run *= 2;
-    share = std::max(share,
-                     (team <= 8 && !problem.deterministic ? 2.0 : 4.0) * step);
-    if (!problem.deterministic)
-      share = std::min(share, 64.0 * step);
-    split = llvm::alignTo(uint64_t(std::ceil(share)), uint64_t(run));
-  }
-  format.run = run;
-  format.split = split;
 }
 
 } // namespace mlir::insum

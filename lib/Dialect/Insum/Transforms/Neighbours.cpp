@@ -11,7 +11,8 @@ struct Draft {
       : from(from), run(from.getRun()), tile(from.getTile()),
         lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
         width(from.getLayout().getWidth()), threads(from.getThreads()),
-        stages(from.getStages()), producers(from.getProducers()) {}
+        stages(from.getStages()), producers(from.getProducers()),
+        band(from.getBand()), persistent(from.getPersistent()) {}
 
   /// Keeps the run a whole number of tiles, and a fetch at least one.
   void setTile(unsigned index, int64_t size) {
@@ -40,15 +41,16 @@ struct Draft {
                                          from.getLayout().getVector(), width);
     if (!layout)
       return nullptr;
-    return ScheduleAttr::getChecked(ignore, context, from.getFamily(),
-                                    ArrayRef(run), ArrayRef(tile), layout,
-                                    from.getSegment(), ArrayRef(fetch), threads,
-                                    stages, producers, from.getUnroll());
+    return ScheduleAttr::getChecked(
+        ignore, context, from.getFamily(), ArrayRef(run), ArrayRef(tile),
+        layout, from.getSegment(), ArrayRef(fetch), threads, stages, producers,
+        from.getUnroll(), band, persistent);
   }
 
   ScheduleAttr from;
   SmallVector<int64_t> run, tile, lanes, fetch;
-  int64_t width, threads, stages, producers;
+  int64_t width, threads, stages, producers, band;
+  bool persistent;
 };
 } // namespace
 
@@ -88,9 +90,12 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
       add([&](Draft &draft) { draft.stages += up ? 1 : -1; });
       add([&](Draft &draft) { draft.stages = step(draft.stages); });
       add([&](Draft &draft) { draft.producers = step(draft.producers); });
+      if (op.getRuns())
+        add([&](Draft &draft) { draft.band = step(draft.band); });
     }
   }
   add([](Draft &draft) { draft.fetch.clear(); });
+  add([](Draft &draft) { draft.persistent = !draft.persistent; });
   return all;
 }
 

@@ -142,6 +142,12 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
        (writes == Writes::Runs && !op.getWholeRuns() && !op.getMerges())))
     return op.emitError("expected a schedule without atomics, as the statement "
                         "is deterministic");
+  if (int64_t gang = op.getGang();
+      gang > 0 && writes == Writes::Runs &&
+      (schedule.getFamily() != Family::Lanes ||
+       schedule.getThreads() != gang * schedule.getLayout().getTeamSize()))
+    return op.emitError("expected a schedule of lanes with ")
+           << gang << " teams to a thread block, as the runs are in gangs";
   if (schedule.getFamily() == Family::Tiles)
     return verifyMatrixTiles(op, accesses);
   if (schedule.getUnroll().empty())

@@ -34,6 +34,16 @@ bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile);
 int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
                          int64_t segment);
 
+/// Estimates for the rows of a sparse factor, which are the coordinates of its
+/// grouped mode. They count entries or blocks, and are 0 if unknown.
+struct Rows {
+  double mean = 0, longest = 0, density = 0;
+  /// The length of the longest other mode, and whether a few of its coordinates
+  /// have far more entries than the rest.
+  double gathered = 0;
+  bool hasHubs = false;
+};
+
 /// What the choice of a schedule depends on.
 struct Problem {
   Accesses accesses;
@@ -49,6 +59,7 @@ struct Problem {
   /// Each run holds, or can be made to hold, one row.
   bool singleRuns = false;
   bool zeroFill = false;
+  Rows rows;
 };
 ScheduleAttr chooseSchedule(const Problem &problem);
 
@@ -57,9 +68,10 @@ ScheduleAttr chooseSchedule(const Problem &problem);
 int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
                     const SparseFormat &format, double density);
 
-/// Sets the `run` and `split` of a format whose table `schedule` will follow.
-void chooseRuns(const Problem &problem, ScheduleAttr schedule,
-                SparseFormat &format);
+/// Sets the `run`, `split` and `gang` of a format whose table `schedule` will
+/// follow. Gives that schedule, with other threads only if it is `open`.
+ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
+                        bool open, SparseFormat &format);
 
 } // namespace mlir::insum
 

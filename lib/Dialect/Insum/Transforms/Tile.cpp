@@ -9,6 +9,7 @@
 //           for each p of the step:        unrolled
 //             if AM[p] is a new row:       scatter the sums and restart them
 //             contract
+//       merge the sums of a gang
 //       scatter the sums, with atomics if the row is shared
 //
 // Any other schedule leaves out some of this, or adds plain loops: over the
@@ -51,10 +52,12 @@ private:
     return arith::ConstantIndexOp::create(b, value);
   }
   Value getExtent(unsigned index);
-  Window assignRuns(Value worker, ArrayRef<Value> counts);
+  Value takeRun(Value &worker, Value runs, Value workers);
+  Window assignRuns(Value worker, Value workers, ArrayRef<Value> counts);
 
   Values createLoop(Value begin, Value end, int64_t step, ValueRange carried,
-                    function_ref<Values(Value, ValueRange)> body);
+                    bool masked, function_ref<Values(Value, ValueRange)> body);
+  bool isMasked(const Window &window, unsigned index) const;
   Values loop(const Window &window, unsigned index, ValueRange carried,
               Step body);
   Values fetchAndLoop(const Window &window, unsigned index, ValueRange carried,
@@ -85,7 +88,7 @@ private:
   TermBuilder terms;
   /// This worker's range of each index, and its entry in the table of runs.
   Values begins, ends;
-  Value slot;
+  Value slot, runNumber;
 };
 } // namespace
 
@@ -97,8 +100,28 @@ Value WorkerBuilder::getExtent(unsigned index) {
   return memref::DimOp::create(b, accesses.all[position].value, axis);
 }
 
+/// Gives the number of the worker's run in a table, and leaves its number among
+/// the workers that have that run. The last band may be narrower.
+Value WorkerBuilder::takeRun(Value &worker, Value runs, Value workers) {
+  Value band = constant(op.getGang() > 0 ? 1 : schedule.getBand());
+  Value size = b.createOrFold<arith::MulIOp>(runs, band);
+  Value within = arith::RemUIOp::create(b, worker, size);
+  worker = b.createOrFold<arith::MulIOp>(
+      arith::DivUIOp::create(b, worker, size), band);
+  if (isOneInteger(band))
+    return within;
+  Value width = arith::MinUIOp::create(
+      b, band,
+      arith::SubIOp::create(b, arith::DivUIOp::create(b, workers, runs),
+                            worker));
+  worker = arith::AddIOp::create(b, worker,
+                                 arith::RemUIOp::create(b, within, width));
+  return arith::DivUIOp::create(b, within, width);
+}
+
 /// Decodes the worker's number into its ranges, and returns its first window.
-Window WorkerBuilder::assignRuns(Value worker, ArrayRef<Value> counts) {
+Window WorkerBuilder::assignRuns(Value worker, Value workers,
+                                 ArrayRef<Value> counts) {
   // Neighbours share cache lines if the vector index varies fastest. Runs of a
   // table come first even so: one slice of a gathered operand then stays in L2.
   SmallVector<unsigned> order;
@@ -116,18 +139,22 @@ Window WorkerBuilder::assignRuns(Value worker, ArrayRef<Value> counts) {
   begins.assign(counts.size(), constant(0));
   for (unsigned index : order) {
     Value number = worker;
-    if (index != order.back()) {
+    bool fromTable = writes == Writes::Runs && index == 0;
+    if (index != order.back() && fromTable) {
+      number = takeRun(worker, counts[0], workers);
+    } else if (index != order.back()) {
       number = arith::RemUIOp::create(b, worker, counts[index]);
       worker = arith::DivUIOp::create(b, worker, counts[index]);
     }
-    if (writes == Writes::Runs && index == 0) {
+    if (fromTable) {
+      runNumber = number;
       auto read = [&](int64_t column) -> Value {
         return memref::LoadOp::create(b, op.getRuns(),
                                       ValueRange{number, constant(column)});
       };
       begins[0] = arith::IndexCastUIOp::create(b, b.getIndexType(), read(0));
       ends[0] = arith::IndexCastUIOp::create(b, b.getIndexType(), read(1));
-      if (!op.getWholeRuns())
+      if (!op.getWholeRuns() || op.getGang() > 0)
         slot = read(2);
       continue;
     }
@@ -153,16 +180,24 @@ Window WorkerBuilder::assignRuns(Value worker, ArrayRef<Value> counts) {
 //===----------------------------------------------------------------------===//
 
 Values WorkerBuilder::createLoop(Value begin, Value end, int64_t step,
-                                 ValueRange carried,
+                                 ValueRange carried, bool masked,
                                  function_ref<Values(Value, ValueRange)> body) {
   auto loop =
       scf::ForOp::create(b, begin, end, constant(step), carried,
                          [](OpBuilder &, Location, Value, ValueRange) {});
+  if (masked && schedule.getFamily() == Family::Lanes)
+    loop->setAttr(kMaskedAttrName, b.getUnitAttr());
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
   scf::YieldOp::create(b,
                        body(loop.getInductionVar(), loop.getRegionIterArgs()));
   return loop.getResults();
+}
+
+/// Whether a step past the end of `index` adds nothing and writes nothing.
+bool WorkerBuilder::isMasked(const Window &window, unsigned index) const {
+  return window.limits[index] &&
+         (accesses.getReduced()[index] || index == schedule.getSegment());
 }
 
 /// Steps through this worker's range of `index`.
@@ -176,6 +211,7 @@ Values WorkerBuilder::loop(const Window &window, unsigned index,
   if (oneStep && !fromTable)
     return body(step, carried);
   return createLoop(begins[index], ends[index], size, carried,
+                    isMasked(window, index),
                     [&](Value position, ValueRange current) {
                       step.origin[index] = position;
                       return body(step, current);
@@ -190,20 +226,47 @@ Values WorkerBuilder::fetchAndLoop(const Window &window, unsigned index,
                                                  schedule.getSegment()))
     return loop(window, index, carried, body);
 
-  auto fetchOnce = [&](Value position, ValueRange outer) {
+  SmallVector<unsigned> operands;
+  for (auto [operand, access] :
+       llvm::enumerate(ArrayRef(accesses.all).drop_back())) {
+    IndexSet used = accesses.getIndices(access);
+    if (used[index] && llvm::all_of(used.set_bits(), [&](unsigned other) {
+          return other == index || sizes[other] == window.sizes[other];
+        }))
+      operands.push_back(operand);
+  }
+  auto getFetch = [&](Value position) {
     Window fetch = window.getBox();
     fetch.origin[index] = position;
     fetch.sizes.assign(sizes.begin(), sizes.end());
     fetch.limits[index] = ends[index];
     fetch.layout = LayoutAttr::get(b.getContext(), sizes, -1, 1);
-    for (auto [operand, access] :
-         llvm::enumerate(ArrayRef(accesses.all).drop_back())) {
-      IndexSet used = accesses.getIndices(access);
-      if (used[index] && llvm::all_of(used.set_bits(), [&](unsigned other) {
-            return other == index || sizes[other] == window.sizes[other];
-          }))
-        terms.getTile(fetch, operand);
+    return fetch;
+  };
+  auto load = [&](Window &fetch) {
+    return llvm::map_to_vector<6>(operands, [&](unsigned operand) {
+      return terms.getTile(fetch, operand);
+    });
+  };
+  // Each fetch is loaded a round early, unless a check would wait for it.
+  bool early = !op.getStatus();
+  bool masked = isMasked(window, index);
+  Values start = carried;
+  if (Window first = getFetch(begins[index]); early)
+    llvm::append_range(start, load(first));
+
+  auto fetchOnce = [&](Value position, ValueRange outer) {
+    Window fetch = getFetch(position);
+    Values ahead;
+    if (early) {
+      for (auto [operand, tile] :
+           llvm::zip_equal(operands, outer.drop_front(carried.size())))
+        fetch.tiles[operand] = tile;
+      Window next =
+          getFetch(arith::AddIOp::create(b, position, constant(sizes[index])));
+      ahead = load(next);
     }
+    load(fetch);
     auto stepOnce = [&](Value offset, ValueRange inner) {
       Window step = window.getBox();
       step.origin[index] = b.createOrFold<arith::AddIOp>(position, offset);
@@ -212,15 +275,23 @@ Values WorkerBuilder::fetchAndLoop(const Window &window, unsigned index,
       step.offset = offset;
       return body(step, inner);
     };
-    if (sizes[index] == window.sizes[index])
-      return stepOnce(constant(0), outer);
-    Value count = arith::MinSIOp::create(
-        b, arith::SubIOp::create(b, ends[index], position),
-        constant(sizes[index]));
-    return createLoop(constant(0), count, window.sizes[index], outer, stepOnce);
+    Values results = outer.take_front(carried.size());
+    if (sizes[index] == window.sizes[index]) {
+      results = stepOnce(constant(0), results);
+    } else {
+      Value count = arith::MinSIOp::create(
+          b, arith::SubIOp::create(b, ends[index], position),
+          constant(sizes[index]));
+      results = createLoop(constant(0), count, window.sizes[index], results,
+                           masked, stepOnce);
+    }
+    llvm::append_range(results, ahead);
+    return results;
   };
-  return createLoop(begins[index], ends[index], sizes[index], carried,
-                    fetchOnce);
+  Values results = createLoop(begins[index], ends[index], sizes[index], start,
+                              masked, fetchOnce);
+  results.truncate(carried.size());
+  return results;
 }
 
 Values WorkerBuilder::nest(Window &window, ArrayRef<unsigned> indices,
@@ -292,7 +363,7 @@ Values WorkerBuilder::loopOver(const Window &window, const IndexSet &indices,
     }
     return body(step, current);
   };
-  return createLoop(constant(0), total, 1, carried, stepOnce);
+  return createLoop(constant(0), total, 1, carried, /*masked=*/false, stepOnce);
 }
 
 /// Tensor cores take two loops, which a ring of stages can run ahead in. Index
@@ -359,6 +430,21 @@ void WorkerBuilder::writeCell(const Window &window, Value sums,
   if (!last || !slot)
     return scatter(op.getCombiner(), writes == Writes::Atomic);
 
+  Combiner merge =
+      isExtreme(op.getCombiner()) ? op.getCombiner() : Combiner::Add;
+  if (op.getGang() > 0) {
+    Value count = arith::MaxSIOp::create(
+        b, arith::IndexCastOp::create(b, b.getIndexType(), slot), constant(1));
+    sums = MergeOp::create(b, sums.getType(), merge, sums, count);
+    Value place = arith::AndIOp::create(
+        b, runNumber, arith::SubIOp::create(b, count, constant(1)));
+    auto first = scf::IfOp::create(
+        b, arith::CmpIOp::create(b, Predicate::eq, place, constant(0)));
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(first.thenYield());
+    return scatter(op.getCombiner(), /*atomic=*/false);
+  }
+
   Value isShared = arith::CmpIOp::create(
       b, Predicate::sge, slot,
       arith::ConstantOp::create(b, b.getZeroAttr(slot.getType())));
@@ -367,8 +453,6 @@ void WorkerBuilder::writeCell(const Window &window, Value sums,
   b.setInsertionPoint(branch.elseYield());
   scatter(op.getCombiner(), /*atomic=*/false);
   b.setInsertionPoint(branch.thenYield());
-  Combiner merge =
-      isExtreme(op.getCombiner()) ? op.getCombiner() : Combiner::Add;
   if (!op.getPartials())
     return scatter(merge, /*atomic=*/true);
   SmallVector<Subscript> subscripts = {{-1, /*tensor=*/0}};
@@ -493,7 +577,7 @@ void WorkerBuilder::build() {
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
-  Window window = assignRuns(forall.getInductionVar(0), counts);
+  Window window = assignRuns(forall.getInductionVar(0), workers, counts);
   if (op.getCombiner() == Combiner::Check)
     return checkIndices(window);
 

@@ -232,7 +232,7 @@ struct VectorizeTileOp : ConversionPattern {
     if (failed(typeConverter->convertTypes(op->getResultTypes(), types)))
       return failure();
     DenseElementsAttr elements;
-    if (isa<GatherOp, ScatterOp, SliceOp, ExpandOp>(op))
+    if (isa<GatherOp, ScatterOp, SliceOp, MergeOp, ExpandOp>(op))
       rewriter.replaceOp(op, mlir::clone(rewriter, op, types, operands));
     else if (isa<tensor::SplatOp>(op))
       rewriter.replaceOpWithNewOp<vector::BroadcastOp>(op, types[0],

@@ -41,6 +41,7 @@ struct SparseFormat {
   int64_t panel = 1;
   bool twoOfFour = false;
   bool uniform = false;
+  int64_t gang = 0;
 
   /// Returns nothing unless `type` is sparse.
   static std::optional<SparseFormat> of(Type type);

@@ -94,7 +94,8 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
     describe the sparse factor, counting blocks if it has them. `occupied[m]`
     is the number of coordinates of mode `m` that have an entry, and
     `groups[6 * m + j]` the number of groups of `2^j` slots that the entries
-    need when grouped by mode `m`.
+    need when grouped by mode `m`. `longest[m]` is the most entries that share
+    a coordinate of mode `m`.
 
     ```mlir
     #insum.statistics<extents = [4, 4, 128], occupied = [3, 4],
@@ -103,7 +104,12 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
   }];
   let parameters = (ins Insum_List<"">:$extents,
                         Insum_OptionalList<"">:$occupied,
-                        Insum_OptionalList<"">:$groups);
+                        Insum_OptionalList<"">:$groups,
+                        Insum_OptionalList<"">:$longest);
+  let builders = [AttrBuilder<(ins "ArrayRef<int64_t>":$extents,
+      "ArrayRef<int64_t>":$occupied, "ArrayRef<int64_t>":$groups), [{
+    return $_get($_ctxt, extents, occupied, groups, ArrayRef<int64_t>());
+  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static constexpr unsigned kGroupSizes = 6;
@@ -163,6 +169,10 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
       others then multiply as warpgroups, which needs `sm_90a`.
     - `unroll`: indices whose every value becomes straight-line code, in which
       the operands that have `values` and depend on them alone are constants.
+    - `band`: with a table of runs, how many workers in a row take the same run,
+      each with its own part of the other indices.
+    - `persistent`: only as many thread blocks start as the GPU has room for.
+      Each takes several workers, and its producers run ahead into the next.
 
     Constraints:
 
@@ -173,6 +183,7 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     4. The segment is not dealt to lanes or vectors.
     5. A fetch has no more elements than the team has lanes.
     6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
+    7. The band is positive, and a persistent schedule has producers.
 
     ```mlir
     #insum.schedule<family = lanes, run = [32, 0, 128], tile = [8, 1, 128],
@@ -188,16 +199,25 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "1">:$threads,
                         DefaultValuedParameter<"int64_t", "1">:$stages,
                         DefaultValuedParameter<"int64_t", "0">:$producers,
-                        Insum_OptionalList<"">:$unroll);
+                        Insum_OptionalList<"">:$unroll,
+                        DefaultValuedParameter<"int64_t", "1">:$band,
+                        Insum_Flag<"">:$persistent);
   let builders = [AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
       "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$segment,
       "ArrayRef<int64_t>":$fetch, "int64_t":$threads, "int64_t":$stages), [{
     return $_get($_ctxt, family, run, tile, layout, segment, fetch, threads,
-                 stages, 0, ArrayRef<int64_t>());
+                 stages, 0, ArrayRef<int64_t>(), 1, false);
+  }]>, AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
+      "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$segment,
+      "ArrayRef<int64_t>":$fetch, "int64_t":$threads, "int64_t":$stages,
+      "int64_t":$producers, "ArrayRef<int64_t>":$unroll), [{
+    return $_get($_ctxt, family, run, tile, layout, segment, fetch, threads,
+                 stages, producers, unroll, 1, false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     bool isForGpu() const { return getFamily() != Family::Cores; }
+    ScheduleAttr withThreads(int64_t threads) const;
   }];
 }
 

@@ -143,6 +143,11 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     given, else to the output. With `merges`, each has a slot of its own, and
     that is a table of runs over `shared`, by which the slots are added in order.
 
+    With the attribute `insum.gang`, the number of runs is a multiple of that,
+    and nothing is shared. A slot `s` other than -1 is instead a power of two up
+    to the gang: the `s` runs from a multiple of `s` are the pieces of one value,
+    which a thread block adds up. Any run but the first of those may be empty.
+
     With `sparing`, a cell is not written if its sum is the combiner's identity:
     -0 for `add`, and an infinity for `max` and `min`.
 
@@ -197,6 +202,9 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     Type getAccumulatorType() { return getTerm().getType(); }
     /// Whether the op only sets the cells that it addresses to zero.
     bool isClear();
+    /// The value of `insum.gang`, or 0.
+    int64_t getGang();
+    void setGang(int64_t gang);
   }];
 }
 
@@ -363,6 +371,24 @@ def Insum_SliceOp : Insum_Op<"slice", [
   }];
 }
 
+def Insum_MergeOp : Insum_Op<"merge", [AllTypesMatch<["sums", "result"]>]> {
+  let summary = "Combines the sums of neighbouring workers in a thread block";
+  let description = [{
+    Every worker of the block must reach this op. `count` is a power of two, on
+    which the `count` workers from a multiple of it agree. The first of them gets
+    their sums, combined in order by `add`, `max` or `min`. The others get their
+    own.
+
+    ```mlir
+    %total = insum.merge add %sums of %count : tensor<1x128xf32>
+    ```
+  }];
+  let arguments = (ins Insum_Combiner:$combiner, Insum_TileOf<Insum_Sums>:$sums,
+                       Index:$count);
+  let results = (outs Insum_TileOf<Insum_Sums>:$result);
+  let assemblyFormat = "$combiner $sums `of` $count attr-dict `:` type($sums)";
+}
+
 def Insum_ExpandOp : Insum_Op<"expand", [
     Pure, AllElementTypesMatch<["values", "result"]>]> {
   let summary = "Spreads a 2:4 tile out to its full width";
@@ -438,7 +464,8 @@ def Insum_SettleOp : Insum_Op<"settle"> {
   let summary = "Gives a register back, no sooner than at this point";
   let description = [{
     To LLVM, the sums of a `wgmma` are ready at once. Placed after the wait for
-    them, this keeps their uses after it too.
+    them, this keeps their uses after it too. Placed after a guarded load, it
+    keeps them out of the branch.
 
     ```mlir
     %ready = insum.settle %sum

@@ -19,7 +19,7 @@ class Insum_SparseType<string name, string typeMnemonic, dag blocks,
            DefaultValuedParameter<"int64_t", "0">:$run,
            DefaultValuedParameter<"int64_t", "0">:$split,
            Insum_Flag<"">:$ordered),
-      extras);
+      extras, (ins DefaultValuedParameter<"int64_t", "0">:$gang));
   let genVerifyDecl = 1;
 }
 
@@ -47,6 +47,8 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
     `shared`. A run takes whole coordinates while it has at most `run` groups.
     With `split`, a coordinate with more groups than that is shared among runs.
     `ordered` gives each such run a slot of its own, and appends `merges`.
+    With `gang`, the runs come in sets of that many, a power of two, and the
+    pieces of a coordinate are all in one set, as `insum.gang` describes.
     With `uniform`, all entries have one value, and that is the whole array.
 
     ```mlir
@@ -56,8 +58,15 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
   let assemblyFormat = [{
     `<` $tensor
     (`,` struct($dense, $group, $mode, $bits, $complete, $run, $split,
-                $ordered, $uniform)^)? `>`
+                $ordered, $uniform, $gang)^)? `>`
   }];
+  let builders = [TypeBuilder<(ins "RankedTensorType":$tensor,
+      "int64_t":$dense, "int64_t":$group, "int64_t":$mode, "int64_t":$bits,
+      "bool":$complete, "int64_t":$run, "int64_t":$split, "bool":$ordered,
+      "bool":$uniform), [{
+    return $_get($_ctxt, tensor, dense, group, mode, bits, complete, run, split,
+                 ordered, uniform, 0);
+  }]>];
 }
 
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
@@ -88,8 +97,16 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered, $panel, $two_of_four) `>`
+           $ordered, $panel, $two_of_four, $gang) `>`
   }];
+  let builders = [TypeBuilder<(ins "RankedTensorType":$tensor,
+      "ArrayRef<int64_t>":$block,
+      "int64_t":$dense, "int64_t":$group, "int64_t":$mode, "int64_t":$bits,
+      "bool":$complete, "int64_t":$run, "int64_t":$split, "bool":$ordered,
+      "int64_t":$panel, "bool":$two_of_four), [{
+    return $_get($_ctxt, tensor, block, dense, group, mode, bits, complete, run,
+                 split, ordered, panel, two_of_four, 0);
+  }]>];
 }
 
 def Insum_AnySparse

@@ -21,6 +21,11 @@ constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch
 /// just before it has ended. If true, only its atomic updates need that launch.
 constexpr llvm::StringLiteral kEarlyAttrName = "insum.early";
+/// Marks a loop of a worker whose steps past its end would change nothing.
+constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
+/// On a launch whose kernel works with any number of blocks: how many are
+/// enough for each multiprocessor.
+constexpr llvm::StringLiteral kResidentAttrName = "insum.resident";
 
 constexpr int64_t kCacheLineBytes = 64;
 

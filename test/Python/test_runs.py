@@ -1,0 +1,106 @@
+"""How rows are dealt to workers: gangs, bands and thread blocks that persist."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from test_tensor_cores import E4M3, SPMM, check, draw, make_blocks
+
+import insum
+
+rng = np.random.default_rng(0)
+
+
+def make_rows(lengths, columns, dtype=np.float32):
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    places = np.concatenate([rng.permutation(columns)[:each] for each in lengths])
+    values = draw(len(rows), dtype=dtype)
+    return insum.sparse(((rows, places), values, (len(lengths), columns)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64])
+@pytest.mark.parametrize("width", [3, 32, 130])
+@pytest.mark.parametrize("combiner", ["=", "+=", "max=", "mean="])
+def test_a_gang_adds_up_the_pieces_of_a_row(target, combiner, width, dtype):
+    """Rows need from one piece to more than the gang has, and some have none."""
+    A = make_rows([0, 3, 200, 9, 17, 0, 1, 33, 64, 8, 5], 200, dtype)
+    operands = {"A": A, "B": draw(200, width, dtype=dtype)}
+    if combiner == "+=":
+        operands["C"] = draw(11, width, dtype=dtype)
+    f = insum.compile(
+        SPMM.replace("=", combiner),
+        target=target,
+        formats={"A": "coo,run:4,split:8,gang:4"},
+    )
+    expected, tolerance = f.reference(**operands)
+    result = f(**operands).astype(np.float64)
+    close = np.isclose(result, expected, rtol=0, atol=tolerance * (combiner == "mean="))
+    assert close.all()
+    assert ("gang:" in f.explain(**operands)) == (target != "cpu")
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_small_product_with_a_long_row_is_one_launch(deterministic):
+    A, B = make_rows([100] + [3] * 999, 1000), draw(1000, 128, dtype=np.float32)
+    f = insum.compile(SPMM, target="sim", deterministic=deterministic)
+    assert f.emit("ptx", A=A, B=B).count(".entry") == 1
+    assert "atomics: 0" in f.explain(A=A, B=B)
+    check(f, A=A, B=B)
+
+
+@pytest.mark.parametrize(
+    ("format", "message"),
+    [
+        ("coo,run:4,split:8,gang:3", "power of two"),
+        ("coo,split:8,gang:4", "needs runs"),
+        ("coo,run:4,split:8,gang:4,ordered", "not ordered"),
+    ],
+)
+def test_a_bad_gang_is_refused(format, message):
+    with pytest.raises(insum.Error, match=message):
+        insum.compile(SPMM, formats={"A": format})
+
+
+@pytest.mark.parametrize("width", [4, 8, 32])
+def test_teams_of_one_warp_may_have_runs_of_any_lengths(gpu_target, width):
+    """The shorter ones go on shuffling, and must meet no Inf while they do."""
+    A = make_rows(rng.integers(0, 40, 50), 60)
+    A = A.with_values(np.ones(A.entries, np.float32))
+    B = draw(60, width, dtype=np.float32)
+    B[0] = np.inf
+    f = insum.compile(SPMM, target=gpu_target, formats={"A": "coo,run:8"})
+    assert_array_equal(f(A=A, B=B), sp.csr_array(A.to_scipy()) @ B)
+
+
+@pytest.mark.parametrize(
+    "more", ["band = 2", "persistent = true", "band = 3, persistent = true"]
+)
+def test_blocks_in_bands(gpu_target, more):
+    """Neither band divides the five tiles of a row."""
+    A, dense, _ = make_blocks((640, 256), (64, 64), 0.5)
+    schedule = (
+        "#insum.schedule<family = tiles, run = [1, 0, 64, 0, 16], "
+        "tile = [1, 1, 64, 64, 16], layout = <lanes = [1, 1, 4, 1, 1]>, "
+        f"threads = 128, stages = 3, producers = 32, {more}>"
+    )
+    formats = {"A": "block:64x64,group:1,mode:0,run:1"}
+    f = insum.compile(SPMM, target=gpu_target, formats=formats, schedule=schedule)
+    B = draw(256, 72)
+    assert_array_equal(f(A=A, B=B), dense @ B)
+
+
+def test_warpgroups_take_registers_from_their_producers(gpu_target):
+    schedule = (
+        "#insum.schedule<family = tiles, run = [128, 256, 0], tile = [128, 256, 128], "
+        "layout = <lanes = [8, 1, 1]>, threads = 256, stages = 3, producers = 128, "
+        "persistent = true>"
+    )
+    f = insum.compile(
+        "C[i,n] = A[i,k] * B[n,k]",
+        target=gpu_target,
+        precision="fast",
+        schedule=schedule,
+    )
+    operands = {"A": draw(200, 256, dtype=E4M3), "B": draw(300, 256, dtype=E4M3)}
+    assert "setmaxnreg.inc" in f.emit("ptx", **operands)
+    check(f, **operands)
