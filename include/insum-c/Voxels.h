@@ -1,5 +1,4 @@
-//===- Voxels.h - The neighbours of voxels --------------------------*- C
-//-*-===//
+//===- Voxels.h - The neighbours of voxels ------------------------*- C -*-===//
 
 #ifndef INSUM_C_VOXELS_H
 #define INSUM_C_VOXELS_H

@@ -103,6 +103,14 @@ std::string Compilation::getSchedule() const {
   return llvm::to_string(state->schedule);
 }
 
+int64_t Compilation::getGang() const {
+  ir::ScheduleAttr schedule = state->schedule;
+  if (schedule.getFamily() != ir::Family::Lanes)
+    return 0;
+  int64_t teams = schedule.getThreads() / schedule.getLayout().getTeamSize();
+  return llvm::isPowerOf2_64(teams) ? teams : 0;
+}
+
 std::vector<std::string> Compilation::listNeighbours() {
   state->advance(Stage::Scheduled);
   std::vector<std::string> texts;

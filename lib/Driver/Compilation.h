@@ -35,6 +35,8 @@ public:
   /// The chosen schedule, and those that differ from it by one step.
   std::string getSchedule() const;
   std::vector<std::string> listNeighbours();
+  /// The gang that the schedule's thread block is, or 0 if it cannot be one.
+  int64_t getGang() const;
   /// The module at a stage that insumStatementEmit names.
   std::string emit(std::string_view stage);
   /// Lines that give each launch's statement and schedule.

@@ -159,8 +159,10 @@ double MatrixUse::timeSecondPart() const {
 
 double MatrixUse::timeScattered(double count) const {
   const Rates &rates = getRates(*this);
+  // A GPU waits for the rows that it gathers, and a CPU for its arithmetic.
+  double bytes = onGpu ? (sumBytes + 3.0 * gatheredBytes) / 4 : sumBytes;
   return count * (rates.entry + (valueBytes + 4) / rates.memory +
-                  width * sumBytes / 4 / rates.scattered);
+                  width * bytes / 4 / rates.scattered);
 }
 
 double MatrixUse::timeBlocks(double blocks, int64_t height,

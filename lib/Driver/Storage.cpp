@@ -11,6 +11,7 @@
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace insum {
 
@@ -226,6 +227,9 @@ Storage chooseStorage(const Statement &statement, const Options &options,
                   "it was asked for"};
   Format &format = storage.format;
   checkSuits(format, name, sparse);
+  // A CPU has no thread blocks for gangs to be.
+  if (machine.isCpu() && std::exchange(format.gang, 0) > 0)
+    format.ordered = options.deterministic && format.split > 0;
 
   bool sums = !statement.isExtreme() && statement.combiner != Statement::Mean;
   const char *obstacle = "each entry is one term under max=, min= and mean=";

@@ -120,7 +120,6 @@ std::vector<Choice> Search::listFormats() const {
       add(&Format::run, step(format.run));
     add(&Format::split, step(format.split));
   }
-  // The compiler fits a gang to the schedule's thread block.
   if (format.split > 0 && !format.ordered && !machine.isCpu())
     add(&Format::gang, format.gang == 0);
   if (!format.block.empty())
@@ -154,6 +153,8 @@ bool Search::attempt(const Choice &open) {
   try {
     Compilation completed(einsum.statement, apply(signature, open), machine);
     choice = {completed.getFormat(), completed.getSchedule()};
+    if (choice.format.gang > 0 && signature.operands[sparse].format.gang == 0)
+      choice.format.gang = completed.getGang();
     if (!seen.insert(choice.format.str() + choice.schedule).second)
       return false;
     if (!(std::exchange(lastFormat, choice.format) == choice.format))

@@ -202,15 +202,20 @@ static void retire(int device, void *stream, void *memory, int64_t bytes) {
   void *context = getGpu(device).context, *ordinary = nullptr;
   if (driver.cuCtxPushCurrent_v2(context) != 0)
     return;
-  // Freeing ordinary memory is the one such wait that a capture allows.
+  // Freeing ordinary memory waits for every stream, as `release` assumes too,
+  // and is the one such wait that a capture allows.
   RelaxedCapture relaxed;
-  if (driver.cuMemAlloc_v2(&ordinary, 1) == 0
-          ? driver.cuMemFree_v2(ordinary) == 0
-          : driver.cuCtxSynchronize() == 0)
+  if (driver.cuMemAlloc_v2(&ordinary, 1) == 0 &&
+      driver.cuMemFree_v2(ordinary) == 0) {
     for (void *block : retired)
       driver.cuMemFreeAsync(block, stream);
-  // A pool shrinks only at a wait.
-  driver.cuStreamSynchronize(stream);
+    // A pool shrinks only at a wait.
+    driver.cuStreamSynchronize(stream);
+  } else {
+    lock.lock();
+    blocks.insert(blocks.end(), retired.begin(), retired.end());
+    total = kMostBytes;
+  }
   driver.cuCtxPopCurrent_v2(&context);
 }
 

@@ -18,10 +18,11 @@ static WarmTorch torch;
 /// PyTorch's library, with or without an exchange table, and the functions that
 /// say whether autocast, determinism or a tracer is on.
 static nb::handle anyTorch, torchModes[4];
+static nb::handle torchStrided;
 
 /// Interned, so that looking them up compares no characters.
 static struct {
-  nb::handle arrayStruct, currentLevel, device, dtype, isNeg, requiresGrad;
+  nb::handle arrayStruct, currentLevel, device, dtype, isNeg, layout, requiresGrad;
 } names;
 
 static nb::handle keep(nb::object object) { return object.release(); }
@@ -39,7 +40,7 @@ const WarmTorch &getWarmTorch() { return torch; }
 void warmNumPy(nb::handle library, nb::handle module) {
   names = {intern("__array_struct__"), intern("_current_level"),
            intern("device"),           intern("dtype"),
-           intern("is_neg"),           intern("requires_grad")};
+           intern("is_neg"), intern("layout"), intern("requires_grad")};
   numpy = {library.inc_ref(), keep(module.attr("ndarray")),
            keep(module.attr("empty")), keep(library.attr("dtypes"))};
 }
@@ -51,6 +52,7 @@ void warmTorch(nb::handle library, nb::handle module) {
         "_len_torch_dispatch_stack", "_is_tracing"})
     *mode++ = keep(module.attr("_C").attr(name));
   anyTorch = library.inc_ref();
+  torchStrided = keep(module.attr("strided"));
   nb::object type = module.attr("Tensor");
   nb::object table = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   nb::object forwardMode = module.attr("autograd").attr("forward_ad");
@@ -227,6 +229,9 @@ bool Operands::readTorch(const char *name, size_t position, nb::handle object) {
     return false;
   sawTorch = true;
 
+  // PyTorch takes milliseconds to refuse a sparse tensor, for the backtrace.
+  if (!getAttribute(object, names.layout).is(torchStrided))
+    return false;
   dlpack::Tensor tensor;
   if (torch.exchange->view(object.ptr(), &tensor)) {
     PyErr_Clear();

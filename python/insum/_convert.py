@@ -13,11 +13,19 @@ from insum._errors import Error, describe_type
 from insum._libraries.numpy import refuse_mask
 
 
+class Compressed(NamedTuple):
+    """The coordinates of a matrix in CSR, or with `axis` 1 in CSC."""
+
+    pointers: Any
+    indices: Any
+    axis: int
+
+
 class Parts(NamedTuple):
     """What the extension makes a sparse tensor of."""
 
     coords: Any
-    """On the host or the values' GPU; or pointers, indices and the compressed axis."""
+    """An array with a row for each axis, or `Compressed`; on the host or the values' GPU."""
     shape: tuple[int, ...]
     """Of the sparse axes only."""
     values: Any
@@ -169,7 +177,8 @@ def _from_torch(tensor: Any) -> Parts:
     if tensor.layout in (bsr, bsc):
         block = values.shape[indices.ndim : indices.ndim + 2]
     elif modes == 2:
-        return Parts((pointers, indices, int(not by_rows)), tensor.shape[:2], values)
+        coords = Compressed(pointers, indices, axis=int(not by_rows))
+        return Parts(coords, tensor.shape[:2], values)
     return _from_compressed(
         _as_array("the pointers", pointers),
         _as_array("the indices", indices),

@@ -3,6 +3,7 @@
 // RUN: insum-capi-test | FileCheck %s
 
 #include "insum-c/Insum.h"
+#include "insum-c/Voxels.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -103,10 +104,48 @@ static void evaluateIntegers(void) {
   insumStatementDestroy(statement);
 }
 
+static void expandPointers(void) {
+  int32_t pointers[] = {0, 1, 3}, indices[] = {1, 0, 1};
+  float values[] = {1, 2, 3};
+  const int64_t three = 3, shape[] = {2, 2};
+  InsumArray arrays[] = {vector(pointers, &three, InsumI32),
+                         vector(indices, &three, InsumI32),
+                         vector(values, &three, InsumF32)};
+  InsumSparse *matrix;
+  require(insumSparseCreateCompressed(&arrays[0], &arrays[1], 0, shape,
+                                      &arrays[2], NULL, &matrix));
+  insumSparseExpectOneUse(matrix);
+  InsumArray coords;
+  require(insumSparseGetCoords(matrix, &coords));
+  const int32_t *rows = coords.data;
+  // CHECK-NEXT: rows = 0 1 1
+  printf("rows = %d %d %d\n", rows[0], rows[1], rows[2]);
+  insumSparseDestroy(matrix);
+  pointers[1] = 4;
+  // CHECK-NEXT: refused: {{.*}}pointers
+  if (insumSparseCreateCompressed(&arrays[0], &arrays[1], 0, shape, &arrays[2],
+                                  NULL, &matrix) == InsumFailure)
+    printf("refused: %s\n", insumGetLastError());
+}
+
+static void findNeighbours(void) {
+  int32_t places[] = {5, 4}, found[3][2], keys[2];
+  const int64_t placesShape[] = {2, 1}, foundShape[] = {3, 2}, size = 3;
+  InsumArray voxels = {places, placesShape, NULL, 2, InsumI32, INSUM_HOST};
+  InsumArray neighbours = {found, foundShape, NULL, 2, InsumI32, INSUM_HOST};
+  InsumArray order = vector(keys, placesShape, InsumI32);
+  require(insumFindNeighbours(&voxels, &voxels, &size, &neighbours, &order,
+                              NULL));
+  // CHECK-NEXT: round 5 are 1 0 -1
+  printf("round 5 are %d %d %d\n", found[0][0], found[1][0], found[2][0]);
+}
+
 int main(void) {
   multiplySparse();
   scatterBadIndex();
   scaleByConstant();
   evaluateIntegers();
+  expandPointers();
+  findNeighbours();
   return 0;
 }

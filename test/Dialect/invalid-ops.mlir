@@ -322,3 +322,15 @@ func.func @a_merge_combines(%sums: tensor<1x128xf32>, %count: index) {
   %total = insum.merge assign %sums of %count : tensor<1x128xf32>
   return
 }
+
+// -----
+
+func.func @a_gang_needs_runs(%y: tensor<?xf32>) -> tensor<?xf32> {
+  // expected-error @below {{expected a gang that is a power of two up to 1024, with whole runs}}
+  %r = insum.indirect_einsum add ins(%y : tensor<?xf32>) outs(%y : tensor<?xf32>)
+      maps [affine_map<(p) -> (p)>, affine_map<(p) -> (p)>] attributes {insum.gang = 4} {
+  ^bb0(%x: f32):
+    insum.yield %x : f32
+  } -> tensor<?xf32>
+  return %r : tensor<?xf32>
+}

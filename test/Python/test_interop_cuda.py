@@ -62,6 +62,30 @@ def test_it_enqueues_on_the_current_stream_and_returns(swap):
     assert still_busy
 
 
+def test_a_plan_outlives_its_tensor_while_a_kernel_needs_it():
+    """Later plans take the memory of dropped ones from the same pool."""
+    size = 1 << 13
+    rows, ones = torch.arange(size, device="cuda"), torch.ones(size, device="cuda")
+    f, x = insum.compile("y[i] = A[i,k] * x[k]"), rows.float()
+
+    def make_shift(by):
+        return insum.sparse((torch.stack([rows, rows.roll(by)]), ones, (size, size)))
+
+    A = make_shift(1)
+    f(A=A, x=x)
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        f(A=A, x=x)
+        torch.cuda._sleep(BUSY_CYCLES)
+        y = f(A=A, x=x)
+    del A
+    for _ in range(100):
+        f(A=make_shift(2), x=x)
+    stream.synchronize()
+    assert torch.equal(y, x.roll(1))
+
+
 def test_a_captured_graph_replays_on_new_contents(swap):
     function, x = swap
     graph = torch.cuda.CUDAGraph()

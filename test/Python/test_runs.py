@@ -39,6 +39,25 @@ def test_a_gang_adds_up_the_pieces_of_a_row(target, combiner, width, dtype):
     assert ("gang:" in f.explain(**operands)) == (target != "cpu")
 
 
+@pytest.mark.parametrize(("gang", "width"), [(1, 4), (2, 3), (128, 128), (1024, 8)])
+def test_a_gang_of_any_size_is_kept(gpu_target, gang, width):
+    A, B = make_rows([0, 3, 200, 9], 200), draw(200, width, dtype=np.float32)
+    formats = {"A": f"coo,run:4,split:8,gang:{gang}"}
+    check(insum.compile(SPMM, target=gpu_target, formats=formats), A=A, B=B)
+    assert f"gang:{gang}" in A.format
+
+
+def test_a_schedule_that_does_not_suit_the_gang_is_refused():
+    schedule = (
+        "#insum.schedule<family = lanes, run = [4, 0, 32], tile = [4, 1, 32], "
+        "layout = <lanes = [1, 1, 32], vector = 2>, segment = 0, threads = 96>"
+    )
+    formats = {"A": "coo,run:4,split:8,gang:4"}
+    f = insum.compile(SPMM, target="sim", formats=formats, schedule=schedule)
+    with pytest.raises(insum.Error, match="4 teams to a thread block"):
+        f(A=make_rows([20], 20), B=draw(20, 32, dtype=np.float32))
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_a_small_product_with_a_long_row_is_one_launch(deterministic):
     A, B = make_rows([100] + [3] * 999, 1000), draw(1000, 128, dtype=np.float32)

@@ -5,6 +5,7 @@
 // ARCH: unknown architecture 'sm_70', expected one of sm_80,
 
 !sparse = !insum.group_coo<tensor<?x?xf32>>
+!large = !insum.group_coo<tensor<?x?xf32>, group = 1, mode = 0, run = 8, split = 8, gang = 128>
 !dense = tensor<?x128xf32>
 #ik = affine_map<(i, n, k) -> (i, k)>
 #ki = affine_map<(i, n, k) -> (k, i)>
@@ -53,4 +54,13 @@ func.func @a_given_schedule_is_kept_on_its_own_target(%x: tensor<?xf32>) -> tens
   %r = insum.einsum assign outs(%x : tensor<?xf32>) maps [affine_map<(i) -> (i)>] {
     schedule = #insum.schedule<family = lanes, run = [1], tile = [1], layout = <lanes = [1]>, threads = 96>}
   return %r : tensor<?xf32>
+}
+
+// Plans are made for a gang that is written, so the schedule yields to it.
+// CHECK-LABEL: @a_large_gang_has_small_teams
+// CHECK-SAME: gang = 128>
+// GPU: <lanes = [1, 1, 8], vector = 2>{{.*}} threads = 1024
+func.func @a_large_gang_has_small_teams(%A: !large, %B: !dense, %C: !dense) -> !dense {
+  %r = insum.einsum assign ins(%A, %B : !large, !dense) outs(%C : !dense) maps [#ik, #kn, #in]
+  return %r : !dense
 }

@@ -48,9 +48,10 @@ public:
   /// Emits all but the terminator. Fails with a diagnostic.
   LogicalResult emitBlock(Block &block);
 
-  /// The threads of a block whose workers merge, and the shared memory that
-  /// they have needed.
-  int64_t threads = 0, sharedBytes = 0;
+  /// The threads of a block, or 0 where workers cannot merge.
+  int64_t threads = 0;
+  /// The shared memory that merging has needed so far.
+  int64_t sharedBytes = 0;
 
 protected:
   virtual LogicalResult emit(Operation *op);

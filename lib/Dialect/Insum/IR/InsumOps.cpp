@@ -212,6 +212,11 @@ LogicalResult IndirectEinsumOp::verify() {
                           getSchedule()->getTile().size(), dims)))
     return failure();
 
+  if ((*this)->hasAttr(kGangAttrName) &&
+      (!llvm::isPowerOf2_64(getGang()) || getGang() > 1024 || !getRuns() ||
+       !getWholeRuns() || getShared() || getMerges() || getPartials()))
+    return emitOpError("expected a gang that is a power of two up to 1024, "
+                       "with whole runs and no shared, merges or partials");
   if (!getRuns()) {
     if (getShared() || getMerges() || getPartials())
       return emitOpError("expected runs beside shared, merges or partials");

@@ -125,6 +125,7 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
     problem.hasRuns = (chooseTable || format.run > 0) &&
                       problem.accesses.getSortedRowTensor() == 0u;
     problem.singleRuns = chooseTable || format.run == 1;
+    problem.gang = problem.hasRuns && format.split > 0 ? format.gang : 0;
   };
   substitute();
   if (!groups.empty()) {
@@ -177,21 +178,6 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
   if (chooseTable && problem.hasRuns)
     op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
                                   !given && !format.ordered, format));
-  // A gang is the workers of a thread block.
-  if (ScheduleAttr schedule = op.getScheduleAttr();
-      format.gang > 0 && isFunctionArgument(access.value)) {
-    if (schedule.getFamily() != Family::Lanes) {
-      format.gang = 0;
-      format.ordered = problem.deterministic && format.split > 0;
-      return setArgumentType(access.value, format.getType());
-    }
-    int64_t team = schedule.getLayout().getTeamSize();
-    if (!given)
-      op.setScheduleAttr(schedule.withThreads(
-          std::clamp<int64_t>(format.gang * team, 32, 1024)));
-    format.gang =
-        llvm::bit_floor<uint64_t>(op.getScheduleAttr().getThreads() / team);
-  }
   format.ordered |=
       open && problem.deterministic && format.split > 0 && format.gang == 0;
   return setArgumentType(access.value, format.getType());
@@ -222,7 +208,7 @@ static void choose(IndirectEinsumOp op, const Target &target) {
         chooseSchedule({Accesses(op), target, op.getAccumulatorType(),
                         !isExtreme(op.getCombiner()) && matchProduct(op),
                         op.getDeterministic(), op.isClear(), bool(op.getRuns()),
-                        op.getSingleRuns(), op.getZeroFill()}));
+                        op.getSingleRuns(), op.getZeroFill(), op.getGang()}));
 }
 
 namespace {

@@ -71,7 +71,10 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   tile[k] = std::min(tile[k], (128 << sparse) / getBytes(product.element));
   // Larger tiles load less for each term, if there are enough to go round.
   int64_t copies = product.hasStepSums() ? 2 : 1;
-  int64_t most = (boxes ? 32768 : 16384) / copies;
+  int64_t most = boxes ? 32768 : 16384;
+  // A step's sums fit beside so many only with the producers' registers.
+  if (!boxes || isCut(accesses, n) || !product.scales.empty() || tile[n] < 256)
+    most /= copies;
   auto countTiles = [&] {
     double count = 1;
     IndexSet output = ~reduced;
@@ -90,9 +93,15 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
     lanes[tile[m] > 64 ? m : n] *= 2;
   producers = !boxes ? 64 : isCut(accesses, n) ? 128 : kProducersOfBoxes;
 
+  // Blocks that persist share the tiles out beforehand, which suits equal ones.
+  bool lendsRegisters = tile[m] * tile[n] * copies > 32768;
+  persistent = lendsRegisters || (sparse && boxes && problem.rows.density > 0.9 &&
+                                  countTiles() > 2 * problem.target.units);
+  if (lendsRegisters)
+    producers = 128;
   // A wave then takes a squarer part of the output, and so reads less from
   // memory.
-  if (problem.hasRuns && boxes && !isCut(accesses, n) &&
+  if (problem.hasRuns && boxes && !isCut(accesses, n) && !persistent &&
       std::min(tile[m], tile[n]) >= 128)
     band = 4;
 
@@ -103,14 +112,14 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
       ((tile[m] >> sparse) + tile[n]) * tile[k] * getBytes(product.element);
   bytes += sparse * tile[m] * tile[k] / 8 +
            int64_t(product.scales.size()) * std::max(tile[m], tile[n]) * 4;
+  int64_t reserved = persistent ? 21 << 10 : boxes ? 1536 : 17 << 10;
   stages = std::clamp<int64_t>(
-      (problem.target.sharedBytes / blocks - (boxes ? 1536 : 17 << 10)) / bytes,
-      2, 8);
+      (problem.target.sharedBytes / blocks - reserved) / bytes, 2, 8);
   return true;
 }
 
 bool Chooser::chooseTensorCores() {
-  if (problem.hasRuns && !problem.singleRuns)
+  if (problem.gang > 0 || (problem.hasRuns && !problem.singleRuns))
     return false;
   // Warpgroups write one tile of sums, so no worker may loop over the output.
   bool loops = problem.deterministic && scattered.any() && !problem.hasRuns;

@@ -40,6 +40,7 @@ private:
   void chooseVector(const IndexSet &excluded);
   bool shouldSlice() const;
   void chooseSampling(double wanted);
+  void fitGang();
   void chooseReuse();
   void chooseSegment();
   void chooseFetch();

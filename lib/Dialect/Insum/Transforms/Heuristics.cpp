@@ -167,8 +167,22 @@ bool Chooser::shouldSlice() const {
   if (!problem.hasRuns || !problem.rows.hasHubs || !widest || !direct[vector])
     return false;
   int64_t bytes = getBytes(widest->type);
-  return width * bytes == 16 &&
+  // A slice of any other row would straddle two lines.
+  int64_t extent = accesses.getStaticExtent(vector);
+  return width * bytes == 16 && ShapedType::isStatic(extent) &&
+         extent * bytes % 128 == 0 &&
          problem.rows.gathered * getExtent(vector) * bytes > kCachedBytes;
+}
+
+/// A gang is a thread block, so a small one needs idle lanes to fill a warp.
+void Chooser::fitGang() {
+  threads = std::max<int64_t>(
+      32, problem.gang * (vector >= 0 ? lanes[vector] : 1));
+  if (vector < 0)
+    return;
+  int64_t team = threads / problem.gang;
+  tile[vector] *= team / lanes[vector];
+  lanes[vector] = team;
 }
 
 void Chooser::chooseLanes() {
@@ -198,6 +212,8 @@ void Chooser::chooseLanes() {
     if (reduced[vector] && registers <= 64)
       lanes[vector] = std::clamp<int64_t>(registers / 4,
                                           std::min<int64_t>(registers, 8), 32);
+    if (problem.gang > 0)
+      lanes[vector] = std::min(lanes[vector], 1024 / problem.gang);
     int64_t rounds = std::min<int64_t>(
         registers / lanes[vector], reduced[vector] ? 4 : (3 + width) / width);
     if (scattered[vector] && reduced.any())
@@ -228,6 +244,8 @@ void Chooser::chooseLanes() {
       budget /= tile[index];
     }
   }
+  if (problem.gang > 0)
+    fitGang();
   chooseReuse();
   chooseSegment();
   bool loops = getInnermostLoop(accesses, tile, -1) >= 0;

@@ -147,7 +147,8 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
       (schedule.getFamily() != Family::Lanes ||
        schedule.getThreads() != gang * schedule.getLayout().getTeamSize()))
     return op.emitError("expected a schedule of lanes with ")
-           << gang << " teams to a thread block, as the runs are in gangs";
+           << gang << " teams to a thread block, as the runs are in gangs; a "
+           << "format without a gang suits any schedule";
   if (schedule.getFamily() == Family::Tiles)
     return verifyMatrixTiles(op, accesses);
   if (schedule.getUnroll().empty())

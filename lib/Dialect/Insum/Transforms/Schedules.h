@@ -59,6 +59,8 @@ struct Problem {
   /// Each run holds, or can be made to hold, one row.
   bool singleRuns = false;
   bool zeroFill = false;
+  /// The teams that a thread block must have, or 0.
+  int64_t gang = 0;
   Rows rows;
 };
 ScheduleAttr chooseSchedule(const Problem &problem);

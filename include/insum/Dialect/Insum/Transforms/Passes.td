@@ -14,7 +14,8 @@ def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
     Gives each sparse function argument without a group size its mode, its group
     size and its runs, and each einsum op its schedule, from the op's structure
     and statistics. What is already set is kept, except a CPU schedule when the
-    target is a GPU and the reverse. No other pass chooses.
+    target is a GPU and the reverse. A schedule is fitted to a format's gang. No
+    other pass chooses.
   }];
   let options = [Insum_ArchOption,
                  Option<"plain", "plain", "bool", "false",

@@ -1,0 +1,12 @@
+!sparse = !insum.group_coo<tensor<?x?xf32>, group = 1, mode = 0, run = 8, split = 16, gang = 4>
+
+func.func private @attributes() attributes {
+  a = #insum.statistics<extents = [4, 128], occupied = [3], groups = [6, 4, 3, 3, 3, 3], longest = [4]>,
+  b = #insum.schedule<family = tiles, run = [128, 256, 0], tile = [128, 256, 128],
+      layout = <lanes = [8, 1, 1]>, threads = 256, stages = 3, producers = 128, band = 4, persistent = true>
+}
+
+func.func @gangs(%A: !sparse, %sums: tensor<1x128xf32>, %count: index) -> tensor<1x128xf32> {
+  %total = insum.merge add %sums of %count : tensor<1x128xf32>
+  return %total : tensor<1x128xf32>
+}
