@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def _time_first_call(
 ) -> float:
     """The median seconds of a square whose kernel exists, and whose plan does not."""
     f, samples = insum.compile(SQUARE), []
-    for _ in range(3):
+    for _ in range(7):
         A = make()
         wait()
         start = time.perf_counter()
@@ -129,29 +130,52 @@ def memory_of_squares(data: Path | None) -> Iterator[Result]:
         yield Result(name, "x", ratio, details=details)
 
 
-def squares_on_gpu(data: Path | None) -> Iterator[Result]:
-    """With the plan reused, beside cuSPARSE with its symbolic phase. Both allocate."""
+def squares_on_gpu(reused: bool, data: Path | None) -> Iterator[Result]:
+    """Beside cuSPARSE with its symbolic phase. Both allocate."""
     import gpu
+    import gpu_products
     import torch
 
     for name, matrix in _squares(data):
-        arrays = matrix.indptr, matrix.indices, matrix.data
-        pointers, indices, values = (
-            torch.tensor(each, device="cuda") for each in arrays
-        )
-        csr = torch.sparse_csr_tensor(pointers, indices, values, matrix.shape)
+        csr = gpu_products.to_torch(matrix)
         warm = partial(insum.compile(SQUARE), A=insum.sparse(csr))
         _check(warm(), matrix)
-        first = _time_first_call(partial(insum.sparse, csr), torch.cuda.synchronize)
-        details: dict[str, float | str] = {
-            "with_symbolic": 1e6 * first,
-            "peak_bytes": gpu.peak_bytes(warm),
-        }
+        if reused:
+            ours = gpu.step_microseconds(warm)
+        else:
+            make = partial(insum.sparse, csr)
+            ours = 1e6 * _time_first_call(make, torch.cuda.synchronize)
         try:
             peer = gpu.step_microseconds(partial(torch.mm, csr, csr), 3)
         except RuntimeError:
             peer = None
-        yield Result(name, "µs", gpu.step_microseconds(warm), peer, details)
+        yield Result(name, "µs", ours, peer)
+
+
+def memory_of_squares_on_gpu(data: Path | None) -> Iterator[Result]:
+    """All that the driver has given out since the start, sampled during the call."""
+    import gpu_products
+    import torch
+
+    def count_free() -> int:
+        return torch.cuda.mem_get_info()[0]
+
+    f = insum.compile(SQUARE)
+    f(A=gpu_products.to_torch(sp.eye_array(1 << 13, format="csr", dtype=np.float32)))
+    torch.cuda.empty_cache()
+    start = count_free()
+    for name, matrix in itertools.chain(_squares(data), [next(_extreme_squares())]):
+        A = insum.sparse(gpu_products.to_torch(matrix))
+        torch.cuda.empty_cache()
+        with ThreadPoolExecutor(1) as pool:
+            call, least = pool.submit(f, A=A), start
+            while not call.done():
+                least = min(least, count_free())
+        peak = start - min(least, count_free())
+        held = 12 * (matrix.nnz + call.result().entries)
+        _check(call.result(), matrix)
+        del call
+        yield Result(name, "x", peak / held, details={"peak_mb": peak / 1e6})
 
 
 def mttkrp(data: Path | None) -> Iterator[Result]:

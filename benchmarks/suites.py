@@ -145,8 +145,19 @@ SUITES = {
     ),
     "squares": Suite(
         "A × A, f32, with the plan reused",
-        load("sparse_products", "squares_on_gpu"),
+        load("sparse_products", "squares_on_gpu", True),
         "cuSPARSE, symbolic phase included",
+        needs_gpu=True,
+    ),
+    "squares-first": Suite(
+        "The same, with the symbolic phase",
+        load("sparse_products", "squares_on_gpu", False),
+        "cuSPARSE",
+        needs_gpu=True,
+    ),
+    "squares-memory": Suite(
+        "The peak memory of A × A, over that of the operand and the result",
+        load("sparse_products", "memory_of_squares_on_gpu"),
         needs_gpu=True,
     ),
     "mttkrp": Suite(

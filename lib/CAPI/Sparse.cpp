@@ -48,13 +48,15 @@ InsumResult insumSparseCreateCompressed(const InsumArray *pointers,
     Array others = unwrap(*indices, "indices"),
           entries = unwrap(*values, "values");
     Shape lengths(shape, shape + 2);
-    if ((mode != 0 && mode != 1) || starts.getRank() != 1 ||
-        starts.shape[0] - 1 != lengths[mode] || lengths[mode] < 0 ||
-        others.getRank() != 1 || !isIndex(starts.dtype) ||
-        !isIndex(others.dtype))
-      fail(
-          "expected lists of i32 or i64, with a pointer for each row or column "
-          "and one more");
+    if (mode != 0 && mode != 1)
+      fail("expected the mode 0 or 1, found ", mode);
+    if (starts.getRank() != 1 || others.getRank() != 1 ||
+        !isIndex(starts.dtype) || !isIndex(others.dtype))
+      fail("expected pointers and indices that are lists of i32 or i64");
+    if (starts.shape[0] - 1 != lengths[mode] || lengths[mode] < 0)
+      fail("expected a pointer for each of ", lengths[mode],
+           mode == 0 ? " rows" : " columns", " and one more, found ",
+           starts.shape[0]);
     std::optional<Pattern> pattern;
     if (starts.device != kHost && starts.device == entries.device) {
       cuda::Scope scope(starts.device);

@@ -262,6 +262,7 @@ Signature specialize(const Statement &statement, const Options &options,
                  getRowMajorStrides(inference.output.shape)};
       result.dtype = array.dtype;
       result.unique = options.unique.count(name);
+      result.inBounds = options.inBounds.count(name);
       if (operand.constant)
         result.values = array;
       describeMemory(array, statement.isIndexTensor(tensor), result);

@@ -20,6 +20,9 @@ struct Options {
   bool deterministic = false, padded = false, fast = false;
   /// The index tensors that hold no value twice.
   std::set<std::string> unique;
+  /// Those that Insum made, and knows to be within the axes that they
+  /// subscript.
+  std::set<std::string> inBounds;
   std::map<std::string, std::shared_ptr<const Constant>> constants;
   uint64_t seed = 0;
   /// The seconds for which each kernel is tuned.

@@ -174,9 +174,10 @@ Storage StorageChooser::choose() {
           concat("scattered entries should take ", formatTime(scattered),
                  !candidates.empty()
                      ? ", and its blocks have duplicates or holes"
-                 : fast ? ", and blocks or a dense product would save little"
-                        : ", and too few lie in full blocks; precision=fast "
-                          "would allow zero fill")};
+                 : fast || pattern.getSurvey().estimate(least, 100).rest == 0
+                     ? ", and blocks or a dense product would save little"
+                     : ", and too few lie in full blocks; precision=fast "
+                       "would allow zero fill")};
 }
 
 /// Blocks for a 2:4 matrix, or none if the sparse instructions cannot take it.

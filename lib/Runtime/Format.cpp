@@ -105,7 +105,9 @@ Format Format::parse(std::string_view text) {
       refuse(text, "'", part, "' is not an option");
     }
   }
-  if (format.gang > 0 && (format.run == 0 || format.ordered))
+  if (format.gang > 0 && format.run == 0)
+    refuse(text, "a gang needs runs, as in ,run:8");
+  if (format.gang > 0 && format.ordered)
     refuse(text, "a gang needs runs that are not ordered");
   if (format.twoOfFour &&
       (format.panel > 1 || format.fill > 0 || format.uniform ||

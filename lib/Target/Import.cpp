@@ -119,7 +119,8 @@ EinsumOp Importer::create(const Statement &statement, Value output,
                                   statement.lookups.size(), results, context));
     const OperandSignature &operand = signature.operands[access.tensor];
     FactsAttr known =
-        FactsAttr::get(context, false, isIndex && signature.padded, false,
+        FactsAttr::get(context, operand.inBounds,
+                       isIndex && signature.padded && !operand.inBounds, false,
                        operand.unique, operand.alignment);
     if (const std::optional<Array> &values = operand.values)
       known = known.withValues(DenseElementsAttr::getFromRawBuffer(

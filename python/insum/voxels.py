@@ -15,6 +15,8 @@ from insum._libraries import is_instance
 
 __all__ = ["NeighbourMap", "neighbour_map"]
 
+_MOST_OFFSETS = 1 << 20
+
 
 class _Arrays:
     """Making and sorting arrays in the library, and on the device, of one array."""
@@ -94,6 +96,8 @@ class NeighbourMap:
 
 
 def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int]:
+    if type(value) is int and value > 0:
+        return [value] * axes
     try:
         sizes = [*map(operator.index, np.broadcast_to(value, axes).tolist())]
     except (TypeError, ValueError):
@@ -161,9 +165,15 @@ def neighbour_map(
             "coords must hold integers, with a row for each voxel and a column for each "
             f"axis, not {coords.dtype} of shape {tuple(coords.shape)}"
         )
-    coords = arrays.make(coords, "int64")
+    if coords.dtype != xp.int32:
+        coords = arrays.make(coords, "int64")
     sizes = [1] * batched + _for_each_axis("kernel", kernel, coords.shape[1] - batched)
     steps = [1] * batched + _for_each_axis("stride", stride, coords.shape[1] - batched)
+    if math.prod(sizes) > _MOST_OFFSETS:
+        raise Error(
+            f"a kernel of {kernel} over {len(sizes) - batched} axes has more than "
+            f"{_MOST_OFFSETS} offsets; coords must have a row for each voxel"
+        )
     if submanifold and max(steps) > 1:
         raise Error(f"a submanifold convolution has stride 1, not {stride}")
     ranges = (range(-((size - 1) // 2), size // 2 + 1) for size in sizes)
@@ -172,11 +182,12 @@ def neighbour_map(
     outputs = centres = coords
     if submanifold is False or max(steps) > 1:
         strides = arrays.make(steps, "int64")
-        centres = _find_centres(arrays, coords, offsets, strides)
+        centres = _find_centres(arrays, arrays.make(coords, "int64"), offsets, strides)
         outputs = centres // strides
     neighbours = arrays.empty((len(offsets), len(centres)), "int32")
     keys = arrays.empty((len(centres),), "int32" if len(offsets) < 32 else "int64")
     _core.find_neighbours(coords, centres, sizes, neighbours, keys)
     rows = arrays.make(arrays.order(keys), "int32")
+    neighbours = arrays.take_columns(neighbours, rows)
     spatial = tuple(offset[batched:] for offset in offsets)
-    return NeighbourMap(outputs, rows, arrays.take_columns(neighbours, rows), spatial)
+    return NeighbourMap(arrays.make(outputs, "int64"), rows, neighbours, spatial)

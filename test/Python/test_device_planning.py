@@ -100,7 +100,9 @@ def test_compressed_matrices(gpu_target, device, layout, entries, index):
     values, B = torch.tensor(matrix.data, device=device), draw(3000, 8, dtype="f4")
     make = getattr(torch, f"sparse_{layout}_tensor")
     A = make(pointers, indices, values, matrix.shape, check_invariants=False)
-    f = partial(insum.compile(SPMM, target=gpu_target), B=torch.tensor(B, device=device))
+    f = partial(
+        insum.compile(SPMM, target=gpu_target), B=torch.tensor(B, device=device)
+    )
     assert_array_equal(f(A=A).cpu(), matrix @ B)
     indices[7] = 3000
     with pytest.raises(insum.Error, match=r"in A, entry 7 .* 3000"):

@@ -39,12 +39,15 @@ def test_a_gang_adds_up_the_pieces_of_a_row(target, combiner, width, dtype):
     assert ("gang:" in f.explain(**operands)) == (target != "cpu")
 
 
-@pytest.mark.parametrize(("gang", "width"), [(1, 4), (2, 3), (128, 128), (1024, 8)])
+@pytest.mark.parametrize(
+    ("gang", "width"), [(1, 4), (2, 3), (8, 1), (128, 128), (1024, 8)]
+)
 def test_a_gang_of_any_size_is_kept(gpu_target, gang, width):
     A, B = make_rows([0, 3, 200, 9], 200), draw(200, width, dtype=np.float32)
     formats = {"A": f"coo,run:4,split:8,gang:{gang}"}
-    check(insum.compile(SPMM, target=gpu_target, formats=formats), A=A, B=B)
-    assert f"gang:{gang}" in A.format
+    f = insum.compile(SPMM, target=gpu_target, formats=formats)
+    check(f, A=A, B=B)
+    assert f"gang:{gang}" in f.explain(A=A, B=B)
 
 
 def test_a_schedule_that_does_not_suit_the_gang_is_refused():
@@ -123,3 +126,17 @@ def test_warpgroups_take_registers_from_their_producers(gpu_target):
     operands = {"A": draw(200, 256, dtype=E4M3), "B": draw(300, 256, dtype=E4M3)}
     assert "setmaxnreg.inc" in f.emit("ptx", **operands)
     check(f, **operands)
+
+
+def test_panels_that_fill_the_gpu_evenly_are_not_split():
+    """A quarter of a multiprocessor's share is about as long as each of them."""
+    present = sp.csr_array(rng.random((128, 128)) < 0.15)
+    blocks = np.ones((present.nnz, 32, 32), np.float32)
+    A = insum.sparse(
+        sp.bsr_array((blocks, present.indices, present.indptr), (4096,) * 2)
+    )
+    A, B = A.with_values(A.values.astype(np.float16)), np.ones((4096,) * 2, np.float16)
+    f = insum.compile(SPMM, target="cuda", arch="sm_90a")
+    explanation = f.explain(A=A, B=B)
+    assert "panel:4" in explanation
+    assert "shared rows: 0" in explanation

@@ -159,3 +159,8 @@ def test_convolutions_match_a_dense_one(target, statement, groups, channels, str
     np.testing.assert_array_equal(
         Out.reshape(-1, 32), dense.permute(1, 2, 3, 0).numpy()[tuple(found.coords.T)]
     )
+
+
+def test_transposed_coordinates_are_refused():
+    with pytest.raises(insum.Error, match="a row for each voxel"):
+        neighbour_map(np.arange(300).reshape(3, 100))

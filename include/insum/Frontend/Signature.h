@@ -20,6 +20,8 @@ struct OperandSignature : OperandType {
   bool unique = false;
   /// Of a constant: its elements, row-major and on the host.
   std::optional<Array> values;
+  /// Of an index tensor: each value lies within the axes that it subscripts.
+  bool inBounds = false;
 };
 
 struct Signature {

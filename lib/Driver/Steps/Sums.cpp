@@ -198,9 +198,9 @@ static void listEntries(Workspace &work, const Access &factor, Subscript entry,
               result.arrays.emplace_back(
                   viewMode(sources[0]->getOnHost(), mode));
             });
-        known[key] = subscript = work.addLookup(
+        known[key] = subscript = work.addCoordinates(
             work.getName(factor) + "_" + work.tables.str(subscript),
-            work.getArray(coordinates.arrays[0]), {entry});
+            work.getArray(coordinates.arrays[0]), entry);
       } else if (subscript.kind == Subscript::Indirect) {
         Access lookup = work.tables.lookups[subscript.value];
         replace(lookup.subscripts);

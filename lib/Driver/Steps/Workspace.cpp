@@ -75,6 +75,13 @@ Subscript Workspace::addLookup(const std::string &name, Array array,
   return {Subscript::Indirect, int64_t(tables.lookups.size() - 1)};
 }
 
+Subscript Workspace::addCoordinates(const std::string &name, Array array,
+                                    Subscript entry) {
+  Subscript lookup = addLookup(name, std::move(array), {entry});
+  coordinateTensors.insert(tables.lookups.back().tensor);
+  return lookup;
+}
+
 Array Workspace::allocate(DType dtype, Shape shape, bool mayBeResult) {
   if (inspection)
     return {nullptr, dtype, shape, getRowMajorStrides(shape)};
@@ -219,6 +226,10 @@ const Einsum &Workspace::findStep(Statement step,
     if (uniqueTensors.count(tensors[number])) {
       given.unique.insert(name);
       key += " " + name;
+    }
+    if (coordinateTensors.count(tensors[number])) {
+      given.inBounds.insert(name);
+      key += " <" + name;
     }
   }
   for (size_t index = 0; index < step.indices.size() && !inspection; ++index)

@@ -55,6 +55,9 @@ public:
   /// The values of an index tensor, as a subscript.
   Subscript addLookup(const std::string &name, Array array,
                       Subscripts subscripts, bool unique = false);
+  /// The same for one mode of a pattern, which needs no check.
+  Subscript addCoordinates(const std::string &name, Array array,
+                           Subscript entry);
   /// For an index tensor whose positions are now reached through a lookup.
   void forgetUnique(int tensor) { uniqueTensors.erase(tensor); }
   std::string nameTemporary() { return "T" + std::to_string(++temporaries); }
@@ -132,7 +135,7 @@ private:
 
   const Expression &expression;
   int temporaries = 0;
-  std::set<int> uniqueTensors;
+  std::set<int> uniqueTensors, coordinateTensors;
   std::map<std::string, Format> formats;
   std::set<const char *> lasting;
   /// Sparse temporaries, derivations and steps.

@@ -17,6 +17,10 @@ struct Join {
   int32_t *resultRows, *resultColumns;
   /// The number of rows that need a team, and then those rows.
   int32_t *longRows;
+  /// The most pairs in a row that needs no team.
+  int32_t mostShort;
+  /// Null, or where each short row keeps its columns, from its first pair on.
+  int32_t *kept;
 };
 
 /// For each of the left's entries, and one more.
@@ -48,12 +52,33 @@ struct UniteShortRows : Join {
 
   void operator()(int64_t row) const {
     int64_t begin = rowStarts[row], end = rowStarts[row + 1];
-    if (end - begin > kMost || pairStarts[end] - pairStarts[begin] > kMost) {
+    if (end - begin > mostShort ||
+        pairStarts[end] - pairStarts[begin] > mostShort) {
       if (!resultColumns)
         longRows[1 + fetchAdd(longRows[0], 1)] = int32_t(row);
       return;
     }
-    int32_t found[kMost], count = 0;
+    int32_t found[kMost];
+    int32_t *own = kept ? kept + pairStarts[begin] : found;
+    if (!resultColumns) {
+      int count = sort(begin, end, found);
+      resultStarts[row] = count;
+      for (int at = 0; at < count && kept; ++at)
+        own[at] = found[at];
+      return;
+    }
+    if (!kept)
+      sort(begin, end, found);
+    int64_t first = resultStarts[row], count = resultStarts[row + 1] - first;
+    for (int64_t at = 0; at < count; ++at) {
+      resultRows[first + at] = int32_t(row);
+      resultColumns[first + at] = own[at];
+    }
+  }
+
+  /// Returns the number of distinct columns.
+  int sort(int64_t begin, int64_t end, int32_t *found) const {
+    int count = 0;
     for (int64_t entry = begin; entry < end; ++entry) {
       int at = 0;
       for (int64_t other = keyStarts[keys[entry]];
@@ -68,12 +93,7 @@ struct UniteShortRows : Join {
         found[at] = column;
       }
     }
-    if (!resultColumns)
-      resultStarts[row] = count;
-    for (int at = 0; at < count && resultColumns; ++at) {
-      resultRows[resultStarts[row] + at] = int32_t(row);
-      resultColumns[resultStarts[row] + at] = found[at];
-    }
+    return count;
   }
 };
 

@@ -154,6 +154,7 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                            (1 - std::pow(1 - density, format.panel))));
     problem.accesses.estimates[0] = count;
     int64_t rows = llvm::divideCeil(countBlocks(format.mode), format.panel);
+    problem.rows.count = rows;
     if (open && op.getCombiner() == Combiner::Assign &&
         format.getNumModes() > 1 && problem.accesses.getSortedRowTensor())
       format.complete =
@@ -174,7 +175,7 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
     return op.emitError("expected a schedule for the ")
            << problem.accesses.getNumIndices() << " indices of "
            << problem.accesses.str(op.getCombiner()) << ", found " << scheduled
-           << "; give the format that it is for too";
+           << "; give that kernel's schedule, and the format that it is for";
   if (chooseTable && problem.hasRuns)
     op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
                                   !given && !format.ordered, format));

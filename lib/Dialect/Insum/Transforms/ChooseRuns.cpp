@@ -65,18 +65,18 @@ static ScheduleAttr chooseRunsOfLanes(const Problem &problem,
     format.split = std::max(format.split, split);
     return schedule;
   }
-  if (int64_t threads =
-          chooseGangThreads(problem, schedule, steps, split, longest);
-      threads > 0 && longest > format.split) {
-    format.split = split;
-    format.gang = threads / team;
-    return schedule.withThreads(threads);
-  }
   // The pieces in a block come from the same part of their rows, and so with
   // enough of them, each gathered row is in L1 for several.
   bool shares = team == 32 && rows.density >= 0.125 && format.block.empty() &&
                 problem.accesses.getFactors().size() <= 2 &&
                 rows.mean >= 2.0 * format.split * format.group;
+  if (int64_t threads =
+          chooseGangThreads(problem, schedule, steps, split, longest);
+      threads > 0 && longest > format.split && !(shares && steps > 8)) {
+    format.split = split;
+    format.gang = threads / team;
+    return schedule.withThreads(threads);
+  }
   return shares ? schedule.withThreads(512) : schedule;
 }
 
@@ -98,6 +98,14 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   format.run = onCores ? chooseRunOnCores(problem, terms) : 1;
   // No thread block should outlast a multiprocessor's fair share by much.
   format.split = onCores ? 0 : std::max<int64_t>(roundUp(groups / 4), 32);
+  // If whole rows go round, one of about the usual length is not worth atomics.
+  if (!onCores && problem.rows.count * copies >= problem.target.units)
+    format.split =
+        std::max(format.split,
+                 roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));
+  if (double longest = problem.rows.longest * format.panel / format.group;
+      longest > 0 && longest <= format.split)
+    format.split = 0;
   return schedule;
 }
 

@@ -176,8 +176,8 @@ bool Chooser::shouldSlice() const {
 
 /// A gang is a thread block, so a small one needs idle lanes to fill a warp.
 void Chooser::fitGang() {
-  threads = std::max<int64_t>(
-      32, problem.gang * (vector >= 0 ? lanes[vector] : 1));
+  threads =
+      std::max<int64_t>(32, problem.gang * (vector >= 0 ? lanes[vector] : 1));
   if (vector < 0)
     return;
   int64_t team = threads / problem.gang;
@@ -195,6 +195,8 @@ void Chooser::chooseLanes() {
            countValues(reduced) <= 4)
     excluded = reduced;
   chooseVector(excluded);
+  if (vector < 0 && problem.gang > 0 && problem.gang < 32)
+    vector = accesses.getNumIndices() - 1;
   int64_t budget = kLoadsInFlight;
   if (vector >= 0) {
     if (widest) {
@@ -269,7 +271,8 @@ void Chooser::chooseLanes() {
 }
 
 /// A team whose whole sum is one gathered step ends too soon to pay for its
-/// start, so it takes several values of the index that it gathers by.
+/// start, so it takes several values of the index that it gathers by. Without
+/// checks, though, one value takes so few registers that more teams gain more.
 void Chooser::chooseSampling(double wanted) {
   if (vector < 0 || !reduced[vector] || reduced.count() > 1 ||
       scattered.any() || direct.count() != 1 || accesses.numTensors == 0 ||
@@ -277,7 +280,10 @@ void Chooser::chooseSampling(double wanted) {
     return;
   unsigned index = direct.find_first();
   double share = countWorkers() / wanted;
-  if (share < 4 || tile[index] > 1)
+  if (share < 4 || tile[index] > 1 ||
+      llvm::all_of(accesses.getTensors(), [](const Access &tensor) {
+        return tensor.facts.getInBounds();
+      }))
     return;
   if (accesses.getFactors().size() <= 3 && getBytes(problem.sum) == 4)
     tile[index] = 2;

@@ -38,6 +38,8 @@ int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
 /// grouped mode. They count entries or blocks, and are 0 if unknown.
 struct Rows {
   double mean = 0, longest = 0, density = 0;
+  /// The number of rows, or of panels.
+  double count = 0;
   /// The length of the longest other mode, and whether a few of its coordinates
   /// have far more entries than the rest.
   double gathered = 0;
