@@ -2,11 +2,12 @@
 
 import ctypes
 import itertools
+import multiprocessing
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -153,6 +154,12 @@ def squares_on_gpu(reused: bool, data: Path | None) -> Iterator[Result]:
 
 
 def memory_of_squares_on_gpu(data: Path | None) -> Iterator[Result]:
+    """In a new process, whose pools of memory are empty."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.submit(_measure_squares_on_gpu, data).result()
+
+
+def _measure_squares_on_gpu(data: Path | None) -> list[Result]:
     """All that the driver has given out since the start, sampled during the call."""
     import gpu_products
     import torch
@@ -163,7 +170,7 @@ def memory_of_squares_on_gpu(data: Path | None) -> Iterator[Result]:
     f = insum.compile(SQUARE)
     f(A=gpu_products.to_torch(sp.eye_array(1 << 13, format="csr", dtype=np.float32)))
     torch.cuda.empty_cache()
-    start = count_free()
+    start, results = count_free(), []
     for name, matrix in itertools.chain(_squares(data), [next(_extreme_squares())]):
         A = insum.sparse(gpu_products.to_torch(matrix))
         torch.cuda.empty_cache()
@@ -174,8 +181,15 @@ def memory_of_squares_on_gpu(data: Path | None) -> Iterator[Result]:
         peak = start - min(least, count_free())
         held = 12 * (matrix.nnz + call.result().entries)
         _check(call.result(), matrix)
-        del call
-        yield Result(name, "x", peak / held, details={"peak_mb": peak / 1e6})
+        del call, A
+        torch.cuda.empty_cache()
+        details: dict[str, float | str] = {
+            "peak_mb": peak / 1e6,
+            "held_mb": held / 1e6,
+            "left_mb": (start - count_free()) / 1e6,
+        }
+        results.append(Result(name, "x", peak / held, details=details))
+    return results
 
 
 def mttkrp(data: Path | None) -> Iterator[Result]:
