@@ -22,7 +22,8 @@ static nb::handle torchStrided;
 
 /// Interned, so that looking them up compares no characters.
 static struct {
-  nb::handle arrayStruct, currentLevel, device, dtype, isNeg, layout, requiresGrad;
+  nb::handle arrayStruct, currentLevel, device, dtype, isNeg, layout,
+      requiresGrad;
 } names;
 
 static nb::handle keep(nb::object object) { return object.release(); }
@@ -40,7 +41,8 @@ const WarmTorch &getWarmTorch() { return torch; }
 void warmNumPy(nb::handle library, nb::handle module) {
   names = {intern("__array_struct__"), intern("_current_level"),
            intern("device"),           intern("dtype"),
-           intern("is_neg"), intern("layout"), intern("requires_grad")};
+           intern("is_neg"),           intern("layout"),
+           intern("requires_grad")};
   numpy = {library.inc_ref(), keep(module.attr("ndarray")),
            keep(module.attr("empty")), keep(library.attr("dtypes"))};
 }

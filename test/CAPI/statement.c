@@ -134,8 +134,8 @@ static void findNeighbours(void) {
   InsumArray voxels = {places, placesShape, NULL, 2, InsumI32, INSUM_HOST};
   InsumArray neighbours = {found, foundShape, NULL, 2, InsumI32, INSUM_HOST};
   InsumArray order = vector(keys, placesShape, InsumI32);
-  require(insumFindNeighbours(&voxels, &voxels, &size, &neighbours, &order,
-                              NULL));
+  require(
+      insumFindNeighbours(&voxels, &voxels, &size, &neighbours, &order, NULL));
   // CHECK-NEXT: round 5 are 1 0 -1
   printf("round 5 are %d %d %d\n", found[0][0], found[1][0], found[2][0]);
 }

@@ -95,8 +95,9 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
 
   // Blocks that persist share the tiles out beforehand, which suits equal ones.
   bool lendsRegisters = tile[m] * tile[n] * copies > 32768;
-  persistent = lendsRegisters || (sparse && boxes && problem.rows.density > 0.9 &&
-                                  countTiles() > 2 * problem.target.units);
+  persistent =
+      lendsRegisters || (sparse && boxes && problem.rows.density > 0.9 &&
+                         countTiles() > 2 * problem.target.units);
   if (lendsRegisters)
     producers = 128;
   // A wave then takes a squarer part of the output, and so reads less from
