@@ -1,6 +1,5 @@
 """The operator @ of sparse tensors."""
 
-import sys
 from typing import Any
 
 from insum._dtypes import DType
@@ -32,4 +31,6 @@ class Multiplies:
 
     def _multiply(self, x: Any, with_vector: str, with_matrix: str) -> Any:
         statement = with_vector if getattr(x, "ndim", 1) == 1 else with_matrix
-        return sys.modules["insum"].einsum(statement, A=self, x=x)
+        from insum._einsum import einsum
+
+        return einsum(statement, A=self, x=x)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from insum import _constants, _core, _dtypes
 from insum._errors import Error, TrackedError, describe_type
+from insum._tracing import is_compiling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +62,7 @@ class Statement(_core.Statement):
         """Computes the statement and returns the output."""
         if positional:
             raise Error("a statement takes its tensors by name, as in f(A=A, B=B)")
-        torch = sys.modules.get("torch")
-        if torch is None or not torch.compiler.is_dynamo_compiling():
+        if not is_compiling():
             try:
                 result = self._run(tensors, False, -1)
                 if result is not NotImplemented:

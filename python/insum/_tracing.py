@@ -6,6 +6,7 @@ from typing import Any
 
 from insum._products import Multiplies
 
+_torch: list[Any] = []
 _untraced: list[Callable[..., Any]] = []
 
 
@@ -22,10 +23,20 @@ def get_caller() -> Callable[..., Any]:
     return _untraced[0]
 
 
+def _has_torch() -> bool:
+    if not _torch and (torch := sys.modules.get("torch")):
+        _torch.append(torch)
+    return bool(_torch)
+
+
+# This is all that torch.compiler.assume_constant_result does. Without it the tracer
+# walks through sys.modules, and fails if that makes it import a module.
+_has_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is reading this code rather than running it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+    return _has_torch() and _torch[0].compiler.is_dynamo_compiling()
 
 
 class TracedSparse(Multiplies):

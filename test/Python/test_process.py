@@ -242,3 +242,21 @@ def test_eight_processes_fill_one_cache(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert max(pool.map(count_compilations, [tmp_path] * 8)) == 1
     assert count_compilations(tmp_path) == 0
+
+
+def test_a_first_call_under_torch_compile_leaves_the_list_of_modules_alone():
+    """The tracer fails if a module is imported while it walks through that."""
+    require("torch")
+    program = """
+        import torch
+
+        def layer(values, x):
+            scaled = A.with_values(2 * values)
+            return f(A=scaled, x=x) + scaled.matvec(x)
+
+        ones = torch.ones(2, dtype=torch.float64)
+        report = torch._dynamo.explain(layer)(ones, ones)
+        guards = [each.name for each in report.out_guards]
+        print(report.graph_break_count, [each for each in guards if "sys" in each])
+    """
+    assert run(PRELUDE, program) == "0 []"
