@@ -193,7 +193,8 @@ static void retire(int device, void *stream, void *memory, int64_t bytes) {
   std::unique_lock lock(mutex);
   auto &[blocks, total] = all[device];
   blocks.push_back(memory);
-  if ((total += bytes) < kMostBytes && blocks.size() < kMostBlocks)
+  total += bytes;
+  if (total < kMostBytes && blocks.size() < kMostBlocks)
     return;
   std::vector<void *> retired = std::exchange(blocks, {});
   total = 0;

@@ -25,7 +25,7 @@ static int64_t chooseGangThreads(const Problem &problem, ScheduleAttr schedule,
   bool isLight = accesses.getFactors().size() <= 2 && bytes <= 32 * team;
   int64_t most = steps <= 4 && isLight ? 512 : 256;
   for (int64_t threads = 128; threads <= most; threads *= 2)
-    if (longest <= 1.5 * split * double(threads / team))
+    if (longest <= 1.5 * split * double(threads) / double(team))
       return bytes * threads / team <= 32 << 10 ? threads : 0;
   return 0;
 }
