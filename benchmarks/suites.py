@@ -117,6 +117,12 @@ SUITES = {
         "the best neighbour's throughput",
         needs_gpu=True,
     ),
+    "waves": Suite(
+        "f16, 32×32 blocks at 50% sparsity",
+        load("sweeps", "waves"),
+        "Insum with no row split",
+        needs_gpu=True,
+    ),
     "sizes": Suite(
         "f16, 32×32 blocks at 90% sparsity",
         load("sweeps", "sizes"),

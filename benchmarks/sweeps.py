@@ -43,3 +43,17 @@ def sizes(_: Path | None) -> Iterator[Result]:
             for size in range(1536, 2561, 32)
         }
     )
+
+
+def waves(_: Path | None) -> Iterator[Result]:
+    """Sizes from one whole wave of thread blocks to past three, on an H100."""
+    whole = {"A": "block:32x32,group:1,mode:0,run:1,panel:4,complete"}
+    for size in range(2048, 3841, 128):
+        product = blocks.Product(32, 50, size)
+        call = partial(
+            insum.compile(SPMM, formats=whole),
+            C=product.C,
+            A=insum.sparse(product.bsr),
+            B=product.B,
+        )
+        yield Result(str(size), "µs", product.time_insum(), product.time(call))

@@ -120,7 +120,9 @@ std::vector<Choice> Search::listFormats() const {
       add(&Format::run, step(format.run));
     add(&Format::split, step(format.split));
   }
-  if (format.split > 0 && !format.ordered && !machine.isCpu())
+  if (!format.wave.empty())
+    all.emplace_back(best).format.wave.clear();
+  else if (format.split > 0 && !format.ordered && !machine.isCpu())
     add(&Format::gang, format.gang == 0);
   if (!format.block.empty())
     return all;

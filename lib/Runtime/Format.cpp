@@ -16,7 +16,7 @@ template <typename... Parts>
   fail("bad format '", text, "': ", parts...,
        "; a format is dense, or else auto, coo, group:N, block:NxN or 2:4 and "
        "then any of ,group:N ,fill:N ,2:4 ,mode:N ,run:N ,split:N ,gang:N "
-       ",panel:N "
+       ",wave:N/N ,panel:N "
        ",bits:16 ,bits:32 ,bits:64 ,complete ,ordered ,reordered and ,uniform");
 }
 
@@ -83,8 +83,12 @@ Format Format::parse(std::string_view text) {
       if (format.gang & (format.gang - 1))
         refuse(text, "a gang must be a power of two");
     } else if ((key == "panel" && format.block.size() < 2) ||
-               (key == "fill" && format.block.empty())) {
+               ((key == "fill" || key == "wave") && format.block.empty())) {
       refuse(text, key, " needs blocks");
+    } else if (key == "wave") {
+      for (std::string_view count : splitAt(value, '/'))
+        format.wave.push_back(
+            parseInteger(text, "a count in a wave", count, 1, 1 << 20));
     } else if (key == "panel") {
       format.panel = parseInteger(text, key, value, 1, 32);
     } else if (key == "fill") {
@@ -109,6 +113,10 @@ Format Format::parse(std::string_view text) {
     refuse(text, "a gang needs runs, as in ,run:8");
   if (format.gang > 0 && format.ordered)
     refuse(text, "a gang needs runs that are not ordered");
+  if (!format.wave.empty() && (format.wave.size() != 2 || format.run != 1 ||
+                               format.split == 0 || format.gang > 0))
+    refuse(text, "a wave needs two counts, single runs, a split and no gang, "
+                 "as in ,run:1,split:64,wave:132/9");
   if (format.twoOfFour &&
       (format.panel > 1 || format.fill > 0 || format.uniform ||
        (format.block.empty()
@@ -148,6 +156,8 @@ std::string Format::str() const {
     text += concat(",split:", split);
   if (gang)
     text += concat(",gang:", gang);
+  if (!wave.empty())
+    text += concat(",wave:", wave[0], "/", wave[1]);
   if (panel > 1)
     text += concat(",panel:", panel);
   if (bits != 32)
@@ -167,7 +177,7 @@ bool Format::operator==(const Format &other) const {
   auto getFields = [](const Format &each) {
     return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
                     each.run, each.split, each.ordered, each.panel,
-                    each.twoOfFour, each.uniform, each.gang, each.dense,
+                    each.twoOfFour, each.uniform, each.gang, each.wave, each.dense,
                     each.fill, each.reordered);
   };
   return getFields(*this) == getFields(other);

@@ -65,7 +65,8 @@ static Type getType(Builder builder, const OperandSignature &operand) {
                       format.panel,
                       format.twoOfFour,
                       format.uniform,
-                      format.gang}
+                      format.gang,
+                      llvm::to_vector<2>(format.wave)}
       .getType();
 }
 
@@ -81,7 +82,8 @@ Format toFormat(const SparseFormat &format) {
           format.panel,
           format.twoOfFour,
           format.uniform,
-          format.gang};
+          format.gang,
+          Shape(format.wave.begin(), format.wave.end())};
 }
 
 namespace {

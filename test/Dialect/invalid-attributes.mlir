@@ -135,6 +135,11 @@
 
 // -----
 
+// expected-error @below {{a wave of two counts}}
+!type = !insum.block_group_coo<tensor<?x?xf16>, block = [32, 32], run = 1, split = 8, wave = [132]>
+
+// -----
+
 // expected-error @below {{a longest for each of 0 modes, found 1}}
 #statistics = #insum.statistics<extents = [4], longest = [4]>
 

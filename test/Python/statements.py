@@ -201,6 +201,8 @@ def draw_format(draw, modes, sizes=(2, 1, 3, 4, 8)):
         ",run:2,split:2,ordered",
         ",run:2,split:2,gang:4",
     ]
+    if kind == "block":
+        tables += [",run:1,split:64,wave:2/1", ",run:1,split:64,wave:7/2,ordered"]
     others = [
         "",
         "",
@@ -379,7 +381,7 @@ def schedules(draw, indices, family):
     lanes, tile, run = [], [], []
     team, registers = 32 if family == "lanes" else 1, 16
     for index in range(indices):
-        counts = [count for count in (1, 1, 2, 4, 32) if count <= team]
+        counts = [count for count in (1, 1, 2, 4, 8, 32) if count <= team]
         lanes.append(1 if index == segment else draw(st.sampled_from(counts)))
         rounds = draw(
             st.sampled_from([count for count in (1, 1, 2, 4) if count <= registers])

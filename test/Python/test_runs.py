@@ -1,4 +1,6 @@
-"""How rows are dealt to workers: gangs, bands and thread blocks that persist."""
+"""How rows are dealt to workers: gangs, bands, waves and thread blocks that persist."""
+
+import re
 
 import numpy as np
 import pytest
@@ -76,9 +78,14 @@ def test_a_small_product_with_a_long_row_is_one_launch(deterministic):
         ("coo,run:4,split:8,gang:3", "power of two"),
         ("coo,split:8,gang:4", "needs runs"),
         ("coo,run:4,split:8,gang:4,ordered", "not ordered"),
+        ("coo,run:1,split:8,wave:4/1", "wave needs blocks"),
+        ("block:8x8,run:1,split:8,wave:4", "two counts"),
+        ("block:8x8,run:2,split:8,wave:4/1", "single runs"),
+        ("block:8x8,run:1,wave:4/1", "a split"),
+        ("block:8x8,run:1,split:8,wave:4/0", "from 1 to"),
     ],
 )
-def test_a_bad_gang_is_refused(format, message):
+def test_a_bad_gang_or_wave_is_refused(format, message):
     with pytest.raises(insum.Error, match=message):
         insum.compile(SPMM, formats={"A": format})
 
@@ -140,3 +147,42 @@ def test_panels_that_fill_the_gpu_evenly_are_not_split():
     explanation = f.explain(A=A, B=B)
     assert "panel:4" in explanation
     assert "shared rows: 0" in explanation
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("more", ["", ",ordered", ",panel:2"])
+@pytest.mark.parametrize("combiner", ["=", "+="])
+def test_rows_that_a_wave_leaves_over_are_split(target, combiner, more, dtype):
+    A, _, _ = make_blocks((640, 256), (32, 32), 0.8)
+    f = insum.compile(
+        SPMM.replace("=", combiner),
+        target=target,
+        formats={"A": f"block:32x32,group:1,mode:0,run:1,split:64,wave:18/2{more}"},
+        deterministic=more == ",ordered",
+    )
+    operands = {"C": draw(640, 72, dtype=dtype), "A": A, "B": draw(256, 72)}
+    assert re.search("shared rows: [1-9]", f.explain(**operands))
+    check(f, **operands)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    ("size", "density", "splits"),
+    [(2176, 0.5, True), (2048, 0.5, False), (2176, 0.15, False)],
+)
+def test_a_last_wave_is_split_if_it_is_long_and_mostly_idle(
+    size, density, splits, deterministic
+):
+    """17 panels by 9 tiles are one wave of 132 thread blocks, and 21 more."""
+    A, _, _ = make_blocks((size, size), (32, 32), density)
+    f = insum.compile(
+        SPMM,
+        target="cuda",
+        arch="sm_90a",
+        formats={"A": "block:32x32"},
+        deterministic=deterministic,
+    )
+    explanation = f.explain(A=A, B=draw(size, size))
+    assert ("wave:132/9" in explanation) == splits
+    assert ("band = 9" in explanation) == splits
+    assert bool(re.search("shared rows: [1-9]", explanation)) == splits

@@ -210,6 +210,29 @@ TEST(Plan, KeepsThePiecesOfACoordinateInOneGang) {
   EXPECT_EQ(list(*plan.shared), Shape{});
 }
 
+TEST(Plan, SplitsWhatWholeWavesLeaveOver) {
+  auto planWaves = [](const Shape &lengths, const std::string &wave) {
+    Entries entries;
+    for (int64_t row = 0; row < int64_t(lengths.size()); ++row)
+      for (int64_t column = 0; column < lengths[row]; ++column)
+        entries.push_back({row, column});
+    return makePlan(makePattern({8, 8}, entries),
+                    "block:1x1,group:1,mode:0,run:1,split:8,wave:" + wave);
+  };
+  Plan plan = planWaves({8, 6, 1, 8, 8}, "7/2");
+  EXPECT_EQ(getRuns(plan), (Entries{{0, 8, -1},
+                                    {15, 23, -1},
+                                    {23, 31, -1},
+                                    {8, 10, 0},
+                                    {10, 12, 0},
+                                    {12, 14, 0},
+                                    {14, 15, -1}}));
+  EXPECT_EQ(list(*plan.shared), Shape{1});
+  // Less than a wave, whole waves, and a last one that is more than half full.
+  for (const char *wave : {"6/1", "5/1", "3/1"})
+    EXPECT_EQ(list(*planWaves({8, 8, 8, 8, 8}, wave).shared), Shape{});
+}
+
 TEST(Plan, RefusesWhatDoesNotFit) {
   Pattern vast = makePattern({kVast, kVast}, {{1, kVast - 1}});
   EXPECT_EQ(list(makePlan(vast, "coo,mode:0,bits:64").coordinates[1]),

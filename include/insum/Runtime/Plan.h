@@ -22,6 +22,7 @@ struct Format {
   bool twoOfFour = false;
   bool uniform = false;
   int64_t gang = 0;
+  Shape wave;
 
   // No kernel depends on the rest.
 

@@ -61,12 +61,37 @@ void Addressing::widen(int64_t axis, int64_t most) {
       AffineMapAttr::get(AffineMap::getPermutationMap(order, b.getContext())));
 }
 
-void Addressing::widen(ScatterOp op, int64_t axis, int64_t most) {
+int64_t Addressing::getWidest(ScatterOp op) const {
   bool hasWideAtomics = onGpu && op.getCombiner() == Combiner::Add &&
                         !getElementTypeOrSelf(buffer).isInteger();
-  if (op.getAtomic())
-    most = std::min<int64_t>(most, hasWideAtomics ? 4 : 1);
-  widen(axis, most);
+  return !op.getAtomic() ? INT64_MAX : hasWideAtomics ? 4 : 1;
+}
+
+void Addressing::widen(ScatterOp op, int64_t axis, int64_t most) {
+  widen(axis, std::min(most, getWidest(op)));
+}
+
+void Addressing::assumeAligned(int64_t count) {
+  alignment = count * getBytes(buffer.getType());
+}
+
+bool Addressing::isPlainRow(int64_t axis) const {
+  return isContiguous(axis) && subscripts[findUnitAxis(axis)].isPlainIndex();
+}
+
+int64_t Addressing::getStaticLength(int64_t axis) const {
+  return cast<MemRefType>(buffer.getType()).getDimSize(findUnitAxis(axis));
+}
+
+Value Addressing::countElements(int64_t axis, int64_t size) {
+  Value count = b.index(size);
+  for (auto [along, limit] : llvm::zip_equal(ragged, limits))
+    if (along == axis)
+      count = b.createOrFold<arith::MinSIOp>(
+          b.createOrFold<arith::SubIOp>(scalars.lookup(limit),
+                                        scalars.lookup(origin[axis])),
+          count);
+  return count;
 }
 
 llvm::Align Addressing::getAlignment() const {

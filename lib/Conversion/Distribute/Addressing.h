@@ -38,6 +38,17 @@ public:
   void widen(int64_t axis, int64_t most);
   void widen(ScatterOp op, int64_t axis, int64_t most);
   int64_t getWidth() const { return width; }
+  /// The most elements that the op can write at once.
+  int64_t getWidest(ScatterOp op) const;
+  /// Promises that each piece is aligned to this many elements.
+  void assumeAligned(int64_t count);
+
+  /// Whether `axis` is contiguous, and a subscript by itself.
+  bool isPlainRow(int64_t axis) const;
+  /// Of such an axis: its length in the buffer, which may be dynamic, and how
+  /// many of a tile's `size` elements along it exist.
+  int64_t getStaticLength(int64_t axis) const;
+  Value countElements(int64_t axis, int64_t size);
 
   /// Whether the guard varies along this axis of the tile.
   bool isGuardedAlong(int64_t axis) const;

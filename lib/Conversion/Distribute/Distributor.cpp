@@ -160,8 +160,13 @@ LogicalResult Distributor::emitGather(GatherOp op) {
   Addressing addressing(b, op, scalars, bool(thread));
   // An index tile's elements are checked, and used, one at a time.
   if (tile->getWidth() > 1 && !op.getBound() &&
-      op.getFill() == b.getZeroAttr(op.getFill().getType()))
+      op.getFill() == b.getZeroAttr(op.getFill().getType())) {
+    if (gatherByPeeling(op, *tile)) {
+      define(op, *tile);
+      return success();
+    }
     addressing.widen(tile->layout.getVector(), tile->getWidth());
+  }
 
   int64_t count = tile->getWidth() / addressing.getWidth();
   Values loaded(ShapedType::getNumElements(tile->getGrid()) * count);
@@ -235,6 +240,8 @@ LogicalResult Distributor::emitScatter(ScatterOp op) {
     if (size == 1 && layout.getLanes()[axis] > 1)
       owner = b.both(owner, b.compare(arith::CmpIPredicate::eq,
                                       getLane(layout, axis), b.index(0)));
+  if (scatterByPeeling(op, tile, owner))
+    return success();
   std::optional<Tile> firsts;
   for (unsigned axis = 0; axis < tile.shape.size(); ++axis)
     if (op.getAtomic() && !firsts && tile.getWidth() == 1 &&

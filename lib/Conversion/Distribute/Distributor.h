@@ -91,6 +91,19 @@ private:
   LogicalResult emitReduction(vector::MultiDimReductionOp op);
   void define(Value value, Tile tile);
 
+  // Peeling.cpp. The first two say whether they have done the access.
+  bool gatherByPeeling(GatherOp op, Tile &tile);
+  bool scatterByPeeling(ScatterOp op, Tile &tile, Value owner);
+  struct Row;
+  bool shouldPeel(const Tile &tile, const Addressing &narrow,
+                  int64_t chunk) const;
+  SmallVector<Row, 0> findRows(const Tile &tile, Addressing &narrow,
+                               ValueRange indices, int64_t chunk);
+  Values loadChunks(GatherOp op, ArrayRef<Row> rows, Addressing &narrow,
+                    int64_t chunk);
+  Value alignWords(Value own, Value further, Value phase, int64_t bytes);
+  Value takeFromNeighbour(Value own, Value further, int64_t step);
+
   /// Whether the teams of a warp all reach the code being emitted, together.
   bool converged = true;
 };

@@ -1,6 +1,7 @@
 !sparse = !insum.group_coo<tensor<?x?xf32>, group = 1, mode = 0, run = 8, split = 16, gang = 4>
 
 func.func private @attributes() attributes {
+  c = !insum.block_group_coo<tensor<?x?xf16>, block = [32, 32], run = 1, split = 64, wave = [132, 9]>,
   a = #insum.statistics<extents = [4, 128], occupied = [3], groups = [6, 4, 3, 3, 3, 3], longest = [4]>,
   b = #insum.schedule<family = tiles, run = [128, 256, 0], tile = [128, 256, 128],
       layout = <lanes = [8, 1, 1]>, threads = 256, stages = 3, producers = 128, band = 4, persistent = true>

@@ -256,7 +256,12 @@ BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                           ArrayRef<int64_t> block, int64_t dense, int64_t group,
                           int64_t mode, int64_t bits, bool complete,
                           int64_t run, int64_t split, bool ordered,
-                          int64_t panel, bool twoOfFour, int64_t gang) {
+                          int64_t panel, bool twoOfFour, ArrayRef<int64_t> wave, int64_t gang) {
+  auto isCount = [](int64_t count) { return count > 0 && count <= 1 << 20; };
+  if (!wave.empty() && (wave.size() != 2 || !llvm::all_of(wave, isCount) ||
+                        run != 1 || split == 0 || gang != 0))
+    return emitError() << "expected a wave of two counts from 1 to 2^20, with "
+                          "run = 1, a split and no gang";
   if (panel < 1 || panel > 32 || (panel > 1 && tensor.getRank() - dense < 2))
     return emitError() << "expected a panel of 1 to 32 blocks, and of 1 in a "
                           "tensor with one mode";
@@ -291,6 +296,7 @@ std::optional<SparseFormat> SparseFormat::of(Type type) {
     format->block = llvm::to_vector(blocks.getBlock());
     format->panel = blocks.getPanel();
     format->twoOfFour = blocks.getTwoOfFour();
+    llvm::append_range(format->wave, blocks.getWave());
   }
   return format;
 }
@@ -302,7 +308,7 @@ Type SparseFormat::getType() const {
                              complete, run, split, ordered, uniform, gang);
   return BlockGroupCOOType::get(context, tensor, block, dense, group, mode,
                                 bits, complete, run, split, ordered, panel,
-                                twoOfFour, gang);
+                                twoOfFour, wave, gang);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {

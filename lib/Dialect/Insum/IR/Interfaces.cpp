@@ -9,7 +9,7 @@ namespace mlir::insum {
 /// Attributes and types are stored as text, and an op's attributes by position.
 /// A release that changes the latter, or writes what an older one would
 /// misread, raises this, reads the older form too, and adds a sample to
-/// test/Dialect/Inputs. Version 2 has gangs.
+/// test/Dialect/Inputs. Version 2 has gangs and waves.
 static constexpr uint64_t kBytecodeVersion = 2;
 
 namespace {

@@ -1,6 +1,7 @@
 //===- ChooseRuns.cpp - How a sparse factor's rows are dealt to workers ---===//
 
 #include "Chooser.h"
+#include "insum/Support/Wave.h"
 
 namespace mlir::insum {
 
@@ -80,6 +81,37 @@ static ScheduleAttr chooseRunsOfLanes(const Problem &problem,
   return shares ? schedule.withThreads(512) : schedule;
 }
 
+/// Whether to split the rows that whole waves leave over, if one group costs a
+/// thread block this many terms, and `copies` blocks repeat each run.
+static bool shouldSpreadLastWave(const Problem &problem, double terms,
+                                 double copies) {
+  // What a multiprocessor does in some 12 us, as the pieces of a row cost a
+  // workspace, atomics and two more launches.
+  constexpr double kLeastTerms = 36e6;
+  constexpr double kLeastShare = 0.15;
+  const Rows &rows = problem.rows;
+  int64_t units = problem.target.units;
+  // Rows of very different lengths make no waves.
+  if (rows.count == 0 || rows.count > double(units) * units ||
+      copies > double(units) || rows.longest > 2.5 * rows.mean)
+    return false;
+  ::insum::LastWave last(int64_t(rows.count), units, int64_t(copies));
+  double saved = 1 - 1.0 / double(last.pieces);
+  return saved >= kLeastShare * double(last.wholeWaves + 1) &&
+         saved * terms * double(problem.accesses.getEstimate(0)) >=
+             kLeastTerms * rows.count;
+}
+
+/// In one band, every copy of a piece comes after all the whole rows. Blocks
+/// that persist over a 2:4 matrix have no register to spare for pieces.
+static ScheduleAttr fitToWave(ScheduleAttr from, const SparseFormat &format) {
+  return ScheduleAttr::get(
+      from.getContext(), from.getFamily(), from.getRun(), from.getTile(),
+      from.getLayout(), from.getSegment(), from.getFetch(), from.getThreads(),
+      from.getStages(), from.getProducers(), from.getUnroll(),
+      /*band=*/format.wave[1], from.getPersistent() && !format.twoOfFour);
+}
+
 ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
                         bool open, SparseFormat &format) {
   const Accesses &accesses = problem.accesses;
@@ -98,11 +130,16 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   format.run = onCores ? chooseRunOnCores(problem, terms) : 1;
   // No thread block should outlast a multiprocessor's fair share by much.
   format.split = onCores ? 0 : std::max<int64_t>(roundUp(groups / 4), 32);
-  // If whole rows go round, one of about the usual length is not worth atomics.
-  if (!onCores && problem.rows.count * copies >= problem.target.units)
+  // If whole rows nearly go round, one of the usual length is not worth atomics.
+  if (!onCores && problem.rows.count * copies >= 0.75 * problem.target.units)
     format.split =
         std::max(format.split,
                  roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));
+  if (open && !onCores && !format.block.empty() &&
+      shouldSpreadLastWave(problem, terms, copies)) {
+    format.wave = {problem.target.units, int64_t(copies)};
+    return fitToWave(schedule, format);
+  }
   if (double longest = problem.rows.longest * format.panel / format.group;
       longest > 0 && longest <= format.split)
     format.split = 0;

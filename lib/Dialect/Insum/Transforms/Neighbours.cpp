@@ -94,6 +94,9 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
         add([&](Draft &draft) { draft.band = step(draft.band); });
     }
   }
+  // Narrow accesses are peeled only from four times their width.
+  if (schedule.getFamily() == Family::Lanes)
+    add([](Draft &draft) { draft.width *= 4; });
   add([](Draft &draft) { draft.fetch.clear(); });
   add([](Draft &draft) { draft.persistent = !draft.persistent; });
   return all;

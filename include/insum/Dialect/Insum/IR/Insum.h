@@ -42,6 +42,7 @@ struct SparseFormat {
   bool twoOfFour = false;
   bool uniform = false;
   int64_t gang = 0;
+  SmallVector<int64_t, 2> wave;
 
   /// Returns nothing unless `type` is sparse.
   static std::optional<SparseFormat> of(Type type);

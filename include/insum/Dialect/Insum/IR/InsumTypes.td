@@ -72,7 +72,7 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     "block_group_coo", (ins Insum_List<"">:$block),
     (ins DefaultValuedParameter<"int64_t", "1">:$panel,
-         Insum_Flag<"">:$two_of_four)> {
+         Insum_Flag<"">:$two_of_four, Insum_OptionalList<"">:$wave)> {
   let summary = "GroupCOO whose entries are dense blocks";
   let description = [{
     As `!insum.group_coo`, with a block size for each mode. Coordinates count
@@ -90,6 +90,10 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     coordinates comes a `bitmap`, as in `#insum.facts`, with the axes group,
     slot, 32 columns and row. Cells that it lacks give no term.
 
+    `wave = [b, c]` says that `b` thread blocks work at once, and that each run
+    takes `c` of them. The coordinates that whole waves leave over may then be
+    shared among runs too, however short. It needs `run = 1` and a `split`.
+
     ```mlir
     !insum.block_group_coo<tensor<?x?xf16>, block = [32, 32], group = 1>
     ```
@@ -97,7 +101,7 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered, $panel, $two_of_four, $gang) `>`
+           $ordered, $panel, $two_of_four, $wave, $gang) `>`
   }];
   let builders = [TypeBuilder<(ins "RankedTensorType":$tensor,
       "ArrayRef<int64_t>":$block,
@@ -105,7 +109,7 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
       "bool":$complete, "int64_t":$run, "int64_t":$split, "bool":$ordered,
       "int64_t":$panel, "bool":$two_of_four), [{
     return $_get($_ctxt, tensor, block, dense, group, mode, bits, complete, run,
-                 split, ordered, panel, two_of_four, 0);
+                 split, ordered, panel, two_of_four, ArrayRef<int64_t>(), 0);
   }]>];
 }
 
