@@ -169,6 +169,13 @@ def test_wide_panels(gpu_target, block, panel, depth, warps):
     )
 
 
+def test_an_empty_sum_beside_an_index_tensor(options):
+    f = insum.compile("C[m,n] = A[m,k,I[]] * B[k,n,q]", **options)
+    operands = {"I": np.array(1), "A": draw(16, 16, 3), "B": draw(16, 33, 0)}
+    assert "mma" in get_instruction(f, **operands)
+    np.testing.assert_array_equal(f(**operands), np.zeros((16, 33)))
+
+
 def test_a_box_of_an_empty_tensor(gpu_target):
     # The gather along c keeps the step from being skipped.
     f = insum.compile("Y[i,m] = X[i,J[c]] * W[E[z],c,m]", padding=-1, target=gpu_target)

@@ -345,8 +345,10 @@ Values WorkerBuilder::loopOver(const Window &window, const IndexSet &indices,
     Value count = b.createOrFold<arith::CeilDivUIOp>(
         b.createOrFold<arith::SubIOp>(ends[index], begins[index]),
         constant(window.sizes[index]));
+    // Producers look into the first step even of a loop that has none.
     if (!isOneInteger(count))
-      counts.emplace_back(index, count);
+      counts.emplace_back(index,
+                          b.createOrFold<arith::MaxUIOp>(count, constant(1)));
     total = b.createOrFold<arith::MulIOp>(count, total);
   }
   auto stepOnce = [&](Value rest, ValueRange current) {
