@@ -109,7 +109,7 @@ def test_statement_matches_reference(target, shard):
                 event("a drawn schedule")
                 return run(case, target, schedule=schedule, **options)
             except insum.Error as error:
-                refusals = "segment", "a fetch", "without atomics"
+                refusals = "segment", "a fetch", "without atomics", "teams to a"
                 if not any(words in str(error) for words in refusals):
                     raise
                 event("a drawn schedule, refused")

@@ -52,6 +52,16 @@ def test_a_gang_of_any_size_is_kept(gpu_target, gang, width):
     assert f"gang:{gang}" in f.explain(A=A, B=B)
 
 
+def test_a_schedule_without_a_segment_ignores_the_gang(gpu_target):
+    schedule = (
+        "#insum.schedule<family = lanes, run = [4, 0, 32], tile = [1, 1, 32], "
+        "layout = <lanes = [1, 1, 32], vector = 2>, threads = 96>"
+    )
+    formats = {"A": "coo,run:4,split:8,gang:4"}
+    f = insum.compile(SPMM, target=gpu_target, formats=formats, schedule=schedule)
+    check(f, A=make_rows([20, 3], 20), B=draw(20, 32, dtype=np.float32))
+
+
 def test_a_schedule_that_does_not_suit_the_gang_is_refused():
     schedule = (
         "#insum.schedule<family = lanes, run = [4, 0, 32], tile = [4, 1, 32], "

@@ -184,7 +184,10 @@ int64_t IndirectEinsumOp::getGang() {
 }
 
 void IndirectEinsumOp::setGang(int64_t gang) {
-  (*this)->setAttr(kGangAttrName, Builder(*this).getI64IntegerAttr(gang));
+  if (gang == 0)
+    (*this)->removeAttr(kGangAttrName);
+  else
+    (*this)->setAttr(kGangAttrName, Builder(*this).getI64IntegerAttr(gang));
 }
 
 LogicalResult IndirectEinsumOp::verify() {

@@ -323,6 +323,13 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
       .setSparing(!overwrite);
 }
 
+static void dropRuns(IndirectEinsumOp op) {
+  op.getRunsMutable().clear();
+  op.getSharedMutable().clear();
+  op.getMergesMutable().clear();
+  op.setGang(0);
+}
+
 static bool hasUnchecked(IndirectEinsumOp op) {
   return llvm::any_of(Accesses(op).getTensors(), [](const Access &tensor) {
     return !tensor.facts.getInBounds();
@@ -339,9 +346,7 @@ void HostBuilder::checkIndices(IndirectEinsumOp op) {
   check.setCombiner(Combiner::Check);
   check.setOverwrite(false);
   check.getStatusMutable().assign(status);
-  check.getRunsMutable().clear();
-  check.getSharedMutable().clear();
-  check.getMergesMutable().clear();
+  dropRuns(check);
   size_t count = op.getScheduleAttr().getTile().size();
   SmallVector<int64_t> zeros(count, 0), ones(count, 1);
   check.setScheduleAttr(ScheduleAttr::get(
@@ -413,9 +418,7 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
       writes == Writes::Atomic && clear && clear.isClear() &&
       clear.getOutput() == op.getOutput())
     startEarly(op, /*onlyAtomicsWait=*/true);
-  op.getRunsMutable().clear();
-  op.getSharedMutable().clear();
-  op.getMergesMutable().clear();
+  dropRuns(op);
   return success();
 }
 
