@@ -207,15 +207,16 @@ const SharedPattern::Parts &SharedPattern::getParts(const Shape &block,
   });
 }
 
-double SharedPattern::getOrderGain(int64_t mode, int64_t capacity) {
-  // Entries that mostly follow a near one are in a good order already.
-  if (usedOnce || shape[1 - mode] <= capacity ||
-      !canOrderRows(shape, entries) ||
-      getSurvey().getShareOfJumps(capacity / 2) < 0.1)
+double SharedPattern::getOrderGain(int64_t mode, int64_t capacity, bool onGpu) {
+  if (usedOnce || shape[1 - mode] <= capacity || !canOrderRows(shape, entries))
     return 0;
-  // Through a hub every row is near every other, and no order keeps them apart.
-  if (getStatistics({}).longest[1 - mode] >
-      32 * (1 + entries / shape[1 - mode]))
+  // The model costs a few of the CPU's products while the coordinates are
+  // cached. Otherwise it is spared where an order seldom gains: where entries
+  // mostly follow a near one, or a hub makes every row near every other.
+  if ((onGpu || entries > 1 << 22) &&
+      (getSurvey().getShareOfJumps(capacity / 2) < 0.1 ||
+       getStatistics({}).longest[1 - mode] >
+           32 * (1 + entries / shape[1 - mode])))
     return 0;
   return remember(orderGains, {mode, capacity}, [&] {
     return estimateOrderGain(getOnHost(), mode, capacity);

@@ -82,7 +82,7 @@ public:
   /// What `choose` gave the first time for this key.
   const Storage &getStorage(const Shape &key,
                             const std::function<Storage()> &choose);
-  double getOrderGain(int64_t mode, int64_t capacity);
+  double getOrderGain(int64_t mode, int64_t capacity, bool onGpu);
   /// Throws unless it has the 2:4 pattern.
   void requireTwoOfFour(const std::string &name);
   /// Whether it is known to be sorted and without duplicates.

@@ -281,8 +281,8 @@ Storage chooseStorage(const Statement &statement, const Options &options,
     format.uniform = sparse.uniform && pattern.getNumModes() > 1;
     // Shorter rows share cache lines, which another order would tear apart.
     if (use && use->width * use->outputBytes >= 128 &&
-        pattern.getOrderGain(use->rowMode, use->countCachedRows()) >=
-            kLeastOrderGain) {
+        pattern.getOrderGain(use->rowMode, use->countCachedRows(),
+                             use->onGpu) >= kLeastOrderGain) {
       format.reordered = true;
       storage.reason += "; another order of the rows suits the cache better";
     }

@@ -177,8 +177,8 @@ bool Format::operator==(const Format &other) const {
   auto getFields = [](const Format &each) {
     return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
                     each.run, each.split, each.ordered, each.panel,
-                    each.twoOfFour, each.uniform, each.gang, each.wave, each.dense,
-                    each.fill, each.reordered);
+                    each.twoOfFour, each.uniform, each.gang, each.wave,
+                    each.dense, each.fill, each.reordered);
   };
   return getFields(*this) == getFields(other);
 }

@@ -152,6 +152,17 @@ def test_padding_is_masked_beside_one_infinite_value(target):
     assert_array_equal(f(A=A, B=np.ones((3, 8)))[:, 0], [np.inf, 0, np.inf, 0])
 
 
+def test_a_hub_does_not_keep_the_cpu_from_reordering():
+    line = sp.eye_array(300, k=1) + sp.eye_array(300, k=-1)
+    mesh = sp.lil_array(sp.kronsum(line, line), dtype=np.float32)
+    mesh[:400, 0] = 1
+    mesh, labels = mesh.tocoo(), rng.permutation(mesh.shape[0])
+    A = insum.sparse((labels[np.array(mesh.coords)], mesh.data, mesh.shape))
+    B = draw(mesh.shape[0], 128, dtype=np.float32)
+    assert_array_equal(A @ B, A.to_scipy() @ B)
+    assert "reordered" in insum.compile(SPMM, target="cpu").explain(A=A, B=B)
+
+
 def test_a_shuffled_mesh_is_reordered():
     line = sp.eye_array(500, k=1) + sp.eye_array(500, k=-1)
     mesh = sp.coo_array(sp.kronsum(line, line), dtype=np.float32)

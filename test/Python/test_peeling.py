@@ -18,7 +18,7 @@ def compile_product(target, lanes, width, rounds=1, combiner="=", format="run:8"
     schedule = (
         f"#insum.schedule<family = lanes, run = [4, 0, {tile}], tile = [4, 1, {tile}], "
         f"layout = <lanes = [1, 1, {lanes}], vector = 2, width = {width}>, "
-        "segment = 0, threads = 64>"
+        "segment = 0, threads = 64, peeled = true>"
     )
     return insum.compile(
         SPMM.replace("=", combiner),
@@ -72,7 +72,8 @@ def test_the_cells_between_the_rows_of_a_view_are_kept(gpu_target, combiner, for
 def test_a_sum_along_a_row_leaves_out_its_neighbours(gpu_target, dtype, width):
     schedule = (
         f"#insum.schedule<family = lanes, run = [2, 0], tile = [2, {8 * width}], "
-        f"layout = <lanes = [2, 8], vector = 1, width = {width}>, threads = 32>"
+        f"layout = <lanes = [2, 8], vector = 1, width = {width}>, threads = 32, "
+        "peeled = true>"
     )
     f = insum.compile("y[p] = X[I[p],k] * w[k]", target=gpu_target, schedule=schedule)
     X, w = draw(9, 75, dtype=dtype), draw(75, dtype=dtype)
@@ -92,3 +93,11 @@ def test_peeling_asks_for_fewer_sectors():
     narrow, peeled = count(1), count(4)
     assert len(narrow) == 2
     assert (peeled < narrow).all()
+
+
+def test_the_default_schedule_does_not_peel():
+    A, B = make_rows(LENGTHS, 40), displace(draw(40, 128, dtype=np.float32), 0)
+    C = displace(draw(len(LENGTHS), 128, dtype=np.float32), 1)
+    ptx = insum.compile(SPMM, target="sim").emit("ptx", C=C, A=A, B=B)
+    assert re.search(r"ld\.global\S*\.v", ptx)
+    assert not re.search(r"st\.global\S*\.v", ptx)

@@ -196,3 +196,17 @@ def test_a_last_wave_is_split_if_it_is_long_and_mostly_idle(
     assert ("wave:132/9" in explanation) == splits
     assert ("band = 9" in explanation) == splits
     assert bool(re.search("shared rows: [1-9]", explanation)) == splits
+
+
+def test_a_wave_needs_a_width_that_is_compiled_in():
+    A, _, _ = make_blocks((2176, 2176), (32, 32), 0.5)
+    options = {"target": "cuda", "arch": "sm_90a", "formats": {"A": "block:32x32"}}
+    f = insum.compile("C[i,n] = A[i,k] * B[n,k]", **options)
+    assert "wave" not in f.explain(A=A, B=draw(2176, 2176))
+
+
+def test_a_wave_that_is_asked_for_gets_its_band():
+    A, _, _ = make_blocks((640, 256), (64, 64), 0.5)
+    formats = {"A": "block:64x64,group:1,mode:0,run:1,split:64,wave:18/3"}
+    f = insum.compile(SPMM, target="sim", formats=formats)
+    assert "band = 3" in f.explain(A=A, B=draw(256, 768))

@@ -50,6 +50,8 @@ public:
 
   /// The threads of a block, or 0 where workers cannot merge.
   int64_t threads = 0;
+  /// Whether the schedule is `peeled`.
+  bool peels = false;
   /// The shared memory that merging has needed so far.
   int64_t sharedBytes = 0;
 

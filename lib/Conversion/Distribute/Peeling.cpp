@@ -73,7 +73,7 @@ struct Distributor::Row {
 bool Distributor::shouldPeel(const Tile &tile, const Addressing &narrow,
                              int64_t chunk) const {
   int64_t axis = layout.getVector();
-  return thread && tile.layout == layout && tile.getWidth() > 1 &&
+  return peels && tile.layout == layout && tile.getWidth() > 1 &&
          layout.getLanes()[axis] >= kLeastLanes && narrow.isPlainRow(axis) &&
          chunk * getBytes(narrow.getBuffer().getType()) >=
              kLeastPieces * narrow.getAlignedBytes(axis);
@@ -92,7 +92,8 @@ SmallVector<Distributor::Row, 0> Distributor::findRows(const Tile &tile,
   Value base =
       b.add(b.div(memref::ExtractAlignedPointerAsIndexOp::create(b, buffer),
                   getBytes(buffer.getType())),
-            getValueOrCreateConstantIndexOp(b, b.getLoc(), parts.getConstifiedMixedOffset()));
+            getValueOrCreateConstantIndexOp(b, b.getLoc(),
+                                            parts.getConstifiedMixedOffset()));
   int64_t extent = narrow.getStaticLength(axis);
   bool fits = ShapedType::isStatic(extent) && extent + chunk - 1 <= size;
 
@@ -126,8 +127,7 @@ SmallVector<Distributor::Row, 0> Distributor::findRows(const Tile &tile,
 Value Distributor::takeFromNeighbour(Value own, Value further, int64_t step) {
   int64_t axis = layout.getVector(), lanes = layout.getLanes()[axis];
   Value lane = getLane(layout, axis);
-  Value first =
-      b.mul(b.div(b.rem(thread, layout.getTeamSize()), lanes), lanes);
+  Value first = b.mul(b.div(b.rem(thread, layout.getTeamSize()), lanes), lanes);
   return shuffleInTeam(
       b.select(b.equal(lane, step > 0 ? 0 : lanes - 1), further, own),
       b.add(first, b.rem(b.add(lane, lanes + step), lanes)));
@@ -256,7 +256,8 @@ bool Distributor::scatterByPeeling(ScatterOp op, Tile &tile, Value owner) {
   wide.assumeAligned(chunk);
   wide.widen(axis, chunk);
   auto writeChunk = [&](const Row &row, Value offset, ArrayRef<Value> sums) {
-    Value writes = b.both(b.both(owner, row.exists), b.less(offset, row.length));
+    Value writes =
+        b.both(b.both(owner, row.exists), b.less(offset, row.length));
     Value whole = isWithin(b, offset, chunk, row.length);
     b.when(b.both(writes, whole),
            [&] { wide.write(op, row.at(offset), b.concatenate(sums)); });

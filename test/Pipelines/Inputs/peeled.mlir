@@ -6,6 +6,7 @@ func.func @peeled(%C: tensor<?x127xf16>, %K: tensor<?xi32>,
       maps [affine_map<(p, n)[k] -> (p)>, affine_map<(p, n)[k] -> (k, n)>,
             affine_map<(p, n)[k] -> (p, n)>]
       {schedule = #insum.schedule<family = lanes, run = [2, 128], tile = [2, 128],
-          layout = <lanes = [1, 16], vector = 1, width = 8>, threads = 128>}
+          layout = <lanes = [1, 16], vector = 1, width = 8>, threads = 128,
+          peeled = true>}
   return %r : tensor<?x127xf16>
 }

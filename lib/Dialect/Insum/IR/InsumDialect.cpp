@@ -132,7 +132,7 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
                                    int64_t segment, ArrayRef<int64_t> fetch,
                                    int64_t threads, int64_t stages,
                                    int64_t producers, ArrayRef<int64_t> unroll,
-                                   int64_t band, bool persistent) {
+                                   int64_t band, bool persistent, bool peeled) {
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
@@ -193,13 +193,15 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
     return emitError() << "expected a band of 1 to 2^20, found " << band;
   if (persistent && producers == 0)
     return emitError() << "expected producers in a persistent schedule";
+  if (peeled && family != Family::Lanes)
+    return emitError() << "expected the family lanes in a peeled schedule";
   return success();
 }
 
 ScheduleAttr ScheduleAttr::withThreads(int64_t threads) const {
   return get(getContext(), getFamily(), getRun(), getTile(), getLayout(),
              getSegment(), getFetch(), threads, getStages(), getProducers(),
-             getUnroll(), getBand(), getPersistent());
+             getUnroll(), getBand(), getPersistent(), getPeeled());
 }
 
 //===----------------------------------------------------------------------===//
@@ -251,12 +253,11 @@ LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                       run, split, ordered, gang);
 }
 
-LogicalResult
-BlockGroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
-                          ArrayRef<int64_t> block, int64_t dense, int64_t group,
-                          int64_t mode, int64_t bits, bool complete,
-                          int64_t run, int64_t split, bool ordered,
-                          int64_t panel, bool twoOfFour, ArrayRef<int64_t> wave, int64_t gang) {
+LogicalResult BlockGroupCOOType::verify(
+    EmitError emitError, RankedTensorType tensor, ArrayRef<int64_t> block,
+    int64_t dense, int64_t group, int64_t mode, int64_t bits, bool complete,
+    int64_t run, int64_t split, bool ordered, int64_t panel, bool twoOfFour,
+    ArrayRef<int64_t> wave, int64_t gang) {
   auto isCount = [](int64_t count) { return count > 0 && count <= 1 << 20; };
   if (!wave.empty() && (wave.size() != 2 || !llvm::all_of(wave, isCount) ||
                         run != 1 || split == 0 || gang != 0))

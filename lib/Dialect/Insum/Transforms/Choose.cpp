@@ -179,6 +179,8 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
   if (chooseTable && problem.hasRuns)
     op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
                                   !given && !format.ordered, format));
+  if (!given)
+    op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
   format.ordered |=
       open && problem.deterministic && format.split > 0 && format.gang == 0;
   return setArgumentType(access.value, format.getType());

@@ -104,12 +104,15 @@ static bool shouldSpreadLastWave(const Problem &problem, double terms,
 
 /// In one band, every copy of a piece comes after all the whole rows. Blocks
 /// that persist over a 2:4 matrix have no register to spare for pieces.
-static ScheduleAttr fitToWave(ScheduleAttr from, const SparseFormat &format) {
+ScheduleAttr fitToWave(ScheduleAttr from, const SparseFormat &format) {
+  if (format.wave.empty() || from.getFamily() != Family::Tiles)
+    return from;
   return ScheduleAttr::get(
       from.getContext(), from.getFamily(), from.getRun(), from.getTile(),
       from.getLayout(), from.getSegment(), from.getFetch(), from.getThreads(),
       from.getStages(), from.getProducers(), from.getUnroll(),
-      /*band=*/format.wave[1], from.getPersistent() && !format.twoOfFour);
+      /*band=*/format.wave[1], from.getPersistent() && !format.twoOfFour,
+      from.getPeeled());
 }
 
 ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
@@ -117,11 +120,13 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   const Accesses &accesses = problem.accesses;
   // What one group costs a worker, and how many workers repeat each run.
   double terms = 1, copies = 1;
+  bool isExact = true;
   for (unsigned index = 1; index < accesses.getNumIndices(); ++index) {
     int64_t extent = accesses.getEstimate(index);
     int64_t length = schedule.getRun()[index];
     terms *= length > 0 ? std::min(length, extent) : extent;
     copies *= length > 0 ? llvm::divideCeil(extent, length) : 1;
+    isExact &= ShapedType::isStatic(accesses.getStaticExtent(index));
   }
   double groups = accesses.getEstimate(0) * copies / problem.target.units;
   if (schedule.getFamily() == Family::Lanes)
@@ -130,15 +135,16 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   format.run = onCores ? chooseRunOnCores(problem, terms) : 1;
   // No thread block should outlast a multiprocessor's fair share by much.
   format.split = onCores ? 0 : std::max<int64_t>(roundUp(groups / 4), 32);
-  // If whole rows nearly go round, one of the usual length is not worth atomics.
+  // If whole rows nearly go round, one of the usual length is not worth
+  // atomics.
   if (!onCores && problem.rows.count * copies >= 0.75 * problem.target.units)
     format.split =
         std::max(format.split,
                  roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));
-  if (open && !onCores && !format.block.empty() &&
+  if (open && isExact && !onCores && !format.block.empty() &&
       shouldSpreadLastWave(problem, terms, copies)) {
     format.wave = {problem.target.units, int64_t(copies)};
-    return fitToWave(schedule, format);
+    return schedule;
   }
   if (double longest = problem.rows.longest * format.panel / format.group;
       longest > 0 && longest <= format.split)

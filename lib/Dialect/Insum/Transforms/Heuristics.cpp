@@ -344,10 +344,10 @@ ScheduleAttr Chooser::choose() {
     for (auto [index, size] : llvm::enumerate(tile))
       size = int64_t(index) == vector ? width : 1;
   MLIRContext *context = problem.sum.getContext();
-  return ScheduleAttr::get(context, family, run, tile,
-                           LayoutAttr::get(context, lanes, vector, width),
-                           segment, fetch, threads, stages, producers,
-                           accesses.unrolled, band, persistent);
+  return ScheduleAttr::get(
+      context, family, run, tile,
+      LayoutAttr::get(context, lanes, vector, width), segment, fetch, threads,
+      stages, producers, accesses.unrolled, band, persistent, /*peeled=*/false);
 }
 
 ScheduleAttr chooseSchedule(const Problem &problem) {

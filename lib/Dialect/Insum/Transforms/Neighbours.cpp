@@ -12,7 +12,8 @@ struct Draft {
         lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
         width(from.getLayout().getWidth()), threads(from.getThreads()),
         stages(from.getStages()), producers(from.getProducers()),
-        band(from.getBand()), persistent(from.getPersistent()) {}
+        band(from.getBand()), persistent(from.getPersistent()),
+        peeled(from.getPeeled()) {}
 
   /// Keeps the run a whole number of tiles, and a fetch at least one.
   void setTile(unsigned index, int64_t size) {
@@ -44,13 +45,13 @@ struct Draft {
     return ScheduleAttr::getChecked(
         ignore, context, from.getFamily(), ArrayRef(run), ArrayRef(tile),
         layout, from.getSegment(), ArrayRef(fetch), threads, stages, producers,
-        from.getUnroll(), band, persistent);
+        from.getUnroll(), band, persistent, peeled);
   }
 
   ScheduleAttr from;
   SmallVector<int64_t> run, tile, lanes, fetch;
   int64_t width, threads, stages, producers, band;
-  bool persistent;
+  bool persistent, peeled;
 };
 } // namespace
 
@@ -94,9 +95,12 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
         add([&](Draft &draft) { draft.band = step(draft.band); });
     }
   }
-  // Narrow accesses are peeled only from four times their width.
-  if (schedule.getFamily() == Family::Lanes)
-    add([](Draft &draft) { draft.width *= 4; });
+  // Peeling starts at four times the width that the alignment allows.
+  if (schedule.getLayout().getWidth() <= 2)
+    add([](Draft &draft) {
+      draft.width *= 4;
+      draft.peeled = true;
+    });
   add([](Draft &draft) { draft.fetch.clear(); });
   add([](Draft &draft) { draft.persistent = !draft.persistent; });
   return all;

@@ -72,10 +72,14 @@ ScheduleAttr chooseSchedule(const Problem &problem);
 int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,
                     const SparseFormat &format, double density);
 
-/// Sets the `run`, `split`, `gang` and `wave` of a format whose table `schedule`
-/// will follow. Gives that schedule, fitted to them only if it is `open`.
+/// Sets the `run`, `split`, `gang` and `wave` of a format whose table
+/// `schedule` will follow. Gives that schedule, with other threads only if it
+/// is `open`.
 ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
                         bool open, SparseFormat &format);
+
+/// The schedule, changed to suit the format's `wave` if it has one.
+ScheduleAttr fitToWave(ScheduleAttr from, const SparseFormat &format);
 
 } // namespace mlir::insum
 

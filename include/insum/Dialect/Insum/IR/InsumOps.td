@@ -291,9 +291,9 @@ def Insum_GatherOp : Insum_Op<"gather", [
     `(tag + 1) << 56` plus the value's row-major position in the buffer, were
     each of its lengths rounded up to a power of two.
 
-    `alignment` is as in `#insum.facts`. `layout` overrides the schedule's. On a
-    GPU, a vector that is wider than the alignment may also read, and drop, the
-    neighbours of a row within a buffer that has no gaps.
+    `alignment` is as in `#insum.facts`. `layout` overrides the schedule's. Under
+    a `peeled` schedule, the op may also read, and drop, the neighbours of a row
+    within a row-major buffer.
 
     Constraints:
 
