@@ -62,8 +62,8 @@ static std::string describePlan(const std::string &name, const Sparse &sparse,
       "\n  padding: ", slots > entries ? 100 * (slots - entries) / slots : 0,
       "%\n");
   if (plan.runs)
-    text += concat("  runs: ", plan.runs->shape[0],
-                   "\n  shared rows: ", plan.shared->shape[0], "\n");
+    text += concat("  runs: ", plan.runs->shape[0], "\n  shared rows: ",
+                   plan.merges.value_or(*plan.shared).shape[0], "\n");
   return text;
 }
 

@@ -44,6 +44,17 @@ static int64_t parseInteger(std::string_view text, std::string_view what,
   return value;
 }
 
+static void checkWave(std::string_view text, const Format &format) {
+  if (format.wave.size() != 2)
+    refuse(text, "a wave needs two counts, as in ,wave:132/9");
+  if (format.run != 1)
+    refuse(text, "a wave needs single runs, which is ,run:1");
+  if (format.split == 0)
+    refuse(text, "a wave needs a split, as in ,split:64");
+  if (format.gang > 0)
+    refuse(text, "a wave cannot go with a gang");
+}
+
 Format Format::parse(std::string_view text) {
   Format format;
   format.dense = text == "dense";
@@ -84,7 +95,7 @@ Format Format::parse(std::string_view text) {
         refuse(text, "a gang must be a power of two");
     } else if ((key == "panel" && format.block.size() < 2) ||
                ((key == "fill" || key == "wave") && format.block.empty())) {
-      refuse(text, key, " needs blocks");
+      refuse(text, key, " needs blocks of a given size, as in block:32x32");
     } else if (key == "wave") {
       for (std::string_view count : splitAt(value, '/'))
         format.wave.push_back(
@@ -113,10 +124,8 @@ Format Format::parse(std::string_view text) {
     refuse(text, "a gang needs runs, as in ,run:8");
   if (format.gang > 0 && format.ordered)
     refuse(text, "a gang needs runs that are not ordered");
-  if (!format.wave.empty() && (format.wave.size() != 2 || format.run != 1 ||
-                               format.split == 0 || format.gang > 0))
-    refuse(text, "a wave needs two counts, single runs, a split and no gang, "
-                 "as in ,run:1,split:64,wave:132/9");
+  if (!format.wave.empty())
+    checkWave(text, format);
   if (format.twoOfFour &&
       (format.panel > 1 || format.fill > 0 || format.uniform ||
        (format.block.empty()

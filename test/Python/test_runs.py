@@ -89,9 +89,11 @@ def test_a_small_product_with_a_long_row_is_one_launch(deterministic):
         ("coo,split:8,gang:4", "needs runs"),
         ("coo,run:4,split:8,gang:4,ordered", "not ordered"),
         ("coo,run:1,split:8,wave:4/1", "wave needs blocks"),
-        ("block:8x8,run:1,split:8,wave:4", "two counts"),
-        ("block:8x8,run:2,split:8,wave:4/1", "single runs"),
-        ("block:8x8,run:1,wave:4/1", "a split"),
+        ("block:8x8,run:1,split:8,wave:4", "needs two counts"),
+        ("block:8x8,run:2,split:8,wave:4/1", "needs single runs"),
+        ("block:8x8,run:1,wave:4/1", "needs a split"),
+        ("block:8x8,run:1,split:8,gang:2,wave:4/1", "cannot go with a gang"),
+        ("2:4,run:1,split:8,wave:4/1", "blocks of a given size"),
         ("block:8x8,run:1,split:8,wave:4/0", "from 1 to"),
     ],
 )
@@ -196,6 +198,16 @@ def test_a_last_wave_is_split_if_it_is_long_and_mostly_idle(
     assert ("wave:132/9" in explanation) == splits
     assert ("band = 9" in explanation) == splits
     assert bool(re.search("shared rows: [1-9]", explanation)) == splits
+
+
+@pytest.mark.parametrize("more", ["", ",ordered"])
+@pytest.mark.parametrize(("rows", "shared"), [(2, 0), (4, 0), (5, 1), (6, 2), (7, 0)])
+def test_the_rows_that_fill_at_most_half_a_last_wave_are_counted(rows, shared, more):
+    A = insum.sparse(sp.coo_array(np.ones((32 * rows, 256))))
+    A = A.with_values(A.values.astype(np.float16))
+    formats = {"A": f"block:32x32,group:1,mode:0,run:1,split:8,wave:4/1{more}"}
+    f = insum.compile(SPMM, target="cuda", arch="sm_90a", formats=formats)
+    assert f"shared rows: {shared}\n" in f.explain(A=A, B=draw(256, 64))
 
 
 def test_a_wave_needs_a_width_that_is_compiled_in():
