@@ -50,7 +50,11 @@ void checkTypes(const Statement &statement,
            " sparse axes");
     if (getKind(type.dtype) > getKind(output))
       fail("the output ", result, " is ", getName(output), ", but the factor ",
-           name, " is ", getName(type.dtype));
+           name, " is ", getName(type.dtype),
+           type.modes > 0 && isFloat(type.dtype)
+               ? "; a sparse tensor's integers become floats unless it is made "
+                 "with integers=True, or read with dtype=i32 or i64"
+               : "");
   }
   if (std::optional<double> number = findFraction(statement);
       number && isInteger(output))

@@ -219,15 +219,24 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
         signature.statistics.groups, signature.statistics.longest));
   if (!signature.schedule.empty()) {
     Attribute parsed;
-    std::string problem = "expected an #insum.schedule attribute";
+    // The first error is the cause, and later ones name the fields around it.
+    std::string problem;
     {
       ScopedDiagnosticHandler handler(context, [&](Diagnostic &error) {
-        if (StringRef(signature.schedule).contains("#insum.schedule"))
-          problem = error.str();
+        auto place = dyn_cast<FileLineColLoc>(error.getLocation());
+        if (!problem.empty())
+          problem += "; ";
+        else if (place)
+          problem = concat("at line ", place.getLine(), ", column ",
+                           place.getColumn(), ", ");
+        problem += error.str();
       });
       parsed = parseAttribute(signature.schedule, context);
     }
     if (!isa_and_present<ScheduleAttr>(parsed)) {
+      if (problem.empty() ||
+          !StringRef(signature.schedule).contains("#insum.schedule"))
+        problem = "expected an #insum.schedule attribute";
       op.emitError("cannot read the schedule: ") << problem;
       return nullptr;
     }

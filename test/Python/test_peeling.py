@@ -101,3 +101,21 @@ def test_the_default_schedule_does_not_peel():
     ptx = insum.compile(SPMM, target="sim").emit("ptx", C=C, A=A, B=B)
     assert re.search(r"ld\.global\S*\.v", ptx)
     assert not re.search(r"st\.global\S*\.v", ptx)
+
+
+@pytest.mark.parametrize(
+    ("typo", "message"),
+    [
+        ("peeled", "line 2, column 7, expected '='"),
+        ("peeled = True", "line 2, column 10, expected true or false; .*'peeled'"),
+        ("peeled = 1", "line 2, column 10, expected true or false; .*'peeled'"),
+    ],
+)
+def test_a_mistyped_flag_is_located(typo, message):
+    schedule = (
+        "#insum.schedule<family = lanes, run = [32], tile = [32], "
+        f"layout = <lanes = [32]>, threads = 32,\n{typo}>"
+    )
+    f = insum.compile("y[i] = x[i]", target="sim", schedule=schedule)
+    with pytest.raises(insum.Error, match=message):
+        f(x=np.ones(3, np.float32))

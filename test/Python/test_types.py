@@ -116,3 +116,12 @@ def test_pytorch(device, name):
     for result in product(narrow, narrow), product(A, narrow), traced(narrow, narrow):
         torch.testing.assert_close(result, (2 * x @ x).to(dtype))
     torch.compiler.reset()
+
+
+def test_a_sparse_factor_that_became_floats_says_how_to_keep_integers():
+    parts, x = ([[0], [1]], np.array([3], np.int32), (2, 2)), np.ones(2, np.int32)
+    f = insum.compile("y[i] = A[i,k] * x[k]")
+    with pytest.raises(insum.Error, match=r"A is f64; .* integers=True"):
+        f(y=x.copy(), A=insum.sparse(parts), x=x)
+    y = f(y=x.copy(), A=insum.sparse(parts, integers=True), x=x)
+    assert y.tolist() == [3, 0]

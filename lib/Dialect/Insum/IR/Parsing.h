@@ -17,10 +17,14 @@ inline FailureOr<SmallVector<int64_t>> parseIntegerList(AsmParser &parser) {
 }
 
 inline FailureOr<bool> parseBoolean(AsmParser &parser) {
-  BoolAttr value;
-  if (parser.parseAttribute(value))
+  SMLoc start = parser.getCurrentLocation();
+  Attribute value;
+  OptionalParseResult parsed = parser.parseOptionalAttribute(value);
+  if (parsed.has_value() && failed(*parsed))
     return failure();
-  return value.getValue();
+  if (auto flag = dyn_cast_if_present<BoolAttr>(value))
+    return flag.getValue();
+  return parser.emitError(start, "expected true or false");
 }
 
 } // namespace mlir::insum
