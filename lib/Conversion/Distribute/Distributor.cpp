@@ -132,12 +132,34 @@ void Distributor::forEachPiece(
     visit(pieces);
 }
 
+/// Settles a value of fewer than 32 `bits` in a register of its own.
+static Value keepInWord(Emit &b, Value value, IntegerType bits) {
+  auto reinterpret = [&](Value from, Type to) -> Value {
+    if (!isTile(from) && !isa<VectorType>(to))
+      return b.createOrFold<arith::BitcastOp>(to, from);
+    if (isTile(from))
+      return vector::ExtractOp::create(
+          b, vector::BitCastOp::create(b, VectorType::get(1, to), from), 0);
+    return vector::BitCastOp::create(
+        b, to,
+        vector::BroadcastOp::create(b, VectorType::get(1, from.getType()),
+                                    from));
+  };
+  Value word =
+      arith::ExtUIOp::create(b, b.getI32Type(), reinterpret(value, bits));
+  word = SettleOp::create(b, b.getF32Type(), reinterpret(word, b.getF32Type()));
+  word = arith::TruncIOp::create(b, bits, reinterpret(word, b.getI32Type()));
+  return reinterpret(word, value.getType());
+}
+
 /// LLVM would move the widening of narrow elements into the branch that guards
 /// their load, where it waits for the load and doubles the registers held.
 static Value keepPacked(Emit &b, Value loaded) {
   int64_t bytes = b.getWidth(loaded) * getBytes(loaded.getType());
-  if (getBytes(loaded.getType()) >= 4 || bytes < 4)
+  if (getBytes(loaded.getType()) >= 4)
     return loaded;
+  if (bytes < 4)
+    return keepInWord(b, loaded, b.getIntegerType(8 * bytes));
   auto type = VectorType::get(bytes / 4, b.getF32Type());
   Value words = vector::BitCastOp::create(b, type, loaded);
   Values settled;
