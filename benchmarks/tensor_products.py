@@ -55,6 +55,16 @@ def against_floor(_: Path | None) -> Iterator[Result]:
         yield Result(f"degree {highest}, {channels} channels", "µs", time, floor)
 
 
+def transposed(_: Path | None) -> Iterator[Result]:
+    for highest, channels in SIZES:
+        product = Product(highest, channels)
+        usual = gpu.microseconds(product.call())
+        product.statement = product.statement.replace("u,w]", "w,u]")
+        product.W = product.W.mT.contiguous()
+        time = gpu.microseconds(product.call())
+        yield Result(f"degree {highest}, {channels} channels", "µs", time, usual)
+
+
 def time_openequivariance(highest: int, channels: int, shared: bool) -> float:
     """The same paths, in its own layout and basis, checked against e3nn."""
     import openequivariance

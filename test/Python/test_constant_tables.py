@@ -98,6 +98,23 @@ def test_shared_weights_are_read_along_their_rows():
     assert indices.split()[int(vector)] == "w"
 
 
+@pytest.mark.parametrize("channels", [64, 35])
+def test_a_large_table_shares_coefficients_between_transposed_weights(
+    gpu_target, channels
+):
+    tables = {name: rng.permutation(48) % 16 for name in "IJKL"} | {"V": draw(48)}
+    f = insum.compile(
+        "Z[b,I[p],w] = V[p] * X[b,J[p],u] * Y[b,K[p]] * W[b,L[p],w,u]",
+        constants=tables,
+        target=gpu_target,
+    )
+    X, Y, W = draw(3, 16, 64), draw(3, 16), draw(3, 16, channels, 64)
+    operands = {"Z": draw(3, 16, channels), "X": X, "Y": Y, "W": W}
+    assert "tile = [1, 1, 2, 32]" in f.explain(**operands)
+    expected = f.reference(**operands)[0]
+    np.testing.assert_array_equal(f(**operands), expected)
+
+
 def test_too_many_terms_stay_a_loop(target):
     J = rng.integers(0, 3, 5000)
     f = insum.compile("z[b] = X[b,J[p]] * X[b,J[p]]", constants={"J": J}, target=target)

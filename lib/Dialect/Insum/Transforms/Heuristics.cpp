@@ -308,9 +308,23 @@ void Chooser::chooseUnrolledLanes() {
     int64_t held = cells;
     for (const Access &factor : accesses.getFactors())
       held += accesses.getIndices(factor)[vector];
+    int64_t whole = width;
     while (width > 1 && held * width * getBytes(problem.sum) > kBytesHeld)
       width /= 2;
     lanes[vector] = std::min(room, roundUp(double(getExtent(vector)) / width));
+    // Lanes along a sum cost shuffles, and each of their coefficients meets one
+    // element of the wide factor. So a large table gives a lane two sums.
+    if (reduced[vector] && widest && width < whole) {
+      lanes[vector] =
+          std::min(lanes[vector], 128 / (width * getBytes(widest->type)));
+      IndexSet own = direct & accesses.getIndices(*widest);
+      for (const Access &factor : accesses.getFactors())
+        if (factor.value != widest->value)
+          own.reset(accesses.getIndices(factor));
+      own.reset(excluded);
+      if (int last = own.find_last(); last >= 0 && getExtent(last) > 1)
+        tile[last] = 2;
+    }
     tile[vector] = lanes[vector] * width;
     room /= lanes[vector];
   }
