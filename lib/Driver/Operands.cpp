@@ -237,10 +237,12 @@ Signature specialize(const Statement &statement, const Options &options,
   // A sparse index is compared with counts of groups, so it needs as many bits.
   constexpr int kStatisticBits = 5;
   std::set<int64_t> sparseIndices = getSparseIndices(statement, operands);
+  // So does a width beside blocks, whose tiles are counted against the GPU's.
+  bool hasBlocks = !format.block.empty() && !format.dense;
   for (size_t index = 0; index < inference.extents.size(); ++index)
     signature.estimates.push_back(
         coarsen(inference.extents[index],
-                sparseIndices.count(index) ? kStatisticBits : 1));
+                sparseIndices.count(index) || hasBlocks ? kStatisticBits : 1));
   for (int64_t index : getConstantIndices(statement, operands))
     if (!sparseIndices.count(index))
       signature.estimates[index] = inference.extents[index];

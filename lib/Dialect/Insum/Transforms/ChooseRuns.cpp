@@ -1,6 +1,7 @@
 //===- ChooseRuns.cpp - How a sparse factor's rows are dealt to workers ---===//
 
 #include "Chooser.h"
+#include "Draft.h"
 #include "insum/Support/Wave.h"
 
 namespace mlir::insum {
@@ -93,13 +94,15 @@ static bool shouldSpreadLastWave(const Problem &problem, double terms,
   int64_t units = problem.target.units;
   // Rows of very different lengths make no waves.
   if (rows.count == 0 || rows.count > double(units) * units ||
-      copies > double(units) || rows.longest > 2.5 * rows.mean)
+      copies > double(units) || !rows.areEven())
     return false;
   ::insum::LastWave last(int64_t(rows.count), units, int64_t(copies));
   double saved = 1 - 1.0 / double(last.pieces);
+  // Rows that are only halved are many, so their pieces cost more.
+  double least = last.pieces == 2 ? 2.5 * kLeastTerms : kLeastTerms;
   return saved >= kLeastShare * double(last.wholeWaves + 1) &&
          saved * terms * double(problem.accesses.getEstimate(0)) >=
-             kLeastTerms * rows.count;
+             least * rows.count;
 }
 
 /// In one band, every copy of a piece comes after all the whole rows. Blocks
@@ -107,12 +110,10 @@ static bool shouldSpreadLastWave(const Problem &problem, double terms,
 ScheduleAttr fitToWave(ScheduleAttr from, const SparseFormat &format) {
   if (format.wave.empty() || from.getFamily() != Family::Tiles)
     return from;
-  return ScheduleAttr::get(
-      from.getContext(), from.getFamily(), from.getRun(), from.getTile(),
-      from.getLayout(), from.getSegment(), from.getFetch(), from.getThreads(),
-      from.getStages(), from.getProducers(), from.getUnroll(),
-      /*band=*/format.wave[1], from.getPersistent() && !format.twoOfFour,
-      from.getPeeled());
+  Draft draft(from);
+  draft.band = format.wave[1];
+  draft.persistent &= !format.twoOfFour;
+  return draft.get();
 }
 
 ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
@@ -120,13 +121,11 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   const Accesses &accesses = problem.accesses;
   // What one group costs a worker, and how many workers repeat each run.
   double terms = 1, copies = 1;
-  bool isExact = true;
   for (unsigned index = 1; index < accesses.getNumIndices(); ++index) {
     int64_t extent = accesses.getEstimate(index);
     int64_t length = schedule.getRun()[index];
     terms *= length > 0 ? std::min(length, extent) : extent;
     copies *= length > 0 ? llvm::divideCeil(extent, length) : 1;
-    isExact &= ShapedType::isStatic(accesses.getStaticExtent(index));
   }
   double groups = accesses.getEstimate(0) * copies / problem.target.units;
   if (schedule.getFamily() == Family::Lanes)
@@ -141,13 +140,17 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
     format.split =
         std::max(format.split,
                  roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));
-  if (open && isExact && !onCores && !format.block.empty() &&
+  if (open && !onCores && !format.block.empty() &&
       shouldSpreadLastWave(problem, terms, copies)) {
     format.wave = {problem.target.units, int64_t(copies)};
     return schedule;
   }
-  if (double longest = problem.rows.longest * format.panel / format.group;
-      longest > 0 && longest <= format.split)
+  // A panel has at most one slot for each column of blocks.
+  double longest = problem.rows.longest * format.panel / format.group;
+  if (format.panel > 1 && format.getNumModes() == 2)
+    longest = std::min(longest, std::ceil(problem.rows.gathered /
+                                          format.block[1 - format.mode]));
+  if (longest > 0 && longest <= format.split)
     format.split = 0;
   return schedule;
 }

@@ -44,6 +44,8 @@ struct Rows {
   /// have far more entries than the rest.
   double gathered = 0;
   bool hasHubs = false;
+
+  bool areEven() const { return longest <= 2.5 * mean; }
 };
 
 /// What the choice of a schedule depends on.
