@@ -6,6 +6,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::insum {
@@ -17,6 +18,32 @@ static Operation *createPtx(ImplicitLocOpBuilder &b, TypeRange results,
   return LLVM::InlineAsmOp::create(
       b, results, operands, text, constraints, /*has_side_effects=*/true,
       /*is_align_stack=*/false, LLVM::TailCallKind::None, nullptr, nullptr);
+}
+
+/// Adds to the `sums`, which come first in the text, and gives the new ones.
+/// `describe` writes the rest of it, from the names of the `operands`.
+static Value
+createWgmma(ImplicitLocOpBuilder &b, StringRef form, int64_t depth,
+            Type element, Value sums, SmallVector<Value> operands,
+            function_ref<std::string(ArrayRef<std::string>)> describe) {
+  int64_t count = cast<LLVM::LLVMStructType>(sums.getType()).getBody().size();
+  SmallVector<std::string> names, constraints(count, "=f");
+  for (int64_t number = 0; number < count + int64_t(operands.size()); ++number)
+    names.push_back("$" + std::to_string(number));
+  for (Value operand : operands)
+    constraints.push_back(operand.getType().isInteger(64) ? "l" : "r");
+  for (int64_t number = 0; number < count; ++number) {
+    operands.push_back(LLVM::ExtractValueOp::create(b, sums, number));
+    constraints.push_back(std::to_string(number));
+  }
+  std::string text = llvm::formatv(
+      "wgmma.{0}.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}, {5};", form,
+      2 * count, depth, element,
+      llvm::join(ArrayRef(names).take_front(count), ", "),
+      describe(ArrayRef(names).drop_front(count)));
+  return createPtx(b, sums.getType(), operands, text,
+                   llvm::join(constraints, ","))
+      ->getResult(0);
 }
 
 namespace {
@@ -195,26 +222,46 @@ struct LowerSparseWgmma : ConvertOpToLLVMPattern<SparseWgmmaOp> {
   matchAndRewrite(SparseWgmmaOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-    int64_t count = cast<LLVM::LLVMStructType>(op.getType()).getBody().size();
-    SmallVector<Value> operands = {adaptor.getA(), adaptor.getB(),
-                                   adaptor.getMetadata()};
-    std::string registers, outputs, inputs = "l,l,r";
-    for (int64_t number = 0; number < count; ++number) {
-      operands.push_back(
-          LLVM::ExtractValueOp::create(b, adaptor.getSums(), number));
-      registers += (number == 0 ? "$" : ", $") + std::to_string(number);
-      outputs += "=f,";
-      inputs += "," + std::to_string(number);
-    }
+    bool selector = op.getSelector() && isOneInteger(op.getSelector());
     // The numbers are the lanes that give metadata, whether the sums count, the
     // signs of A and B, and whether each is transposed.
-    std::string text = llvm::formatv(
-        "wgmma.mma_async.sp.sync.aligned.m64n{0}k32.f32.{1}.{1} {2}, ${3}, "
-        "${4}, ${5}, 0, {6}, 1, 1, 0, {7};",
-        2 * count, op.getElement(), "{" + registers + "}", count, count + 1,
-        count + 2, int(!op.getOverwrite()), int(op.getTransposed()));
+    auto describe = [&](ArrayRef<std::string> names) -> std::string {
+      return llvm::formatv("{0}, {1}, {2}, 1, 1, 0, {3}",
+                           llvm::join(names, ", "), int(selector),
+                           int(!op.getOverwrite()), int(op.getTransposed()));
+    };
     rewriter.replaceOp(
-        op, createPtx(b, op.getType(), operands, text, outputs + inputs));
+        op,
+        createWgmma(b, "mma_async.sp", 32, op.getElement(), adaptor.getSums(),
+                    {adaptor.getA(), adaptor.getB(), adaptor.getMetadata()},
+                    describe));
+    return success();
+  }
+};
+
+struct LowerHeldWgmma : ConvertOpToLLVMPattern<HeldWgmmaOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(HeldWgmmaOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+    SmallVector<Value> operands;
+    for (int64_t row = 0; row < 4; ++row)
+      operands.push_back(LLVM::BitcastOp::create(
+          b, b.getI32Type(),
+          LLVM::ExtractValueOp::create(b, adaptor.getA(), row)));
+    operands.push_back(adaptor.getB());
+    // The numbers are whether the sums count, the signs of A and B, and whether
+    // B is transposed.
+    auto describe = [&](ArrayRef<std::string> names) -> std::string {
+      return llvm::formatv("{{{0}}, {1}, 1, 1, 1, {2}",
+                           llvm::join(names.drop_back(), ", "), names.back(),
+                           int(op.getTransposed()));
+    };
+    rewriter.replaceOp(op, createWgmma(b, "mma_async", 16,
+                                       op.getA().getType().getElementType(),
+                                       adaptor.getSums(), operands, describe));
     return success();
   }
 };
@@ -238,8 +285,9 @@ void populateInstructionPatterns(const LLVMTypeConverter &converter,
                                  const Target &target) {
   patterns.add<LowerAtomicAdd, LowerMma<nvgpu::MmaSyncOp>,
                LowerMma<nvgpu::MmaSparseSyncOp>>(converter, target);
-  patterns.add<LowerAtomicExtreme, LowerSparseWgmma, LowerSettle>(
-      converter, /*benefit=*/2);
+  patterns
+      .add<LowerAtomicExtreme, LowerSparseWgmma, LowerHeldWgmma, LowerSettle>(
+          converter, /*benefit=*/2);
 }
 
 } // namespace mlir::insum

@@ -39,7 +39,11 @@ enum WgmmaFlags : uint32_t {
   WgmmaTransposesA = 1,
   WgmmaTransposesB = 2,
   WgmmaOverwrites = 4,
-  WgmmaSparse = 8
+  WgmmaSparse = 8,
+  /// A is in registers, and its descriptor is ignored.
+  WgmmaHoldsA = 16,
+  /// The last two lanes of each four give the metadata.
+  WgmmaSelectsLastLanes = 32
 };
 
 extern "C" {
@@ -94,9 +98,10 @@ void insumSimMma(MmaType type, uint32_t *registers, Site site);
 /// which the first two lanes of each four give.
 void insumSimSparseMma(MmaType type, uint32_t *registers, Site site);
 /// Adds this warp's rows of an m64 product to `sums`. A has 32 bytes of k, and
-/// if it is sparse, B has twice as many and `metadata` is as for mma.sp.
+/// if it is sparse, B has twice as many. After the sums comes the metadata, as
+/// for mma.sp, or an A in registers, as for mma.sync.
 void insumSimWgmma(MmaType type, uint32_t n, uint32_t flags, uint64_t a,
-                   uint64_t b, uint32_t metadata, uint32_t *sums, Site site);
+                   uint64_t b, uint32_t *sums, Site site);
 void insumSimWgmmaCommit(Site site);
 void insumSimWgmmaWait(uint32_t pendingGroups, Site site);
 

@@ -15,7 +15,8 @@ using namespace insum::sim;
 namespace {
 struct WgmmaOperands {
   MmaType type;
-  uint32_t n, flags, metadata;
+  uint32_t n, flags;
+  const uint32_t *held;
   uint64_t descriptors[2];
   uint32_t *sums;
 };
@@ -54,6 +55,21 @@ static void readMatrix(Block &block, Warp &warp, MmaType type,
   }
 }
 
+/// A lane has a pair of 16-bit elements in each 8x8 quarter of its warp's A.
+/// The quarters go down and then across.
+static void readRegisters(Warp &warp, MmaType type,
+                          double (*matrix)[depthBytes]) {
+  for (int lane = 0; lane < warpSize; ++lane) {
+    const uint32_t *held = warp.lanes[lane].operands<WgmmaOperands>()->held;
+    for (int element = 0; element < 8; ++element) {
+      int quarter = element / 2;
+      auto bits = uint16_t(held[quarter] >> element % 2 * 16);
+      matrix[quarter % 2 * 8 + lane / 4][quarter / 2 * 8 + lane % 4 * 2 +
+                                         element % 2] = decode(type, &bits);
+    }
+  }
+}
+
 static void completeWgmma(Block &block, Warp &warp, LaneMask) {
   ++block.counters.mmas;
   const auto &first = *warp.lanes[0].operands<WgmmaOperands>();
@@ -62,16 +78,22 @@ static void completeWgmma(Block &block, Warp &warp, LaneMask) {
   double a[16][depthBytes], b[256][depthBytes];
   int depth = depthBytes / getBytes(first.type);
   bool sparse = first.flags & WgmmaSparse;
-  readMatrix(block, warp, first.type, first.descriptors[0],
-             first.flags & WgmmaTransposesA, warp.index % 4 * 16, 16, depth, a);
+  if (first.flags & WgmmaHoldsA)
+    readRegisters(warp, first.type, a);
+  else
+    readMatrix(block, warp, first.type, first.descriptors[0],
+               first.flags & WgmmaTransposesA, warp.index % 4 * 16, 16, depth,
+               a);
   readMatrix(block, warp, first.type, first.descriptors[1],
              first.flags & WgmmaTransposesB, 0, int(first.n), depth << sparse,
              b);
   Columns columns;
   if (sparse) {
     uint32_t metadata[warpSize];
+    int other = first.flags & WgmmaSelectsLastLanes ? 2 : 0;
     for (int lane = 0; lane < warpSize; ++lane)
-      metadata[lane] = warp.lanes[lane].operands<WgmmaOperands>()->metadata;
+      metadata[lane ^ other] =
+          warp.lanes[lane].operands<WgmmaOperands>()->held[0];
     findColumns(metadata, warp.lanes[0].origin(), columns);
   }
   for (int lane = 0; lane < warpSize; ++lane) {
@@ -95,11 +117,10 @@ static void completeWgmma(Block &block, Warp &warp, LaneMask) {
 }
 
 void sim::insumSimWgmma(MmaType type, uint32_t n, uint32_t flags, uint64_t a,
-                        uint64_t b, uint32_t metadata, uint32_t *sums,
-                        Site site) {
+                        uint64_t b, uint32_t *sums, Site site) {
   static constexpr Collective wgmma{"wgmma", true, completeWgmma};
   Block::execute([&](Block &block) {
-    WgmmaOperands operands{type, n, flags, metadata, {a, b}, sums};
+    WgmmaOperands operands{type, n, flags, sums + n / 2, {a, b}, sums};
     block.waitAtCollective({&wgmma, 0, allLanes, &operands}, site);
   });
 }

@@ -87,6 +87,8 @@ func.func @tiles(%B: memref<?x128xf32>, %fetched: tensor<32x1xi32>, %p: index, %
 // CHECK-SAME: bits = 16, uniform = true>
 // CHECK: insum.expand %{{.*}} by %{{.*}} axis 1
 // CHECK: insum.sparse_wgmma f16 %{{.*}} metadata %{{.*}} {transposed}
+// CHECK: insum.sparse_wgmma f16 %{{.*}} metadata %{{.*}} from %{{.*}} into
+// CHECK: insum.held_wgmma {{.*}} {transposed} : vector<4x2xbf16>
 // CHECK: insum.settle
 func.func @two_of_four(
     %A: !insum.block_group_coo<tensor<?x?xf16>, block = [64, 64], two_of_four = true>,
@@ -97,6 +99,12 @@ func.func @two_of_four(
       : tensor<64x32xf16>, tensor<64x2xi32> -> tensor<64x64xf16>
   %next = insum.sparse_wgmma f16 %a, %a metadata %e into %sums {transposed}
       : !llvm.struct<(f32, f32, f32, f32)>
+  %one = arith.constant 1 : i32
+  %last = insum.sparse_wgmma f16 %a, %a metadata %e from %one into %next
+      : !llvm.struct<(f32, f32, f32, f32)>
+  %left = arith.constant dense<1.0> : vector<4x2xbf16>
+  %held = insum.held_wgmma %left, %a into %last {transposed}
+      : vector<4x2xbf16>, !llvm.struct<(f32, f32, f32, f32)>
   %ready = insum.settle %sum
   return
 }

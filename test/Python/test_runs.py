@@ -180,7 +180,7 @@ def test_rows_that_a_wave_leaves_over_are_split(target, combiner, more, dtype):
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(
     ("size", "density", "splits"),
-    [(2176, 0.5, True), (2048, 0.5, False), (2176, 0.15, False)],
+    [(2176, 0.5, True), (2048, 0.5, False), (2176, 0.15, False), (2432, 0.5, False)],
 )
 def test_a_last_wave_is_split_if_it_is_long_and_mostly_idle(
     size, density, splits, deterministic
@@ -195,7 +195,7 @@ def test_a_last_wave_is_split_if_it_is_long_and_mostly_idle(
         deterministic=deterministic,
     )
     explanation = f.explain(A=A, B=draw(size, size))
-    assert ("wave:132/9" in explanation) == splits
+    assert ("wave:" in explanation) == ("wave:132/9" in explanation) == splits
     assert ("band = 9" in explanation) == splits
     assert bool(re.search("shared rows: [1-9]", explanation)) == splits
 
@@ -210,11 +210,28 @@ def test_the_rows_that_fill_at_most_half_a_last_wave_are_counted(rows, shared, m
     assert f"shared rows: {shared}\n" in f.explain(A=A, B=draw(256, 64))
 
 
-def test_a_wave_needs_a_width_that_is_compiled_in():
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "C[i,n] = A[i,k] * B[n,k]",
+        "C[n,i] = B[k,n] * A[i,k]",
+        "C[i,n] = A[k,i] * B[k,n]",
+    ],
+)
+def test_a_transposed_spelling_gets_the_same_wave(statement):
     A, _, _ = make_blocks((2176, 2176), (32, 32), 0.5)
     options = {"target": "cuda", "arch": "sm_90a", "formats": {"A": "block:32x32"}}
-    f = insum.compile("C[i,n] = A[i,k] * B[n,k]", **options)
-    assert "wave" not in f.explain(A=A, B=draw(2176, 2176))
+    f = insum.compile(statement, **options)
+    assert "wave:132/9" in f.explain(A=A, B=draw(2176, 2176))
+
+
+def test_the_long_panels_of_a_triangle_all_start_first():
+    A = insum.sparse(sp.coo_array(np.tri(1024)))
+    A = A.with_values(A.values.astype(np.float16))
+    options = {"target": "cuda", "arch": "sm_90a", "formats": {"A": "block:32x32"}}
+    assert "band = 16" in insum.compile(SPMM, **options).explain(
+        A=A, B=draw(1024, 8192)
+    )
 
 
 def test_a_wave_that_is_asked_for_gets_its_band():

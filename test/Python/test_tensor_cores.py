@@ -169,6 +169,46 @@ def test_wide_panels(gpu_target, block, panel, depth, warps):
     )
 
 
+@pytest.mark.parametrize(
+    ("statement", "block", "dtype", "stages"),
+    [
+        (SPMM, 32, np.float16, 8),
+        (SPMM, 16, BF16, 3),
+        ("C[n,i] = B[n,k] * A[i,k]", 32, BF16, 2),
+        ("C[i,n] = A[k,i] * B[k,n]", 32, np.float16, 4),
+        ("C[n,i] = B[n,k] * A[k,i]", 16, np.float16, 8),
+    ],
+)
+def test_a_panel_shares_the_dense_matrix_in_registers(
+    gpu_target, statement, block, dtype, stages
+):
+    """Each thread block of the simulator takes several tiles, some ragged."""
+    A, _, _ = make_blocks((400, 400), (block, block), 0.5)
+    A = A.with_values(A.values.astype(dtype))
+    mode = int("A[k,i]" in statement)
+    tile, run = ([128, block], [128, 0]) if mode == 0 else ([block, 128], [0, 128])
+    f = insum.compile(
+        statement,
+        target=gpu_target,
+        out_dtype="f32",
+        formats={"A": f"block:{block}x{block},mode:{mode},run:1,panel:{128 // block}"},
+        schedule=f"#insum.schedule<family = tiles, run = {[1, 0, 256, *run]}, "
+        f"tile = {[1, 1, 256, *tile]}, layout = <lanes = [1, 1, 8, 1, 1]>, "
+        f"threads = 256, stages = {stages}, producers = 128, persistent = true>",
+    )
+    B = draw(*((264, 400) if "B[n,k]" in statement else (400, 264)), dtype=dtype)
+    assert "insum.held_wgmma" in f.emit("nvgpu", A=A, B=B)
+    check(f, A=A, B=B)
+
+
+@pytest.mark.parametrize(("block", "holds"), [(16, True), (32, True), (64, False)])
+def test_registers_are_chosen_for_panels_of_four_blocks_or_more(block, holds):
+    A, _, _ = make_blocks((1024, 1024), (block, block), 0.5)
+    formats = {"A": f"block:{block}x{block}"}
+    f = insum.compile(SPMM, target="cuda", arch="sm_90a", formats=formats)
+    assert ("insum.held_wgmma" in f.emit("nvgpu", A=A, B=draw(1024, 8192))) == holds
+
+
 def test_an_empty_sum_beside_an_index_tensor(options):
     f = insum.compile("C[m,n] = A[m,k,I[]] * B[k,n,q]", **options)
     operands = {"I": np.array(1), "A": draw(16, 16, 3), "B": draw(16, 33, 0)}

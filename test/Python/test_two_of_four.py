@@ -1,5 +1,7 @@
 """Matrices with at most two entries in each four columns, on the sparse instructions."""
 
+import re
+
 import numpy as np
 import pytest
 from test_tensor_cores import BF16, SPMM, check, draw, get_instruction
@@ -34,6 +36,25 @@ def test_products(options, dtype, statement, shape):
     wide = options["arch"] == "sm_90a" and rows > 32
     assert get_instruction(f, A=A, B=B).startswith("wgmma.sp" if wide else "mma.sp")
     check(f, A=A, B=B)
+
+
+@pytest.mark.parametrize("persistent", ["false", "true"])
+@pytest.mark.parametrize(("depth", "stages"), [(32, 2), (64, 3), (128, 3)])
+def test_one_register_has_the_metadata_of_two_instructions(
+    gpu_target, depth, stages, persistent
+):
+    f = insum.compile(
+        SPMM,
+        target=gpu_target,
+        formats={"A": "block:128x128,group:1,2:4,mode:0,run:1"},
+        schedule="#insum.schedule<family = tiles, run = [1, 0, 32, 128, 0], "
+        f"tile = [1, 1, 32, 128, {depth}], layout = <lanes = [1, 1, 1, 4, 1]>, "
+        f"threads = 128, stages = {stages}, producers = 32, persistent = {persistent}>",
+    )
+    operands = {"A": prune(200, 384, kept=0.8)[0], "B": draw(384, 72)}
+    selectors = re.findall(r"%r\d+, (\d), 1, 1, 1, 0, 1;", f.emit("ptx", **operands))
+    assert set(selectors) == ({"0", "1"} if depth > 32 else {"0"})
+    check(f, **operands)
 
 
 def test_it_takes_half_the_instructions():

@@ -2,6 +2,7 @@
 
 #include "Elements.h"
 #include "Shuffle.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace mlir::insum {
 
@@ -75,17 +76,26 @@ Value ElementDistributor::gatherPiece(GatherOp gather, ArrayRef<Value> offsets,
 }
 
 Value ElementDistributor::sumElement(scf::ForOp loop, ArrayRef<Value> offsets) {
-  return b.loop(scalars.lookup(loop.getLowerBound()),
-                scalars.lookup(loop.getUpperBound()),
-                scalars.lookup(loop.getStep()),
-                getPiece(loop.getInitArgs()[0], offsets),
-                [&](Value step, ValueRange carried) {
-                  enter(loop, step);
-                  known[loop.getRegionIterArg(0)] = carried[0];
-                  Values next = {getPiece(loop.getYieldedValues()[0], offsets)};
-                  known.erase(loop.getRegionIterArg(0));
-                  return next;
-                })[0];
+  Value sum = b.loop(
+      scalars.lookup(loop.getLowerBound()),
+      scalars.lookup(loop.getUpperBound()), scalars.lookup(loop.getStep()),
+      getPiece(loop.getInitArgs()[0], offsets),
+      [&](Value step, ValueRange carried) {
+        enter(loop, step);
+        known[loop.getRegionIterArg(0)] = carried[0];
+        Values next = {getPiece(loop.getYieldedValues()[0], offsets)};
+        known.erase(loop.getRegionIterArg(0));
+        return next;
+      })[0];
+  // It is rare, and unrolled, its loads would push the sums out of registers.
+  MLIRContext *context = b.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(context, b.getBoolAttr(true), {}, {},
+                                         {}, {}, {}, {});
+  sum.getDefiningOp()->setAttr(
+      "loop_annotation",
+      LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, never, {}, {}, {}, {},
+                                    {}, {}, {}, {}, {}, {}, {}));
+  return sum;
 }
 
 /// A select whose true value takes a loop.

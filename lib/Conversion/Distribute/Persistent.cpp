@@ -17,6 +17,12 @@ namespace mlir::insum {
 /// The M and the largest N of a part.
 static constexpr int64_t kPartHeight = 16, kPartWidth = 32;
 
+/// Three warpgroups start with 168 registers a lane, which they can deal anew.
+bool WarpgroupDistributor::canLendRegisters() const {
+  return schedule.getPersistent() && schedule.getThreads() == 256 &&
+         schedule.getProducers() == 128;
+}
+
 LogicalResult WarpgroupDistributor::emitPersistently(Block &worker) {
   warp = makeUniform(b, b.div(thread, 32));
   Value block = gpu::BlockIdOp::create(b, gpu::Dimension::x);
@@ -44,9 +50,7 @@ LogicalResult WarpgroupDistributor::emitPersistently(Block &worker) {
     b.loop(b.index(0), kernel.workers, blocks, {b.i32(0), block, opposite},
            takeWorker);
   }
-  // Three warpgroups start with 168 registers a lane, which they can deal anew.
-  if (schedule.getThreads() == 256 && schedule.getProducers() == 128 &&
-      kernel.sumRegisters > 128) {
+  if (canLendRegisters() && kernel.sumRegisters > 128) {
     b.setInsertionPointToStart(roles.thenBlock());
     NVVM::SetMaxRegisterOp::create(b, 224,
                                    NVVM::SetMaxRegisterAction::increase);

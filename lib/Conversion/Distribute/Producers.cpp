@@ -7,7 +7,7 @@
 
 namespace mlir::insum {
 
-static constexpr int64_t kLargestBox = 256, kMostParts = 16;
+static constexpr int64_t kLargestBox = 256;
 
 //===----------------------------------------------------------------------===//
 // Boxes
@@ -66,18 +66,6 @@ void WarpgroupDistributor::planCopies() {
   }
   for (const Rider &rider : riders)
     (copiesAsynchronously(rider) ? hasAsyncCopies : hasStores) = true;
-  Matrix &right = matrices[1];
-  // A step's own sums take registers for one instruction at a time.
-  instructionWidth =
-      std::min<int64_t>(getShare(right.freeAxis), hasStepSums ? 128 : 256);
-  skipsParts =
-      boxes[1].map && boxes[1].free <= instructionWidth &&
-      schedule.getTile()[right.freeAxis] <= kMostParts * boxes[1].free &&
-      llvm::any_of(right.gather.getIndices(), [&](Value index) {
-        return variesAlong(index, right.freeAxis);
-      });
-  if (skipsParts)
-    instructionWidth = boxes[1].free;
 }
 
 /// Starts the copies of one matrix, adds their size to `bytes`, and gives a bit

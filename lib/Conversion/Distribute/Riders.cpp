@@ -74,10 +74,13 @@ void MatrixDistributor::copy(const Rider &rider, Value stage, Crew crew) {
 
 /// Even lanes describe the first 16 values and odd ones the rest, of one row in
 /// the low half and of the eighth row below it in the high half.
-Value MatrixDistributor::loadMetadata(Value stage, Value m, int64_t depth) {
+Value MatrixDistributor::loadMetadata(Value stage, Value m, int64_t depth,
+                                      bool andNext) {
   const Rider &bitmap = riders.front();
   Value place = locate(bitmap, stage, b.add(m, b.rem(b.div(thread, 4), 8)),
                        depth / kBitmapCells);
+  if (andNext)
+    place = b.add(place, b.mul(b.rem(b.div(thread, 2), 2), bitmap.count));
   auto loadHalf = [&](int64_t below) -> Value {
     return arith::ShRUIOp::create(
         b, memref::LoadOp::create(b, bitmap.stages, b.add(place, below)),

@@ -4,6 +4,7 @@
 #include "Shuffle.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 
 namespace mlir::insum {
 
@@ -48,6 +49,24 @@ Value MatrixDistributor::getAddress(const Matrix &matrix, Value stage,
     within = b.add(
         within, b.mul(b.div(column, matrix.slab), matrix.rows * matrix.slab));
   return b.add(b.mul(stage, stageSize), b.add(within, matrix.start));
+}
+
+/// Four 8x8 matrices are one A, with the free axis varying first, or two of B,
+/// with the depth varying first.
+Value MatrixDistributor::loadFragment(unsigned side, Value stage, Value first,
+                                      int64_t depth) {
+  const Matrix &matrix = matrices[side];
+  bool transposed = matrix.rowAxis == contracted;
+  int64_t packed = 4 / getBytes(element);
+  Value halves[] = {b.rem(b.div(thread, 8), 2), b.rem(b.div(thread, 16), 2)};
+  Value row = b.add(first, b.mul(halves[side], 8));
+  Value column = b.add(b.mul(halves[1 - side], 4 * packed), depth);
+  if (transposed)
+    std::swap(row, column);
+  return nvgpu::LdMatrixOp::create(
+      b, VectorType::get({4, packed}, element), ring,
+      getAddress(matrix, stage, b.add(row, b.rem(thread, 8)), column),
+      transposed, 4);
 }
 
 /// Whether the largest gather under `tile` is contiguous along `axis`.
@@ -270,6 +289,16 @@ static Step findStep(scf::ForOp loop) {
   return step;
 }
 
+/// Whether each part of a gather is contiguous along `axis`, as the blocks of a
+/// panel are if the panel runs along their columns.
+static bool hasRowsInParts(GatherOp gather, int64_t axis) {
+  if (!gather || gather.getMap().getNumResults() == 0)
+    return false;
+  Subscript last = getSubscripts(gather.getMap()).back();
+  return last.index == axis && last.modulus > 0 &&
+         gather.getBuffer().getType().isLastDimUnitStride();
+}
+
 LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
   ArrayRef<int64_t> sizes = schedule.getTile();
   auto type = cast<VectorType>(tile.getType());
@@ -300,7 +329,7 @@ LogicalResult MatrixDistributor::matchMatrix(Value tile, Matrix &matrix) {
     matrix.gather = nullptr;
   // Only these sizes of element can be transposed on the way to the cores.
   if (llvm::is_contained({2, 8}, getBytes(element)) &&
-      isContiguous(tile, free[0]))
+      (isContiguous(tile, free[0]) || hasRowsInParts(matrix.gather, free[0])))
     std::swap(matrix.rowAxis, matrix.columnAxis);
   matrix.rows = sizes[matrix.rowAxis];
   matrix.columns = sizes[matrix.columnAxis] / (expansion ? 2 : 1);

@@ -16,7 +16,7 @@ namespace mlir::insum {
 /// What a kernel on tensor cores needs from its launch.
 struct MatrixKernel {
   int64_t sharedBytes = 0;
-  /// The registers in which a lane keeps its sums.
+  /// The registers in which a lane keeps its sums, and any A that it holds.
   int64_t sumRegisters = 0;
   /// Gives the kernel's descriptor of a buffer of the host function.
   function_ref<Value(Value buffer, ArrayRef<int64_t> box)> getTensorMap;
@@ -66,6 +66,8 @@ protected:
   /// Places the matrices in a stage, and makes the ring.
   void createRing();
   Value getAddress(const Matrix &matrix, Value stage, Value row, Value column);
+  /// A warp's 16 rows from `first`, and 32 bytes from `depth`: one A or two Bs.
+  Value loadFragment(unsigned side, Value stage, Value first, int64_t depth);
   /// Whether `copy` uses asynchronous copies, as opposed to stores.
   bool copiesAsynchronously(const Matrix &matrix);
   void copy(const Matrix &matrix, Value stage, Crew crew);
@@ -75,7 +77,8 @@ protected:
   bool copiesAsynchronously(const Rider &rider) const;
   void copy(const Rider &rider, Value stage, Crew crew);
   /// This lane's metadata for the 16 rows from `m`, and 32 values from `depth`.
-  Value loadMetadata(Value stage, Value m, int64_t depth);
+  /// With `andNext`, the last two lanes of each four have the 32 after those.
+  Value loadMetadata(Value stage, Value m, int64_t depth, bool andNext = false);
   /// The scales of a lane's two sums in the 8x8 square at (m, n), or null.
   std::array<Value, 2> loadScales(Value stage, Value m, Value n);
   /// Adds one of a step's sums to its total.

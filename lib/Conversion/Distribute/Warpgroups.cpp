@@ -2,6 +2,7 @@
 
 #include "Warpgroups.h"
 #include "Shuffle.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -100,6 +101,31 @@ static NVVM::WGMMATypes getOperandType(Type type) {
                                        : WGMMATypes::s8;
 }
 
+void WarpgroupDistributor::planProducts() {
+  Matrix &right = matrices[1];
+  // A step's own sums take registers for one instruction at a time.
+  instructionWidth =
+      std::min<int64_t>(getShare(right.freeAxis), hasStepSums ? 128 : 256);
+  skipsParts =
+      boxes[1].map && boxes[1].free <= instructionWidth &&
+      schedule.getTile()[right.freeAxis] <= kMostParts * boxes[1].free &&
+      llvm::any_of(right.gather.getIndices(), [&](Value index) {
+        return variesAlong(index, right.freeAxis);
+      });
+  if (skipsParts)
+    instructionWidth = boxes[1].free;
+  // Each part would read A from shared memory again, which then limits them.
+  constexpr int64_t kMostHeld = 32, kMostSums = 128;
+  int64_t held =
+      getShare(matrices[0].freeAxis) * schedule.getTile()[contracted] / 64;
+  holdsLeft = skipsParts && getShare(right.freeAxis) > instructionWidth &&
+              getBytes(element) == 2 && !hasStepSums && !isSparse &&
+              canLendRegisters() && held <= kMostHeld &&
+              kernel.sumRegisters <= kMostSums;
+  if (holdsLeft)
+    kernel.sumRegisters += held;
+}
+
 /// The bits of a stage's parts that are this warpgroup's.
 Value WarpgroupDistributor::getOwnParts(Value parts) {
   return b.rem(b.createOrFold<arith::ShRUIOp>(
@@ -112,18 +138,43 @@ Value WarpgroupDistributor::getFirstRow() {
   return b.add(getGroupOffset(0), b.mul(b.rem(warp, 4), 16));
 }
 
+/// What the instructions of a step take in registers, for each M and then each
+/// depth: the metadata of A, A itself, or nothing. Half of the lanes give an
+/// instruction's metadata, so a register serves two.
+Values WarpgroupDistributor::loadHeld(Value stage) {
+  int64_t step = kDepthBytes / getBytes(element) << isSparse;
+  int64_t steps = schedule.getTile()[contracted] / step;
+  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  Values held(steps * ms);
+  for (auto [number, each] : llvm::enumerate(held)) {
+    Value first = b.add(getFirstRow(), int64_t(number) % ms * kHeight);
+    int64_t deep = int64_t(number) / ms;
+    if (holdsLeft)
+      each = loadFragment(0, stage, first, deep * step);
+    else if (isSparse && deep % 2 == 0)
+      each = loadMetadata(stage, first, deep * step, /*andNext=*/steps > 1);
+    else if (isSparse)
+      each = held[number - ms];
+  }
+  return held;
+}
+
 /// One instruction, at these offsets into this warpgroup's shares.
 Value WarpgroupDistributor::startProduct(Value stage, int64_t m, int64_t n,
-                                         int64_t depth, Value metadata,
+                                         int64_t depth, Value held,
                                          Value sums) {
   using NVVM::MMALayout;
-  Value left = describe(0, stage, m, depth >> isSparse);
   Value right = describe(1, stage, n, depth);
   bool transposed = matrices[1].rowAxis == contracted;
+  if (holdsLeft)
+    return HeldWgmmaOp::create(b, sums.getType(), held, right, sums,
+                               transposed);
+  Value left = describe(0, stage, m, depth >> isSparse);
   bool overwrites = hasStepSums && depth == 0;
   if (isSparse)
-    return SparseWgmmaOp::create(b, sums.getType(), element, left, right,
-                                 metadata, sums, transposed, overwrites);
+    return SparseWgmmaOp::create(b, sums.getType(), element, left, right, held,
+                                 sums, b.i32(depth / kBitmapCells % 2),
+                                 transposed, overwrites);
   return NVVM::WgmmaMmaAsyncOp::create(
       b, sums.getType(), sums, left, right,
       b.getAttr<NVVM::MMAShapeAttr>(kHeight, instructionWidth,
@@ -163,10 +214,7 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
   int64_t steps = schedule.getTile()[contracted] / step;
   int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
   // No register of an instruction may be written once the first has started.
-  Values metadata(steps * ms), updated;
-  for (int64_t number = 0; isSparse && number < steps * ms; ++number)
-    metadata[number] = loadMetadata(
-        stage, b.add(getFirstRow(), number % ms * kHeight), number / ms * step);
+  Values held = loadHeld(stage), updated;
   for (int64_t n = 0; n < getShare(matrices[1].freeAxis);
        n += instructionWidth) {
     Value present;
@@ -184,7 +232,7 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
       for (int64_t number = 0; number < steps; ++number)
         for (auto [m, total] : llvm::enumerate(after))
           total = startProduct(stage, m * kHeight, n, number * step,
-                               metadata[number * ms + m], total);
+                               held[number * ms + m], total);
       NVVM::WgmmaGroupSyncAlignedOp::create(b);
       if (!hasStepSums)
         return after;
@@ -208,9 +256,14 @@ void WarpgroupDistributor::release(Value ticket, Value condition) {
 /// Multiplies the stages from `first` to one that marks the end, and moves
 /// `first` past that.
 Values WarpgroupDistributor::consume(Value &first) {
-  // A short ring cannot spare a stage for wgmma to run on in, and the next
-  // stage's metadata takes the registers of this one's.
-  int64_t lag = schedule.getStages() > 3 && !isSparse && !hasStepSums;
+  // What a step holds takes the registers of the last step's, whose wgmma can
+  // therefore run on only until the next stage is full. Otherwise it runs on
+  // into the next step, if the ring can spare a stage.
+  bool holds = isSparse || holdsLeft;
+  bool lags = !hasStepSums && schedule.getStages() > (holds ? 2 : 3);
+  bool copiedByLanes = llvm::any_of(llvm::seq(2), [&](int side) {
+    return !boxes[side].map && copiesAsynchronously(matrices[side]);
+  });
   auto releaseLagging = [&](Value ticket) {
     release(b.add(ticket, b.i32(-1)),
             b.compare(arith::CmpIPredicate::ne, ticket, first));
@@ -230,21 +283,27 @@ Values WarpgroupDistributor::consume(Value &first) {
     OpBuilder::InsertionGuard guard(b);
     b.restoreInsertionPoint(at.saveInsertionPoint());
     Value ticket = carried[0];
-    if (hasAsyncCopies)
+    if (copiedByLanes)
       fenceAsyncProxy(b);
+    if (lags && holds) {
+      NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+      releaseLagging(ticket);
+    }
     Values next = {b.add(ticket, b.i32(1))};
     llvm::append_range(next, multiply(getStage(ticket), carried.back(),
                                       carried.drop_front().drop_back()));
-    if (!hasStepSums)
-      NVVM::WgmmaWaitGroupSyncOp::create(b, lag);
-    // With no part here, the group that is still running is the last stage's.
-    if (skipsParts && lag)
-      b.when(b.equal(getOwnParts(carried.back()), 0),
-             [&] { NVVM::WgmmaWaitGroupSyncOp::create(b, 0); });
-    if (lag)
-      releaseLagging(ticket);
-    else
+    if (!lags) {
+      if (!hasStepSums)
+        NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
       release(ticket);
+    } else if (!holds) {
+      NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
+      // With no part here, the group still running is the last stage's.
+      if (skipsParts)
+        b.when(b.equal(getOwnParts(carried.back()), 0),
+               [&] { NVVM::WgmmaWaitGroupSyncOp::create(b, 0); });
+      releaseLagging(ticket);
+    }
     scf::YieldOp::create(b, next);
   };
   SmallVector<Type> types(ValueRange(start).getTypes());
@@ -253,7 +312,7 @@ Values WarpgroupDistributor::consume(Value &first) {
   NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
   Value last = loop.getResult(0);
   if (schedule.getPersistent()) {
-    if (lag)
+    if (lags)
       releaseLagging(last);
     release(last);
   }
@@ -276,6 +335,7 @@ void WarpgroupDistributor::setUpRing() {
     return;
   }
   planCopies();
+  planProducts();
   createRing();
   int64_t stages = schedule.getStages(), producers = schedule.getProducers();
   Type word = b.getI64Type();

@@ -39,6 +39,8 @@ public:
   LogicalResult emitPersistently(Block &worker);
 
 private:
+  static constexpr int64_t kMostParts = 16;
+
   /// How the tensor memory accelerator copies one matrix, if it can.
   struct Boxes {
     Value map;
@@ -87,13 +89,15 @@ private:
                  int64_t width = 1) override;
 
   // Warpgroups.cpp
+  void planProducts();
   Values consume(Value &ticket);
   void release(Value ticket, Value condition = nullptr);
   Values createSums(bool zeroed);
   void stagePart(ValueRange sums, int64_t m, int64_t n, int64_t width);
   Values multiply(Value stage, Value parts, ValueRange sums);
   Value startProduct(Value stage, int64_t m, int64_t n, int64_t depth,
-                     Value metadata, Value sums);
+                     Value held, Value sums);
+  Values loadHeld(Value stage);
   Value addStepSums(Value stage, int64_t m, int64_t n, Value part, Value total);
   Value getFirstRow();
   Value describe(unsigned side, Value stage, int64_t free, int64_t depth);
@@ -102,12 +106,16 @@ private:
 
   // Persistent.cpp
   void passRing();
+  bool canLendRegisters() const;
   void scatterSums(ScatterOp op) override;
 
   Boxes boxes[2];
   /// The N of one instruction. If it is a part, absent ones are left out.
   int64_t instructionWidth = 0;
   bool skipsParts = false;
+  /// Whether A goes through registers, which all the parts of a step then
+  /// share.
+  bool holdsLeft = false;
   bool hasAsyncCopies = false, hasStores = false;
   /// A full and an empty barrier for each stage, then one for the table.
   Value barriers;

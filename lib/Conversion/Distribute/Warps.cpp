@@ -86,20 +86,10 @@ Values WarpDistributor::loadFragments(unsigned side, Value stage,
         memref::LoadOp::create(b, ring,
                                getAddress(matrix, stage, row, column))));
   }
-  // Four 8x8 matrices are one A, with the free axis varying first, or two of B,
-  // with the depth varying first.
   int64_t packed = 4 / getBytes(element);
   for (int64_t free = 0; packed > 0 && free < getShare(matrix.freeAxis);
        free += 16) {
-    Value halves[] = {b.rem(b.div(thread, 8), 2), b.rem(b.div(thread, 16), 2)};
-    Value row = b.add(b.add(first, b.mul(halves[side], 8)), free);
-    Value column = b.add(b.mul(halves[1 - side], 4 * packed), depth);
-    if (transposed)
-      std::swap(row, column);
-    Value four = nvgpu::LdMatrixOp::create(
-        b, VectorType::get({4, packed}, element), ring,
-        getAddress(matrix, stage, b.add(row, b.rem(thread, 8)), column),
-        transposed, 4);
+    Value four = loadFragment(side, stage, b.add(first, free), depth);
     if (side == 0)
       fragments.push_back(four);
     for (int64_t pair = 0; side == 1 && pair < 2; ++pair) {

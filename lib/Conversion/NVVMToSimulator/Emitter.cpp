@@ -8,7 +8,7 @@ using namespace mlir;
 using namespace mlir::insum::simulator;
 
 /// The most that any instruction passes through `spill`.
-constexpr int scratchRegisters = 128;
+constexpr int scratchRegisters = 132;
 
 Emitter::Emitter(Block &moduleBody, StringRef moduleName)
     : ImplicitLocOpBuilder(moduleBody.getParentOp()->getLoc(),

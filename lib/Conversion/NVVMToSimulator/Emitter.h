@@ -139,7 +139,7 @@ private:
   DenseMap<TypeID, Lowering> table;
 };
 
-LogicalResult lowerSparseWgmma(LLVM::InlineAsmOp op, Emitter &b);
+LogicalResult lowerInlineWgmma(LLVM::InlineAsmOp op, Emitter &b);
 
 void populateControlLowerings(Lowerings &lowerings);
 void populateMemoryLowerings(Lowerings &lowerings);

@@ -164,7 +164,7 @@ static LogicalResult lowerInlineAsm(LLVM::InlineAsmOp op, Emitter &b) {
   if (op.getAsmString().empty() && op.getConstraints() == "=f,0")
     return b.replaceWith(op.getOperands());
   if (op.getAsmString().starts_with("wgmma."))
-    return lowerSparseWgmma(op, b);
+    return lowerInlineWgmma(op, b);
   if (unsigned count =
           llvm::StringSwitch<unsigned>(op.getAsmString())
               .Case("red.global.add.f32 [$0], $1;", 1)

@@ -98,29 +98,41 @@ static LogicalResult lowerWgmma(NVVM::WgmmaMmaAsyncOp op, Emitter &b) {
   Value sums = b.spill(op.getInouts());
   b.call(INSUM_SIM(Wgmma),
          {b.i32(type->second), b.i32(op.getShape().getN()), b.i32(flags),
-          op.getDescriptorA(), op.getDescriptorB(), b.i32(0), sums, b.site()});
+          op.getDescriptorA(), op.getDescriptorB(), sums, b.site()});
   return b.replaceWith(
       LLVM::LoadOp::create(b, op.getType(), sums)->getResults());
 }
 
-LogicalResult mlir::insum::simulator::lowerSparseWgmma(LLVM::InlineAsmOp op,
+LogicalResult mlir::insum::simulator::lowerInlineWgmma(LLVM::InlineAsmOp op,
                                                        Emitter &b) {
-  llvm::Regex form(
+  llvm::Regex sparse(
       R"(^wgmma\.mma_async\.sp\.sync\.aligned\.m64n([0-9]+)k32)"
-      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}(, \$[0-9]+){3})"
-      R"(, 0, ([01]), 1, 1, 0, ([01]);$)");
+      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}, \$[0-9]+, \$[0-9]+)"
+      R"(, \$[0-9]+, ([01]), ([01]), 1, 1, 0, ([01]);$)");
+  llvm::Regex held(
+      R"(^wgmma\.mma_async\.sync\.aligned\.m64n([0-9]+)k16)"
+      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}, \{(\$[0-9]+, ){3})"
+      R"(\$[0-9]+\}, \$[0-9]+, ([01]), 1, 1, ([01]);$)");
   SmallVector<StringRef> parts;
-  unsigned n = 0;
-  if (!form.match(op.getAsmString(), &parts) || parts[1].getAsInteger(10, n) ||
-      n > 256 || op.getNumResults() != 1 || op.getNumOperands() != 3 + n / 2)
+  bool isSparse = sparse.match(op.getAsmString(), &parts);
+  unsigned n = 0, first = isSparse ? 3 : 5;
+  if (!(isSparse || held.match(op.getAsmString(), &parts)) ||
+      parts[1].getAsInteger(10, n) || n > 256 || op.getNumResults() != 1 ||
+      op.getNumOperands() != first + n / 2)
     return b.unsupported() << " for '" << op.getAsmString() << "'";
-  uint32_t flags = sim::WgmmaSparse | (parts[4] == "0") * sim::WgmmaOverwrites |
+  uint32_t flags = (isSparse ? sim::WgmmaSparse : sim::WgmmaHoldsA) |
+                   (parts[3] == "1") * sim::WgmmaSelectsLastLanes |
+                   (parts[4] == "0") * sim::WgmmaOverwrites |
                    (parts[5] == "1") * sim::WgmmaTransposesB;
-  Value sums = b.spill(op.getOperands().drop_front(3));
+  ValueRange operands = op.getOperands();
+  SmallVector<Value> registers = operands.drop_front(first);
+  llvm::append_range(registers,
+                     isSparse ? operands.slice(2, 1) : operands.take_front(4));
+  Value sums = b.spill(registers);
   b.call(INSUM_SIM(Wgmma),
          {b.i32(parts[2] == "f16.f16" ? sim::MmaType::F16 : sim::MmaType::BF16),
-          b.i32(n), b.i32(flags), op.getOperand(0), op.getOperand(1),
-          op.getOperand(2), sums, b.site()});
+          b.i32(n), b.i32(flags), operands[isSparse ? 0 : 4],
+          operands[isSparse ? 1 : 4], sums, b.site()});
   return b.replaceWith(
       LLVM::LoadOp::create(b, op->getResultTypes()[0], sums)->getResults());
 }

@@ -429,15 +429,28 @@ LogicalResult ExpandOp::verify() {
   return success();
 }
 
-LogicalResult SparseWgmmaOp::verify() {
-  auto sums = dyn_cast<LLVM::LLVMStructType>(getType());
+static LogicalResult verifyWgmmaSums(Operation *op) {
+  auto sums = dyn_cast<LLVM::LLVMStructType>(op->getResult(0).getType());
   ArrayRef<Type> body = sums ? sums.getBody() : ArrayRef<Type>();
   if (body.empty() || body.size() % 4 != 0 || body.size() > 128 ||
       !llvm::all_of(body, llvm::IsaPred<Float32Type>))
-    return emitOpError("expected a struct of 4 to 128 f32, in fours");
+    return op->emitOpError("expected a struct of 4 to 128 f32, in fours");
+  return success();
+}
+
+LogicalResult SparseWgmmaOp::verify() {
   if (!getElement().isF16() && !getElement().isBF16())
     return emitOpError("expected matrices of f16 or bf16");
-  return success();
+  if (Value selector = getSelector();
+      selector && !isZeroInteger(selector) && !isOneInteger(selector))
+    return emitOpError("expected a selector that is a constant 0 or 1");
+  return verifyWgmmaSums(*this);
+}
+
+LogicalResult HeldWgmmaOp::verify() {
+  if (getA().getType().getShape() != ArrayRef<int64_t>{4, 2})
+    return emitOpError("expected four registers of two elements");
+  return verifyWgmmaSums(*this);
 }
 
 LogicalResult AtomicAddOp::verify() {

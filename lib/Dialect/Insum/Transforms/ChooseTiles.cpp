@@ -7,13 +7,17 @@ namespace mlir::insum {
 /// One warp is enough just where both matrices are whole boxes.
 static constexpr int64_t kProducersOfBoxes = 32;
 
-/// Whether `index` is cut into the blocks of a panel.
+/// The size of the blocks of a panel that `index` is cut into, or 0.
+static int64_t getCut(const Accesses &accesses, unsigned index) {
+  for (const Access &factor : accesses.getFactors())
+    for (const Subscript &subscript : factor.subscripts)
+      if (subscript.isCut() && subscript.index == index)
+        return std::max(subscript.divisor, subscript.modulus);
+  return 0;
+}
+
 static bool isCut(const Accesses &accesses, unsigned index) {
-  return llvm::any_of(accesses.getFactors(), [&](const Access &factor) {
-    return llvm::any_of(factor.subscripts, [&](const Subscript &subscript) {
-      return subscript.isCut() && subscript.index == index;
-    });
-  });
+  return getCut(accesses, index) > 0;
 }
 
 /// Whether the tensor memory accelerator is likely to copy this matrix.
@@ -95,9 +99,15 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
 
   // Blocks that persist share the tiles out beforehand, which suits equal ones.
   bool lendsRegisters = tile[m] * tile[n] * copies > 32768;
-  persistent =
-      lendsRegisters || (sparse && boxes && problem.rows.density > 0.9 &&
-                         countTiles() > 2 * problem.target.units);
+  // The blocks of a panel share a matrix in registers, which need lending too.
+  // That pays from four blocks on.
+  bool holds = boxes && isCut(accesses, n) &&
+               4 * getCut(accesses, n) <= tile[n] && lanes[m] == 8 &&
+               copies == 1 && getBytes(product.element) == 2 &&
+               problem.rows.areEven();
+  persistent = lendsRegisters || holds ||
+               (sparse && boxes && problem.rows.density > 0.9 &&
+                countTiles() > 2 * problem.target.units);
   if (lendsRegisters)
     producers = 128;
   // A wave then takes a squarer part of the output, and so reads less from
@@ -105,6 +115,10 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   if (problem.hasRuns && boxes && !isCut(accesses, n) && !persistent &&
       std::min(tile[m], tile[n]) >= 128)
     band = 4;
+  // Panels make few waves, so where some are much longer, all their tiles must
+  // come first.
+  if (isCut(accesses, n) && problem.rows.longest > 1.75 * problem.rows.mean)
+    band = 16;
 
   // Blocks that share a multiprocessor hide each other's start and end.
   int64_t sums = tile[m] * tile[n] * 4 * copies;

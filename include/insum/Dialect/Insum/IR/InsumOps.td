@@ -445,7 +445,8 @@ def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     PTX's `wgmma.mma_async.sp` of shape m64nNk32, which NVVM lacks. `sums` is a
     struct of N/2 f32, which `overwrite` ignores. `a` and `b` are descriptors of
     matrices of `element`, f16 or bf16. `a` is contiguous along K, and so is `b`
-    unless `transposed`. The first two lanes of each four give the `metadata`.
+    unless `transposed`. The first two lanes of each four give the `metadata`,
+    or the last two if the `selector`, a constant 0 or 1, is 1.
 
     ```mlir
     %d = insum.sparse_wgmma f16 %a, %b metadata %e into %c
@@ -453,12 +454,39 @@ def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     ```
   }];
   let arguments = (ins TypeAttr:$element, I64:$a, I64:$b, I32:$metadata,
-                       AnyType:$sums, UnitAttr:$transposed,
-                       UnitAttr:$overwrite);
+                       AnyType:$sums, Optional<I32>:$selector,
+                       UnitAttr:$transposed, UnitAttr:$overwrite);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
-    $element $a `,` $b `metadata` $metadata `into` $sums attr-dict `:`
-    type($sums)
+    $element $a `,` $b `metadata` $metadata (`from` $selector^)? `into` $sums
+    attr-dict `:` type($sums)
+  }];
+  let builders = [OpBuilder<(ins "Type":$result, "Type":$element, "Value":$a,
+      "Value":$b, "Value":$metadata, "Value":$sums,
+      CArg<"bool", "false">:$transposed, CArg<"bool", "false">:$overwrite), [{
+    build($_builder, $_state, result, element, a, b, metadata, sums, Value(),
+          transposed, overwrite);
+  }]>];
+}
+
+def Insum_HeldWgmmaOp : Insum_Op<"held_wgmma", [
+    AllTypesMatch<["sums", "result"]>]> {
+  let summary = "Starts a warpgroup's product with a matrix in registers";
+  let description = [{
+    PTX's `wgmma.mma_async` of shape m64nNk16 with A in registers, which NVVM
+    lacks. `a` is this lane's part of its warp's 16 rows, as for `mma.sync`. The
+    other operands are those of `insum.sparse_wgmma`.
+
+    ```mlir
+    %d = insum.held_wgmma %a, %b into %c
+        : vector<4x2xf16>, !llvm.struct<(f32, f32, f32, f32)>
+    ```
+  }];
+  let arguments = (ins FixedVectorOfRankAndType<[2], [F16, BF16]>:$a, I64:$b,
+                       AnyType:$sums, UnitAttr:$transposed);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $a `,` $b `into` $sums attr-dict `:` type($a) `,` type($sums)
   }];
 }
 
