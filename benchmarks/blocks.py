@@ -84,6 +84,24 @@ def against_triton(_: Path | None) -> Iterator[Result]:
         )
 
 
+def transposed(_: Path | None) -> Iterator[Result]:
+    """Each tensor in turn is stored transposed, and the statement says so."""
+    for block, sparsity in (32, 50), (32, 90), (128, 50):
+        product = Product(block, sparsity)
+        usual, A, B = product.time_insum(), insum.sparse(product.bsr), product.B
+        left = product.dense.T.contiguous().to_sparse_bsr((block, block))
+        for statement, operands, expected in [
+            ("C[i,n] = A[k,i] * B[k,n]", (insum.sparse(left), B), product.expected),
+            ("C[i,n] = A[i,k] * B[n,k]", (A, B.T.contiguous()), product.expected),
+            ("C[n,i] = A[i,k] * B[k,n]", (A, B), product.expected.T),
+        ]:
+            f = insum.compile(statement)
+            call = partial(f, C=product.C, A=operands[0], B=operands[1])
+            gpu.check(call, product.C, expected)
+            name = f"{block}×{block}, {sparsity}%, {statement}"
+            yield Result(name, "µs", gpu.microseconds(call), usual)
+
+
 def list_groups(sparsity: int) -> tuple[int, int]:
     """The powers of two either side of the paper's rule, the root of a row's blocks."""
     lower = 1 << (int((SIZE / 32 * (100 - sparsity) / 100) ** 0.5).bit_length() - 1)

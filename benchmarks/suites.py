@@ -55,6 +55,12 @@ SUITES = {
         "the paper's method",
         needs_gpu=True,
     ),
+    "blocks-transposed": Suite(
+        "The same in blocks, with one tensor stored transposed",
+        load("blocks", "transposed"),
+        "Insum with none transposed",
+        needs_gpu=True,
+    ),
     "dense": Suite(
         "Dense × dense in f16",
         load("instructions", "dense"),
@@ -98,8 +104,14 @@ SUITES = {
         "the memory floor",
         needs_gpu=True,
     ),
+    "tensor-products-transposed": Suite(
+        "The same, with each weight matrix stored transposed",
+        load("tensor_products", "transposed"),
+        "Insum with the usual weights",
+        needs_gpu=True,
+    ),
     "tensor-products-oeq": Suite(
-        "The same, and with shared weights",
+        "Equivariant products, also with shared weights",
         load("tensor_products", "against_openequivariance"),
         "OpenEquivariance",
         needs_gpu=True,
