@@ -222,7 +222,9 @@ struct LowerSparseWgmma : ConvertOpToLLVMPattern<SparseWgmmaOp> {
   matchAndRewrite(SparseWgmmaOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-    bool selector = op.getSelector() && isOneInteger(op.getSelector());
+    bool selector = op.getSelector() && !isZeroInteger(op.getSelector());
+    if (selector && !isOneInteger(op.getSelector()))
+      return op.emitOpError("expected a selector that is a constant 0 or 1");
     // The numbers are the lanes that give metadata, whether the sums count, the
     // signs of A and B, and whether each is transposed.
     auto describe = [&](ArrayRef<std::string> names) -> std::string {

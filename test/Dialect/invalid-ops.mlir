@@ -317,15 +317,6 @@ func.func @sparse_sums_come_in_fours(%a: i64, %e: i32, %sums: !llvm.struct<(f32,
 
 // -----
 
-func.func @a_selector_is_constant(%a: i64, %e: i32, %sums: !llvm.struct<(f32, f32, f32, f32)>) {
-  // expected-error @below {{a selector that is a constant 0 or 1}}
-  %next = insum.sparse_wgmma f16 %a, %a metadata %e from %e into %sums
-      : !llvm.struct<(f32, f32, f32, f32)>
-  return
-}
-
-// -----
-
 func.func @a_held_matrix_is_a_fragment(%a: vector<2x2xf16>, %b: i64,
                                        %sums: !llvm.struct<(f32, f32, f32, f32)>) {
   // expected-error @below {{four registers of two elements}}

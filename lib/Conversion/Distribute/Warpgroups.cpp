@@ -101,6 +101,12 @@ static NVVM::WGMMATypes getOperandType(Type type) {
                                        : WGMMATypes::s8;
 }
 
+WarpgroupDistributor::Grid WarpgroupDistributor::getGrid() {
+  int64_t step = kDepthBytes / getBytes(element) << isSparse;
+  return {4 * getShare(matrices[0].freeAxis) / kHeight,
+          schedule.getTile()[contracted] / step, step};
+}
+
 void WarpgroupDistributor::planProducts() {
   Matrix &right = matrices[1];
   // A step's own sums take registers for one instruction at a time.
@@ -142,9 +148,7 @@ Value WarpgroupDistributor::getFirstRow() {
 /// depth: the metadata of A, A itself, or nothing. Half of the lanes give an
 /// instruction's metadata, so a register serves two.
 Values WarpgroupDistributor::loadHeld(Value stage) {
-  int64_t step = kDepthBytes / getBytes(element) << isSparse;
-  int64_t steps = schedule.getTile()[contracted] / step;
-  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  auto [ms, steps, step] = getGrid();
   Values held(steps * ms);
   for (auto [number, each] : llvm::enumerate(held)) {
     Value first = b.add(getFirstRow(), int64_t(number) % ms * kHeight);
@@ -210,9 +214,7 @@ Value WarpgroupDistributor::addStepSums(Value stage, int64_t m, int64_t n,
 /// `sums` has an accumulator for each N, then each M, of this warpgroup.
 Values WarpgroupDistributor::multiply(Value stage, Value parts,
                                       ValueRange sums) {
-  int64_t step = kDepthBytes / getBytes(element) << isSparse;
-  int64_t steps = schedule.getTile()[contracted] / step;
-  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  Grid grid = getGrid();
   // No register of an instruction may be written once the first has started.
   Values held = loadHeld(stage), updated;
   for (int64_t n = 0; n < getShare(matrices[1].freeAxis);
@@ -223,16 +225,16 @@ Values WarpgroupDistributor::multiply(Value stage, Value parts,
           b.rem(b.div(getOwnParts(parts), int64_t(1) << n / instructionWidth),
                 2),
           1);
-    ValueRange before = sums.slice(updated.size(), ms);
+    ValueRange before = sums.slice(updated.size(), grid.ms);
     auto multiplyPart = [&] {
       Values after = before;
       if (hasStepSums)
-        after.assign(ms, LLVM::UndefOp::create(b, before[0].getType()));
+        after.assign(grid.ms, LLVM::UndefOp::create(b, before[0].getType()));
       NVVM::WgmmaFenceAlignedOp::create(b);
-      for (int64_t number = 0; number < steps; ++number)
+      for (int64_t number = 0; number < grid.steps; ++number)
         for (auto [m, total] : llvm::enumerate(after))
-          total = startProduct(stage, m * kHeight, n, number * step,
-                               held[number * ms + m], total);
+          total = startProduct(stage, m * kHeight, n, number * grid.step,
+                               held[number * grid.ms + m], total);
       NVVM::WgmmaGroupSyncAlignedOp::create(b);
       if (!hasStepSums)
         return after;
@@ -358,8 +360,8 @@ void WarpgroupDistributor::setUpRing() {
 Values WarpgroupDistributor::createSums(bool zeroed) {
   auto type = LLVM::LLVMStructType::getLiteral(
       b.getContext(), SmallVector<Type>(instructionWidth / 2, sum));
-  return Values(4 * getShare(matrices[0].freeAxis) / kHeight *
-                    getShare(matrices[1].freeAxis) / instructionWidth,
+  return Values(getGrid().ms * getShare(matrices[1].freeAxis) /
+                    instructionWidth,
                 zeroed ? Value(LLVM::ZeroOp::create(b, type))
                        : LLVM::UndefOp::create(b, type));
 }
@@ -367,7 +369,7 @@ Values WarpgroupDistributor::createSums(bool zeroed) {
 /// Stages this warp's 16 rows of its `m`th instruction, from column `n`.
 void WarpgroupDistributor::stagePart(ValueRange sums, int64_t m, int64_t n,
                                      int64_t width) {
-  int64_t ms = 4 * getShare(matrices[0].freeAxis) / kHeight;
+  int64_t ms = getGrid().ms;
   for (int64_t column = n; column < n + width; column += 8) {
     auto take = [&](int64_t position) -> Value {
       return LLVM::ExtractValueOp::create(
@@ -402,7 +404,7 @@ void WarpgroupDistributor::emitRing() {
                        [&] { return consume(ticket); });
   gpu::BarrierOp::create(b);
   b.when(consumes, [&] {
-    for (int64_t m = 0; m < 4 * getShare(matrices[0].freeAxis) / kHeight; ++m)
+    for (int64_t m = 0; m < getGrid().ms; ++m)
       stagePart(sums, m, 0, getShare(matrices[1].freeAxis));
   });
 }

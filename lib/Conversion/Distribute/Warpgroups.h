@@ -55,6 +55,12 @@ private:
     int64_t count;
   };
 
+  /// A warpgroup's instructions for one part of a stage: `ms` along M, by
+  /// `steps` of `step` terms along K.
+  struct Grid {
+    int64_t ms, steps, step;
+  };
+
   void emitRing() override;
   void setUpRing();
   bool shouldSwap(bool) const override {
@@ -89,6 +95,7 @@ private:
                  int64_t width = 1) override;
 
   // Warpgroups.cpp
+  Grid getGrid();
   void planProducts();
   Values consume(Value &ticket);
   void release(Value ticket, Value condition = nullptr);

@@ -111,8 +111,8 @@ LogicalResult mlir::insum::simulator::lowerInlineWgmma(LLVM::InlineAsmOp op,
       R"(, \$[0-9]+, ([01]), ([01]), 1, 1, 0, ([01]);$)");
   llvm::Regex held(
       R"(^wgmma\.mma_async\.sync\.aligned\.m64n([0-9]+)k16)"
-      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}, \{(\$[0-9]+, ){3})"
-      R"(\$[0-9]+\}, \$[0-9]+, ([01]), 1, 1, ([01]);$)");
+      R"(\.f32\.(f16\.f16|bf16\.bf16) \{[$0-9, ]+\}, \{[$0-9, ]+\})"
+      R"(, \$[0-9]+, 1, 1, 1, ([01]);$)");
   SmallVector<StringRef> parts;
   bool isSparse = sparse.match(op.getAsmString(), &parts);
   unsigned n = 0, first = isSparse ? 3 : 5;
@@ -121,9 +121,10 @@ LogicalResult mlir::insum::simulator::lowerInlineWgmma(LLVM::InlineAsmOp op,
       op.getNumOperands() != first + n / 2)
     return b.unsupported() << " for '" << op.getAsmString() << "'";
   uint32_t flags = (isSparse ? sim::WgmmaSparse : sim::WgmmaHoldsA) |
-                   (parts[3] == "1") * sim::WgmmaSelectsLastLanes |
-                   (parts[4] == "0") * sim::WgmmaOverwrites |
-                   (parts[5] == "1") * sim::WgmmaTransposesB;
+                   (parts.back() == "1") * sim::WgmmaTransposesB;
+  if (isSparse)
+    flags |= (parts[3] == "1") * sim::WgmmaSelectsLastLanes |
+             (parts[4] == "0") * sim::WgmmaOverwrites;
   ValueRange operands = op.getOperands();
   SmallVector<Value> registers = operands.drop_front(first);
   llvm::append_range(registers,

@@ -441,9 +441,6 @@ static LogicalResult verifyWgmmaSums(Operation *op) {
 LogicalResult SparseWgmmaOp::verify() {
   if (!getElement().isF16() && !getElement().isBF16())
     return emitOpError("expected matrices of f16 or bf16");
-  if (Value selector = getSelector();
-      selector && !isZeroInteger(selector) && !isOneInteger(selector))
-    return emitOpError("expected a selector that is a constant 0 or 1");
   return verifyWgmmaSums(*this);
 }
 

@@ -101,10 +101,10 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   bool lendsRegisters = tile[m] * tile[n] * copies > 32768;
   // The blocks of a panel share a matrix in registers, which need lending too.
   // That pays from four blocks on.
-  bool holds = boxes && isCut(accesses, n) &&
-               4 * getCut(accesses, n) <= tile[n] && lanes[m] == 8 &&
-               copies == 1 && getBytes(product.element) == 2 &&
-               problem.rows.areEven();
+  int64_t cut = getCut(accesses, n);
+  bool holds = boxes && cut >= 16 && 4 * cut <= tile[n] &&
+               tile[n] == getExtent(n) && lanes[m] == 8 && copies == 1 &&
+               getBytes(product.element) == 2 && problem.rows.areEven();
   persistent = lendsRegisters || holds ||
                (sparse && boxes && problem.rows.density > 0.9 &&
                 countTiles() > 2 * problem.target.units);

@@ -7,6 +7,7 @@
 
 namespace mlir::insum {
 
+/// A copy of the fields of a schedule, which `get` makes one again.
 struct Draft {
   explicit Draft(ScheduleAttr from)
       : from(from), run(from.getRun()), tile(from.getTile()),

@@ -438,6 +438,15 @@ def Insum_AtomicAddOp : Insum_Op<"atomic_add"> {
   }];
 }
 
+class WithoutSelector<string result, string element, string flag>
+    : OpBuilder<(ins result:$result, element:$element, "Value":$a, "Value":$b,
+                     "Value":$metadata, "Value":$sums,
+                     CArg<flag, "{}">:$transposed,
+                     CArg<flag, "{}">:$overwrite), [{
+  build($_builder, $_state, result, element, a, b, metadata, sums, Value(),
+        transposed, overwrite);
+}]>;
+
 def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     AllTypesMatch<["sums", "result"]>]> {
   let summary = "Starts a warpgroup's product with a 2:4 matrix";
@@ -446,7 +455,8 @@ def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     struct of N/2 f32, which `overwrite` ignores. `a` and `b` are descriptors of
     matrices of `element`, f16 or bf16. `a` is contiguous along K, and so is `b`
     unless `transposed`. The first two lanes of each four give the `metadata`,
-    or the last two if the `selector`, a constant 0 or 1, is 1.
+    or the last two if the `selector` is 1. It must be a constant 0 or 1 by the
+    time that the op is lowered.
 
     ```mlir
     %d = insum.sparse_wgmma f16 %a, %b metadata %e into %c
@@ -461,12 +471,10 @@ def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     $element $a `,` $b `metadata` $metadata (`from` $selector^)? `into` $sums
     attr-dict `:` type($sums)
   }];
-  let builders = [OpBuilder<(ins "Type":$result, "Type":$element, "Value":$a,
-      "Value":$b, "Value":$metadata, "Value":$sums,
-      CArg<"bool", "false">:$transposed, CArg<"bool", "false">:$overwrite), [{
-    build($_builder, $_state, result, element, a, b, metadata, sums, Value(),
-          transposed, overwrite);
-  }]>];
+  let builders = [WithoutSelector<"Type", "Type", "bool">,
+                  WithoutSelector<"TypeRange", "Type", "bool">,
+                  WithoutSelector<"Type", "TypeAttr", "UnitAttr">,
+                  WithoutSelector<"TypeRange", "TypeAttr", "UnitAttr">];
 }
 
 def Insum_HeldWgmmaOp : Insum_Op<"held_wgmma", [
@@ -474,8 +482,10 @@ def Insum_HeldWgmmaOp : Insum_Op<"held_wgmma", [
   let summary = "Starts a warpgroup's product with a matrix in registers";
   let description = [{
     PTX's `wgmma.mma_async` of shape m64nNk16 with A in registers, which NVVM
-    lacks. `a` is this lane's part of its warp's 16 rows, as for `mma.sync`. The
-    other operands are those of `insum.sparse_wgmma`.
+    lacks. `a` is this lane's part of its warp's 16 rows, as for `mma.sync`, and
+    its registers must not change until the product has been waited for. `b` is
+    the descriptor of a matrix of the same type, which is contiguous along K
+    unless `transposed`. The product is added to `sums`, a struct of N/2 f32.
 
     ```mlir
     %d = insum.held_wgmma %a, %b into %c
