@@ -1,9 +1,11 @@
 import ctypes
 import functools
 import os
+import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 TARGETS = ["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -29,6 +31,15 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def seeds():
+    """A test draws the same numbers whichever tests ran before it."""
+    start = np.random.default_rng(0).bit_generator.state
+    for path in Path(__file__).parent.glob("test_*.py"):
+        if rng := getattr(sys.modules.get(path.stem), "rng", None):
+            rng.bit_generator.state = start
 
 
 @pytest.fixture(params=TARGETS, scope="session")
