@@ -75,15 +75,9 @@ private:
   Value shuffleInTeam(Value value, Value operand, bool butterfly = false);
   Value getLane(LayoutAttr layout, unsigned axis);
   Value getOffset(const Tile &tile, unsigned axis, int64_t place);
-  void
-  forEachPiece(Addressing &addressing, const Tile &tile, ValueRange indices,
-               function_ref<void(ArrayRef<std::pair<int64_t, Site>>)> visit);
 
   LogicalResult emitLoop(scf::ForOp op);
   LogicalResult emitBranch(scf::IfOp op);
-  LogicalResult emitGather(GatherOp op);
-  LogicalResult emitScatter(ScatterOp op);
-  Tile addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis);
   LogicalResult emitSlice(SliceOp op);
   LogicalResult emitMerge(MergeOp op);
   LogicalResult emitElementwise(Operation *op);
@@ -92,6 +86,16 @@ private:
   LogicalResult emitContraction(vector::ContractionOp op);
   LogicalResult emitReduction(vector::MultiDimReductionOp op);
   void define(Value value, Tile tile);
+
+  // Memory.cpp
+  void
+  forEachPiece(Addressing &addressing, const Tile &tile, ValueRange indices,
+               function_ref<void(ArrayRef<std::pair<int64_t, Site>>)> visit);
+  LogicalResult emitGather(GatherOp op);
+  Values readTile(GatherOp op, Addressing &addressing, const Tile &tile);
+  bool gatherAcross(GatherOp op, Addressing &addressing, Tile &tile);
+  LogicalResult emitScatter(ScatterOp op);
+  Tile addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis);
 
   // Peeling.cpp. The first two say whether they have done the access.
   bool gatherByPeeling(GatherOp op, Tile &tile);

@@ -103,10 +103,12 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
   if (statistics && statistics.getOccupied().size() > size_t(format.mode))
     groups = statistics.getGroups().slice(
         format.mode * StatisticsAttr::kGroupSizes, StatisticsAttr::kGroupSizes);
-  // A block already amortises its coordinates, and a CPU gains nothing.
+  // A larger block already amortises its coordinates, and a CPU gains nothing.
+  bool isSmall = format.block.empty() ||
+                 (llvm::product_of(format.block) == format.block[format.mode] &&
+                  format.block[format.mode] * format.panel <= 4);
   if (format.group == 0)
-    format.group = format.block.empty() && format.getNumModes() > 1 &&
-                           problem.target.isGpu()
+    format.group = isSmall && format.getNumModes() > 1 && problem.target.isGpu()
                        ? chooseGroupSize(groups)
                        : 1;
   // With one sum to a row, lanes take neighbouring groups and share no run.

@@ -41,7 +41,7 @@ private:
   bool shouldSlice() const;
   void chooseSampling(double wanted);
   void fitGang();
-  void chooseReuse();
+  int64_t chooseReuse();
   void chooseSegment();
   void chooseFetch();
   void splitReduction(double wanted, int64_t shortest);

@@ -89,19 +89,24 @@ void Chooser::chooseVector(const IndexSet &excluded) {
 }
 
 /// Tiles one direct index that a wide factor lacks, so that its loads serve
-/// several sums.
-void Chooser::chooseReuse() {
+/// several sums. Returns their number.
+int64_t Chooser::chooseReuse() {
   if (vector < 0 || reduced.none())
-    return;
+    return 1;
   IndexSet candidates(accesses.getNumIndices());
   for (const Access &factor : accesses.getFactors())
     if (IndexSet used = accesses.getIndices(factor);
         used[vector] && used.anyCommon(reduced))
       candidates |= direct & ~used;
+  // The members of a panel gather only their values.
   for (const Access &tensor : accesses.getTensors())
-    candidates.reset(accesses.getIndices(tensor));
-  if (int last = candidates.find_last(); last >= 0)
-    tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+    if (IndexSet used = accesses.getIndices(tensor);
+        !problem.hasRuns || !used[0] || hasBitmap(accesses))
+      candidates.reset(used);
+  int last = candidates.find_last();
+  if (last < 0)
+    return 1;
+  return tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
 }
 
 void Chooser::chooseSegment() {
@@ -132,7 +137,10 @@ void Chooser::chooseFetch() {
     return;
   SmallVector<int64_t> sizes(tile.size(), 1);
   int64_t room = lanes[vector];
-  for (unsigned index : reduced.set_bits()) {
+  IndexSet fetched = reduced;
+  for (const Access &tensor : accesses.getTensors())
+    fetched |= accesses.getIndices(tensor) & direct;
+  for (unsigned index : fetched.set_bits()) {
     if (index != loop && index != vector) {
       sizes[index] = tile[index];
       room /= tile[index];
@@ -248,7 +256,9 @@ void Chooser::chooseLanes() {
   }
   if (problem.gang > 0)
     fitGang();
-  chooseReuse();
+  // Several rows' sums take the registers of half the loads.
+  if (chooseReuse() > 1 && problem.hasRuns)
+    budget = std::max<int64_t>(1, budget / 2);
   chooseSegment();
   bool loops = getInnermostLoop(accesses, tile, -1) >= 0;
   // A run of partial sums is one long chain of loads, with no gather to hold.

@@ -1,4 +1,4 @@
-//===- Terms.cpp - The tiles of one step, and their contraction -----------===//
+//===- Terms.cpp - The tiles of one step, and their masks -----------------===//
 //
 // A term that does not exist must add exactly nothing, even beside an Inf. So
 // both sides of the contraction are zero there. Mostly that is free: a gather
@@ -14,17 +14,10 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/IRMapping.h"
 
 namespace mlir::insum {
 
 using Predicate = arith::CmpIPredicate;
-
-static ArrayRef<int64_t> getShape(Value tile) {
-  return cast<ShapedType>(tile.getType()).getShape();
-}
 
 static SmallVector<int64_t> getShape(const Window &window,
                                      const IndexSet &used) {
@@ -32,28 +25,6 @@ static SmallVector<int64_t> getShape(const Window &window,
   for (auto [index, size] : llvm::enumerate(window.sizes))
     shape.push_back(used[index] ? size : 1);
   return shape;
-}
-
-static void growToHold(MutableArrayRef<int64_t> shape, ValueRange tiles) {
-  for (Value tile : tiles)
-    for (auto [size, other] : llvm::zip_equal(shape, getShape(tile)))
-      size = std::max(size, other);
-}
-
-/// The maps under which `tiles` broadcast to the loops of `shape`.
-static SmallVector<AffineMap> getBroadcastMaps(ValueRange tiles,
-                                               ArrayRef<int64_t> shape) {
-  SmallVector<AffineMap> maps;
-  for (Value tile : tiles) {
-    MLIRContext *context = tile.getContext();
-    SmallVector<AffineExpr> results;
-    for (auto [index, size] : llvm::enumerate(getShape(tile)))
-      results.push_back(size == shape[index]
-                            ? getAffineDimExpr(index, context)
-                            : getAffineConstantExpr(0, context));
-    maps.push_back(AffineMap::get(shape.size(), 0, results, context));
-  }
-  return maps;
 }
 
 TermBuilder::TermBuilder(ImplicitLocOpBuilder &builder, IndirectEinsumOp op,
@@ -82,6 +53,11 @@ SmallVector<Value> TermBuilder::describeAccess(
   SmallVector<unsigned> tensors = getTensors(subscripts);
   SmallVector<AffineExpr> results;
   for (Subscript subscript : subscripts) {
+    // A block of one cannot reach past its axis, so it needs no guard.
+    if (subscript.isBlocked() && subscript.scale == 1 &&
+        window.sizes[subscript.index] == 1 &&
+        accesses.getStaticExtent(subscript.index) == 1)
+      subscript.index = -1;
     if (subscript.tensor >= 0)
       subscript.tensor =
           llvm::find(tensors, subscript.tensor) - tensors.begin();
@@ -130,8 +106,8 @@ Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   int64_t bits = access.getBitmapIndex();
   if (bits < 0)
     return tile;
-  return map(tile, llvm::to_vector(getShape(tile)), b.getI32Type(),
-             [&](ValueRange words) {
+  return map(tile, llvm::to_vector(getShapedType(tile.getType()).getShape()),
+             b.getI32Type(), [&](ValueRange words) {
                return findInBitmap(
                    b, words[0],
                    arith::AddIOp::create(b, window.origin[bits],
@@ -201,6 +177,12 @@ Value TermBuilder::getTile(Window &window, unsigned position) {
   if (!tile)
     tile = gather(window, position, {});
   return window.tiles[position] = tile;
+}
+
+int64_t TermBuilder::countElements(const Window &window,
+                                   unsigned position) const {
+  return ShapedType::getNumElements(
+      getShape(window, accesses.getIndices(accesses.all[position])));
 }
 
 void TermBuilder::scatter(const Window &window, Value sums, Value buffer,
@@ -313,192 +295,6 @@ Value TermBuilder::createMaskTile(Window &window, const Mask &mask) {
         b, b.getI32Type(),
         arith::CmpIOp::create(b, Predicate::uge, position, limit));
   });
-}
-
-//===----------------------------------------------------------------------===//
-// Contraction
-//===----------------------------------------------------------------------===//
-
-Value TermBuilder::createStart(ArrayRef<int64_t> shape) {
-  // A lone term is kept to the bit, even -0, but an empty sum is +0.
-  bool lone =
-      accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0;
-  return createNumber(b, b.getLoc(), RankedTensorType::get(shape, sum),
-                      lone ? getIdentity(op.getCombiner()) : nothing);
-}
-
-/// Applies `body` to each element of `tiles`, broadcast to one another and to
-/// `shape`.
-Value TermBuilder::map(ValueRange tiles, SmallVector<int64_t> shape,
-                       Type element, Body body) {
-  growToHold(shape, tiles);
-  Value result = tensor::EmptyOp::create(b, shape, element);
-  SmallVector<AffineMap> maps = getBroadcastMaps(tiles, shape);
-  maps.push_back(b.getMultiDimIdentityMap(shape.size()));
-  SmallVector<utils::IteratorType> iterators(shape.size(),
-                                             utils::IteratorType::parallel);
-  return linalg::GenericOp::create(
-             b, result.getType(), tiles, result, maps, iterators,
-             [&](OpBuilder &inner, Location, ValueRange elements) {
-               OpBuilder::InsertionGuard guard(b);
-               b.restoreInsertionPoint(inner.saveInsertionPoint());
-               linalg::YieldOp::create(b, body(elements.drop_back()));
-             })
-      .getResult(0);
-}
-
-/// Adds the product of one or two tiles to `sums`, over the axes along which
-/// `sums` has size 1.
-Value TermBuilder::sumInto(ValueRange tiles, Value sums) {
-  SmallVector<int64_t> shape(getShape(sums));
-  growToHold(shape, tiles);
-  SmallVector<Value> operands = tiles;
-  operands.push_back(sums);
-  IndexSet direct = accesses.getDirect();
-  SmallVector<utils::IteratorType> iterators;
-  for (auto [index, size] : llvm::enumerate(getShape(sums)))
-    iterators.push_back(size == 1 && !direct[index]
-                            ? utils::IteratorType::reduction
-                            : utils::IteratorType::parallel);
-  return linalg::GenericOp::create(
-             b, sums.getType(), tiles, sums, getBroadcastMaps(operands, shape),
-             iterators,
-             [&](OpBuilder &inner, Location loc, ValueRange elements) {
-               Value term = convertNumber(inner, loc, elements[0], sum);
-               if (tiles.size() == 2)
-                 term = createMultiply(
-                     inner, loc, term,
-                     convertNumber(inner, loc, elements[1], sum));
-               Value total = createCombination(inner, loc, op.getCombiner(),
-                                               elements.back(), term);
-               linalg::YieldOp::create(inner, loc, total);
-             })
-      .getResult(0);
-}
-
-/// One side of the contraction: `body` of the factors, and zero where masked.
-/// With no body, the side is its one factor.
-Value TermBuilder::createSide(Window &window, ArrayRef<unsigned> factors,
-                              bool always, Body body) {
-  SmallVector<Value> tiles;
-  for (unsigned factor : factors)
-    tiles.push_back(getTile(window, factor));
-  for (const Mask &mask : getMasks(window, factors, always))
-    tiles.push_back(createMaskTile(window, mask));
-  if (!body && tiles.size() == 1 &&
-      getElementTypeOrSelf(tiles[0]).isInteger() == sum.isInteger() &&
-      getBytes(tiles[0].getType()) <= getBytes(sum))
-    return tiles[0];
-  SmallVector<int64_t> unit(window.sizes.size(), 1);
-  return map(tiles, unit, sum, [&](ValueRange elements) {
-    Value term = body ? body(elements.take_front(factors.size()))
-                      : convertNumber(b, b.getLoc(), elements[0], sum);
-    return applyMasks(term, elements.drop_front(factors.size()));
-  });
-}
-
-Value TermBuilder::applyMasks(Value term, ValueRange masks) {
-  for (Value mask : masks) {
-    Value exists =
-        arith::CmpIOp::create(b, Predicate::sge, mask,
-                              createNumber(b, b.getLoc(), mask.getType(), 0));
-    term = arith::SelectOp::create(
-        b, exists, term, createNumber(b, b.getLoc(), term.getType(), nothing));
-  }
-  return term;
-}
-
-int64_t TermBuilder::countElements(const Window &window,
-                                   unsigned position) const {
-  return ShapedType::getNumElements(
-      getShape(window, accesses.getIndices(accesses.all[position])));
-}
-
-Value TermBuilder::accumulate(Window &window, Value sums) {
-  // A CPU predicts a branch round a step with no term, and can then multiply
-  // straight from memory instead of choosing between a row and zeros.
-  Value exists;
-  for (const Access &factor : accesses.getFactors()) {
-    for (unsigned tensor : getTensors(factor.subscripts)) {
-      if (op.getScheduleAttr().isForGpu() || countElements(window, tensor) > 1)
-        continue;
-      Value index = tensor::ExtractOp::create(
-          b, getTile(window, tensor),
-          SmallVector<Value>(window.sizes.size(),
-                             arith::ConstantIndexOp::create(b, 0)));
-      Value valid = arith::CmpIOp::create(
-          b, Predicate::sge, index,
-          arith::ConstantOp::create(b, b.getZeroAttr(index.getType())));
-      exists = exists ? arith::AndIOp::create(b, exists, valid) : valid;
-    }
-  }
-  // A lone term's cell would keep the -0 that it starts from.
-  if (!exists ||
-      (accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0))
-    return addTerms(window, sums);
-  auto branch =
-      scf::IfOp::create(b, sums.getType(), exists, /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.thenBlock());
-  Window inner = window;
-  scf::YieldOp::create(b, addTerms(inner, sums));
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, sums);
-  return branch.getResult(0);
-}
-
-static SmallVector<unsigned> listFactors(const Accesses &accesses) {
-  return llvm::to_vector(
-      llvm::seq<unsigned>(accesses.numTensors, accesses.all.size() - 1));
-}
-
-Value TermBuilder::addEachTerm(Window &window, Value sums) {
-  auto cloneBody = [&](ValueRange elements) {
-    IRMapping mapping;
-    mapping.map(op.getBody().getArguments(), elements);
-    for (Operation &inner : op.getBody().front().without_terminator())
-      b.clone(inner, mapping);
-    return mapping.lookup(op.getTerm());
-  };
-  return sumInto(
-      createSide(window, listFactors(accesses), /*always=*/true, cloneBody),
-      sums);
-}
-
-Value TermBuilder::addTerms(Window &window, Value sums) {
-  SmallVector<unsigned> factors = listFactors(accesses);
-  std::optional<double> scale = matchProduct(op);
-  // A scale that overflows the sums' type is an Inf like any other.
-  bool infinite = scale && sum.isF32() && std::isinf(float(*scale));
-  if (!scale || infinite || factors.empty() || isExtreme(op.getCombiner()))
-    return addEachTerm(window, sums);
-
-  // The largest factor stands alone, and the others fold into the cheap side.
-  auto *largest =
-      llvm::max_element(factors, [&](unsigned left, unsigned right) {
-        return countElements(window, left) < countElements(window, right);
-      });
-  Value wide = createSide(window, *largest, /*always=*/false, nullptr);
-  factors.erase(largest);
-  if (factors.empty() && *scale == 1)
-    return sumInto(wide, sums);
-  auto fold = [&](ValueRange elements) {
-    return multiply(b, b.getLoc(), elements, sum, *scale);
-  };
-  bool alone = factors.size() == 1 && *scale == 1;
-  return sumInto({createSide(window, factors, /*always=*/false,
-                             alone ? Body(nullptr) : Body(fold)),
-                  wide},
-                 sums);
-}
-
-Value TermBuilder::collapse(Value sums) {
-  SmallVector<int64_t> shape(getShape(sums));
-  IndexSet reduced = accesses.getReduced();
-  for (unsigned index : reduced.set_bits())
-    shape[index] = 1;
-  return llvm::equal(shape, getShape(sums)) ? sums
-                                            : sumInto(sums, createStart(shape));
 }
 
 } // namespace mlir::insum

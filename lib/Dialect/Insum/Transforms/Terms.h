@@ -83,8 +83,8 @@ private:
   bool canFail(const Subscript &subscript) const;
   Value createMaskTile(Window &window, const Mask &mask);
   Value createSide(Window &window, ArrayRef<unsigned> factors, bool always,
-                   Body body);
-  Value applyMasks(Value term, ValueRange masks);
+                   Body body, SmallVectorImpl<Value> *gates = nullptr);
+  Value applyMasks(Value term, ValueRange masks, Value instead = nullptr);
   int64_t countElements(const Window &window, unsigned position) const;
   bool fitsMatrix(const Mask &mask, const MatrixProduct &product,
                   unsigned side);
@@ -104,6 +104,7 @@ private:
   Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,
             Body body);
   Value sumInto(ValueRange tiles, Value sums);
+  Value sumWhere(ValueRange tiles, Value sums);
 
   template <typename Op>
   SmallVector<Value> describeAccess(const Window &window, const IndexSet &used,
