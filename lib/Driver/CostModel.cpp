@@ -161,6 +161,9 @@ double MatrixUse::timeScattered(double count) const {
   const Rates &rates = getRates(*this);
   // A GPU waits for the rows that it gathers, and a CPU for its arithmetic.
   double bytes = onGpu ? (sumBytes + 3.0 * gatheredBytes) / 4 : sumBytes;
+  // It finds in L1 those that a neighbouring row has gathered.
+  if (onGpu)
+    bytes *= 1 - 0.4 * repeats;
   return count * (rates.entry + (valueBytes + 4) / rates.memory +
                   width * bytes / 4 / rates.scattered);
 }
@@ -170,6 +173,10 @@ double MatrixUse::timeBlocks(double blocks, int64_t height,
   const Rates &rates = getRates(*this);
   double cells = blocks * height * depth;
   double reading = cells * valueBytes / rates.memory;
+  // A column of a few rows is one entry, with more sums to add to.
+  if (sharesInRegisters() && depth == 1 && height <= 4)
+    return timeScattered(blocks) *
+           ((gatheredBytes < 4 ? 0.85 : 0.7) + 0.3 * height);
   // With rows too short for a vector, no load serves several sums.
   if (matrixBytes == 0 || height < 8)
     return reading + blocks * rates.block +
@@ -202,8 +209,11 @@ double MatrixUse::timeBlocks(double blocks, int64_t height,
 
 double MatrixUse::timeDense() const {
   constexpr int64_t kSide = 256;
+  // Too few tiles share a long sum, and then meet in a cleared output.
+  bool splits = onGpu && rows * width <= 32 * 64 * 64 && columns >= 4096;
   return timeBlocks(std::max(rows, 16.0) * columns / kSide / kSide, kSide,
-                    kSide);
+                    kSide) +
+         (splits ? timeSecondPart() : 0);
 }
 
 int64_t MatrixUse::countCachedRows() const {

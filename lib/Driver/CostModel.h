@@ -27,6 +27,10 @@ struct MatrixUse {
   /// What a product takes in any format, and what a second part adds to that.
   double timeFixed() const;
   double timeSecondPart() const;
+  /// Whether the rows are long enough for two to gain by sharing their loads.
+  bool sharesInRegisters() const {
+    return onGpu && longest * gatheredBytes >= 256;
+  }
   /// The gathered rows that the cache holds.
   int64_t countCachedRows() const;
 
@@ -42,6 +46,8 @@ struct MatrixUse {
   /// Whether the gathered matrix would reach them through registers.
   bool converts = false;
   bool hasWarpgroups;
+  /// The share of entries whose column an earlier one of 16 rows has too.
+  double repeats = 0;
 };
 
 } // namespace insum

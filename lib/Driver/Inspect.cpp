@@ -58,7 +58,7 @@ static std::string describePlan(const std::string &name, const Sparse &sparse,
   int64_t entries = sparse.pattern->getNumEntries();
   std::string text = concat(
       "format of ", name, ": ", format.str(), "\n  entries: ", entries,
-      format.dense ? "" : concat("\n  groups: ", plan.valueShape[0]),
+      format.dense ? "" : concat("\n  groups: ", plan.coordinates[0].shape[0]),
       "\n  padding: ", slots > entries ? 100 * (slots - entries) / slots : 0,
       "%\n");
   if (plan.runs)

@@ -27,7 +27,7 @@ static constexpr double kLeastOrderGain = 0.25;
 namespace {
 struct Candidate {
   Format format;
-  double seconds;
+  double seconds, rank;
 };
 
 class StorageChooser {
@@ -39,15 +39,19 @@ public:
   Storage choose();
 
 private:
+  Shape getBlock(int64_t height, int64_t depth) const {
+    return use.rowMode == 0 ? Shape{height, depth} : Shape{depth, height};
+  }
   double estimate(const Format &format, double blocks, double rest) const;
   bool hasRoomFor(double cells) const;
-  void consider(const Format &format, double seconds);
+  void consider(const Format &format, double seconds, double blocks,
+                double cells);
   void considerBlocks(int64_t height, int64_t depth);
   bool confirm(Candidate &candidate);
   std::string describe(const Candidate &candidate) const;
 
   SharedPattern &pattern;
-  const MatrixUse &use;
+  MatrixUse use;
   bool fast, inParts, mayBeDense = false;
   double scattered;
   std::vector<Candidate> candidates;
@@ -68,15 +72,16 @@ bool StorageChooser::hasRoomFor(double cells) const {
                                      : kMostCells);
 }
 
-void StorageChooser::consider(const Format &format, double seconds) {
+void StorageChooser::consider(const Format &format, double seconds,
+                              double blocks, double cells) {
+  // The sample is noisy, so a near tie goes to fewer blocks and cells.
   if (seconds * kMargin < scattered)
-    candidates.push_back({format, seconds});
+    candidates.push_back(
+        {format, seconds, seconds * std::pow(blocks * cells, 0.007)});
 }
 
 void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
-  Format format{{height, depth}};
-  if (use.rowMode == 1)
-    std::swap(format.block[0], format.block[1]);
+  Format format{getBlock(height, depth)};
   // The columns that a window of rows has are contracted in groups.
   if (depth == 1 && use.matrixBytes > 0 && height >= 8)
     format.group = 32;
@@ -86,7 +91,7 @@ void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
     double cells = blocks * height * depth;
     if (blocks > 0 && (rest == 0 || inParts) && hasRoomFor(cells) &&
         !(mayBeDense && cells > 0.9 * use.rows * use.columns))
-      consider(format, estimate(format, blocks, rest));
+      consider(format, estimate(format, blocks, rest), blocks, cells);
   };
   add(100);
   if (!fast)
@@ -144,26 +149,30 @@ Storage StorageChooser::choose() {
   if (use.timeFixed() * kMargin >= scattered)
     return {{},
             "moving the dense operands takes most of the time in any format"};
+  use.repeats =
+      1 - pattern.getSurvey().estimate(getBlock(16, 1), 0).blocks / use.entries;
+  scattered = use.timeFixed() + use.timeScattered(use.entries);
   double cells = use.rows * use.columns;
   Format dense;
   dense.dense = true;
   mayBeDense =
       (fast ? hasRoomFor(cells) : cells <= use.entries) && cells <= INT32_MAX;
   if (mayBeDense)
-    consider(dense, use.timeFixed() + use.timeDense());
+    consider(dense, use.timeFixed() + use.timeDense(), 1, cells);
   // Any full block that is weighed below is made of these.
-  Shape least = use.rowMode == 0 ? Shape{4, 1} : Shape{1, 4};
+  int64_t lowest = use.sharesInRegisters() ? 2 : 4;
+  Shape least = getBlock(lowest, 1);
   bool mayHaveBlocks = fast || pattern.getSurvey().estimate(least, 100).rest <=
                                    use.entries / kMargin;
-  for (int64_t height = BlockSurvey::kLargest; height >= 4 && mayHaveBlocks;
-       height /= 2)
+  for (int64_t height = BlockSurvey::kLargest;
+       height >= lowest && mayHaveBlocks; height /= 2)
     for (int64_t depth = BlockSurvey::kLargest; depth >= 1; depth /= 2)
-      if ((depth >= 4 || depth == 1) && height < 2 * use.rows &&
-          depth < 2 * use.columns)
+      if ((std::min(height, depth) >= 4 || depth == 1) &&
+          height < 2 * use.rows && depth < 2 * use.columns)
         considerBlocks(height, depth);
   std::sort(candidates.begin(), candidates.end(),
             [](const Candidate &left, const Candidate &right) {
-              return left.seconds < right.seconds;
+              return left.rank < right.rank;
             });
   // Each check sorts the entries.
   candidates.resize(std::min<size_t>(candidates.size(), 3));

@@ -46,6 +46,69 @@ def test_zero_fill_needs_fast():
     assert choose(from_mask(mask), precision="fast")[0].startswith("block:32x32")
 
 
+def make_grid(unknowns, dtype=np.float32):
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(16, 16))
+    grid = sp.kron(sp.kron(line, line, "coo"), line, "coo")
+    A = insum.sparse(sp.kron(grid, np.ones((unknowns, unknowns)), "coo"))
+    return A.with_values(draw(A.entries, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    ("unknowns", "precision", "width", "expected"),
+    [
+        (2, "exact", 256, "block:2x1,group:4"),
+        (2, "exact", 16, "group:4"),
+        (3, "exact", 256, "group:4"),
+        (3, "fast", 128, "block:4x1,group:4"),
+    ],
+)
+def test_rows_with_the_same_columns_share_them(unknowns, precision, width, expected):
+    format, _ = choose(make_grid(unknowns), width, precision=precision)
+    assert format.startswith(expected)
+
+
+def test_a_small_output_with_a_long_sum_is_not_made_dense():
+    A = from_mask(rng.random((512, 4608)) < 0.2, np.float32)
+    assert choose(A, 128, precision="fast")[0].startswith("group")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64])
+@pytest.mark.parametrize("panel", [2, 3, 4, 8])
+def test_a_panel_of_single_entries_is_exact(target, panel, dtype):
+    """An Inf reaches only the rows that have its column, even through a stored 0."""
+    A, B = from_mask(rng.random((37, 29)) < 0.3, dtype), draw(29, 128, dtype=dtype)
+    B[::5, ::3] = np.inf
+    formats = {"A": f"block:1x1,panel:{panel}"}
+    check(insum.compile(SPMM, target=target, formats=formats), A=A, B=B)
+
+
+def test_a_panel_loads_each_gathered_row_once():
+    A, B = from_mask(np.ones((64, 64), bool), np.float32), draw(64, 128, dtype="f")
+
+    def count_sectors(format):
+        text = insum.compile(SPMM, target="sim", formats={"A": format}).explain(
+            A=A, B=B
+        )
+        return int(re.search(r"sectors read: (\d+)", text)[1]), text
+
+    shared, text = count_sectors("block:1x1,panel:4,group:4")
+    assert 3 * shared < count_sectors("group:4")[0]
+    assert "groups: 256" in text
+
+
+@pytest.mark.parametrize(
+    "lanes", ["[1, 1, 4, 1, 1]", "[1, 1, 4, 2, 1]", "[1, 1, 4, 1, 2]"]
+)
+def test_a_blocks_values_come_in_vectors(gpu_target, lanes):
+    schedule = f"""#insum.schedule<family = lanes, run = [2, 0, 16, 4, 0],
+        tile = [2, 1, 16, 4, 4], layout = <lanes = {lanes}, vector = 2, width = 4>,
+        segment = 0, threads = 128>"""
+    formats = {"A": "block:4x4,group:1,mode:0,run:8"}
+    f = insum.compile(SPMM, target=gpu_target, formats=formats, schedule=schedule)
+    A, B = from_mask(rng.random((30, 30)) < 0.3, np.float32), draw(30, 16, dtype="f")
+    check(f, A=A, B=B)
+
+
 def test_blocks_with_a_scattered_remainder():
     format, reason = choose(from_mask(make_mask(2048, 64, 0.2, scattered=0.001)))
     assert format == "block:64x64,fill:100"
