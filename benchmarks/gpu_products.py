@@ -7,6 +7,8 @@ from pathlib import Path
 import cusparse
 import gpu
 import inputs
+import numpy as np
+import scipy.sparse as sp
 import torch
 from common import COLUMNS, SPMM, Result
 
@@ -14,6 +16,7 @@ import insum
 
 SPMV = "C[i] = A[i,k] * B[k]"
 SDDMM = "S[i,j] = A[i,j] * X[i,c] * Y[j,c]"
+SHARING = "block:2x1", "block:4x1", "block:1x1,panel:2", "block:1x1,panel:4"
 
 
 def to_torch(matrix: inputs.Matrix, device: str = "cuda") -> torch.Tensor:
@@ -50,6 +53,29 @@ def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Re
             "workspace_bytes": gpu.peak_bytes(call),
         }
         yield Result(name, "µs", gpu.microseconds(call), min(peers.values()), details)
+
+
+def sharing(_: Path | None) -> Iterator[Result]:
+    """Grids whose points have one or three unknowns, so that rows are much alike."""
+    torch.manual_seed(0)
+    for side, unknowns in (64, 1), (24, 3):
+        coupled = sp.kron(inputs.stencil(side), np.ones((unknowns, unknowns)), "coo")
+        csr = to_torch(sp.csr_array(coupled, dtype=np.float32))
+        csr.values().uniform_(0.5, 1.5)
+        B = torch.rand(csr.shape[1], COLUMNS, device="cuda")
+        A, C, expected = (
+            insum.sparse(csr),
+            torch.empty_like(B),
+            csr.double() @ B.double(),
+        )
+        times = {}
+        for format in "auto", *SHARING:
+            call = partial(insum.compile(SPMM, formats={"A": format}), C=C, A=A, B=B)
+            gpu.check(call, C, expected)
+            times[format] = gpu.microseconds(call)
+        for format in SHARING:
+            name = f"{side}³ × {unknowns}, {format}"
+            yield Result(name, "µs", times[format], times["auto"])
 
 
 def _plan_and_call(call: Callable[..., object], csr: torch.Tensor) -> None:

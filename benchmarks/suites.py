@@ -37,6 +37,12 @@ SUITES = {
         "cuSPARSE",
         needs_gpu=True,
     ),
+    "sharing": Suite(
+        "Sparse × dense, f32, with gathered rows shared in registers",
+        load("gpu_products", "sharing"),
+        "Insum's default",
+        needs_gpu=True,
+    ),
     "blocks": Suite(
         "4096³ in f16, in blocks",
         load("blocks", "against_cublas"),
@@ -127,6 +133,12 @@ SUITES = {
         "Sparse × dense, f32, about 128 columns",
         load("sweeps", "widths"),
         "the best neighbour's throughput",
+        needs_gpu=True,
+    ),
+    "peeling": Suite(
+        "Sparse × dense, f32, odd widths with peeled rows",
+        load("sweeps", "peeling"),
+        "Insum's default",
         needs_gpu=True,
     ),
     "waves": Suite(
