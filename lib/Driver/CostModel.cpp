@@ -176,7 +176,7 @@ double MatrixUse::timeBlocks(double blocks, int64_t height,
   // A column of a few rows is one entry, with more sums to add to.
   if (sharesInRegisters() && depth == 1 && height <= 4)
     return timeScattered(blocks) *
-           ((gatheredBytes < 4 ? 0.85 : 0.7) + 0.3 * height);
+           ((gatheredBytes < 4 ? 0.85 : 0.7) + 0.32 * height);
   // With rows too short for a vector, no load serves several sums.
   if (matrixBytes == 0 || height < 8)
     return reading + blocks * rates.block +

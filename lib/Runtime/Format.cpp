@@ -55,6 +55,17 @@ static void checkWave(std::string_view text, const Format &format) {
     refuse(text, "a wave cannot go with a gang");
 }
 
+static void checkTwoOfFour(std::string_view text, const Format &format) {
+  if (format.panel > 1 || format.fill > 0 || format.uniform)
+    refuse(text, "2:4 takes no panel or fill, and cannot be uniform");
+  if (format.block.empty() && format.group > 0)
+    refuse(text, "2:4 takes a group only with blocks");
+  if (!format.block.empty() &&
+      (format.block.size() != 2 || format.block[1] % 32 != 0))
+    refuse(text, "2:4 needs blocks whose columns are a multiple of 32, as in "
+                 "block:64x64");
+}
+
 Format Format::parse(std::string_view text) {
   Format format;
   format.dense = text == "dense";
@@ -126,13 +137,8 @@ Format Format::parse(std::string_view text) {
     refuse(text, "a gang needs runs that are not ordered");
   if (!format.wave.empty())
     checkWave(text, format);
-  if (format.twoOfFour &&
-      (format.panel > 1 || format.fill > 0 || format.uniform ||
-       (format.block.empty()
-            ? format.group > 0
-            : format.block.size() != 2 || format.block[1] % 32 != 0)))
-    refuse(text, "2:4 takes no panel or fill, and a group only with blocks, "
-                 "whose columns are a multiple of 32");
+  if (format.twoOfFour)
+    checkTwoOfFour(text, format);
   return format;
 }
 

@@ -109,6 +109,26 @@ def test_a_blocks_values_come_in_vectors(gpu_target, lanes):
     check(f, A=A, B=B)
 
 
+def test_a_schedule_for_blocks_gets_groups_of_one(gpu_target):
+    schedule = """#insum.schedule<family = lanes, run = [4, 0, 128, 4, 0],
+        tile = [4, 1, 128, 4, 1], fetch = [32, 1, 1, 1, 1], segment = 0, threads = 128,
+        layout = <lanes = [1, 1, 32, 1, 1], vector = 2, width = 4>>"""
+    formats = {"A": "block:4x1,mode:0,run:8"}
+    f = insum.compile(SPMM, target=gpu_target, formats=formats, schedule=schedule)
+    check(f, A=make_grid(1), B=draw(4096, 128, dtype="f"))
+
+
+def test_a_missing_lone_term_is_a_positive_zero(gpu_target):
+    schedule = """#insum.schedule<family = lanes, run = [2, 8], tile = [2, 8],
+        layout = <lanes = [1, 8], vector = 1>, threads = 32>"""
+    f = insum.compile(
+        "C[i,n] = W[I[i]] * B[n]", target=gpu_target, padding=-1, schedule=schedule
+    )
+    C = f(W=np.ones(2, "f"), I=np.array([0, -1, 1, -1]), B=np.ones(8, "f"))
+    assert_array_equal(C[:, 0], [1, 0, 1, 0])
+    assert not np.signbit(C).any()
+
+
 def test_blocks_with_a_scattered_remainder():
     format, reason = choose(from_mask(make_mask(2048, 64, 0.2, scattered=0.001)))
     assert format == "block:64x64,fill:100"

@@ -31,8 +31,7 @@ int64_t Addressing::findUnitAxis(int64_t axis) const {
 
 int64_t Addressing::getAlignedBytes(int64_t axis) const {
   int64_t element = getBytes(buffer.getType());
-  int64_t bytes =
-      getStaticLength(axis) == 1 ? element : std::max(alignment, element);
+  int64_t bytes = std::max(alignment, element);
   const Subscript &subscript = subscripts[findUnitAxis(axis)];
   return subscript.isBlocked() ? std::gcd(bytes, subscript.scale * element)
                                : bytes;

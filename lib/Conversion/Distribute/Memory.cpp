@@ -107,8 +107,11 @@ bool Distributor::gatherAcross(GatherOp op, Addressing &addressing,
                                Tile &tile) {
   ArrayRef<int64_t> lanes = tile.layout.getLanes();
   for (auto [axis, size] : llvm::enumerate(tile.shape)) {
-    if (lanes[axis] > 1 || !llvm::isPowerOf2_64(size) || size == 1 ||
-        !addressing.isContiguous(axis))
+    // A guarded axis may be that of a table's runs, which start anywhere.
+    if (size == 1 || lanes[axis] > 1 ||
+        int64_t(axis) == tile.layout.getVector() ||
+        !llvm::isPowerOf2_64(size) || !addressing.isContiguous(axis) ||
+        addressing.isGuardedAlong(axis))
       continue;
     int64_t width = std::min(size, addressing.getAlignedBytes(axis) /
                                        getBytes(op.getType()));
@@ -152,7 +155,7 @@ LogicalResult Distributor::emitGather(GatherOp op) {
   if (mayWiden && tile->getWidth() > 1) {
     done = gatherByPeeling(op, *tile);
     addressing.widen(tile->layout.getVector(), tile->getWidth());
-  } else if (!op.getBound() && tile->getWidth() == 1 && thread) {
+  } else if (mayWiden && thread) {
     done = gatherAcross(op, addressing, *tile);
   }
   if (!done)

@@ -75,7 +75,6 @@ bool Distributor::shouldPeel(const Tile &tile, const Addressing &narrow,
   int64_t axis = layout.getVector();
   return peels && tile.layout == layout && tile.getWidth() > 1 &&
          layout.getLanes()[axis] >= kLeastLanes && narrow.isPlainRow(axis) &&
-         narrow.getStaticLength(axis) != 1 &&
          chunk * getBytes(narrow.getBuffer().getType()) >=
              kLeastPieces * narrow.getAlignedBytes(axis);
 }

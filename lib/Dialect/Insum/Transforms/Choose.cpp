@@ -104,9 +104,12 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
     groups = statistics.getGroups().slice(
         format.mode * StatisticsAttr::kGroupSizes, StatisticsAttr::kGroupSizes);
   // A larger block already amortises its coordinates, and a CPU gains nothing.
-  bool isSmall = format.block.empty() ||
-                 (llvm::product_of(format.block) == format.block[format.mode] &&
-                  format.block[format.mode] * format.panel <= 4);
+  // A schedule that is given for blocks expects groups of one.
+  bool given = suits(op.getScheduleAttr(), problem.target);
+  bool isSmall =
+      format.block.empty() ||
+      (!given && llvm::product_of(format.block) == format.block[format.mode] &&
+       format.block[format.mode] * format.panel <= 4);
   if (format.group == 0)
     format.group = isSmall && format.getNumModes() > 1 && problem.target.isGpu()
                        ? chooseGroupSize(groups)
@@ -169,7 +172,6 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
                       problem.accesses.getSortedRowTensor();
   }
 
-  bool given = suits(op.getScheduleAttr(), problem.target);
   if (!given)
     op.setScheduleAttr(chooseSchedule(problem));
   size_t scheduled = op.getScheduleAttr().getTile().size();

@@ -39,12 +39,15 @@ static SmallVector<AffineMap> getBroadcastMaps(ValueRange tiles,
   return maps;
 }
 
+/// Whether each sum has one term. That is kept to the bit, so the sum starts
+/// from -0, and a missing term must still add its +0.
+bool TermBuilder::isLone() {
+  return accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0;
+}
+
 Value TermBuilder::createStart(ArrayRef<int64_t> shape) {
-  // A lone term is kept to the bit, even -0, but an empty sum is +0.
-  bool lone =
-      accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0;
   return createNumber(b, b.getLoc(), RankedTensorType::get(shape, sum),
-                      lone ? getIdentity(op.getCombiner()) : nothing);
+                      isLone() ? getIdentity(op.getCombiner()) : nothing);
 }
 
 /// Applies `body` to each element of `tiles`, broadcast to one another and to
@@ -188,9 +191,7 @@ Value TermBuilder::accumulate(Window &window, Value sums) {
       exists = exists ? arith::AndIOp::create(b, exists, valid) : valid;
     }
   }
-  // A lone term's cell would keep the -0 that it starts from.
-  if (!exists ||
-      (accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0))
+  if (!exists || isLone())
     return addTerms(window, sums);
   auto branch =
       scf::IfOp::create(b, sums.getType(), exists, /*withElseRegion=*/true);
@@ -238,7 +239,7 @@ Value TermBuilder::addTerms(Window &window, Value sums) {
   factors.erase(largest);
   SmallVector<Value> gates;
   Value wide = createSide(window, alone, /*always=*/false, nullptr,
-                          factors.empty() ? nullptr : &gates);
+                          factors.empty() || isLone() ? nullptr : &gates);
   if (factors.empty() && *scale == 1)
     return sumInto(wide, sums);
   auto fold = [&](ValueRange elements) {

@@ -137,11 +137,17 @@ void Chooser::chooseFetch() {
     return;
   SmallVector<int64_t> sizes(tile.size(), 1);
   int64_t room = lanes[vector];
-  IndexSet fetched = reduced;
-  for (const Access &tensor : accesses.getTensors())
-    fetched |= accesses.getIndices(tensor) & direct;
-  for (unsigned index : fetched.set_bits()) {
+  for (unsigned index : reduced.set_bits()) {
     if (index != loop && index != vector) {
+      sizes[index] = tile[index];
+      room /= tile[index];
+    }
+  }
+  // The values of a block of one column make no vector, so they come too.
+  bool isColumn =
+      problem.hasRuns && reduced.any() && getExtent(reduced.find_last()) == 1;
+  for (unsigned index : direct.set_bits()) {
+    if (isColumn && index != vector && room >= tile[index] * tile[loop]) {
       sizes[index] = tile[index];
       room /= tile[index];
     }

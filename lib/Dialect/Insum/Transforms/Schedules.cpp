@@ -113,7 +113,8 @@ static LogicalResult verifyLoops(IndirectEinsumOp op,
       return op.emitError("expected the segment to be the only tiled index of "
                           "the output's index tensors");
     if (innermost != segment && tile[segment] > 1)
-      return op.emitError("expected a tile of 1 for a segment round a loop");
+      return op.emitError("expected a tile of 1 for a segment round a loop; is "
+                          "the schedule for another format?");
   }
   ArrayRef<int64_t> fetch = schedule.getFetch();
   LayoutAttr layout = schedule.getLayout();

@@ -48,11 +48,9 @@ SmallVector<unsigned> getModeOrder(const SparseFormat &format) {
 
 int64_t getRowMajorAlignment(ShapedType type) {
   int64_t bytes = type.getElementTypeBitWidth() / 8;
-  for (int64_t size : llvm::reverse(type.getShape()))
-    if (size != 1)
-      return ShapedType::isDynamic(size) ? bytes
-                                         : std::gcd(bytes * size, int64_t(16));
-  return bytes;
+  if (type.getRank() == 0 || ShapedType::isDynamic(type.getShape().back()))
+    return bytes;
+  return std::gcd(bytes * type.getShape().back(), int64_t(16));
 }
 
 Accesses substituteFormat(const Accesses &plain, unsigned sparse,
@@ -119,13 +117,11 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
     Subscript member{result.guards[0].index};
     if (int64_t size = format.block[format.mode]; size > 1)
       member.divisor = size;
-    auto type = cast<ShapedType>(parts[2 * modes]);
-    result.all.push_back(
-        {Value(),
-         type,
-         {group, slot, member},
-         result.all.back().facts.withAlignment(getRowMajorAlignment(type)),
-         getName("S")});
+    result.all.push_back({Value(),
+                          cast<ShapedType>(parts[2 * modes]),
+                          {group, slot, member},
+                          result.all.back().facts,
+                          getName("S")});
     stored.erase(stored.begin());
     stored.front() = {-1, modes};
   }

@@ -55,8 +55,7 @@ SmallVector<Value> TermBuilder::describeAccess(
   for (Subscript subscript : subscripts) {
     // A block of one cannot reach past its axis, so it needs no guard.
     if (subscript.isBlocked() && subscript.scale == 1 &&
-        window.sizes[subscript.index] == 1 &&
-        accesses.getStaticExtent(subscript.index) == 1)
+        window.sizes[subscript.index] == 1)
       subscript.index = -1;
     if (subscript.tensor >= 0)
       subscript.tensor =

@@ -79,6 +79,7 @@ private:
 
   SmallVector<Mask> getMasks(const Window &window, ArrayRef<unsigned> factors,
                              bool always);
+  bool isLone();
   Value addTerms(Window &window, Value sums);
   bool canFail(const Subscript &subscript) const;
   Value createMaskTile(Window &window, const Mask &mask);
