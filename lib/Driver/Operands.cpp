@@ -278,8 +278,9 @@ Signature specialize(const Statement &statement, const Options &options,
          {&signature.statistics.occupied, &signature.statistics.groups})
       for (int64_t &count : *counts)
         count = coarsen(count, kStatisticBits);
+    // The order of a matrix's blocks turns on how uneven its rows are.
     for (int64_t &count : signature.statistics.longest)
-      count = coarsen(count, 2);
+      count = coarsen(count, format.block.empty() ? 2 : 4);
   }
   return signature;
 }

@@ -225,6 +225,18 @@ def test_a_transposed_spelling_gets_the_same_wave(statement):
     assert "wave:132/9" in f.explain(A=A, B=draw(2176, 2176))
 
 
+def test_a_row_that_is_long_by_chance_takes_no_band():
+    kept = rng.random((128, 128)) < 0.25
+    kept[0] = np.arange(128) < 50
+    blocks = sp.csr_array(kept)
+    values = np.ones((blocks.nnz, 32, 32), np.float32)
+    A = insum.sparse(sp.bsr_array((values, blocks.indices, blocks.indptr)))
+    A = A.with_values(A.values.astype(np.float16))
+    text = insum.compile(SPMM, arch="sm_90a").explain(A=A, B=np.empty(A.shape, A.dtype))
+    assert "panel:4" in text
+    assert "band" not in text
+
+
 def test_the_long_panels_of_a_triangle_all_start_first():
     A = insum.sparse(sp.coo_array(np.tri(1024)))
     A = A.with_values(A.values.astype(np.float16))

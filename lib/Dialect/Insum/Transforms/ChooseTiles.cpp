@@ -116,8 +116,10 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
       std::min(tile[m], tile[n]) >= 128)
     band = 4;
   // Panels make few waves, so where some are much longer, all their tiles must
-  // come first.
-  if (isCut(accesses, n) && problem.rows.longest > 1.75 * problem.rows.mean)
+  // come first. What chance adds to a row evens out within its panel.
+  double mean = problem.rows.mean;
+  if (isCut(accesses, n) &&
+      problem.rows.longest > 1.25 * mean + 2.5 * std::sqrt(mean))
     band = 16;
 
   // Blocks that share a multiprocessor hide each other's start and end.
