@@ -60,7 +60,7 @@ def sharing(_: Path | None) -> Iterator[Result]:
     torch.manual_seed(0)
     for side, unknowns in (64, 1), (24, 3):
         coupled = sp.kron(inputs.stencil(side), np.ones((unknowns, unknowns)), "coo")
-        csr = to_torch(sp.csr_array(coupled, dtype=np.float32))
+        csr = to_torch(coupled.tocsr().astype(np.float32))
         csr.values().uniform_(0.5, 1.5)
         B = torch.rand(csr.shape[1], COLUMNS, device="cuda")
         A, C, expected = (
