@@ -102,6 +102,7 @@ MatrixUse::of(const Statement &statement, const Options &options,
                 getBytes(inference.output.dtype),
                 getBytes(sum)};
   use.hasWarpgroups = machine.arch == "sm_90a";
+  use.usedOnce = sparse.pattern->isUsedOnce();
   obstacle = "the statement has index tensors, or sums over a further index";
   for (const Statement::Access &factor : statement.factors)
     for (const Subscript &subscript : factor.subscripts)

@@ -27,9 +27,10 @@ struct MatrixUse {
   /// What a product takes in any format, and what a second part adds to that.
   double timeFixed() const;
   double timeSecondPart() const;
-  /// Whether the rows are long enough for two to gain by sharing their loads.
+  /// Whether the rows are long enough for two to gain by sharing their loads,
+  /// and in calls enough to repay a plan on the host.
   bool sharesInRegisters() const {
-    return onGpu && longest * gatheredBytes >= 256;
+    return onGpu && !usedOnce && longest * gatheredBytes >= 256;
   }
   /// The gathered rows that the cache holds.
   int64_t countCachedRows() const;
@@ -45,7 +46,7 @@ struct MatrixUse {
   int64_t matrixBytes = 0;
   /// Whether the gathered matrix would reach them through registers.
   bool converts = false;
-  bool hasWarpgroups;
+  bool hasWarpgroups, usedOnce;
   /// The share of entries whose column an earlier one of 16 rows has too.
   double repeats = 0;
 };

@@ -90,6 +90,7 @@ public:
   void setCanonical() { canonical = true; }
   /// Rules out the plans that only pay for themselves over many calls.
   void expectOneUse() { usedOnce = true; }
+  bool isUsedOnce() const { return usedOnce; }
   bool isPart() const { return origin.has_value(); }
 
   const PlacedPlan &getPlan(const Format &format, int device);

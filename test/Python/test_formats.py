@@ -67,6 +67,11 @@ def test_rows_with_the_same_columns_share_them(unknowns, precision, width, expec
     assert format.startswith(expected)
 
 
+def test_a_matrix_for_one_call_is_not_planned_for_sharing():
+    format, _ = choose(make_grid(2).to_scipy(), 256)
+    assert format.startswith("group:4")
+
+
 def test_a_small_output_with_a_long_sum_is_not_made_dense():
     A = from_mask(rng.random((512, 4608)) < 0.2, np.float32)
     assert choose(A, 128, precision="fast")[0].startswith("group")
