@@ -51,6 +51,8 @@ typedef enum {
   /// A real and an imaginary part, of f32 or of f64.
   InsumC64,
   InsumC128,
+  /// A byte that is 0 or 1.
+  InsumBool,
 } InsumDType;
 
 /// A device is this, or the ordinal of a CUDA device.

@@ -144,7 +144,7 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
       const std::string &name = statement.tensors[tensor];
       if (const Constant *constant = findConstant(einsum, name))
         types[tensor].dtype = constant->values.dtype;
-      else if (unsigned(dtypes[tensor]) > InsumC128)
+      else if (unsigned(dtypes[tensor]) > InsumBool)
         fail("'", name, "' has no valid type");
       else
         types[tensor] = {DType(dtypes[tensor]), {}, modes[tensor]};
@@ -168,7 +168,7 @@ InsumResult insumStatementRunSparse(InsumStatement *statement,
                                     InsumDType dtype, const InsumQueue *given,
                                     InsumSparse **result) {
   return guard([&] {
-    if (unsigned(dtype) > InsumC128)
+    if (unsigned(dtype) > InsumBool)
       fail("the output has no valid type");
     InsumQueue queue = unwrap(given);
     SparseResult made =
@@ -219,7 +219,7 @@ InsumResult insumStatementEvaluateAs(InsumStatement *statement,
                                      InsumDType dtype, void *values,
                                      double *tolerances) {
   return guard([&] {
-    if (unsigned(dtype) > InsumC128)
+    if (unsigned(dtype) > InsumBool)
       fail("the reference has no valid type");
     statement->evaluate(unwrap(statement, operands), DType(dtype), values,
                         tolerances);

@@ -13,7 +13,7 @@ Array unwrap(const InsumArray &array, std::string_view what) {
   if (array.rank < 0 || array.rank > INSUM_MAX_RANK)
     fail("'", what, "' has ", array.rank, " axes, and the limit is ",
          INSUM_MAX_RANK);
-  if (unsigned(array.dtype) > InsumC128 || array.device < INSUM_HOST ||
+  if (unsigned(array.dtype) > InsumBool || array.device < INSUM_HOST ||
       (array.rank > 0 && !array.shape))
     fail("'", what, "' has no valid type, device or shape");
   Array result{static_cast<char *>(array.data), DType(array.dtype),

@@ -50,11 +50,7 @@ void checkTypes(const Statement &statement,
            " sparse axes");
     if (getKind(type.dtype) > getKind(output))
       fail("the output ", result, " is ", getName(output), ", but the factor ",
-           name, " is ", getName(type.dtype),
-           type.modes > 0 && isFloat(type.dtype)
-               ? "; a sparse tensor's integers become floats unless it is made "
-                 "with integers=True, or read with dtype=i32 or i64"
-               : "");
+           name, " is ", getName(type.dtype));
   }
   if (std::optional<double> number = findFraction(statement);
       number && isInteger(output))
@@ -67,8 +63,10 @@ static DType makeComplex(DType real) {
 }
 
 static DType promote(DType left, DType right) {
-  if (left == right)
+  if (left == right || right == DType::Bool)
     return left;
+  if (left == DType::Bool)
+    return right;
   if (isInteger(left) != isInteger(right))
     return isInteger(left) ? right : left;
   if (isInteger(left))
@@ -84,7 +82,7 @@ DType promote(const Statement &statement,
   std::optional<DType> ofTensors, ofScalars;
   for (const Access &factor : statement.factors) {
     DType type = types[factor.tensor].dtype;
-    if (getBytes(type) == 1)
+    if (getBytes(type) == 1 && type != DType::Bool)
       type = isInteger(type) ? DType::I32 : DType::F32;
     std::optional<DType> &result =
         factor.subscripts.empty() ? ofScalars : ofTensors;
@@ -93,6 +91,9 @@ DType promote(const Statement &statement,
   DType result = ofTensors.value_or(ofScalars.value_or(DType::F32));
   if (ofScalars && getKind(*ofScalars) > getKind(result))
     return isInteger(result) ? *ofScalars : makeComplex(result);
+  // Booleans alone are counted, as by torch.sum.
+  if (result == DType::Bool)
+    result = ofScalars == DType::I32 ? DType::I32 : DType::I64;
   bool divides =
       statement.combiner == Statement::Mean || findFraction(statement);
   return isInteger(result) && divides ? DType::F32 : result;

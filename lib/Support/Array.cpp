@@ -14,7 +14,8 @@ static constexpr struct {
   int64_t bytes;
 } kTypes[] = {{"f16", 2},    {"bf16", 2}, {"f32", 4},   {"f64", 8},
               {"i32", 4},    {"i64", 8},  {"i8", 1},    {"f8e4m3", 1},
-              {"f8e5m2", 1}, {"c64", 8},  {"c128", 16}, {"i16", 2}};
+              {"f8e5m2", 1}, {"c64", 8},  {"c128", 16}, {"bool", 1},
+              {"i16", 2}};
 
 int64_t getBytes(DType type) { return kTypes[int(type)].bytes; }
 const char *getName(DType type) { return kTypes[int(type)].name; }
@@ -112,13 +113,15 @@ void storeFloat(void *address, DType type, double value) {
 }
 
 int64_t loadInteger(const void *address, DType type) {
-  return type == DType::I32  ? load<int32_t>(address)
-         : type == DType::I8 ? load<int8_t>(address)
-                             : load<int64_t>(address);
+  return type == DType::I32                         ? load<int32_t>(address)
+         : type == DType::I8 || type == DType::Bool ? load<int8_t>(address)
+                                                    : load<int64_t>(address);
 }
 
 void storeInteger(void *address, DType type, int64_t value) {
-  if (type == DType::I8)
+  if (type == DType::Bool)
+    store<int8_t>(address, value != 0);
+  else if (type == DType::I8)
     store<int8_t>(address, value);
   else if (type == DType::I32)
     store<int32_t>(address, value);

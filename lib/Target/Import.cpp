@@ -30,7 +30,7 @@ static Type getElementType(Builder builder, DType dtype) {
                   builder.getI8Type(),
                   builder.getType<Float8E4M3FNType>(),
                   builder.getType<Float8E5M2Type>()};
-  return types[int(dtype)];
+  return types[int(dtype == DType::Bool ? DType::I8 : dtype)];
 }
 
 static std::optional<DType> findDType(Type type) {

@@ -119,7 +119,7 @@ static std::string describe(dlpack::Type type) {
   case dlpack::kComplex:
     return "complex" + bits;
   case dlpack::kBool:
-    return "bool";
+    return "bool" + bits;
   default:
     return bits == "8" ? "float8 of another kind" : "float" + bits;
   }
@@ -199,6 +199,8 @@ bool Operands::readNumPy(const char *name, size_t position, nb::handle object,
                       : from.kind == 'i' ? dlpack::kInt
                                          : dlpack::kComplex,
                       uint8_t(from.itemSize * 8), 1});
+  else if (from.kind == 'b')
+    dtype = InsumBool;
   // An opaque type enters the table when Python first meets it.
   for (InsumDType opaque : {InsumBF16, InsumF8E4M3, InsumF8E5M2})
     if (!dtype &&

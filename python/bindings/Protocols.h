@@ -46,9 +46,9 @@ enum Code : uint8_t {
 
 /// In the order of InsumDType.
 constexpr Type kTypes[] = {
-    {kFloat, 16, 1}, {kBFloat, 16, 1},  {kFloat, 32, 1},   {kFloat, 64, 1},
-    {kInt, 32, 1},   {kInt, 64, 1},     {kInt, 8, 1},      {kE4M3, 8, 1},
-    {kE5M2, 8, 1},   {kComplex, 64, 1}, {kComplex, 128, 1}};
+    {kFloat, 16, 1}, {kBFloat, 16, 1},  {kFloat, 32, 1},    {kFloat, 64, 1},
+    {kInt, 32, 1},   {kInt, 64, 1},     {kInt, 8, 1},       {kE4M3, 8, 1},
+    {kE5M2, 8, 1},   {kComplex, 64, 1}, {kComplex, 128, 1}, {kBool, 8, 1}};
 
 /// What a "dltensor_versioned" capsule points to. The older "dltensor" capsule
 /// points to a structure that starts with its Tensor.

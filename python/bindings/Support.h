@@ -67,7 +67,8 @@ inline bool isOpaque(InsumDType dtype) {
   return dtype == InsumBF16 || dtype == InsumF8E4M3 || dtype == InsumF8E5M2;
 }
 inline bool isInteger(InsumDType dtype) {
-  return dtype == InsumI8 || dtype == InsumI32 || dtype == InsumI64;
+  return dtype == InsumI8 || dtype == InsumI32 || dtype == InsumI64 ||
+         dtype == InsumBool;
 }
 /// A NumPy view of row-major host memory that `owner` keeps alive. An opaque
 /// type comes as its bits, in unsigned integers.

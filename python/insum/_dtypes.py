@@ -24,6 +24,7 @@ class DType(IntEnum):
     f8e5m2 = 8
     c64 = 9
     c128 = 10
+    bool = 11
 
 
 LONG_NAMES = (
@@ -38,6 +39,7 @@ LONG_NAMES = (
     "float8_e5m2",
     "complex64",
     "complex128",
+    "bool",
 )
 OPAQUE = DType.bf16, DType.f8e4m3, DType.f8e5m2
 """The types that NumPy has only through ml_dtypes."""

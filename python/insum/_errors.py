@@ -37,7 +37,7 @@ def describe_bad_type(name: str, dtype: object) -> str:
     """The message for an array whose elements no kernel takes."""
     return (
         f"{name} has the type {dtype}, but values must be f16, bf16, f32, f64, "
-        "f8e4m3, f8e5m2, i8, i32, i64, c64 or c128, and indices i32 or i64"
+        "f8e4m3, f8e5m2, bool, i8, i32, i64, c64 or c128, and indices i32 or i64"
     )
 
 

@@ -133,7 +133,6 @@ def test_lazily_negated_tensors(device):
     ("B", "message"),
     [
         (MATRIX.to(torch.uint8), "B has the type uint8"),
-        (MATRIX.to(torch.bool), "B has the type bool"),
         (MATRIX.to(torch.float8_e4m3fnuz), "B has the type float8"),
         (MATRIX.to("meta"), "B is on meta"),
     ],

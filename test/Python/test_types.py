@@ -118,10 +118,17 @@ def test_pytorch(device, name):
     torch.compiler.reset()
 
 
-def test_a_sparse_factor_that_became_floats_says_how_to_keep_integers():
-    parts, x = ([[0], [1]], np.array([3], np.int32), (2, 2)), np.ones(2, np.int32)
-    f = insum.compile("y[i] = A[i,k] * x[k]")
-    with pytest.raises(insum.Error, match=r"A is f64; .* integers=True"):
-        f(y=x.copy(), A=insum.sparse(parts), x=x)
-    y = f(y=x.copy(), A=insum.sparse(parts, integers=True), x=x)
-    assert y.tolist() == [3, 0]
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        (np.bool_, np.int64),
+        (np.int8, np.int32),
+        (np.int32, np.int32),
+        (np.float16, np.float16),
+        (np.float32, np.float32),
+    ],
+)
+def test_a_mask_takes_the_type_of_what_it_multiplies(target, dtype, result):
+    A, B = make(np.int8, 5, 300) > 0, make(dtype, 300, 8)
+    C = insum.compile(PRODUCT, target=target)(A=A, B=B)
+    assert_array_equal(C, A.astype(result) @ B.astype(result), strict=True)

@@ -25,6 +25,8 @@ enum class DType {
   F8E5M2,
   C64,
   C128,
+  /// A byte that is 0 or 1, which kernels read as an i8.
+  Bool,
   /// Only a plan's coordinates have this, so the C API lacks it.
   I16
 };
@@ -38,7 +40,10 @@ inline bool isFloat8(DType type) {
 inline bool isIndex(DType type) {
   return type == DType::I32 || type == DType::I64;
 }
-inline bool isInteger(DType type) { return isIndex(type) || type == DType::I8; }
+/// Booleans count as integers.
+inline bool isInteger(DType type) {
+  return isIndex(type) || type == DType::I8 || type == DType::Bool;
+}
 inline bool isComplex(DType type) {
   return type == DType::C64 || type == DType::C128;
 }
