@@ -39,10 +39,10 @@ typedef struct {
 
 /// Reads the file at `path`. An option that its format does not use is ignored.
 ///
-///     dtype       f16, bf16, f32, f64 (the default), i32, i64, c64 or c128:
-///                 the type of values that come from text, and of a sparse
-///                 matrix's integers; complex text is c128 with f64, and c64
-///                 with the narrower floats
+///     dtype       f16, bf16, f32, f64, i32, i64, c64 or c128: the type of
+///                 values from text, and of a sparse matrix's integers; complex
+///                 text is c128 with f64, and c64 with the narrower floats. By
+///                 default text is i64, f64 or c128, and the rest is kept
 ///     shape       such as 4x5, for a .tns file or an edge list, which
 ///                 otherwise is as large as its coordinates need
 ///     index-base  0 or 1: the first coordinate of a .tns file or an edge list

@@ -156,11 +156,31 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
   });
 }
 
+/// A factor without axes does not widen the output, so it must fit in it.
+static void checkScalars(const Statement &statement, const Operands &operands,
+                         DType output) {
+  for (size_t tensor = 1; output == DType::I32 && tensor < operands.size();
+       ++tensor) {
+    const Array &array = operands[tensor].array;
+    if (array.dtype != DType::I64 || array.getRank() > 0 ||
+        array.device != kHost || statement.isIndexTensor(tensor))
+      continue;
+    if (int64_t value = loadInteger(array.data, array.dtype);
+        value != int32_t(value))
+      fail("the output '", statement.tensors[0],
+           "' is i32, which cannot hold '", statement.tensors[tensor],
+           "', which is ", value, "; make the output i64");
+  }
+}
+
 InsumResult insumStatementRun(InsumStatement *statement,
-                              const InsumOperand *operands,
+                              const InsumOperand *given,
                               const InsumQueue *queue) {
-  return guard(
-      [&] { statement->run(unwrap(statement, operands), unwrap(queue)); });
+  return guard([&] {
+    Operands operands = unwrap(statement, given);
+    checkScalars(statement->statement, operands, operands[0].array.dtype);
+    statement->run(operands, unwrap(queue));
+  });
 }
 
 InsumResult insumStatementRunSparse(InsumStatement *statement,
@@ -171,8 +191,9 @@ InsumResult insumStatementRunSparse(InsumStatement *statement,
     if (unsigned(dtype) > InsumBool)
       fail("the output has no valid type");
     InsumQueue queue = unwrap(given);
-    SparseResult made =
-        statement->runSparse(unwrap(statement, operands), DType(dtype), queue);
+    Operands unwrapped = unwrap(statement, operands);
+    checkScalars(statement->statement, unwrapped, DType(dtype));
+    SparseResult made = statement->runSparse(unwrapped, DType(dtype), queue);
     *result = new InsumSparse(made.pattern, made.values, queue.stream,
                               /*brief=*/false);
   });

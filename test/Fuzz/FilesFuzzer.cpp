@@ -29,7 +29,8 @@ struct ScratchFolder {
 static ReadOptions chooseOptions(uint8_t type, uint8_t bits) {
   ReadOptions options;
   constexpr DType others[] = {DType::I32, DType::I64, DType::C64, DType::C128};
-  options.dtype = type & 128 ? others[bits & 3] : DType(bits & 3);
+  if (type & 64)
+    options.dtype = type & 128 ? others[bits & 3] : DType(bits & 3);
   if (bits & 4)
     options.shape = {3, 4};
   if (bits & 8)

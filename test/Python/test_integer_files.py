@@ -25,7 +25,7 @@ def test_matrix_market_is_exact(tmp_path, symmetry, form, dtype):
     scipy.io.mmwrite(tmp_path / "a.mtx", form(M), symmetry=symmetry)
     found = insum.read(tmp_path / "a.mtx", dtype=dtype)
     assert_array_equal(densify(found), M, strict=True)
-    floats = densify(insum.read(tmp_path / "a.mtx"))
+    floats = densify(insum.read(tmp_path / "a.mtx", dtype="f64"))
     assert_array_equal(floats, M.astype(np.float64), strict=True)
 
 

@@ -50,7 +50,7 @@ TEST_F(Npy, WidensIntegers) {
     std::string bytes;
     DType type;
     double value;
-  } cases[] = {{"|b1", "\1", DType::I32, 1},
+  } cases[] = {{"|b1", "\2", DType::Bool, 1},
                {"|u1", "\xff", DType::I32, 255},
                {"<i2", "\xff\xff", DType::I32, -1},
                {"<u2", "\xff\xff", DType::I32, 65535},
@@ -124,7 +124,7 @@ protected:
 
 TEST_F(Npz, ReadsEveryFormat) {
   EXPECT_EQ(csr(), "2x4: (1,3)=77 (1,1)=88");
-  EXPECT_EQ(readFile("a.npz").values.dtype, DType::F64);
+  EXPECT_EQ(readFile("a.npz").values.dtype, DType::I32);
   EXPECT_EQ(csr({{"shape", list({4})}, {"indptr", list({0, 1})}}), "4: (3)=77");
   EXPECT_EQ(npz("csc", {{"indptr", list({0, 1, 1, 1, 2})},
                         {"indices", list({1, 0})},

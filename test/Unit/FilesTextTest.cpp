@@ -189,7 +189,10 @@ TEST_F(MatrixMarket, ReadsOrRefusesThePublishedForms) {
       refused |= bool(has(name, mark));
     std::vector<double> values;
     std::string refusal = getRefusal([&] {
-      Array array = readFile(path).values;
+      ReadOptions options;
+      if (has(name, "over64bit"))
+        options.dtype = DType::F64;
+      Array array = readFile(path, options).values;
       values = getElements(isComplex(array.dtype) ? clone(getPart(array, 0))
                                                   : array);
     });
@@ -278,6 +281,31 @@ TEST_F(EdgeList, NamesTheOptionThatSettlesADoubt) {
 
   EXPECT_TRUE(has(read("a.csv", "source,target\n"), "--shape"));
   EXPECT_EQ(readSaved("a.csv", {{"shape", "2x2"}}), "2x2:");
+}
+
+TEST_F(EdgeList, TakesNoOtherColumnForWeights) {
+  for (const char *header : {"user,item,timestamp", "x,y,z", "h,r,t",
+                             "# user,item,timestamp", "% user item time"}) {
+    EXPECT_TRUE(has(read("a.csv", concat(header, "\n0,1,99\n")), "--columns"));
+    EXPECT_EQ(readSaved("a.csv", {{"columns", "1,2"}}), "2x2: (0,1)=1");
+  }
+  EXPECT_TRUE(has(read("a.csv", "user,time\n0,99\n"), "--columns"));
+  for (const char *header : {"user,item,rating", "s,t,w", "V1,V2,V3"})
+    EXPECT_EQ(read("a.csv", concat(header, "\n0,1,4\n")), "2x2: (0,1)=4");
+}
+
+TEST_F(EdgeList, TakesNoCountsForAnEdge) {
+  for (std::string counts : {"3 2", "2 3", "3 3 2"}) {
+    const char *edges =
+        counts.size() == 3 ? "\n0 1\n1 2\n" : "\n0 1 1\n1 2 1\n";
+    EXPECT_TRUE(has(read("a.txt", counts + edges),
+                    "a.txt:1: '" + counts + "' may be an edge"));
+    EXPECT_EQ(readSaved("a.txt", {{"header", "true"}}), "3x3: (0,1)=1 (1,2)=1");
+    EXPECT_TRUE(has(readSaved("a.txt", {{"header", "false"}}), "4x4: "));
+  }
+  EXPECT_TRUE(
+      has(read("a.txt", "3 2\n1 2\n2 3\n", {{"index-base", "1"}}), "--header"));
+  EXPECT_EQ(read("a.txt", "3 2\n0 1\n1 3\n"), "4x4: (3,2)=1 (0,1)=1 (1,3)=1");
 }
 
 TEST_F(EdgeList, HonoursAHeaderInAComment) {

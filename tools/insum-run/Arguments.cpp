@@ -36,8 +36,9 @@ Compiling
   --seed=NUMBER           the simulator's order of blocks and warps
 
 Reading. With NAME=, a flag is for that operand alone.
-  --dtype=[NAME=]TYPE     f32 (the default), f64, f16, bf16, i32, i64, c64 or
-                          c128: the type of values from text, random: and zeros:
+  --dtype=[NAME=]TYPE     f32, f64, f16, bf16, i32, i64, c64 or c128: the type
+                          of values from text (by default i64, f64 or c128), and
+                          of random: and zeros: (by default f32)
   --shape=[NAME=]4x5      the shape of a .tns file or an edge list
   --index-base=[NAME=]0|1 their first coordinate
   --header=[NAME=]BOOL    true or false: whether an edge list has a header

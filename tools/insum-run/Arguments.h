@@ -25,7 +25,7 @@ struct Arguments {
   std::set<std::string> constants;
   Options statementOptions = {{"target", "auto"}};
   /// How to read every file, and the files of some operands.
-  Options fileOptions = {{"dtype", "f32"}};
+  Options fileOptions;
   std::map<std::string, Options> operandOptions;
 
   std::optional<std::string> output, emit;

@@ -18,12 +18,12 @@ struct Type {
 } // namespace
 
 static constexpr Type kTypes[] = {
-    {InsumF16, "f16", 2},      {InsumBF16, "bf16", 2},
-    {InsumF32, "f32", 4},      {InsumF64, "f64", 8},
-    {InsumI32, "i32", 4},      {InsumI64, "i64", 8},
-    {InsumI8, "i8", 1},        {InsumC64, "c64", 8},
-    {InsumC128, "c128", 16},   {InsumF8E4M3, "f8e4m3", 1},
-    {InsumF8E5M2, "f8e5m2", 1}};
+    {InsumF16, "f16", 2},       {InsumBF16, "bf16", 2},
+    {InsumF32, "f32", 4},       {InsumF64, "f64", 8},
+    {InsumI32, "i32", 4},       {InsumI64, "i64", 8},
+    {InsumI8, "i8", 1},         {InsumC64, "c64", 8},
+    {InsumC128, "c128", 16},    {InsumF8E4M3, "f8e4m3", 1},
+    {InsumF8E5M2, "f8e5m2", 1}, {InsumBool, "bool", 1}};
 
 static const Type &getType(InsumDType dtype) {
   for (const Type &type : kTypes)
@@ -79,6 +79,13 @@ Dense Dense::allocate(InsumDType dtype, const Shape &shape, int fill) {
   return {dtype, shape, {memory, std::free}};
 }
 
+Dense Dense::convert(InsumDType type) const {
+  Dense result = allocate(type, shape);
+  for (int64_t at = 0, end = size(); at < end; ++at)
+    result.store(at, load(at));
+  return result;
+}
+
 InsumArray Dense::wrap() const {
   return {memory.get(),          shape.data(), nullptr,
           int32_t(shape.size()), dtype,        INSUM_HOST};
@@ -98,6 +105,7 @@ static Element &getElement(const Dense &tensor, int64_t position) {
 
 Number Dense::load(int64_t position) const {
   switch (dtype) {
+  case InsumBool:
   case InsumI8:
     return getElement<int8_t>(*this, position);
   case InsumF16:
@@ -150,6 +158,8 @@ void Dense::store(int64_t position, Number number) {
     getElement<float>(*this, position) = value;
   else if (dtype == InsumF64)
     getElement<double>(*this, position) = value;
+  else if (dtype == InsumBool)
+    getElement<int8_t>(*this, position) = value > 0;
   else if (dtype == InsumI8)
     getElement<int8_t>(*this, position) = value;
   else if (dtype == InsumI32)

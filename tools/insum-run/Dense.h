@@ -20,9 +20,11 @@ using Number = std::complex<long double>;
 static_assert(std::numeric_limits<long double>::digits >= 64);
 
 inline bool isInteger(InsumDType dtype) {
-  return dtype >= InsumI32 && dtype <= InsumI8;
+  return (dtype >= InsumI32 && dtype <= InsumI8) || dtype == InsumBool;
 }
-inline bool isComplex(InsumDType dtype) { return dtype >= InsumC64; }
+inline bool isComplex(InsumDType dtype) {
+  return dtype == InsumC64 || dtype == InsumC128;
+}
 /// The widest type of the same kind.
 inline InsumDType getWideType(InsumDType dtype) {
   return isComplex(dtype) ? InsumC128 : isInteger(dtype) ? InsumI64 : InsumF64;
@@ -42,6 +44,8 @@ struct Dense {
   /// Sets every byte to `fill`: 0 gives zeros, and 0xff gives NaNs.
   static Dense allocate(InsumDType dtype, const Shape &shape, int fill = 0);
 
+  /// A copy in a type of the same kind or a later one.
+  Dense convert(InsumDType type) const;
   /// Valid while this is.
   InsumArray wrap() const;
   int64_t size() const;

@@ -26,7 +26,8 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
     std::optional<InsumDType> given = parseDType(source.substr(end + 1));
     if (!given)
       fail("the type in '", source,
-           "' must be f32, f64, f16, bf16, f8e4m3, f8e5m2, i8, i32, i64, c64 "
+           "' must be f32, f64, f16, bf16, f8e4m3, f8e5m2, bool, i8, i32, i64, "
+           "c64 "
            "or c128");
     dtype = *given;
   }
@@ -46,11 +47,11 @@ static Dense makeZeros(const std::string &source, InsumDType dtype) {
 }
 
 /// The values are odd multiples of a step that the type holds exactly, so none
-/// is 0 and no float rounds to 1. The standard fixes the output of this
-/// generator, though not that of its distributions.
+/// is 0 and no float rounds to 1. A boolean is their sign. The standard fixes
+/// the output of this generator, though not that of its distributions.
 static void fillRandomly(Dense &tensor, const std::string &name) {
   // In the order of InsumDType.
-  constexpr int significandBits[] = {11, 8, 24, 53, 7, 7, 7, 4, 3, 24, 53};
+  constexpr int significandBits[] = {11, 8, 24, 53, 7, 7, 7, 4, 3, 24, 53, 1};
   int bits = significandBits[tensor.dtype];
   double step = isInteger(tensor.dtype) ? 1 : std::ldexp(1.0, -bits);
   std::seed_seq seed(name.begin(), name.end());
@@ -110,24 +111,13 @@ static std::optional<Literal> parseLiteral(std::string_view text,
   return Literal{{first, second}, InsumC128, inRange};
 }
 
-static std::optional<Dense> parseScalar(const std::string &source,
-                                        InsumDType dtype, bool isOutput) {
-  std::optional<Literal> literal = parseLiteral(source, isInteger(dtype));
-  if (!literal)
-    return std::nullopt;
-  // An input keeps every digit, since a scalar does not promote the result.
-  if (!isOutput)
-    dtype = literal->dtype;
-  else if (isInteger(dtype) && !isInteger(literal->dtype))
-    fail("an output of ", getName(dtype), " must start as an integer, not ",
-         source);
-  else if (isComplex(literal->dtype) && !isComplex(dtype))
-    dtype = dtype == InsumF64 ? InsumC128 : InsumC64;
+static Dense makeScalar(const std::string &source, const Literal &literal,
+                        InsumDType dtype) {
   Dense scalar = Dense::allocate(dtype, {});
-  Number value = literal->value;
+  Number value = literal.value;
   isInteger(dtype) ? scalar.add(0, value) : scalar.store(0, value);
   Number stored = scalar.load(0);
-  if (!literal->inRange ||
+  if (!literal.inRange ||
       (isInteger(dtype)
            ? stored != value
            : std::isinf(stored.real()) != std::isinf(value.real()) ||
@@ -169,47 +159,101 @@ static void dropUnitAxes(Dense &tensor, const std::string &path, size_t rank) {
   }
 }
 
-static Operand readOperand(const std::string &path, const Options &options,
-                           int rank, bool isOutput) {
+static std::shared_ptr<InsumFile> readFile(const std::string &path,
+                                           const Options &options,
+                                           InsumFileContents &contents) {
   InsumFile *handle;
   require(insumFileRead(path.c_str(), run::wrap(options).data(), options.size(),
                         &handle));
-  std::shared_ptr<InsumFile> file(handle, insumFileDestroy);
-  InsumFileContents contents;
   insumFileGetContents(handle, &contents);
-  if (contents.modes > 0 && !isOutput) {
+  return {handle, insumFileDestroy};
+}
+
+static Options getOptions(const Arguments &arguments, const std::string &name) {
+  Options options;
+  if (arguments.operandOptions.count(name))
+    options = arguments.operandOptions.at(name);
+  options.insert(arguments.fileOptions.begin(), arguments.fileOptions.end());
+  return options;
+}
+
+static std::optional<InsumDType> getAskedType(const Options &options) {
+  return options.count("dtype") ? parseDType(options.at("dtype"))
+                                : std::nullopt;
+}
+
+static bool isRandom(const std::string &source) {
+  return source.rfind("random:", 0) == 0;
+}
+
+/// Makes the tensor of `random:` or `zeros:`, if `source` is one.
+static std::optional<Dense>
+generate(const std::string &source, const std::string &name, InsumDType dtype) {
+  if (!isRandom(source) && source.rfind("zeros:", 0) != 0)
+    return std::nullopt;
+  Dense tensor = makeZeros(source, dtype);
+  if (isRandom(source))
+    fillRandomly(tensor, name);
+  return tensor;
+}
+
+Operand loadInput(const Arguments &arguments, const std::string &name,
+                  int rank) {
+  Options options = getOptions(arguments, name);
+  std::optional<InsumDType> asked = getAskedType(options);
+  const std::string &source = arguments.operands.at(name);
+  if (auto tensor = generate(source, name, asked.value_or(InsumF32)))
+    return {InsumOperandDense, *tensor};
+  // An input keeps every digit, since a scalar does not promote the result.
+  if (auto literal = parseLiteral(source, !asked || isInteger(*asked)))
+    return {InsumOperandDense, makeScalar(source, *literal, literal->dtype)};
+
+  InsumFileContents contents;
+  std::shared_ptr<InsumFile> file = readFile(source, options, contents);
+  if (contents.modes > 0) {
     InsumSparse *sparse;
     require(insumSparseCreate(&contents.coords, contents.shape,
                               &contents.values, nullptr, nullptr, &sparse));
     return {InsumOperandSparse, {}, {sparse, insumSparseDestroy}};
   }
   Dense dense = borrow(contents.values, file);
-  if (contents.modes > 0)
-    dense = densify(Shape(contents.shape, contents.shape + contents.modes),
-                    borrow(contents.coords, file), dense);
-  dropUnitAxes(dense, path, rank);
+  dropUnitAxes(dense, source, rank);
   return {InsumOperandDense, dense};
 }
 
-Operand loadOperand(const Arguments &arguments, const std::string &name,
-                    int rank, bool isOutput) {
-  Options options;
-  if (arguments.operandOptions.count(name))
-    options = arguments.operandOptions.at(name);
-  options.insert(arguments.fileOptions.begin(), arguments.fileOptions.end());
-  InsumDType dtype = *parseDType(options.at("dtype"));
-
+Operand loadOutput(const Arguments &arguments, const std::string &name,
+                   int rank, InsumDType promoted) {
+  Options options = getOptions(arguments, name);
+  std::optional<InsumDType> asked = getAskedType(options);
+  InsumDType whole = asked.value_or(
+      isInteger(promoted)                             ? InsumI64
+      : promoted == InsumF16 || promoted == InsumBF16 ? InsumF32
+                                                      : promoted);
+  InsumDType fraction = asked || !isInteger(whole) ? whole : InsumF64;
   const std::string &source = arguments.operands.at(name);
-  bool random = source.rfind("random:", 0) == 0;
-  if (random || source.rfind("zeros:", 0) == 0) {
-    Dense tensor = makeZeros(source, dtype);
-    if (random)
-      fillRandomly(tensor, name);
-    return {InsumOperandDense, tensor};
+  if (auto tensor = generate(source, name, isRandom(source) ? fraction : whole))
+    return {InsumOperandDense, *tensor};
+  if (auto literal = parseLiteral(source, isInteger(whole))) {
+    InsumDType dtype = isInteger(literal->dtype) ? whole : fraction;
+    if (isInteger(dtype) && !isInteger(literal->dtype))
+      fail("an output of ", getName(dtype), " must start as an integer, not ",
+           source);
+    if (isComplex(literal->dtype) && !isComplex(dtype))
+      dtype = dtype == InsumF64 ? InsumC128 : InsumC64;
+    return {InsumOperandDense, makeScalar(source, *literal, dtype)};
   }
-  if (auto scalar = parseScalar(source, dtype, isOutput))
-    return {InsumOperandDense, *scalar};
-  return readOperand(source, options, rank, isOutput);
+
+  InsumFileContents contents;
+  std::shared_ptr<InsumFile> file = readFile(source, options, contents);
+  Dense dense = borrow(contents.values, file);
+  if (dense.dtype == InsumBool ||
+      (!asked && isInteger(dense.dtype) && !isInteger(promoted)))
+    dense = dense.convert(getWideType(promoted));
+  if (contents.modes > 0)
+    dense = densify(Shape(contents.shape, contents.shape + contents.modes),
+                    borrow(contents.coords, file), dense);
+  dropUnitAxes(dense, source, rank);
+  return {InsumOperandDense, dense};
 }
 
 } // namespace insum::run

@@ -17,10 +17,13 @@ struct Operand {
   InsumOperand wrap() const;
 };
 
-/// Reads or makes the operand that `arguments` give for `name`. An output is
-/// always dense.
-Operand loadOperand(const Arguments &arguments, const std::string &name,
-                    int rank, bool isOutput);
+/// Reads or makes the input that `arguments` give for `name`.
+Operand loadInput(const Arguments &arguments, const std::string &name,
+                  int rank);
+/// The same for the output, which is always dense. Unless it is given a type,
+/// it takes one that holds `promoted`, the type of the statement's terms.
+Operand loadOutput(const Arguments &arguments, const std::string &name,
+                   int rank, InsumDType promoted);
 
 } // namespace insum::run
 

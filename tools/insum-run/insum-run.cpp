@@ -30,6 +30,8 @@ public:
 
 private:
   void checkNames() const;
+  /// The type that the output would have if it were left out.
+  InsumDType promote() const;
   void makeConstant(size_t tensor);
   std::vector<InsumOperand> wrapOperands() const;
   void explain();
@@ -83,16 +85,33 @@ Job::Job(const Arguments &arguments) : arguments(arguments) {
   if (arguments.output && !arguments.emit)
     require(insumFileCheckWritable(arguments.output->c_str(),
                                    insumStatementGetTensorRank(handle, 0)));
-  for (const std::string &name : names)
-    operands.push_back(
-        arguments.operands.count(name)
-            ? loadOperand(arguments, name,
-                          insumStatementGetTensorRank(handle, operands.size()),
-                          name == names[0])
-            : Operand());
+  operands.resize(names.size());
+  for (size_t tensor = 1; tensor < names.size(); ++tensor)
+    operands[tensor] = loadInput(arguments, names[tensor],
+                                 insumStatementGetTensorRank(handle, tensor));
+  if (arguments.operands.count(names[0]))
+    operands[0] = loadOutput(arguments, names[0],
+                             insumStatementGetTensorRank(handle, 0), promote());
   for (size_t tensor = 0; tensor < names.size(); ++tensor)
     if (arguments.constants.count(names[tensor]))
       makeConstant(tensor);
+}
+
+InsumDType Job::promote() const {
+  std::vector<InsumDType> dtypes;
+  std::vector<int32_t> modes;
+  for (const Operand &operand : operands) {
+    InsumSparseInfo info = {};
+    info.dtype = operand.dense.dtype;
+    if (operand.sparse)
+      insumSparseDescribe(operand.sparse.get(), &info);
+    dtypes.push_back(info.dtype);
+    modes.push_back(info.modes);
+  }
+  InsumOutputType type;
+  require(insumStatementPredict(statement.get(), dtypes.data(), modes.data(),
+                                &type));
+  return type.dtype;
 }
 
 void Job::makeConstant(size_t tensor) {

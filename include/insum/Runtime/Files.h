@@ -22,7 +22,8 @@ struct FileTensor {
 };
 
 struct ReadOptions {
-  DType dtype = DType::F64;
+  /// Without it, values keep what the file holds.
+  std::optional<DType> dtype;
   std::optional<Shape> shape;
   std::optional<int> indexBase;
   std::optional<bool> header;

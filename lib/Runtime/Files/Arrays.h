@@ -59,7 +59,9 @@ inline void storeWhole(char *element, DType type, int64_t value) {
 /// Calls `body` with a zero of a type of plain bits that is as wide as `type`.
 template <typename Body>
 void withWidthOf(DType type, Body &&body) {
-  if (getBytes(type) == 2)
+  if (getBytes(type) == 1)
+    body(int8_t());
+  else if (getBytes(type) == 2)
     body(int16_t());
   else if (getBytes(type) == 16)
     body(std::array<int64_t, 2>());

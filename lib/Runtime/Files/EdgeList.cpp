@@ -24,7 +24,7 @@ static constexpr const char *kColumnsAdvice =
 
 namespace {
 
-enum Role { Source, Target, Weight, Label, Unknown };
+enum Role { Source, Target, Weight, Label, Time, Unknown };
 
 /// The lines down to the first edge.
 struct Preamble {
@@ -44,7 +44,8 @@ static Role getRole(std::string_view heading) {
       "dstid toid targetnode tonode tonodeid node2 id2",
       "weight weights w wt value values val data edgeweight rating score count "
       "cost distance",
-      "id index edgeid unnamed0 name label type"};
+      "id index edgeid unnamed0 name label type",
+      "time timestamp ts t unixts unixtime date datetime year"};
   std::string name;
   for (char c : toLower(heading))
     if (!isBlank(c) && c != '_' && c != '-' && c != '.' && c != ':' && c != '#')
@@ -52,7 +53,7 @@ static Role getRole(std::string_view heading) {
   // Data frames are saved with a column of row numbers that has no heading.
   if (name.empty())
     return Label;
-  for (Role role : {Source, Target, Weight, Label}) {
+  for (Role role : {Source, Target, Weight, Label, Time}) {
     Fields known = splitFields(names[role]);
     if (std::find(known.begin(), known.end(), name) != known.end())
       return role;
@@ -150,6 +151,7 @@ static const Line *findCommentedHeader(const Preamble &preamble) {
     bool tabular = words.size() == count &&
                    findSeparator(uncomment(line->text), '.') != ' ';
     if ((has[Source] && has[Target]) ||
+        (words.size() == count && getRole(words.back()) == Time) ||
         (tabular && (has[Source] || has[Target] || has[Weight])))
       return &*line;
   }
@@ -195,6 +197,18 @@ static Preamble readPreamble(TextFile &file, const ReadOptions &options,
               " leaves the meaning of its columns in doubt", kColumnsAdvice);
 }
 
+/// Whether headings only count their columns, as `a,b,c` and `V1,V2,V3` do.
+static bool areSerial(const Fields &headings, const std::vector<int> &columns) {
+  std::string next = toLower(headings[columns[0]]);
+  if (next.back() != '0' && next.back() != '1' && next != "a")
+    return false;
+  return std::all_of(columns.begin(), columns.end(), [&](int column) {
+    bool matches = toLower(headings[column]) == next;
+    ++next.back();
+    return matches;
+  });
+}
+
 /// The columns of source, target and weight, by their headings or else by their
 /// order.
 static std::vector<int> findColumns(const TextFile &file, const Line &header,
@@ -211,16 +225,20 @@ static std::vector<int> findColumns(const TextFile &file, const Line &header,
     if (byRole[Weight].size() == 1)
       columns.push_back(byRole[Weight][0]);
     if (columns.size() == 3 ||
-        (byRole[Weight].empty() && byRole[Unknown].empty()))
+        (byRole[Weight].empty() && byRole[Time].empty() &&
+         byRole[Unknown].empty()))
       return columns;
   } else if (headed.size() == 2 || headed.size() == 3) {
-    // No heading may speak against its place.
+    // Nodes may go by any name, but a third column may hold anything.
     bool ordered = true;
     for (int place = 0; place < headed.size(); ++place) {
-      Role role = getRole(headings[headed[place]]);
-      ordered &= role == place || role == Unknown;
+      std::string_view heading = headings[headed[place]];
+      Role role = getRole(heading);
+      // After s, a t is the target and not a time.
+      ordered &= role == place || (role == Unknown && place != Weight) ||
+                 (place == Target && toLower(heading) == "t");
     }
-    if (ordered)
+    if (ordered || areSerial(headings, headed))
       return headed;
   }
   refuseHeader(file, header);
@@ -228,10 +246,16 @@ static std::vector<int> findColumns(const TextFile &file, const Line &header,
 
 static void setColumns(const TextFile &file, const Preamble &preamble,
                        const ReadOptions &options, EntryFormat &format) {
-  const Line &line = preamble.header ? *preamble.header : *preamble.firstEdge;
   Fields edge = splitEdge(preamble.firstEdge->text, preamble.separator);
-  Fields fields =
-      preamble.header ? splitFields(line.text, preamble.separator) : edge;
+  Fields fields = preamble.header
+                      ? splitFields(preamble.header->text, preamble.separator)
+                      : edge;
+  // A header of numbers alone, such as counts, says nothing of the columns.
+  bool headed =
+      preamble.header && countNumbers(fields, format.point) < fields.size();
+  if (!headed)
+    fields = edge;
+  const Line &line = headed ? *preamble.header : *preamble.firstEdge;
   format.numFields = fields.size();
   format.hasAttributes = edge.size() == 3 && fields.size() == 3 &&
                          findAttributes(preamble.firstEdge->text) <
@@ -240,7 +264,7 @@ static void setColumns(const TextFile &file, const Preamble &preamble,
   const Line *comment =
       options.header == false ? nullptr : findCommentedHeader(preamble);
   Fields words = comment ? splitComment(comment->text) : Fields();
-  if (format.columns.empty() && preamble.header) {
+  if (format.columns.empty() && headed) {
     format.columns = findColumns(file, line, fields);
   } else if (format.columns.empty() && comment &&
              words.size() == fields.size()) {
@@ -262,13 +286,30 @@ static void setColumns(const TextFile &file, const Preamble &preamble,
   format.hasValues = format.columns.size() == 3;
 }
 
+/// Whether the first line may count the others instead of being an edge: as
+/// nodes and edges in either order, or as rows, columns and entries.
+static bool mayBeCounts(const Preamble &preamble, const Entries &entries) {
+  Shape counts, bounds = entries.getBounds(/*skipped=*/1);
+  for (std::string_view field :
+       splitFields(preamble.firstEdge->text, preamble.separator))
+    counts.push_back(parseInteger(field).value_or(-1));
+  int64_t edges = entries.count - 1, nodes = std::max(bounds[0], bounds[1]);
+  if (edges == 0)
+    return false;
+  if (counts.size() == 2)
+    return (counts[0] >= nodes && counts[1] == edges) ||
+           (counts[0] == edges && counts[1] >= nodes);
+  return counts.size() == 3 && counts[0] >= bounds[0] &&
+         counts[1] >= bounds[1] && counts[2] == edges;
+}
+
 FileTensor readEdgeList(const std::string &path, const ReadOptions &options) {
   if (options.shape && options.shape->size() != 2)
     fail(path, ": an edge list is a matrix, so its shape cannot be ",
          formatShape(*options.shape));
   TextFile file(path);
   EntryFormat format;
-  format.dtype = options.dtype;
+  format.askFor(options.dtype);
   format.point = options.decimalComma ? ',' : '.';
   format.shape = options.shape.value_or(Shape(2, EntryFormat::kUnbounded));
   format.base = options.indexBase.value_or(0);
@@ -288,6 +329,12 @@ FileTensor readEdgeList(const std::string &path, const ReadOptions &options) {
                 "shape; set shape (insum-run --shape)");
   }
   Entries entries(file, format, first);
+  if (preamble.firstEdge && !preamble.header && !options.header &&
+      mayBeCounts(preamble, entries))
+    file.refuse(first[0].number, quote(first[0].text),
+                " may be an edge, or may count the nodes and the edges that "
+                "follow; set header to false or to true (insum-run "
+                "--header=false or --header=true)");
   if (!options.indexBase && entries.count > 0 && !entries.hasZero)
     file.refuse(first[0].number,
                 "no edge has node 0, so the nodes may count from 0 or from 1; "

@@ -65,6 +65,7 @@ private:
   double parseValue(std::string_view field) const;
   int64_t parseExactValue(std::string_view field) const;
   std::string_view findValue(int part) const;
+  void switchToReals();
   void addEntry(const int64_t *entry, const Value &value);
   void checkDiagonal(int64_t row, const Value &given) const;
   Array narrowValues() const;
@@ -80,10 +81,10 @@ private:
   const int modes;
   /// How many numbers a value has, and their type.
   const int parts;
-  const DType real;
+  DType real;
   /// Whether values are integers, which never pass through an f64.
-  const bool exact;
-  const double overflow;
+  bool exact;
+  double overflow;
   int64_t line;
   int64_t room;
   int64_t count = 0;
@@ -149,7 +150,8 @@ const char *BlockParser::parsePlainLine(const char *at, const char *end) {
     skipBlanks();
     if (exact) {
       auto result = std::from_chars(at, end, value.integer);
-      if (result.ec != std::errc() || !fits(value.integer, real))
+      if (result.ec != std::errc() || !fits(value.integer, real) ||
+          (value.integer == 0 && *at == '-'))
         return nullptr;
       at = result.ptr;
       continue;
@@ -166,6 +168,21 @@ const char *BlockParser::parsePlainLine(const char *at, const char *end) {
     return nullptr;
   addEntry(entry, value);
   return at;
+}
+
+/// Whether `field` is an i64 in plain digits. Only a float can be -0.
+static bool isPlainInteger(std::string_view field) {
+  return field.find_first_not_of("+-0123456789") == std::string_view::npos &&
+         parseInteger(field) && (field[0] != '-' || parseInteger(field) != 0);
+}
+
+void BlockParser::switchToReals() {
+  values.reserve(integers.capacity());
+  values.assign(integers.begin(), integers.end());
+  integers = std::vector<int64_t>();
+  real = DType::F64;
+  exact = false;
+  overflow = getOverflow(real);
 }
 
 void BlockParser::parseAnyLine(std::string_view text) {
@@ -189,6 +206,8 @@ void BlockParser::parseAnyLine(std::string_view text) {
     entry[mode] = parseCoordinate(fields[format.columns[mode]], mode);
   Value value;
   for (int part = 0; part < parts; ++part) {
+    if (exact && format.infersType && !isPlainInteger(findValue(part)))
+      switchToReals();
     if (exact)
       value.integer = parseExactValue(findValue(part));
     else
@@ -253,8 +272,10 @@ int64_t BlockParser::parseExactValue(std::string_view field) const {
   if (real == DType::I64 && std::abs(number) < 0x1p63)
     refuse("the value ", quote(field),
            " may have been rounded; from 2^53 on, write an integer in plain "
-           "digits");
-  refuse("the value ", quote(field), " overflows ", getName(real));
+           "digits",
+           format.typeAdvice);
+  refuse("the value ", quote(field), " overflows ", getName(real),
+         format.typeAdvice);
 }
 
 void BlockParser::checkDiagonal(int64_t row, const Value &given) const {
@@ -352,7 +373,7 @@ static std::launch choosePolicy(int64_t size) {
 
 Entries::Entries(TextFile &file, EntryFormat given,
                  const std::vector<Line> &first)
-    : format(std::move(given)) {
+    : format(std::move(given)), dtype(format.dtype) {
   if (format.columns.empty()) {
     format.numFields = format.shape.size() + countParts(format);
     format.columns.resize(format.numFields);
@@ -412,35 +433,43 @@ void Entries::add(EntryBatch batch) {
   hasZero |= batch.hasZero;
   above += batch.above;
   below += batch.below;
+  if (format.infersType && batch.values.dtype == DType::F64)
+    dtype = DType::F64;
   batches.push_back(std::move(batch));
 }
 
-Shape Entries::getBounds() const {
+Shape Entries::getBounds(size_t skipped) const {
   Shape bounds(format.shape.size());
-  for (const EntryBatch &batch : batches)
+  for (size_t at = skipped; at < batches.size(); ++at)
     for (size_t mode = 0; mode < bounds.size(); ++mode)
       bounds[mode] =
-          std::max(bounds[mode], batch.highest[mode] - format.base + 1);
+          std::max(bounds[mode], batches[at].highest[mode] - format.base + 1);
   return bounds;
 }
 
 void Entries::moveValues(const Array &destination) {
   if (!format.hasValues) {
-    withWidthOf(format.dtype, [&](auto one) {
-      storeWhole(reinterpret_cast<char *>(&one), format.dtype, 1);
+    withWidthOf(dtype, [&](auto one) {
+      storeWhole(reinterpret_cast<char *>(&one), dtype, 1);
       std::fill_n(destination.as<decltype(one)>(), destination.shape[0], one);
     });
     return;
   }
   char *next = destination.data;
   for (EntryBatch &batch : batches) {
-    next = std::copy_n(batch.values.data, batch.values.getNumBytes(), next);
+    const Array &part = batch.values;
+    if (part.dtype == DType::I64 && dtype == DType::F64)
+      std::copy_n(part.as<int64_t>(), part.shape[0],
+                  reinterpret_cast<double *>(next));
+    else
+      std::copy_n(part.data, part.getNumBytes(), next);
+    next += part.getNumBytes();
     batch.values = {};
   }
 }
 
 Array Entries::takeValues() {
-  Array values = Array::allocate(format.dtype, {count});
+  Array values = Array::allocate(dtype, {count});
   moveValues(values);
   return values;
 }
@@ -465,7 +494,7 @@ static void mirror(const FileTensor &matrix, int64_t count, Symmetry symmetry) {
 
 FileTensor Entries::takeSparse(const Shape &shape) {
   int64_t modes = shape.size(), total = count + above + below;
-  FileTensor tensor{Array::allocate(format.dtype, {total}),
+  FileTensor tensor{Array::allocate(dtype, {total}),
                     Array::allocate(getCoordinateType(shape), {modes, total}),
                     shape};
   auto values =
@@ -486,7 +515,7 @@ FileTensor Entries::takeSparse(const Shape &shape) {
     }
     values.get();
     if (total > count)
-      withWidthOf(format.dtype, [&](auto bits) {
+      withWidthOf(dtype, [&](auto bits) {
         mirror<Coordinate, decltype(bits)>(tensor, count, format.symmetry);
       });
   });

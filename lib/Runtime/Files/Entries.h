@@ -34,6 +34,11 @@ struct EntryFormat {
   /// Whether a value takes two fields, which needs a complex `dtype`.
   bool hasImaginaryParts = false;
   DType dtype = DType::F64;
+  /// Whether `dtype` is i64 only until a value is not an integer in plain
+  /// digits. All of them are then f64.
+  bool infersType = false;
+  /// Ends the message about an integer that `dtype` cannot hold.
+  std::string typeAdvice;
   Symmetry symmetry = Symmetry::General;
 
   char separator = ' ';
@@ -48,6 +53,12 @@ struct EntryFormat {
   /// The number of entries that a header promises, and its line.
   std::optional<int64_t> promised;
   int64_t promiseLine = 0;
+
+  /// For a format that does not declare the type of its values.
+  void askFor(std::optional<DType> type) {
+    dtype = type.value_or(DType::I64);
+    infersType = !type;
+  }
 };
 
 /// The entries of some lines, as they are written.
@@ -70,8 +81,9 @@ public:
   Entries(TextFile &file, EntryFormat format,
           const std::vector<Line> &first = {});
 
-  /// The least shape that holds the entries.
-  Shape getBounds() const;
+  /// The least shape that holds the entries, but for those of the first
+  /// `skipped` lines of `first`.
+  Shape getBounds(size_t skipped = 0) const;
   /// Joins the batches and gives up their memory. The mirror images of a
   /// symmetric matrix's entries follow all those that are written.
   FileTensor takeSparse(const Shape &shape);
@@ -86,6 +98,8 @@ private:
   void moveValues(const Array &destination);
 
   EntryFormat format;
+  /// The type of the values, once the format has had to infer it.
+  DType dtype;
   std::vector<EntryBatch> batches;
 };
 

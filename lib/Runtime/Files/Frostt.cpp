@@ -87,7 +87,7 @@ FileTensor readFrostt(const std::string &path, const ReadOptions &options) {
   if (!options.indexBase)
     format.baseAdvice = "; if the file counts from 0, set index-base to 0 "
                         "(insum-run --index-base=0)";
-  format.dtype = options.dtype;
+  format.askFor(options.dtype);
   format.point = options.decimalComma ? ',' : '.';
   Entries entries(file, format, lines);
   return entries.takeSparse(shape ? *shape : entries.getBounds());

@@ -190,13 +190,17 @@ FileTensor readMatrixMarket(const std::string &path,
   Banner banner = readBanner(file);
   Shape shape = readSizeLine(file, banner);
   EntryFormat &format = banner.format;
-  format.dtype = options.dtype;
+  format.dtype = options.dtype.value_or(
+      format.wholeValues || !format.hasValues ? DType::I64 : DType::F64);
+  if (!options.dtype)
+    format.typeAdvice =
+        "; to round it, set dtype to f64 (insum-run --dtype=f64)";
   if (format.hasImaginaryParts) {
-    if (isInteger(options.dtype))
+    if (isInteger(format.dtype))
       file.refuse(banner.line, "complex values cannot be read as ",
-                  getName(options.dtype));
+                  getName(format.dtype));
     format.dtype =
-        getRealType(options.dtype) == DType::F64 ? DType::C128 : DType::C64;
+        getRealType(format.dtype) == DType::F64 ? DType::C128 : DType::C64;
   }
   format.point = options.decimalComma ? ',' : '.';
   if (banner.dense) {

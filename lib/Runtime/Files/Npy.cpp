@@ -174,8 +174,9 @@ static DType getDType(const ByteSource &source, const Header &header) {
     return size == 2 ? DType::F16 : size == 4 ? DType::F32 : DType::F64;
   if (header.kind == 'c' && (size == 8 || size == 16))
     return size == 8 ? DType::C64 : DType::C128;
-  if ((header.kind == 'b' && size == 1) ||
-      (integer && (size == 1 || size == 2)))
+  if (header.kind == 'b' && size == 1)
+    return DType::Bool;
+  if (integer && (size == 1 || size == 2))
     return DType::I32;
   if (integer && (size == 4 || size == 8))
     return header.kind == 'i' && size == 4 ? DType::I32 : DType::I64;
@@ -250,7 +251,10 @@ Array readNpyArray(ByteSource &source) {
       std::reverse(array.data + at, array.data + at + word);
 
   bool isSigned = header.kind == 'i';
-  if (size == 1)
+  if (dtype == DType::Bool)
+    std::replace_if(
+        array.data, array.data + count, [](char byte) { return byte != 0; }, 1);
+  else if (size == 1)
     array = isSigned ? widen<int8_t, int32_t>(array)
                      : widen<uint8_t, int32_t>(array);
   else if (size == 2 && !isFloat(dtype))

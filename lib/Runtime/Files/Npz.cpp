@@ -41,7 +41,7 @@ private:
 
 class NpzReader {
 public:
-  NpzReader(const std::string &path, DType dtype);
+  NpzReader(const std::string &path, std::optional<DType> asked);
   FileTensor read();
 
 private:
@@ -65,7 +65,8 @@ private:
   }
 
   const std::string &path;
-  DType dtype;
+  /// The type that integers are to become, if any.
+  std::optional<DType> asked;
   Progress progress;
   std::unique_ptr<void, int (*)(unzFile)> archive;
   FileTensor tensor;
@@ -73,8 +74,8 @@ private:
 
 } // namespace
 
-NpzReader::NpzReader(const std::string &path, DType dtype)
-    : path(path), dtype(dtype), progress("reading " + path),
+NpzReader::NpzReader(const std::string &path, std::optional<DType> asked)
+    : path(path), asked(asked), progress("reading " + path),
       archive(unzOpen64(path.c_str()), unzClose) {
   if (archive)
     return;
@@ -110,8 +111,9 @@ Array NpzReader::readIntegers(const std::string &name, int64_t rank) {
 
 Array NpzReader::readValues(int64_t rank) {
   Array data = readArray("data", rank);
-  if (!isIndex(data.dtype))
+  if (!isInteger(data.dtype) || !asked)
     return data;
+  DType dtype = *asked;
   Array values = Array::allocate(dtype, data.shape);
   for (int64_t at = 0, count = data.getNumElements(); at < count; ++at) {
     int64_t value = getInteger(data, at);
