@@ -92,9 +92,13 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
       char *cell =
           slots.data +
           (getPosition(value / width) * width + value % width) * element;
-      storeInteger(cell, from.dtype,
-                   uint64_t(loadInteger(cell, from.dtype)) +
-                       loadInteger(from.data + value * element, from.dtype));
+      __int128 sum = __int128(loadInteger(cell, from.dtype)) +
+                     loadInteger(from.data + value * element, from.dtype);
+      storeInteger(cell, from.dtype, int64_t(sum));
+      if (loadInteger(cell, from.dtype) != sum)
+        fail("a block or dense format adds up duplicate coordinates, and their "
+             "sum overflows ",
+             getName(from.dtype));
     }
     return;
   }

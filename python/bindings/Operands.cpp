@@ -17,13 +17,14 @@ static WarmLibrary numpy;
 static WarmTorch torch;
 /// PyTorch's library, with or without an exchange table, and the functions that
 /// say whether autocast, determinism or a tracer is on.
-static nb::handle anyTorch, torchModes[4];
+static nb::handle anyTorch;
+static std::vector<nb::handle> &torchModes = *new std::vector<nb::handle>;
 static nb::handle torchStrided;
 
 /// Interned, so that looking them up compares no characters.
 static struct {
-  nb::handle arrayStruct, currentLevel, device, dtype, isNeg, layout,
-      requiresGrad;
+  nb::handle arrayStruct, currentLevel, device, dtype, isInference, isNeg,
+      layout, requiresGrad;
 } names;
 
 static nb::handle keep(nb::object object) { return object.release(); }
@@ -36,23 +37,26 @@ static nb::object getAttribute(nb::handle object, nb::handle name) {
   return take(PyObject_GetAttr(object.ptr(), name.ptr()));
 }
 
+static bool isAnyTorchModeOn() {
+  return std::any_of(torchModes.begin(), torchModes.end(), [](nb::handle mode) {
+    return PyObject_IsTrue(take(PyObject_CallNoArgs(mode.ptr())).ptr());
+  });
+}
+
 const WarmTorch &getWarmTorch() { return torch; }
 
 void warmNumPy(nb::handle library, nb::handle module) {
   names = {intern("__array_struct__"), intern("_current_level"),
            intern("device"),           intern("dtype"),
-           intern("is_neg"),           intern("layout"),
-           intern("requires_grad")};
+           intern("is_inference"),     intern("is_neg"),
+           intern("layout"),           intern("requires_grad")};
   numpy = {library.inc_ref(), keep(module.attr("ndarray")),
            keep(module.attr("empty")), keep(library.attr("dtypes"))};
 }
 
 void warmTorch(nb::handle library, nb::handle module) {
-  nb::handle *mode = torchModes;
-  for (const char *name :
-       {"_is_any_autocast_enabled", "_get_deterministic_algorithms",
-        "_len_torch_dispatch_stack", "_is_tracing"})
-    *mode++ = keep(module.attr("_C").attr(name));
+  for (nb::handle mode : library.attr("modes"))
+    torchModes.push_back(mode.inc_ref());
   anyTorch = library.inc_ref();
   torchStrided = keep(module.attr("strided"));
   nb::object type = module.attr("Tensor");
@@ -73,6 +77,7 @@ void warmTorch(nb::handle library, nb::handle module) {
            keep(module.attr("nn").attr("Parameter")),
            keep(forwardMode),
            keep(module.attr("is_grad_enabled")),
+           keep(module.attr("is_inference_mode_enabled")),
            keep(module.attr("_C").attr("_increment_version"))};
 }
 
@@ -226,7 +231,8 @@ bool Operands::readNumPy(const char *name, size_t position, nb::handle object,
   return true;
 }
 
-bool Operands::readTorch(const char *name, size_t position, nb::handle object) {
+bool Operands::readTorch(const char *name, size_t position, nb::handle object,
+                         Access access) {
   // In forward mode any tensor may carry a tangent, which only Python can see.
   if (!sawTorch &&
       nb::cast<int>(getAttribute(torch.forwardMode, names.currentLevel)) >= 0)
@@ -235,6 +241,10 @@ bool Operands::readTorch(const char *name, size_t position, nb::handle object) {
 
   // PyTorch takes milliseconds to refuse a sparse tensor, for the backtrace.
   if (!getAttribute(object, names.layout).is(torchStrided))
+    return false;
+  // Python decides whether an inference tensor may be written.
+  if (access == Access::Write && object.attr(names.isInference)().is(Py_True) &&
+      torch.isInferenceMode().is(Py_False))
     return false;
   dlpack::Tensor tensor;
   if (torch.exchange->view(object.ptr(), &tensor)) {
@@ -267,7 +277,7 @@ bool Operands::readWarm(const char *name, size_t position, Access access) {
   }
   if (type.is(torch.arrayType) || type.is(torch.parameterType)) {
     source.library = nb::borrow(torch.library);
-    return readTorch(name, position, source.value);
+    return readTorch(name, position, source.value, access);
   }
   return false;
 }
@@ -281,13 +291,27 @@ bool Operands::readSparseOrNumber(size_t position, nb::handle value) {
                      InsumF64,       INSUM_HOST};
     return true;
   }
+  if (PyLong_Check(value.ptr()) && nb::try_cast(value, source.integer)) {
+    operand.array = {&source.integer, source.shape, nullptr, 0,
+                     InsumI64,        INSUM_HOST};
+    return true;
+  }
   if (!nb::isinstance<Sparse>(value))
     return false;
+  // A tensor that follows its values has no snapshot until Python takes one,
+  // either for this call or for the one that insum._torch makes instead.
+  if (!nb::inst_ready(value)) {
+    if (use != Use::Compute || !torch.library ||
+        (torch.isGradEnabled().is(Py_False) && !isAnyTorchModeOn()))
+      return false;
+    operand = {InsumOperandSparse, {}, nullptr};
+    tracked = true;
+    return true;
+  }
   const auto &sparse = nb::cast<const Sparse &>(value);
   operand = {InsumOperandSparse, {}, sparse.handle};
   operand.array.device = sparse.device;
   operand.array.dtype = sparse.dtype;
-  tracked |= sparse.tracked;
   source.library = sparse.library;
   return true;
 }
@@ -413,27 +437,19 @@ void Operands::addAbsent() {
   operands.back().kind = InsumOperandAbsent;
 }
 
-void Operands::keepIntegers(const std::vector<int32_t> &factors) {
-  bool any = false;
+void Operands::keepIntegers(const std::vector<int32_t> &factors) const {
+  nb::handle rounded;
   for (int32_t tensor : factors) {
-    if (PyLong_Check(sources[tensor].value.ptr()) ||
-        operands[tensor].kind == InsumOperandAbsent)
+    if (operands[tensor].kind != InsumOperandAbsent &&
+        isInteger(operands[tensor].array.dtype))
       continue;
-    if (!isInteger(operands[tensor].array.dtype))
+    if (!PyLong_Check(sources[tensor].value.ptr()))
       return;
-    any = true;
+    rounded = sources[tensor].value;
   }
-  if (!any && (operands[0].kind == InsumOperandAbsent ||
-               !isInteger(operands[0].array.dtype)))
-    return;
-  for (int32_t tensor : factors) {
-    int64_t value;
-    if (PyLong_Check(sources[tensor].value.ptr()) &&
-        nb::try_cast(sources[tensor].value, value)) {
-      sources[tensor].integer = value;
-      operands[tensor].array.dtype = InsumI64;
-    }
-  }
+  if (rounded)
+    refuse(std::string("the integer ") + nb::str(rounded).c_str() +
+           " overflows i64; pass a float to have it rounded");
 }
 
 void Operands::addOutput(const char *name, nb::handle value) {
@@ -462,12 +478,8 @@ bool Operands::needsTorch() const {
   auto isTorch = [](const Source &source) {
     return anyTorch && source.library.is(anyTorch);
   };
-  auto isOn = [](nb::handle mode) {
-    return PyObject_IsTrue(take(PyObject_CallNoArgs(mode.ptr())).ptr());
-  };
-  return tracked ||
-         (std::any_of(sources.begin(), sources.end(), isTorch) &&
-          std::any_of(std::begin(torchModes), std::end(torchModes), isOn));
+  return tracked || (std::any_of(sources.begin(), sources.end(), isTorch) &&
+                     isAnyTorchModeOn());
 }
 
 const Operands::Source &Operands::getLeader() const {

@@ -4,7 +4,7 @@
 // Python code, because a warm call has a few microseconds in all. Everything
 // else goes to insum._libraries, which refuses it or gives a *view*: a NumPy
 // array, a DLPack capsule, a number, a sparse tensor, or a tuple of address,
-// shape, strides in bytes, type and device.
+// shape, strides in bytes, type, device and anything that it keeps alive.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,7 +26,8 @@ struct WarmLibrary {
 
 struct WarmTorch : WarmLibrary {
   const dlpack::Exchange *exchange = nullptr;
-  nb::handle parameterType, forwardMode, isGradEnabled, incrementVersion;
+  nb::handle parameterType, forwardMode, isGradEnabled, isInferenceMode,
+      incrementVersion;
 };
 
 const WarmTorch &getWarmTorch();
@@ -69,9 +70,9 @@ public:
   const InsumArray &addArray(const char *name, nb::handle value);
   /// Holds the place of a constant.
   void addAbsent();
-  /// Python's integers are read as f64. If those are all that keeps `factors`
-  /// from being integers, this reads them as i64.
-  void keepIntegers(const std::vector<int32_t> &factors);
+  /// A Python integer past 64 bits is read as f64. This refuses one if it is
+  /// all that keeps `factors` from being integers.
+  void keepIntegers(const std::vector<int32_t> &factors) const;
   /// Comes first. `value` is an array, a shape, None or null.
   void addOutput(const char *name, nb::handle value);
   /// Replaces an absent output by a new array of the leading library, or of
@@ -98,7 +99,8 @@ private:
   bool readWarm(const char *name, size_t position, Access access);
   bool readNumPy(const char *name, size_t position, nb::handle array,
                  Access access);
-  bool readTorch(const char *name, size_t position, nb::handle tensor);
+  bool readTorch(const char *name, size_t position, nb::handle tensor,
+                 Access access);
   bool readSparseOrNumber(size_t position, nb::handle value);
   void readView(const char *name, size_t position);
   void readTensor(const char *name, size_t position,

@@ -166,7 +166,6 @@ void bindSparse(nb::module_ &module) {
       .def("__init__", takeOver)
       .def_ro("_library", &Sparse::library)
       .def_ro("_device", &Sparse::device)
-      .def_rw("_tracked", &Sparse::tracked)
       .def_ro("_block", &Sparse::block)
       .def("_describe",
            [](const Sparse &self) {

@@ -26,8 +26,6 @@ struct Sparse {
   InsumDType dtype;
   /// The size of the blocks that the entries came in, if any, for pickling.
   std::vector<int64_t> block;
-  /// Whether its values came from a tensor that requires a gradient.
-  bool tracked = false;
 };
 
 class Operands;

@@ -1,6 +1,8 @@
 """The constants of a statement, by a key that a recipe can hold."""
 
+import ast
 import hashlib
+import json
 import weakref
 from typing import Any
 
@@ -39,8 +41,27 @@ def keep(contents: Contents) -> Constants:
     return _living.setdefault(key, Constants(contents, key))
 
 
+def spell_out(recipe: str) -> str:
+    """A recipe with its constants in place of their key, for any process."""
+    text, pairs = ast.literal_eval(recipe)
+    options = dict(pairs)
+    if "constants" in options:
+        contents = find(options["constants"]).contents
+        options["constants"] = json.dumps(
+            {name: (*kind, data.hex()) for name, (*kind, data) in contents.items()}
+        )
+    return repr((text, sorted(options.items())))
+
+
 def find(key: str) -> Constants:
-    """The constants that a recipe refers to."""
+    """The constants that a recipe refers to, or spells out."""
+    if key.startswith("{"):
+        return keep(
+            {
+                name: (tuple(shape), dtype, bytes.fromhex(data))
+                for name, (shape, dtype, data) in json.loads(key).items()
+            }
+        )
     if (constants := _living.get(key)) is None:
         raise Error("a statement with constants must live while a graph uses it")
     return constants

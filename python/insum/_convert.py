@@ -1,5 +1,6 @@
 """Other libraries' sparse tensors, as coordinates and values."""
 
+import functools
 import math
 import operator
 import sys
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _libraries
+from insum import _dtypes, _libraries
+from insum._dtypes import DType
 from insum._errors import Error, describe_type
 from insum._libraries.numpy import refuse_mask
 
@@ -49,14 +51,24 @@ def is_tracked(value: Any) -> bool:
     )
 
 
-def take_apart(tensor: Any, integers: bool = False) -> Parts:
-    """The entries of (coords, values, shape) or of a tensor that `is_sparse`, in order."""
+def is_trained(value: Any) -> bool:
+    """Whether this is a PyTorch tensor that needs a gradient or may come to."""
+    return _libraries.is_instance(value, "torch", "Tensor") and (
+        value.requires_grad or isinstance(value, sys.modules["torch"].nn.Parameter)
+    )
+
+
+def take_apart(tensor: Any, integers: bool = True) -> Parts:
+    """The entries of (coords, values, shape) or of a tensor that `is_sparse`, in order.
+
+    No gradient flows to a sparse tensor of PyTorch through them.
+    """
     if isinstance(tensor, tuple):
         parts = from_coordinates(*tensor)
     else:
         try:
             if _libraries.is_instance(tensor, "torch", "Tensor"):
-                parts = _from_torch(tensor if is_tracked(tensor) else tensor.detach())
+                parts = _from_torch(tensor.detach())
             else:
                 parts = _from_scipy(tensor)
         except (IndexError, ValueError) as error:
@@ -74,7 +86,7 @@ def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
         raise Error(f"shape has a length outside 0 to 2^63 - 1: {lengths}")
     if not _can_stay(coords, values):
         coords = _get_host_coords(coords)
-    values = as_values(values, integers=True)
+    values = as_values(values)
     modes = len(coords)
     dense = tuple(getattr(values, "shape", lengths[modes - 1 :]))[1:]
     if len(lengths) < modes or lengths[modes:] not in ((), dense):
@@ -85,17 +97,29 @@ def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
     return Parts(coords, lengths[:modes], values)
 
 
-def as_values(values: Any, integers: bool = False) -> Any:
+def as_values(values: Any, integers: bool = True, name: str = "values") -> Any:
     """An array of values, from any array or from nested lists.
 
-    Booleans and integers become f64, except i8, and with `integers`, i32 and i64.
+    Integers of a type that no kernel takes are widened. Without `integers`, all
+    integers and booleans become f64.
     """
     library = _libraries.find(values)
     if library is None:
-        library, values = _libraries.NUMPY, _as_array("values", values)
-    name = str(getattr(values, "dtype", "")).removeprefix("torch.")
-    keeps = name == "int8" or (integers and name in ("int32", "int64"))
-    return values if keeps else library.as_floats(values)
+        library, values = _libraries.NUMPY, _as_array(name, values)
+    kind = _name_type(getattr(values, "dtype", ""))
+    if not integers and kind.startswith(("bool", "int", "uint")):
+        return library.convert(values, DType.f64)
+    if kind not in _dtypes.WIDENED:
+        return values
+    wide = library.convert(values, _dtypes.WIDENED[kind])
+    if kind == "uint64" and (wide < 0).any():
+        raise Error(f"{name} has an integer of 2^63 or more, which overflows i64")
+    return wide
+
+
+@functools.lru_cache(64)
+def _name_type(dtype: Any) -> str:
+    return getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
@@ -162,16 +186,14 @@ def _get_torch_layouts() -> tuple[Any, ...]:
 
 
 def _from_torch(tensor: Any) -> Parts:
+    from insum._torch_sparse import get_indices, get_values
+
     coo, csr, _, bsr, bsc = _get_torch_layouts()
     if tensor.layout == coo:
-        if tensor.requires_grad:
-            tensor = tensor.coalesce()
-            return from_coordinates(tensor.indices(), tensor.values(), tensor.shape)
         # The public accessors demand coalescing, which would reorder the entries.
         return from_coordinates(tensor._indices(), tensor._values(), tensor.shape)
     by_rows = tensor.layout in (csr, bsr)
-    pointers = tensor.crow_indices() if by_rows else tensor.ccol_indices()
-    indices = tensor.col_indices() if by_rows else tensor.row_indices()
+    pointers, indices = get_indices(tensor)
     values, modes = tensor.values(), indices.ndim + 1
     block = (1, 1)
     if tensor.layout in (bsr, bsc):
@@ -182,7 +204,7 @@ def _from_torch(tensor: Any) -> Parts:
     return _from_compressed(
         _as_array("the pointers", pointers),
         _as_array("the indices", indices),
-        values.reshape(indices.numel() * math.prod(block), *tensor.shape[modes:]),
+        get_values(tensor),
         tensor.shape[:modes],
         block,
         by_rows=by_rows,

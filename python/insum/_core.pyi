@@ -10,7 +10,6 @@ from insum._libraries import Library
 version: str
 
 class Sparse:
-    _tracked: bool
     @overload
     def __init__(
         self, coords: Any, shape: Sequence[int], values: Any, block: Sequence[int], /

@@ -45,6 +45,14 @@ OPAQUE = DType.bf16, DType.f8e4m3, DType.f8e5m2
 """The types that NumPy has only through ml_dtypes."""
 FLOATS = DType.f16, DType.bf16, DType.f32, DType.f64
 OUTPUTS = *FLOATS, DType.i32, DType.i64, DType.c64, DType.c128
+WIDENED = {
+    "uint8": DType.i32,
+    "int16": DType.i32,
+    "uint16": DType.i32,
+    "uint32": DType.i64,
+    "uint64": DType.i64,
+}
+"""What holds the integers of each type that no kernel takes."""
 _BY_LONG_NAME = dict(zip(LONG_NAMES, DType, strict=True))
 
 

@@ -73,9 +73,10 @@ def einsum(statement: str, /, *operands: Any, **tensors: Any) -> Any:
             array, a tuple that gives its shape, or left out.
 
     Returns:
-        The output, updated in place. If it was not given or cannot be written, a new
-        array in the library and on the device of the dense operands. An omitted output
-        is a `SparseTensor` if two of its indices subscript sparse axes in every product.
+        The output, updated in place. If it was not given, a new array in the library
+        and on the device of the dense operands. JAX's arrays never change, so one that
+        is given is copied first. An omitted output is a `SparseTensor` if two of its
+        indices subscript sparse axes in every product.
 
     Raises:
         Error: If the text is not understood or an operand does not fit it.

@@ -9,6 +9,7 @@ import numpy as np
 from insum import _convert, _core, _libraries
 from insum._errors import Error, TrackedError, describe_type
 from insum._libraries import NUMPY, Library
+from insum._sparse import Follower
 from insum._tracing import TracedSparse
 
 
@@ -17,13 +18,23 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
 
     With `computes`, a tensor comes of it, which must not lose a gradient.
     """
-    # NumPy's floats have a type to keep. Other numbers only have a value.
-    if isinstance(value, numbers.Real) and not isinstance(value, np.floating):
+    if isinstance(value, Follower):
+        values = value._read()
+        if computes and _convert.is_tracked(values):
+            value._refuse_gradient()
+        snapshot = _core.Sparse(value._pattern, values if computes else values.detach())
+        return snapshot._library, snapshot
+    # NumPy's numbers have a type to keep. Others only have a value.
+    if isinstance(value, np.integer):
+        value = _convert.as_values(value, name=name)
+    elif isinstance(value, numbers.Real) and not isinstance(value, np.floating):
+        if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63:
+            return NUMPY, int(value)
         try:
             return NUMPY, float(value)
         except OverflowError as error:
             raise Error(f"{name} is too large for f64") from error
-    if isinstance(value, complex):
+    if isinstance(value, complex) and not isinstance(value, np.generic):
         return NUMPY, np.array(value)
     if isinstance(value, TracedSparse):
         raise TrackedError(

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _convert, _core, _dtypes, _libraries
+from insum import _convert, _core, _dense, _dtypes, _libraries
 from insum._dtypes import DType
-from insum._errors import Error, describe_type, require
+from insum._errors import Error, describe_bad_type, describe_type, require
 from insum._libraries import HOST, NUMPY
 from insum._products import Multiplies
-from insum._tracing import TracedSparse, get_caller, is_compiling
+from insum._tracing import (
+    TracedSparse,
+    get_caller,
+    get_dtype_code,
+    is_compiling,
+    is_exporting,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,29 +47,29 @@ def _widen_halves(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class SparseTensor(_core.Sparse, Multiplies):
-    """An immutable snapshot of coordinates and values, which keeps its plans.
+    """Coordinates and values, with the plans that calls have built for them.
 
     `insum.sparse`, `insum.read` and statements make one. Its leading axes are sparse, and any
     others are dense axes of the values. Entries stay in the order given, and
     duplicates add up. The arrays that it gives out are in the library and on the
     device that its values came from.
+
+    It is an immutable snapshot, unless its values are a PyTorch parameter or require
+    a gradient. It then reads them whenever it is used.
     """
 
     __module__ = "insum"
     # With this, NumPy leaves `x @ A` to `__rmatmul__`.
     __array_ufunc__ = None
 
+    def __new__(cls, *parts: Any) -> SparseTensor:
+        """Makes a `Follower` of values that are being trained."""
+        follows = len(parts) > 1 and _convert.is_trained(parts[min(len(parts) - 1, 2)])
+        return super().__new__(Follower if follows else cls)
+
     def __init__(self, *parts: Any) -> None:
         """Takes a result, a tensor and new values, or the fields of `_convert.Parts`."""
-        position = 1 if isinstance(parts[0], SparseTensor) else 2
-        values = parts[position] if len(parts) > 1 else None
-        # The tensor that gradients flow to, and its version in the snapshot.
-        self._source = values if _convert.is_tracked(values) else None
-        if values is not None and self._source is not None:
-            self._version = values._version
-            parts = (*parts[:position], values.detach(), *parts[position + 1 :])
         super().__init__(*parts)
-        self._tracked = self._source is not None
         # torch.compile can read plain attributes, but not call the extension.
         info = self._info
         self._shape, self._entries, self._dtype = info.shape, info.entries, info.dtype
@@ -70,21 +77,12 @@ class SparseTensor(_core.Sparse, Multiplies):
         self._key = next(_keys)
         LIVING[self._key] = self
         # What is derived from the pattern alone, for all who share it.
-        self._shared: dict[object, Any] = parts[0]._shared if position == 1 else {}
+        self._shared: dict[object, Any] = parts[0]._shared if len(parts) == 2 else {}
 
-    def _get_source(self) -> Any:
-        """The tensor that a gradient must flow to now, or None."""
-        if not _convert.is_tracked(self._source):
-            return None
-        self._check_source()
-        return self._source
-
-    def _check_source(self) -> None:
-        if self._source is not None and self._source._version != self._version:
-            raise Error(
-                "the values of a sparse tensor were changed in place after its "
-                "snapshot; call with_values again"
-            )
+    @property
+    def _pattern(self) -> SparseTensor:
+        """A snapshot that has this tensor's pattern."""
+        return self
 
     @property
     def _info(self) -> _Info:
@@ -140,21 +138,18 @@ class SparseTensor(_core.Sparse, Multiplies):
     @property
     def values(self) -> Any:
         """A copy of the values, with the entries along the first axis."""
-        if (source := self._get_source()) is not None:
-            return source.clone()
-        return self._get_values(self._library, self._device)
+        return self._copy_values(self._library, self._device)
 
     def with_values(self, values: Any) -> SparseTensor:
-        """A tensor with this pattern and its plans, and a snapshot of `values`.
+        """A tensor with this pattern and its plans, and other values.
 
         The values are in the order of `coords`. They may differ from the present
-        ones in type, dense axes, library and device. Gradients flow back to them.
-        Integers become f64 as in `insum.sparse`, unless the present ones are integers.
+        ones in type, dense axes, library and device. They are taken as by
+        `insum.sparse`, and gradients flow back to them.
         """
-        if is_compiling():
-            return cast(SparseTensor, TracedSparse(self._key, self._modes, values))
-        integers = self._dtype in (DType.i8, DType.i32, DType.i64)
-        return SparseTensor(self, _convert.as_values(values, integers))
+        if is_compiling() or is_exporting():
+            return cast(SparseTensor, TracedSparse(self._pattern, values))
+        return SparseTensor(self._pattern, _convert.as_values(values))
 
     def to(self, device: Any) -> SparseTensor:
         """This tensor on another device, sharing the pattern.
@@ -168,19 +163,13 @@ class SparseTensor(_core.Sparse, Multiplies):
         library, target = _libraries.find_device(device, self._library)
         if (library, target) == (self._library, self._device):
             return self
-        if (source := self._get_source()) is not None:
-            return self.with_values(source.to(_libraries.name_device(target)))
+        return self._move(library, target)
+
+    def _move(self, library: _libraries.Library, target: int) -> SparseTensor:
         # One stream cannot order a copy between two GPUs.
         crosses = HOST not in (target, self._device) and target != self._device
         source = self.to("cpu") if crosses else self
-        return SparseTensor(self, source._get_values(library, target))
-
-    def _get_values(self, library: _libraries.Library, device: int) -> Any:
-        dtype = DType(self._info.dtype)
-        if _dtypes.LONG_NAMES[dtype] in str(library.dtype(dtype)):
-            return self._copy_values(library, device)
-        # JAX narrows f64 unless 64-bit types are enabled.
-        return library.from_numpy(self._get_host_values(), dtype, device)
+        return SparseTensor(self, source._copy_values(library, target))
 
     def _get_host_values(self) -> NDArray[Any]:
         """The values in NumPy, with bf16 and fp8 as f32."""
@@ -192,11 +181,10 @@ class SparseTensor(_core.Sparse, Multiplies):
         return library.to_numpy(self._copy_values(library, HOST)).astype(np.float32)
 
     def _refuse_gradient(self) -> None:
-        if self._tracked:
-            self._library.check_gradient("the sparse tensor", self._source)
+        """Raises if a gradient must flow to the values."""
 
     def to_scipy(self) -> Any:
-        """A `scipy.sparse.coo_array` of the entries. Narrower floats become f32.
+        """A `scipy.sparse.coo_array` of the entries. f32 holds any narrower floats.
 
         SciPy has no dense axes, so each of their elements becomes an entry.
         """
@@ -215,8 +203,8 @@ class SparseTensor(_core.Sparse, Multiplies):
         torch = require("torch", "to_torch")
         library = _libraries.load("torch")
         coords = self._get_coords().astype(np.int64)
-        tracked = self._get_source() is not None
-        values = self.values if tracked else self._copy_values(library, self._device)
+        own = self._library is library
+        values = self.values if own else self._copy_values(library, self._device)
         return torch.sparse_coo_tensor(
             library.from_numpy(coords, DType.i64, self._device),
             values,
@@ -226,16 +214,14 @@ class SparseTensor(_core.Sparse, Multiplies):
         )
 
     def to_dense(self) -> Any:
-        """A dense array, with duplicates summed and 0 where there is no entry."""
-        if self._get_source() is not None:
-            return self.to_torch().to_dense()
+        """A dense array, with duplicates summed and 0 where there is no entry.
+
+        It has the type of the values, or i64 if a sum of integers or booleans needs it.
+        """
         values = _widen_halves(self._get_host_values())
-        try:
-            dense = np.zeros(self.shape, values.dtype)
-        except (MemoryError, ValueError) as error:
-            raise Error(f"the shape {self.shape} is too large to be dense") from error
-        np.add.at(dense, tuple(self._get_coords()), values)
-        return self._library.from_numpy(dense, DType(self._info.dtype), self._device)
+        dense = _dense.from_numpy(self._get_coords(), values, self.shape)
+        dtype = DType(self._dtype) if dense.dtype == values.dtype else DType.i64
+        return self._library.from_numpy(dense, dtype, self._device)
 
     def arrays(self, format: str) -> tuple[Any, ...]:
         """The packed arrays of a format, for a hand-written indirect statement.
@@ -281,24 +267,158 @@ class SparseTensor(_core.Sparse, Multiplies):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the entries. The copy builds its own plans."""
-        coords = self._get_coords()
-        shape = self.shape[: len(coords)]
-        source = self._get_source()
-        return SparseTensor, (
-            coords,
-            shape,
-            self.values if source is None else source,
-            self._block,
-        )
+        return SparseTensor, (self._get_coords(), self._modes, self.values, self._block)
+
+
+class Follower(SparseTensor):
+    """A sparse tensor whose values are those that a PyTorch tensor has now.
+
+    An optimizer may change a tensor in ways that nothing records, so this holds no
+    copy. The extension's part of it stays empty, and each use takes a snapshot.
+    """
+
+    def __init__(self, *parts: Any) -> None:
+        """Takes a sparse tensor of PyTorch, or what `SparseTensor` takes with values."""
+        self._source = source = parts[min(len(parts) - 1, 2)]
+        # The device that the values are copied to when they are read, if any.
+        self._target: str | None = None
+        # The indices of a sparse source, and its stamp when they were read.
+        self._indices: tuple[Any, ...] = ()
+        self._stamp: object = None
+        if len(parts) == 1:
+            self._known = SparseTensor(*_convert.take_apart(source))
+            self._note_pattern()
+        elif len(parts) == 2:
+            self._known = parts[0]
+            self._check_values()
+        else:
+            self._known = SparseTensor(*parts[:2], source.detach(), *parts[3:])
+
+    def _check_values(self) -> None:
+        source = self._source
+        if source.layout != sys.modules["torch"].strided:
+            raise Error("values must be dense, not sparse")
+        if source.dtype not in self._library.dtypes:
+            raise Error(describe_bad_type("values", source.dtype))
+        if not source.ndim or source.shape[0] != self._known._entries:
+            raise Error(
+                f"expected a value for each of {self._known._entries} entries, found "
+                f"the shape {tuple(source.shape)}"
+            )
+
+    def _note_pattern(self) -> None:
+        from insum._torch_sparse import get_indices, get_stamp
+
+        self._indices, self._stamp = get_indices(self._source), get_stamp(self._source)
+
+    @property
+    def _pattern(self) -> SparseTensor:
+        # A step of an optimizer may also sort, merge or add a sparse tensor's entries.
+        if self._indices:
+            from insum._torch_sparse import get_stamp
+
+            if get_stamp(self._source) != self._stamp:
+                now = SparseTensor(*_convert.take_apart(self._source))
+                if now._modes != self._known._modes or not np.array_equal(
+                    now._get_coords(), self._known._get_coords()
+                ):
+                    self._known = now
+                self._note_pattern()
+        return self._known
+
+    def _read(self) -> Any:
+        """The values, perhaps not copied. Gradients flow through it."""
+        values = self._source
+        if self._indices:
+            from insum._torch_sparse import get_values
+
+            values = _convert.as_values(get_values(values))
+        return values if self._target is None else values.to(self._target)
+
+    def _take_snapshot(self) -> SparseTensor:
+        return SparseTensor(self._pattern, self._read().detach())
+
+    def _refuse_gradient(self) -> None:
+        self._library.check_gradient("the sparse tensor", self._source)
+
+    @property
+    def _library(self) -> Any:
+        return _libraries.load("torch")
+
+    @property
+    def _device(self) -> int:
+        device = self._target or self._source.device
+        return _libraries.find_device(device, self._library)[1]
+
+    @property
+    def _dtype(self) -> int:  # type: ignore[override]
+        return get_dtype_code(self._read())
+
+    @property
+    def _modes(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self._pattern._modes
+
+    @property
+    def _entries(self) -> int:  # type: ignore[override]
+        return self._pattern._entries
+
+    @property
+    def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        first = len(self._modes) if self._indices else 1
+        return *self._modes, *self._source.shape[first:]
+
+    @property
+    def _info(self) -> _Info:
+        return self._pattern._info._replace(shape=self._shape, dtype=self._dtype)
+
+    def _get_coords(self) -> NDArray[Any]:
+        return self._pattern._get_coords()
+
+    def _get_format(self) -> str:
+        return self._pattern._get_format()
+
+    def _copy_values(self, library: _libraries.Library, device: int, /) -> Any:
+        return self._take_snapshot()._copy_values(library, device)
+
+    def _pack(self, format: str, /) -> list[NDArray[Any]]:
+        return self._take_snapshot()._pack(format)
+
+    @property
+    def values(self) -> Any:
+        """A copy of the values, through which gradients flow."""
+        return self._read().clone()
+
+    def _move(self, library: _libraries.Library, target: int) -> SparseTensor:
+        if library is not self._library:
+            self._refuse_gradient()
+            return self._take_snapshot()._move(library, target)
+        moved = Follower.__new__(Follower)
+        vars(moved).update(vars(self), _target=_libraries.name_device(target))
+        return moved
+
+    def to_dense(self) -> Any:
+        """A dense array, through which gradients flow."""
+        if not _convert.is_tracked(self._source):
+            return super().to_dense()
+        return _dense.from_torch(self._get_coords(), self._read(), self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy follows the copy of the source, as that of a module does."""
+        state = {"_target": self._target}
+        if self._indices:
+            return sparse, (self._source,), state
+        parts = self._get_coords(), self._modes, self._source, self._known._block
+        return SparseTensor, parts, state
 
 
 def sparse(
-    tensor: Any, values: Any = None, shape: Any = None, /, *, integers: bool = False
+    tensor: Any, values: Any = None, shape: Any = None, /, *, integers: bool = True
 ) -> SparseTensor:
     """Takes a snapshot of a sparse tensor, on the device of its values.
 
-    Later changes to the source do not reach it. Integer and boolean values become
-    f64, except int8. The blocks of a BSR tensor become its default format.
+    Later changes to the source do not reach it, unless that is a PyTorch parameter or
+    requires a gradient. Values keep their type, but integers of a type that no kernel
+    takes become i32 or i64. The blocks of a BSR tensor become its default format.
 
         insum.sparse(scipy.sparse.eye_array(3))
         insum.sparse(([[0, 2], [1, 1]], [4.0, 5.0], (3, 2)))
@@ -311,7 +431,7 @@ def sparse(
         values: One value for each entry, or one dense array for each.
         shape: The lengths of the sparse axes, which those of the dense ones may
             follow.
-        integers: Whether int32 and int64 values keep their type too.
+        integers: False converts integer and boolean values to f64.
 
     Raises:
         Error: If the parts disagree, or a coordinate lies outside the shape.
@@ -329,4 +449,6 @@ def sparse(
             + (f" of length {len(tensor)}" if isinstance(tensor, tuple) else "")
             + (_FOR_DENSE if _libraries.find(tensor) else "")
         )
+    if _convert.is_trained(tensor) and (integers or tensor.requires_grad):
+        return cast(SparseTensor, get_caller()(Follower, tensor))
     return SparseTensor(*get_caller()(_convert.take_apart, tensor, integers))

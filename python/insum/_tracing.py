@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from insum._dtypes import LONG_NAMES
 from insum._products import Multiplies
 
 _torch: list[Any] = []
@@ -39,13 +40,37 @@ def is_compiling() -> bool:
     return _has_torch() and _torch[0].compiler.is_dynamo_compiling()
 
 
-class TracedSparse(Multiplies):
-    """What `with_values` gives under torch.compile: a pattern's key, and values."""
+def is_exporting() -> bool:
+    """Whether torch.export is running this thread's code on stand-in tensors."""
+    return bool(
+        _has_torch()
+        and _torch[0]._C._len_torch_dispatch_stack()
+        and _torch[0].compiler.is_exporting()
+    )
 
-    def __init__(self, key: int, modes: tuple[int, ...], values: Any) -> None:
-        self._key, self._modes, self._source = key, modes, values.clone()
-        self.shape = (*modes, *values.shape[1:])
+
+def get_dtype_code(tensor: Any) -> int:
+    """The `DType` of a PyTorch tensor or -1, in a way that torch.compile can read."""
+    for code, name in enumerate(LONG_NAMES):
+        if _has_torch() and tensor.dtype == getattr(_torch[0], name):
+            return code
+    return -1
+
+
+class TracedSparse(Multiplies):
+    """What `with_values` gives in a trace: a pattern, and values."""
+
+    def __init__(self, pattern: Any, values: Any) -> None:
+        if not isinstance(values, _torch[0].Tensor):
+            values = _torch[0].as_tensor(values)
+        follows = values.requires_grad or isinstance(values, _torch[0].nn.Parameter)
+        self._pattern, self._source = pattern, values if follows else values.clone()
+        self.shape = (*pattern._modes, *values.shape[1:])
         self.entries = values.shape[0]
+
+    @property
+    def _dtype(self) -> int:
+        return get_dtype_code(self._source)
 
     @property
     def values(self) -> Any:
@@ -54,12 +79,13 @@ class TracedSparse(Multiplies):
 
     def with_values(self, values: Any) -> "TracedSparse":
         """The same pattern with other values."""
-        return TracedSparse(self._key, self._modes, values)
+        return TracedSparse(self._pattern, values)
+
+    def _read(self) -> Any:
+        return self._source
 
     def _make_real(self) -> Any:
-        from insum._torch.operands import find_living
-
-        return find_living(self._key).with_values(self._source)
+        return self._pattern.with_values(self._source)
 
     def __getattr__(self, name: str) -> Any:
         """Any other member is that of a real tensor, made outside the graph."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from insum._einsum import einsum
 from insum._errors import Error
-from insum._sparse import SparseTensor, sparse
+from insum._sparse import Follower, SparseTensor, sparse
 
 __all__ = ["RowPartition", "count_exchanged_rows"]
 
@@ -126,9 +126,19 @@ class RowPartition:
             np.searchsorted(needed[needers == rank], columns[own]),
         )
         shape = self.rows.stop - self.rows.start, sum(self._received)
-        self._local = sparse(
-            (coords, torch.as_tensor(matrix.values)[self.entries], shape)
-        )
+        values = torch.as_tensor(matrix.values).detach()[self.entries]
+        self._part = sparse((coords, values, shape))
+        # Values that are being trained are read at each use.
+        self._whole = matrix if isinstance(matrix, Follower) else None
+        self._pattern = self._whole and self._whole._pattern
+
+    @property
+    def _local(self) -> SparseTensor:
+        if self._whole is None:
+            return self._part
+        if self._whole._pattern is not self._pattern:
+            raise Error("the pattern of the matrix has changed since it was split")
+        return self._part.with_values(self._whole._read()[self.entries])
 
     @property
     def values(self) -> Any:
@@ -138,7 +148,7 @@ class RowPartition:
     def with_values(self, values: torch.Tensor) -> RowPartition:
         """The same part with other values for its own entries. Gradients flow to them."""
         result = copy.copy(self)
-        result._local = self._local.with_values(values)
+        result._part, result._whole = self._part.with_values(values), None
         return result
 
     def __matmul__(self, x: torch.Tensor) -> Any:

@@ -144,7 +144,10 @@ def test_the_spellings_do_not_mix():
         ({"AV": np.ones(3, object)}, "AV has the type object"),
         ({"AV": np.zeros(3, "V2")}, "AV has the type"),
         ({"AK": np.zeros(3, np.uint32)}, "AK has the type uint32"),
-        ({"AK": np.zeros(3, bool)}, "AK is used as a subscript, so it must be i32 or i64, not bool"),
+        (
+            {"AK": np.zeros(3, bool)},
+            "AK is used as a subscript, so it must be i32 or i64, not bool",
+        ),
         ({"AK": np.zeros(3)}, "AK .*subscript"),
         ({"AV": np.ones(2, np.float32)}, "AM.*AV|AV.*AM"),
         ({"B": np.ones(3, np.float32)}, "B has rank 1"),

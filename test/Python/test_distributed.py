@@ -43,6 +43,16 @@ def multiply_and_differentiate():
         longest = np.bincount(matrix.coords[0]).max()
         assert len(part.entries) <= 300 / torch.distributed.get_world_size() + longest
 
+        trained = matrix.with_values(v)
+        kept = RowPartition(trained)
+        for _ in range(2):
+            v.data.mul_(3)
+            y = kept @ own_x
+            torch.testing.assert_close(y, (trained @ x)[part.rows])
+            (own_dv,) = torch.autograd.grad(y.sum(), v)
+            expected = x.sum(1)[torch.tensor(matrix.coords[1])]
+            torch.testing.assert_close(own_dv[part.entries], expected[part.entries])
+
 
 def outlive_a_peer():
     part = RowPartition(make_matrix((40, 40)))

@@ -55,12 +55,27 @@ def test_pending_work_is_waited_for(device):
     assert_array_equal(insum.einsum("in->i", (ones @ ones) / 512), 512)
 
 
-def test_f64_narrows_as_it_does_in_jax():
-    A = insum.sparse(scipy.sparse.eye_array(4) * 2)
+def test_what_jax_would_narrow_is_refused():
     cpu = jax.devices("cpu")[0]
-    y = A @ jax.device_put(MATRIX[1], cpu)
+    A, x = insum.sparse(scipy.sparse.eye_array(4) * 2), jax.device_put(MATRIX[1], cpu)
+    large, ones = np.array([2**40 + 3]), jax.device_put(np.ones(1, np.int32), cpu)
+    cases = [
+        (lambda: insum.einsum("i,i->i", large, ones), large),
+        (lambda: insum.compile("y[i] = x[i]", out_dtype="f64")(x=x), np.arange(4.0, 8)),
+        (lambda: A @ x, 2 * np.arange(4.0, 8)),
+        (lambda: A.to(cpu).values, A.values),
+        (
+            lambda: insum.einsum("S[i,j] = A[i,j] * x[i]", A=A, x=x).values,
+            2 * np.arange(4.0, 8),
+        ),
+    ]
+    for compute, expected in cases:
+        with pytest.raises(insum.Error, match="jax_enable_x64"):
+            compute()
+        with jax.enable_x64():
+            assert_array_equal(compute(), expected, strict=True)
+    y = insum.compile("y[i] = A[i,k] * x[k]", out_dtype="f32")(A=A, x=x)
     assert_array_equal(y, 2 * MATRIX[1], strict=True)
-    assert_array_equal(A.to(cpu).values, np.full(4, 2, np.float32), strict=True)
 
 
 def test_sparse_members_are_jax_arrays(device):

@@ -55,12 +55,16 @@ def test_an_input_may_be_broadcast():
     assert_array_equal(insum.einsum(ADD, B=B), B)
 
 
-def test_a_read_only_output_is_never_written():
+def test_an_output_that_cannot_be_written_is_refused():
     C = MATRIX.copy()
     C.flags.writeable = False
-    result = insum.einsum(ADD, C=C, B=MATRIX)
+    with pytest.raises(insum.Error, match="C cannot be written, as it is read-only"):
+        insum.einsum(ADD, C=C, B=MATRIX)
+    with pytest.raises(insum.Error, match="out cannot be written"):
+        insum.einsum("ij->ij", MATRIX, out=C)
+    with pytest.raises(insum.Error, match="it is a NumPy scalar"):
+        insum.einsum("ij->", MATRIX, out=MATRIX[0, 0])
     assert_array_equal(C, MATRIX)
-    assert_array_equal(result, 2 * MATRIX)
 
 
 @pytest.mark.parametrize("writeable", [False, True])
@@ -180,7 +184,8 @@ def test_a_dlpack_output_is_written_only_if_it_says_it_may_be():
     writable, frozen = MATRIX.copy(), MATRIX.copy()
     frozen.flags.writeable = False
     for C in (Foreign(frozen), Legacy(writable)):
-        assert_array_equal(insum.einsum(ADD, C=C, B=MATRIX), 2 * MATRIX)
+        with pytest.raises(insum.Error, match="does not mark it as writable"):
+            insum.einsum(ADD, C=C, B=MATRIX)
         assert_array_equal(C.array, MATRIX)
     C = Foreign(writable)
     assert insum.einsum(ADD, C=C, B=MATRIX) is C

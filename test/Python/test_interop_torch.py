@@ -100,6 +100,18 @@ def test_a_parameter_works_in_inference_mode():
     assert_same(C, 2 * MATRIX)
 
 
+def test_an_inference_tensor_is_written_only_in_inference_mode(make):
+    with torch.inference_mode():
+        C = make(MATRIX)
+        insum.einsum(ADD, C=C, B=make(MATRIX))
+    for B in make(MATRIX), make(MATRIX).requires_grad_():
+        with pytest.raises(
+            insum.Error, match="inference tensor outside inference mode"
+        ):
+            insum.einsum(ADD, C=C, B=B)
+    assert_same(insum.einsum(ADD, B=C), 2 * MATRIX)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_tangent_is_never_lost():
     forward_ad = torch.autograd.forward_ad

@@ -260,3 +260,22 @@ def test_a_first_call_under_torch_compile_leaves_the_list_of_modules_alone():
         print(report.graph_break_count, [each for each in guards if "sys" in each])
     """
     assert run(PRELUDE, program) == "0 []"
+
+
+def test_it_refuses_a_pytorch_that_is_too_old_and_needs_no_jit():
+    require("torch")
+    program = """
+        import torch
+        version, torch.__version__ = torch.__version__, "2.7.1+cu126"
+        try:
+            f(A=A, x=torch.ones(2))
+        except insum.Error as error:
+            print(error)
+        check()
+        torch.__version__ = version
+        vars(torch._C).pop("_is_tracing", None)
+        x = torch.ones(2, requires_grad=True)
+        f(A=A, x=x).sum().backward()
+        assert x.grad.tolist() == [3, 2]
+    """
+    assert run(PRELUDE, program) == "Insum needs PyTorch 2.8 or later, not 2.7.1+cu126"

@@ -103,12 +103,6 @@ def test_a_damaged_foreign_matrix_is_named():
         insum.einsum("y[i] = M[i,k] * x[k]", M=matrix, x=X)
 
 
-@pytest.mark.parametrize("dtype", [bool, np.int16, np.int64])
-def test_integer_values_become_f64(dtype):
-    A = insum.sparse(scipy.sparse.eye_array(2, dtype=dtype))
-    assert_array_equal(A.to_dense(), np.eye(2), strict=True)
-
-
 def test_int8_values_keep_their_type():
     assert insum.sparse(scipy.sparse.eye_array(2, dtype=np.int8)).dtype == np.int8
 

@@ -37,9 +37,9 @@ def test_sparse_tensors_keep_8_bit_values(dtype):
     assert_array_equal(A.to_dense().astype(int), [[0, 3], [0, 0], [0, -2]])
 
 
-def test_wider_integers_are_kept_on_request():
+def test_wider_integers_are_kept():
     matrix = scipy.sparse.csr_array(np.array([[0, 2**60 + 1]]))
-    assert insum.sparse(matrix).dtype == np.float64
+    assert insum.sparse(matrix).dtype == np.int64
     A = insum.sparse(matrix, integers=True)
     assert A.with_values(A.values + 2).to_dense().tolist() == [[0, 2**60 + 3]]
 

@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 _ARRAY_TYPES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
+_loaded: dict[str, Library] = {}
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -39,8 +40,9 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def load(package: str) -> Library:
     """The library of "torch", "cupy" or "jax"."""
-    library: Library = importlib.import_module(f"{__name__}.{package}").LIBRARY
-    return library
+    if package not in _loaded:
+        _loaded[package] = importlib.import_module(f"{__name__}.{package}").LIBRARY
+    return _loaded[package]
 
 
 def find(array: object) -> Library | None:

@@ -34,7 +34,7 @@ class Library(ABC):
 
     @abstractmethod
     def stage(self, name: str, array: Any) -> Staged:
-        """Prepares to update `array`, or a copy if it must not be written."""
+        """Prepares to update `array`, or refuses one that must not be written."""
 
     @abstractmethod
     def dtype(self, dtype: int) -> Any:
@@ -56,9 +56,9 @@ class Library(ABC):
         """The library that holds this one's arrays when they move to the host."""
         return self
 
-    def as_floats(self, array: Any) -> Any:
-        """Converts integers and booleans to f64, and leaves other arrays."""
-        return array.astype("float64") if array.dtype.kind in "biu" else array
+    def convert(self, array: Any, dtype: DType) -> Any:
+        """A copy of an array in another type."""
+        return array.astype(self.dtype(dtype))
 
     def check_gradient(self, name: str, array: Any) -> None:
         """Refuses an array from which a gradient is expected to flow."""
@@ -83,6 +83,11 @@ class Library(ABC):
     def wait(self, device: int) -> None:
         """Waits for the work on the current stream."""
         return
+
+
+def cannot_write(name: str, reason: str) -> Error:
+    """The error for an output that must not be written."""
+    return Error(f"the output {name} cannot be written, as {reason}; pass a copy")
 
 
 def cannot_read(name: str, reason: object) -> Error:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from insum import _core
 from insum._dtypes import DType
 from insum._errors import Error
-from insum._libraries.base import HOST, Library, Staged, cannot_read
+from insum._libraries.base import HOST, Library, Staged, cannot_read, cannot_write
 from insum._libraries.numpy import LIBRARY as NUMPY
 
 
@@ -27,15 +27,9 @@ class DLPack(Library):
 
     def stage(self, name: str, array: Any) -> Staged:
         view = self.view(name, array)
-        if _core.is_writable(view):
-            return view, lambda: array
-        try:
-            copy = self.to_numpy(array).copy()
-        except (BufferError, RuntimeError) as error:
-            raise Error(
-                f"the output {name} is not marked as writable, and NumPy cannot copy it"
-            ) from error
-        return NUMPY.view(name, copy), lambda: copy
+        if not _core.is_writable(view):
+            raise cannot_write(name, "DLPack does not mark it as writable")
+        return view, lambda: array
 
     def dtype(self, dtype: int) -> Any:
         return NUMPY.dtype(dtype)
@@ -54,8 +48,11 @@ class DLPack(Library):
     def on_host(self) -> Library:
         return NUMPY
 
-    def as_floats(self, array: Any) -> Any:
-        return array
+    def convert(self, array: Any, dtype: DType) -> Any:
+        try:
+            return NUMPY.convert(self.to_numpy(array), dtype)
+        except (BufferError, RuntimeError) as error:
+            raise cannot_read("values", error) from error
 
     def order_before(self, device: int, stream: int) -> None:
         # The array is ready on the default stream, which no other waits for.

@@ -43,15 +43,24 @@ class Jax(Library):
 
     def stage(self, name: str, array: Any) -> Staged:
         self.view(name, array)
+        self._check_enabled(_dtypes.of_array(name, array.dtype))
         with jax.ensure_compile_time_eval():
             copy = jnp.array(array, copy=True)
         return self.view(name, copy), lambda: copy
 
     def dtype(self, dtype: int) -> Any:
-        # Unless 64-bit types are enabled, JAX narrows every result.
-        return jax.dtypes.canonicalize_dtype(NUMPY.dtype(dtype))
+        return NUMPY.dtype(dtype)
+
+    def _check_enabled(self, dtype: int) -> None:
+        """Unless 64-bit types are enabled, JAX narrows every array that it makes."""
+        if jax.dtypes.canonicalize_dtype(self.dtype(dtype)) != self.dtype(dtype):
+            raise Error(
+                f"JAX makes arrays of {DType(dtype).name} only if jax_enable_x64 is set; "
+                "set it, or narrow the operands, or give out_dtype to insum.compile"
+            )
 
     def empty(self, shape: tuple[int, ...], dtype: int, device: int) -> Any:
+        self._check_enabled(dtype)
         place = self.device(device)
         with jax.ensure_compile_time_eval(), jax.default_device(place):
             zeros = jnp.zeros(shape, self.dtype(dtype))
@@ -64,11 +73,12 @@ class Jax(Library):
         return np.asarray(array)
 
     def from_numpy(self, array: NDArray[Any], dtype: DType, device: int) -> Any:
+        self._check_enabled(dtype)
         return jax.device_put(array.astype(self.dtype(dtype)), self.device(device))
 
-    def as_floats(self, array: Any) -> Any:
-        keeps = array.dtype.kind not in "biu"
-        return array if keeps else array.astype(self.dtype(DType.f64))
+    def convert(self, array: Any, dtype: DType) -> Any:
+        self._check_enabled(dtype)
+        return array.astype(self.dtype(dtype))
 
     def has_gpu(self) -> bool:
         return jax.default_backend() == "gpu"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from insum import _core, _dtypes
 from insum._dtypes import DType
 from insum._errors import Error, require
-from insum._libraries.base import Library, Staged
+from insum._libraries.base import Library, Staged, cannot_write
 
 
 def refuse_mask(name: str, array: object) -> None:
@@ -47,9 +47,13 @@ class NumPy(Library):
         steps = zip(array.shape, array.strides, strict=True)
         if array.size and any(length > 1 and not stride for length, stride in steps):
             raise Error(f"the output {name} overlaps itself")
-        if isinstance(array, np.generic) or not array.flags.writeable:
-            copy = view.copy()
-            return copy, lambda: copy
+        if isinstance(array, np.generic):
+            raise Error(
+                f"the output {name} cannot be written, as it is a NumPy scalar; pass "
+                "an array without axes, such as np.array(0.0) or y[0, ...]"
+            )
+        if not array.flags.writeable:
+            raise cannot_write(name, "it is read-only")
 
         def deliver() -> Any:
             if not np.may_share_memory(array, view):

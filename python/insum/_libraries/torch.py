@@ -5,12 +5,18 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from insum import _core, _dtypes
 from insum._dtypes import DType
-from insum._errors import Error, TrackedError, describe_type
-from insum._libraries.base import HOST, Library, Staged, cannot_read
+from insum._errors import Error, TrackedError, describe_bad_type, describe_type
+from insum._libraries.base import HOST, Library, Staged, cannot_read, cannot_write
+from insum._tracing import is_exporting
+
+if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
+    raise Error(f"Insum needs PyTorch 2.8 or later, not {torch.__version__}")
+
+is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
+"""Whether torch.jit.trace is running, in the versions that have it."""
 
 
 class Torch(Library):
@@ -18,6 +24,13 @@ class Torch(Library):
 
     has_streams = True
     dtypes = tuple(getattr(torch, name) for name in _dtypes.LONG_NAMES)
+    modes = (
+        torch._C._is_any_autocast_enabled,
+        torch._C._get_deterministic_algorithms,
+        torch._C._len_torch_dispatch_stack,
+        is_jit_tracing,
+    )
+    """The extension leaves a call to `insum._torch` while any of these says yes."""
 
     def device(self, device: int) -> torch.device:
         """PyTorch's name for a device."""
@@ -28,6 +41,10 @@ class Torch(Library):
             raise cannot_read(name, f"a {describe_type(array)} only stands for one")
         if array.device.type not in ("cpu", "cuda"):
             raise Error(f"{name} is on {array.device}, not on the CPU or a CUDA device")
+        if array.dtype not in self.dtypes:
+            raise Error(
+                describe_bad_type(name, str(array.dtype).removeprefix("torch."))
+            )
         try:
             plain = array.detach().resolve_conj().resolve_neg()
             # Autograd's tensors of zeros have no memory until they are copied.
@@ -35,11 +52,16 @@ class Torch(Library):
                 plain = plain.clone()
             if plain.numel() and not plain.data_ptr():
                 raise cannot_read(name, "it has none")
-            return to_dlpack(plain)
+            # Not through DLPack, which in PyTorch 2.8 lacks fp8.
+            strides = [stride * plain.itemsize for stride in plain.stride()]
+            dtype, device = self.dtypes.index(plain.dtype), plain.get_device()
+            return plain.data_ptr(), plain.shape, strides, dtype, device, plain
         except (BufferError, RuntimeError) as error:
             raise cannot_read(name, error) from error
 
     def stage(self, name: str, array: torch.Tensor) -> Staged:
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            raise cannot_write(name, "it is an inference tensor outside inference mode")
         lazy = array.is_neg() or array.is_conj()
         resolved = array.detach().resolve_conj().resolve_neg() if lazy else array
         view = self.view(name, resolved)
@@ -72,9 +94,8 @@ class Torch(Library):
             array = array.copy()
         return torch.from_numpy(array).to(self.device(device), self.dtypes[dtype])
 
-    def as_floats(self, array: torch.Tensor) -> torch.Tensor:
-        keeps = array.is_floating_point() or array.is_complex()
-        return array if keeps else array.double()
+    def convert(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
+        return array.to(self.dtypes[dtype])
 
     def check_gradient(self, name: str, array: torch.Tensor) -> None:
         if array.requires_grad and torch.is_grad_enabled():
@@ -82,6 +103,8 @@ class Torch(Library):
                 f"{name} requires a gradient, which the result would not carry; "
                 "detach it or call under torch.no_grad()"
             )
+        if is_exporting():
+            raise TrackedError(f"{name} is being traced by torch.export")
         if array.layout != torch.strided or not array.is_floating_point():
             return
         if forward_ad.unpack_dual(array).tangent is not None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from insum import _core, _einsum
+from insum import _constants, _convert, _core, _einsum
 from insum._errors import Error, describe_bad_names
-from insum._sparse import SparseTensor
-from insum._torch import eager, recipes
-from insum._torch.operands import Part
-from insum._tracing import TracedSparse
+from insum._sparse import Follower, SparseTensor
+from insum._torch import eager, handles, recipes
+from insum._torch.operands import Part, is_recorded
+from insum._tracing import TracedSparse, is_exporting
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -48,6 +48,21 @@ def _apply_traced(recipe: str, output: Any, inputs: list[Any]) -> Any:
         name: Part(*value) if isinstance(value, tuple) else value
         for name, value in zip(names[1:], inputs, strict=True)
     }
+    exports = torch.compiler.is_exporting()
+    recorded = is_recorded(output, *operands.values())
+    for name, part in operands.items():
+        if not isinstance(part, Part):
+            continue
+        if part.source is not None:
+            source = handles.find_stand_in(part.source) if exports else part.source
+            part = part._replace(source=_convert.as_values(source))
+        if exports:
+            part = part._replace(tensor=handles.carry(part.tensor, part.source is None))
+        elif recorded:
+            part = part._replace(tensor=handles.hold(part.tensor))
+        operands[name] = part
+    if exports:
+        recipe = _constants.spell_out(recipe)
     return eager.cast_and_apply(recipe, output, operands, traced=True)
 
 
@@ -55,7 +70,7 @@ def call(
     recipe: str, tensors: dict[str, Any], statement: _core.Statement | None
 ) -> Any:
     """Runs the statement with this recipe, which is `statement` outside a trace."""
-    if not torch.compiler.is_dynamo_compiling():
+    if not torch.compiler.is_dynamo_compiling() and not is_exporting():
         assert statement is not None
         return eager.call(recipe, tensors, statement)
     names = _get_names(recipe)
@@ -65,27 +80,32 @@ def call(
     sparse: tuple[tuple[str, int], ...] = ()
     for name in names[1:]:
         value = tensors[name]
-        if isinstance(value, TracedSparse | SparseTensor):
-            sparse += ((name, len(value._modes)),)
-            sizes = value._key, value.shape, len(value._modes), value.entries
-            if isinstance(value, TracedSparse):
-                value = "replaced", *sizes, 0, -1, value._source
+        # A graph cannot hold a sparse tensor of PyTorch.
+        if isinstance(value, Follower) and value._indices:
+            return _call_outside(recipe, tensors)
+        if isinstance(value, (TracedSparse, SparseTensor)):
+            pattern = value._pattern
+            sparse += ((name, len(pattern._modes)),)
+            sizes = pattern._key, value.shape, len(pattern._modes), value.entries
+            if isinstance(value, (TracedSparse, Follower)):
+                value = "replaced", *sizes, 0, -1, value._read()
             else:
-                value = "whole", *sizes, value._dtype, value._home, value._source
-        elif not isinstance(value, int | float | complex):
+                value = "whole", *sizes, value._dtype, value._home, None
+        elif not isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
             value = torch.as_tensor(value)
         inputs.append(value)
     output = tensors.get(names[0])
     kind = "dense"
     if sparse and not isinstance(output, torch.Tensor):
         kind = _classify_result(recipe, output is not None, sparse)
-    # A graph cannot hold a pattern that it has made.
-    if kind == "new":
+    # Nor can it hold a pattern that it has made, or write to another library's array.
+    if kind == "new" or not (
+        output is None or isinstance(output, (torch.Tensor, tuple))
+    ):
         return _call_outside(recipe, tensors)
     result = _apply_traced(recipe, output, inputs)
     if kind == "shared":
-        pattern = tensors[sparse[0][0]]
-        return TracedSparse(pattern._key, pattern._modes, result)
+        return TracedSparse(tensors[sparse[0][0]]._pattern, result)
     return output.copy_(result) if isinstance(output, torch.Tensor) else result
 
 

@@ -8,8 +8,8 @@ import torch
 
 from insum import _convert, _core, _libraries
 from insum._errors import Error, describe_bad_names, describe_type
-from insum._libraries.torch import LIBRARY
-from insum._sparse import SparseTensor, sparse
+from insum._libraries.torch import LIBRARY, is_jit_tracing
+from insum._sparse import Follower, SparseTensor, sparse
 from insum._torch import recipes
 from insum._torch.gradients import apply
 from insum._torch.operands import (
@@ -25,21 +25,23 @@ from insum._torch.operands import (
     run,
 )
 from insum._torch.recipes import Combiner
-from insum._tracing import TracedSparse
+from insum._tracing import TracedSparse, is_exporting
 
 
 def _describe(tensor: SparseTensor) -> Part:
-    tensor._check_source()
-    modes, source = len(tensor._modes), tensor._get_source()
+    source = None
+    if isinstance(tensor, Follower):
+        source = tensor._read()
+        tensor = SparseTensor(tensor._pattern, source.detach())
     return Part(
         "whole",
         tensor,
         tensor.shape,
-        modes,
+        len(tensor._modes),
         tensor.entries,
         tensor._dtype,
         tensor._home,
-        source,
+        source if _convert.is_tracked(source) else None,
     )
 
 
@@ -50,7 +52,11 @@ def _convert_input(name: str, value: Any) -> Any:
         value = value._make_real()
     if isinstance(value, SparseTensor) or _convert.is_sparse(value):
         return _describe(sparse(value))
-    if isinstance(value, numbers.Real | complex) and not isinstance(value, np.floating):
+    if isinstance(value, np.integer):
+        value = _convert.as_values(value, name=name)
+    elif isinstance(value, numbers.Real | complex) and not isinstance(
+        value, np.generic
+    ):
         return value
     library = _libraries.find(value)
     if library is None:
@@ -159,8 +165,13 @@ def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> An
     inputs = {name: tensors[name] for name in names[1:]}
     if not any(map(_involves_torch, tensors.values())):
         return run(recipe, output, inputs, None, statement)
+    if is_exporting():
+        raise Error(
+            "torch.export cannot hold a sparse result with a new pattern, a trained "
+            "sparse tensor of PyTorch, or an output of another library"
+        )
     if (
-        torch._C._is_tracing()
+        is_jit_tracing()
         or torch._C._are_functorch_transforms_active()
         or (torch._C._len_torch_dispatch_stack() and _is_making_fx())
     ):

@@ -50,7 +50,7 @@ def apply(
             raise Error("a statement with complex values has no gradient")
         tensors = [get_tensor(each) for each in operands.values()]
         call = _Call(recipe, operands, dtype, traced, statement)
-        return _Einsum.apply(output, call, *tensors)  # type: ignore[no-untyped-call]
+        return _Einsum.apply(output, call, *tensors)
     if traced:
         return trace(recipe, output, operands, dtype)
     return run(recipe, output, operands, dtype, statement)

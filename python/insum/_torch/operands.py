@@ -7,9 +7,10 @@ import torch
 
 from insum import _core
 from insum._errors import Error, describe_bad_type
+from insum._libraries import HOST
 from insum._libraries.torch import LIBRARY
-from insum._sparse import LIVING, SparseTensor
-from insum._torch import recipes
+from insum._sparse import SparseTensor
+from insum._torch import handles, recipes
 
 
 class Part(NamedTuple):
@@ -17,7 +18,7 @@ class Part(NamedTuple):
 
     kind: Literal["whole", "replaced", "coords", "values"]
     tensor: Any
-    """A SparseTensor or, in a trace, its key."""
+    """A SparseTensor or, in a trace, its key or its handle."""
     shape: tuple[int, ...]
     modes: int
     entries: int
@@ -62,6 +63,10 @@ def get_dtype(operand: Any) -> torch.dtype:
         return tensor.dtype
     if isinstance(operand, complex):
         return torch.complex128
+    if isinstance(operand, torch.SymInt) or (
+        isinstance(operand, int) and -(2**63) <= operand < 2**63
+    ):
+        return torch.int64
     dtype: torch.dtype = (
         LIBRARY.dtypes[operand.dtype] if isinstance(operand, Part) else torch.float64
     )
@@ -76,25 +81,16 @@ def describe_constants(built: recipes.Built) -> dict[str, Any]:
     }
 
 
-def find_living(key: int) -> SparseTensor:
-    """The sparse tensor that a trace refers to."""
-    if (tensor := LIVING.get(key)) is None:
-        raise Error(
-            "a sparse tensor used under torch.compile must live until the backward pass"
-        )
-    return tensor
-
-
-def _resolve(kind: str, tensor: SparseTensor) -> Any:
+def _resolve(kind: str, tensor: SparseTensor, device: int) -> Any:
     if kind == "whole":
         return tensor
     if kind == "values":
         return tensor._copy_values(LIBRARY, tensor._device)
-    key = "torch coords", tensor._device
+    key = "torch coords", device
     if key not in tensor._shared:
         with torch.inference_mode(False):
             tensor._shared[key] = torch.tensor(
-                tensor._get_coords(), device=LIBRARY.device(tensor._device)
+                tensor._get_coords(), device=LIBRARY.device(device)
             )
     return tensor._shared[key]
 
@@ -111,7 +107,9 @@ def run(
         recipe, statement = recipes.make_deterministic(recipe), None
     built = recipes.build(recipe)
     tensors = {
-        name: _resolve(each.kind, each.tensor) if isinstance(each, Part) else each
+        name: _resolve(each.kind, each.tensor, each.device)
+        if isinstance(each, Part)
+        else each
         for name, each in operands.items()
     }
     tensors[built.names[0]] = output
@@ -133,7 +131,10 @@ def _operator(
     dtype: torch.dtype,
     device: torch.device,
 ) -> torch.Tensor:
-    """`kinds` has a word for each input, which takes the next tensor, key or both."""
+    """`kinds` has a word for each input, which takes the next tensor, key or both.
+
+    In place of a key of 0, the next tensor is a handle.
+    """
     next_tensor, next_key = iter(tensors).__next__, iter(keys).__next__
     operands: dict[str, Any] = {}
     with torch.no_grad():
@@ -142,13 +143,13 @@ def _operator(
         ):
             if kind == "tensor":
                 operands[name] = next_tensor()
-            elif kind == "replaced":
-                operands[name] = find_living(next_key()).with_values(next_tensor())
-            elif kind == "tracked":
-                operands[name] = find_living(next_key())
-                operands[name]._check_source()
+                continue
+            sparse = handles.find(next_key() or next_tensor())
+            if kind == "replaced":
+                operands[name] = _core.Sparse(sparse, next_tensor().detach())
             else:
-                operands[name] = _resolve(kind, find_living(next_key()))
+                place = HOST if device.type == "cpu" else device.index
+                operands[name] = _resolve(kind, sparse, place)
         output = (
             tuple(shape)
             if start is None
@@ -169,19 +170,6 @@ def _describe_result(
     device: Any,
 ) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device=device)
-
-
-def _get_number_dtype(number: Any, others: Sequence[Any]) -> torch.dtype:
-    """An integer stays one among arrays of integers."""
-    arrays = [each for each in others if isinstance(each, Part | torch.Tensor)]
-    if isinstance(number, complex):
-        return torch.complex128
-    whole = not any(isinstance(each, float | complex) for each in (number, *others))
-    whole &= not any(
-        get_dtype(each).is_floating_point or get_dtype(each).is_complex
-        for each in arrays
-    )
-    return torch.int64 if whole and arrays else torch.float64
 
 
 def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
@@ -232,11 +220,10 @@ def trace(
 ) -> Any:
     """As `run`, as one operator of a graph. A given output is not changed."""
     built = recipes.build(recipe)
-    factors = [operands.get(name) for name in built.factors]
     operands = {
         name: each
         if isinstance(each, Part | torch.Tensor)
-        else torch.full((), each, dtype=_get_number_dtype(each, factors))
+        else torch.full((), each, dtype=get_dtype(each))
         for name, each in operands.items()
     }
     kinds: list[str] = []
@@ -244,9 +231,10 @@ def trace(
     for name in built.names[1:]:
         operand = operands[name]
         if isinstance(operand, Part):
-            tracked = operand.kind == "whole" and operand.source is not None
-            kinds.append("tracked" if tracked else operand.kind)
-            keys.append(operand.tensor)
+            kinds.append(operand.kind)
+            held = isinstance(operand.tensor, torch.Tensor)
+            keys.append(0 if held else operand.tensor)
+            tensors += [operand.tensor] if held else []
             operand = operand.source if operand.kind == "replaced" else None
         else:
             kinds.append("tensor")
