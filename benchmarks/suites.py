@@ -214,6 +214,12 @@ SUITES = {
         "index_add under torch.compile",
         needs_gpu=True,
     ),
+    "distances": Suite(
+        "Squared distances over 10⁶ edges, f32, 64 features",
+        load("distances", "against_pytorch"),
+        "torch.compile",
+        needs_gpu=True,
+    ),
     "gcn": Suite(
         "A training step of a three-layer GCN, 128 wide",
         load("training", "gcn"),

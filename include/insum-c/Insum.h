@@ -355,10 +355,17 @@ typedef enum {
 INSUM_API InsumCombiner
 insumStatementGetCombiner(const InsumStatement *statement);
 /// The tensor that is this factor, or -1 past the last. Numbers do not count.
-/// The factors of a sum are those of each product in turn, with any parentheses
-/// multiplied out.
+/// Factors come in the order of the text. In a product with brackets, equal
+/// accesses are one factor, unless a sum parts them.
 INSUM_API int32_t insumStatementGetFactor(const InsumStatement *statement,
                                           size_t factor);
+/// How often the right side reads the tensor's values.
+INSUM_API int32_t insumStatementCountUses(const InsumStatement *statement,
+                                          size_t tensor);
+/// Whether each of those uses is a factor of a contraction: a product, as of
+/// matrices, of two or more tensors with axes whose terms meet in a cell.
+INSUM_API int insumStatementIsContracted(const InsumStatement *statement,
+                                         size_t tensor);
 /// The input whose axis `*inputAxis` is as long as this axis of the output, or
 /// -1 if none must be.
 INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
@@ -366,14 +373,16 @@ INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
                                                int32_t *inputAxis);
 
 // The statements below inherit the options that still apply. A tensor that one
-// shares with its source has the same name, and any other has a new one.
+// shares with its source has the same name, and any other has a new one. An
+// input that is no factor or index tensor there only gives the length of an
+// axis.
 
 /// Adds the gradient of a dense factor to a new output. The old output's name
 /// stands for its gradient, which under mean=, max= and min= must be divided by
 /// the count below. Under max= and min=, a new input takes the result.
 INSUM_API InsumResult insumStatementDeriveGradient(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
-/// The one product of a sum that has this factor.
+/// The terms that depend on this factor.
 INSUM_API InsumResult insumStatementDeriveProduct(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
 /// Adds to the output the number of terms that share each cell's gradient.

@@ -16,6 +16,18 @@ int32_t insumStatementGetFactor(const InsumStatement *einsum, size_t factor) {
              : -1;
 }
 
+int32_t insumStatementCountUses(const InsumStatement *einsum, size_t tensor) {
+  int32_t uses = 0;
+  einsum->statement.term.visit([&](const Statement::Access &access) {
+    uses += access.tensor == tensor;
+  });
+  return uses;
+}
+
+int insumStatementIsContracted(const InsumStatement *einsum, size_t tensor) {
+  return isOnlyContracted(einsum->statement, tensor);
+}
+
 int32_t insumStatementFindOutputAxis(const InsumStatement *einsum, int32_t axis,
                                      int32_t *inputAxis) {
   const Statement &statement = einsum->statement;

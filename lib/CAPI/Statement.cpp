@@ -107,6 +107,9 @@ int32_t insumStatementGetTensorRank(const InsumStatement *einsum,
     for (const Statement::Access &access : *accesses)
       if (access.tensor == tensor)
         return access.subscripts.size();
+  for (const Statement::Measure &measure : statement.measures)
+    if (measure.tensor == tensor)
+      return measure.rank;
   return statement.output.subscripts.size();
 }
 

@@ -5,7 +5,6 @@
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
-#include "insum/Frontend/Derive.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Support/Error.h"
 #include "insum/Target/CodeGen.h"
@@ -138,28 +137,7 @@ Compilation::Compilation(const std::string &text, Machine machine)
 
 Compilation::~Compilation() = default;
 
-/// Affine subscripts pass through the dialect as constants that no axis
-/// reaches.
-static void exchangeAffines(Statement &statement, bool hides) {
-  using Subscript = Statement::Subscript;
-  auto exchange = [&](Statement::Access &access) {
-    for (auto &[kind, value] : access.subscripts)
-      if (hides ? kind == Subscript::Affine
-                : kind == Subscript::Constant &&
-                      INT64_MAX - value < int64_t(statement.affines.size())) {
-        kind = hides ? Subscript::Constant : Subscript::Affine;
-        value = INT64_MAX - value;
-      }
-  };
-  llvm::for_each(statement.lookups, exchange);
-  llvm::for_each(statement.factors, exchange);
-  exchange(statement.output);
-}
-
-Statement differentiate(Statement statement, size_t factor) {
-  if (!statement.summands.empty())
-    statement = deriveProduct(statement, factor);
-  exchangeAffines(statement, /*hides=*/true);
+Statement differentiateEinsum(const Statement &statement, size_t factor) {
   // The gradient is the same whatever the types and the lengths are.
   Signature signature;
   signature.operands.resize(statement.tensors.size());
@@ -181,8 +159,6 @@ Statement differentiate(Statement statement, size_t factor) {
   });
   Statement gradient;
   state.module->walk([&](ir::EinsumOp op) { gradient = ir::exportEinsum(op); });
-  gradient.affines = statement.affines;
-  exchangeAffines(gradient, /*hides=*/false);
   return gradient;
 }
 
@@ -216,11 +192,13 @@ std::string Compilation::explain() {
       text += "kernel: check the index values\n";
       return;
     }
-    text += "kernel: " + accesses.str(op.getCombiner());
+    text += "kernel: " + accesses.str(op.getCombiner(), !op.isAsWritten());
     if (llvm::APFloat constant(0.0);
         mlir::matchPattern(op.getTerm(), mlir::m_ConstantFloat(&constant)))
       text.replace(text.rfind("= ") + 2, text.size(),
                    concat(constant.convertToDouble()));
+    if (op.getAccumulatorType().isF64() && op.isAsWritten())
+      text += "\n  sums: f64";
     text += "\n  indices:";
     for (mlir::StringAttr name : accesses.indexNames)
       text += " " + name.str();

@@ -49,14 +49,16 @@ public:
   std::string compile();
 
 private:
-  friend Statement differentiate(Statement, size_t);
+  friend Statement differentiateEinsum(const Statement &, size_t);
   struct State;
   std::unique_ptr<State> state;
   Format format;
 };
 
-/// The gradient with respect to one factor, as insum-differentiate gives it.
-Statement differentiate(Statement statement, size_t factor);
+/// What insum-differentiate makes of a statement that one einsum can hold.
+Statement differentiateEinsum(const Statement &statement, size_t factor);
+/// The gradient of any statement with respect to one factor.
+Statement differentiate(const Statement &statement, size_t factor);
 
 } // namespace insum
 

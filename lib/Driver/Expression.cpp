@@ -7,7 +7,11 @@ namespace insum {
 
 Expression::Expression(Statement parsed, Options given)
     : whole(std::move(parsed), std::move(given)),
+      isSimple(statement.isSimple() &&
+               (statement.conditions > 0 ||
+                countAccesses(statement.term) <= kMostAccesses)),
       reorders(mayReorder(statement, options) &&
+               statement.term.kind == Term::Sum &&
                std::count_if(statement.factors.begin(), statement.factors.end(),
                              [](const Statement::Access &factor) {
                                return !factor.subscripts.empty();
@@ -24,7 +28,7 @@ InsumCosts Expression::getCosts() const {
 bool Expression::isOneEinsum(const Operands &operands,
                              const Machine &machine) const {
   const Operand &output = operands[0];
-  if (!statement.isSimple() || isComplex(output.array.dtype))
+  if (!isSimple || isComplex(output.array.dtype))
     return false;
   int sparseFactors = 0;
   for (const Statement::Access &factor : statement.factors) {
@@ -40,10 +44,21 @@ bool Expression::isOneEinsum(const Operands &operands,
   Shape key = describe(operands);
   key.push_back(machine.isCpu());
   return !*splits.get(key, [&] {
+    if (!isOneTerm(statement.term,
+                   [&](int tensor) { return countModes(operands[tensor]); }))
+      return std::make_shared<bool>(true);
     const InsumQueue queue{};
     Place nowhere{machine, kHost, queue};
     Workspace workspace(*this, operands, nowhere);
-    Product product{1, statement.factors, statement.conditions};
+    const Term &body = statement.term.getBody();
+    Product product;
+    for (const Term &operand :
+         body.kind == Term::Product ? body.operands : std::vector{body}) {
+      // No order would take a sparse factor out of its bracket.
+      if (operand.kind != Term::Factor && !isElementwise(workspace, operand))
+        return std::make_shared<bool>(false);
+      product.factors.push_back(workspace.addBracket(operand));
+    }
     return std::make_shared<bool>(
         (reorders && findSplit(workspace, product, statement.output)) ||
         separateRemainder(workspace, product, statement.output).size() > 1);

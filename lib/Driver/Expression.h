@@ -54,6 +54,8 @@ private:
   Operands withOwnOutput(Operands operands) const;
   Machine getInspectedMachine(const Operands &operands) const;
 
+  /// Whether one kernel can hold it, if the operands are real and dense.
+  const bool isSimple;
   /// Whether its factors may be contracted in an order of our choosing.
   const bool reorders;
   mutable RecentlyUsed<Shape, bool> splits{16};

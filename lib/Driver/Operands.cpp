@@ -230,7 +230,6 @@ Signature specialize(const Statement &statement, const Options &options,
   const Operands operands = format.dense ? makeDense(given) : given;
   Signature signature;
   signature.fresh = operands[0].kind != InsumOperandDense;
-  signature.padded = options.padded;
   signature.fast = options.fast;
   signature.deterministic = options.deterministic;
   signature.schedule = options.schedule;
@@ -265,6 +264,8 @@ Signature specialize(const Statement &statement, const Options &options,
       result.dtype = array.dtype;
       result.unique = options.unique.count(name);
       result.inBounds = options.inBounds.count(name);
+      result.padded = options.withPadding.count(name) ||
+                      (options.padded && !result.inBounds);
       if (operand.constant)
         result.values = array;
       describeMemory(array, statement.isIndexTensor(tensor), result);

@@ -17,6 +17,9 @@ struct Operand {
   /// If not null, `array` is its values on the host.
   const Constant *constant = nullptr;
 };
+inline int countModes(const Operand &operand) {
+  return operand.sparse ? operand.sparse->pattern->getNumModes() : 0;
+}
 /// One for each tensor of the statement.
 using Operands = std::vector<Operand>;
 

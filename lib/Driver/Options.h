@@ -23,6 +23,8 @@ struct Options {
   /// Those that Insum made, and knows to be within the axes that they
   /// subscript.
   std::set<std::string> inBounds;
+  /// Those of them that also hold -1 for "no term".
+  std::set<std::string> withPadding;
   std::map<std::string, std::shared_ptr<const Constant>> constants;
   uint64_t seed = 0;
   /// The seconds for which each kernel is tuned.

@@ -244,7 +244,9 @@ Storage chooseStorage(const Statement &statement, const Options &options,
   bool sums = !statement.isExtreme() && statement.combiner != Statement::Mean;
   const char *obstacle = "each entry is one term under max=, min= and mean=";
   std::optional<MatrixUse> use;
-  if (sums && statement.conditions == 0)
+  if (sums && !statement.term.getBody().isPlainProduct())
+    obstacle = "the product has a bracket";
+  else if (sums)
     use = MatrixUse::of(statement, options, operands, inference, machine,
                         obstacle);
   bool open = format == Format() && options.schedule.empty();
@@ -264,7 +266,7 @@ Storage chooseStorage(const Statement &statement, const Options &options,
     else if (parts.blocks == 0)
       storage = {{}, "none of its blocks is full enough"};
     else if (!inParts)
-      storage = {{}, "a sparse result takes no remainder"};
+      storage = {{}, "this product takes no remainder"};
   } else if (pattern.isPart()) {
     storage.reason = open ? "these are the other entries"
                           : "these are the blocks that are full enough";

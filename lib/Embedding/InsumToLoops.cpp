@@ -4,6 +4,7 @@
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Embedding/Passes.h"
+#include "insum/Support/LongSums.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -36,6 +37,7 @@ private:
   }
   Value evaluate(const Subscript &subscript);
   SmallVector<Value> evaluate(const Access &access);
+  Value read(const Access &access, double fill, Value *found = nullptr);
   SmallVector<std::pair<Subscript, Value>> getUses(unsigned tensor);
   Value lookUp(unsigned tensor, Value output);
   Value contribute(Value output);
@@ -71,6 +73,32 @@ SmallVector<Value> LoopNest::evaluate(const Access &access) {
       access.subscripts, [&](const Subscript &each) { return evaluate(each); });
 }
 
+/// An element, or `fill` where a subscript that reads zero is padding.
+Value LoopNest::read(const Access &access, double fill, Value *found) {
+  SmallVector<Value> place = evaluate(access);
+  Value exists;
+  for (auto [axis, subscript] : llvm::enumerate(access.subscripts)) {
+    if (!accesses.readsZero(subscript))
+      continue;
+    Value inside =
+        isBelow(place[axis], b.createOrFold<tensor::DimOp>(access.value, axis));
+    exists = exists ? arith::AndIOp::create(b, exists, inside) : inside;
+  }
+  if (found)
+    *found = exists;
+  if (!exists)
+    return tensor::ExtractOp::create(b, access.value, place);
+  Type element = access.type.getElementType();
+  auto branch = scf::IfOp::create(b, element, exists, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(
+      b, tensor::ExtractOp::create(b, access.value, place).getResult());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, createNumber(b, b.getLoc(), element, fill));
+  return branch.getResult(0);
+}
+
 /// The subscripts that hold an index tensor, with the lengths of their axes.
 SmallVector<std::pair<Subscript, Value>> LoopNest::getUses(unsigned tensor) {
   SmallVector<std::pair<Subscript, Value>> uses;
@@ -90,7 +118,7 @@ Value LoopNest::lookUp(unsigned tensor, Value output) {
   if (tensor == accesses.numTensors)
     return contribute(output);
   const Access &access = accesses.all[tensor];
-  Value value = tensor::ExtractOp::create(b, access.value, evaluate(access));
+  Value found, value = read(access, -1, &found);
   if (int64_t bits = access.getBitmapIndex(); bits >= 0)
     value = findInBitmap(b, value, loops[bits]);
   value = arith::IndexCastOp::create(b, b.getIndexType(), value);
@@ -98,8 +126,10 @@ Value LoopNest::lookUp(unsigned tensor, Value output) {
   Value exists = arith::ConstantIntOp::create(b, 1, 1), valid = exists;
   for (auto [subscript, length] : getUses(tensor)) {
     // Padding is negative, and so fails an unsigned comparison.
-    exists = b.createOrFold<arith::AndIOp>(isBelow(evaluate(subscript), length),
-                                           exists);
+    if (!access.facts.getReadsZero() ||
+        llvm::is_contained(accesses.getOutput().subscripts, subscript))
+      exists = b.createOrFold<arith::AndIOp>(
+          isBelow(evaluate(subscript), length), exists);
     if (!access.facts.getInBounds())
       valid = b.createOrFold<arith::AndIOp>(
           isBelow(value, b.createOrFold<arith::CeilDivUIOp>(
@@ -111,6 +141,9 @@ Value LoopNest::lookUp(unsigned tensor, Value output) {
       valid = arith::OrIOp::create(
           b, valid,
           arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value, index(-1)));
+    if (found)
+      valid = arith::SelectOp::create(b, found, valid,
+                                      arith::ConstantIntOp::create(b, 1, 1));
     cf::AssertOp::create(b, valid,
                          "index out of range in '" + access.name.str() + "'");
   }
@@ -127,8 +160,7 @@ Value LoopNest::lookUp(unsigned tensor, Value output) {
 Value LoopNest::contribute(Value output) {
   SmallVector<Value> elements;
   for (const Access &factor : accesses.getFactors())
-    elements.push_back(
-        tensor::ExtractOp::create(b, factor.value, evaluate(factor)));
+    elements.push_back(read(factor, 0));
   SmallVector<Value> cell = evaluate(accesses.getOutput());
   Value old = tensor::ExtractOp::create(b, output, cell);
   return tensor::InsertOp::create(b, update(old, elements), output, cell);
@@ -181,6 +213,17 @@ static Accesses getAddressedCells(Accesses accesses) {
   return accesses;
 }
 
+/// Whether a cell may take more terms, one after another, than f32 can.
+static bool mayBeLong(const Accesses &accesses) {
+  double terms = 1;
+  IndexSet meeting = ~accesses.getDirect();
+  for (unsigned index : meeting.set_bits()) {
+    int64_t extent = accesses.getStaticExtent(index);
+    terms *= ShapedType::isDynamic(extent) ? HUGE_VAL : double(extent);
+  }
+  return terms > ::insum::kMostAdditions;
+}
+
 static LogicalResult lower(IndirectEinsumOp op) {
   Combiner combiner = op.getCombiner();
   bool mean = combiner == Combiner::Mean;
@@ -194,6 +237,9 @@ static LogicalResult lower(IndirectEinsumOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Accesses accesses(op);
   Type sum = op.getAccumulatorType();
+  if (sum.isF32() && !isExtreme(combiner) && !op.isClear() &&
+      mayBeLong(accesses))
+    sum = b.getF64Type();
   auto constant = [&](double value) -> Value {
     return createNumber(b, b.getLoc(), sum, value);
   };
@@ -222,8 +268,9 @@ static LogicalResult lower(IndirectEinsumOp op) {
     mapping.map(op.getBody().getArguments(), elements);
     for (Operation &scalar : op.getBody().front().without_terminator())
       b.clone(scalar, mapping);
-    return createCombination(b, b.getLoc(), combiner, old,
-                             mapping.lookup(op.getTerm()));
+    return createCombination(
+        b, b.getLoc(), combiner, old,
+        convertNumber(b, b.getLoc(), mapping.lookup(op.getTerm()), sum));
   };
   if (!op.isClear())
     sums = LoopNest(b, accesses, op.getLimits(), addTerm).build(sums);

@@ -10,6 +10,7 @@ namespace {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
+using Term = Statement::Term;
 
 constexpr int64_t kUnknown = OperandType::kUnknown;
 
@@ -22,6 +23,7 @@ public:
 
   /// Checks `access` against the shape of its tensor and the earlier accesses.
   void add(const Access &access, const Shape &shape);
+  void add(const Statement::Measure &measure, const Shape &shape);
 
   /// Whether `index` subscripts any axis so far, even one of unknown length.
   bool has(int64_t index) const { return origins[index].has_value(); }
@@ -32,6 +34,7 @@ private:
     int tensor;
     size_t number;
   };
+  void checkRank(int tensor, size_t rank, const Shape &shape) const;
   void unify(int64_t index, int64_t length, Axis axis);
   std::string describe(Axis axis) const {
     return concat("axis ", axis.number, " of ", statement.tensors[axis.tensor]);
@@ -44,13 +47,22 @@ private:
 
 } // namespace
 
+void Extents::checkRank(int tensor, size_t rank, const Shape &shape) const {
+  if (shape.size() != rank)
+    fail(statement.tensors[tensor], " has rank ", shape.size(),
+         " but the statement gives it ", rank,
+         rank == 1 ? " subscript" : " subscripts");
+}
+
+void Extents::add(const Statement::Measure &measure, const Shape &shape) {
+  checkRank(measure.tensor, measure.rank, shape);
+  unify(measure.index, shape[measure.axis],
+        {measure.tensor, size_t(measure.axis)});
+}
+
 void Extents::add(const Access &access, const Shape &shape) {
-  const std::string &name = statement.tensors[access.tensor];
-  size_t count = access.subscripts.size();
-  if (shape.size() != count)
-    fail(name, " has rank ", shape.size(), " but the statement gives it ",
-         count, count == 1 ? " subscript" : " subscripts");
-  for (size_t number = 0; number < count; ++number) {
+  checkRank(access.tensor, access.subscripts.size(), shape);
+  for (size_t number = 0; number < shape.size(); ++number) {
     Axis axis{access.tensor, number};
     auto [kind, value] = access.subscripts[number];
     int64_t length = shape[number];
@@ -97,76 +109,105 @@ static void checkShapeFollows(const Statement &statement,
   }
 }
 
-/// Throws unless each index of a product has an extent there, and its affine
+/// Throws unless each index of a summand has an extent there, and its affine
 /// subscripts stay inside their axes.
-static void checkAffines(const Statement &product,
+static void checkAffines(const Statement &statement, const Term &summand,
                          const std::vector<OperandType> &types,
                          const Inference &inference) {
-  std::vector<Access> accesses = product.factors;
-  accesses.push_back(product.output);
+  std::vector<Access> accesses;
+  summand.visit([&](const Access &access) { accesses.push_back(access); });
+  accesses.push_back(statement.output);
   std::set<int64_t> plain, lookups;
+  for (const Statement::Measure &measure : statement.measures)
+    plain.insert(measure.index);
   for (const Access &access : accesses)
-    for (auto [kind, value] : product.getAllSubscripts(access))
+    for (auto [kind, value] : statement.getAllSubscripts(access))
       if (kind == Subscript::Index || kind == Subscript::Indirect)
         (kind == Subscript::Index ? plain : lookups).insert(value);
   for (int64_t lookup : lookups)
-    accesses.push_back(product.lookups[lookup]);
+    accesses.push_back(statement.lookups[lookup]);
 
   for (const auto &[tensor, subscripts] : accesses) {
     const Shape &shape = (tensor ? types[tensor] : inference.output).shape;
     for (size_t axis = 0; axis < subscripts.size(); ++axis) {
       if (subscripts[axis].kind != Subscript::Affine)
         continue;
-      const Statement::Affine &affine = product.affines[subscripts[axis].value];
+      const Statement::Affine &affine =
+          statement.affines[subscripts[axis].value];
       for (auto [index, size] : affine.steps)
         if (!plain.count(index))
-          fail("index ", product.indices[index], " of the subscript ",
-               product.str(subscripts[axis]),
+          fail("index ", statement.indices[index], " of the subscript ",
+               statement.str(subscripts[axis]),
                " has no extent, as it subscripts no axis by itself in that "
                "product or in the output");
       auto range = affine.getRange(inference.extents);
       if (range && (range->first < 0 ||
                     (shape[axis] != kUnknown && range->second >= shape[axis])))
-        fail("the subscript ", product.str(subscripts[axis]), " reaches ",
+        fail("the subscript ", statement.str(subscripts[axis]), " reaches ",
              range->first < 0 ? range->first : range->second, ", outside axis ",
-             axis, " of ", product.tensors[tensor], ", which has length ",
+             axis, " of ", statement.tensors[tensor], ", which has length ",
              shape[axis]);
     }
   }
 }
 
+std::optional<Indices>
+findSparseIndices(const Statement &statement, const Term &term,
+                  const std::function<int(int)> &getModes) {
+  if (term.kind == Term::Factor) {
+    Access modes = term.access;
+    size_t count = std::max(getModes(modes.tensor), 0);
+    if (count == 0)
+      return std::nullopt;
+    modes.subscripts.resize(std::min(count, modes.subscripts.size()));
+    for (Subscript &subscript : modes.subscripts)
+      if (subscript.kind == Subscript::Indirect)
+        subscript = {Subscript::Constant, 0};
+    return statement.getIndices(modes);
+  }
+  std::optional<Indices> found;
+  for (const Term &operand : term.operands) {
+    std::optional<Indices> own =
+        findSparseIndices(statement, operand, getModes);
+    if (!own && term.kind == Term::Add)
+      return std::nullopt;
+    if (!own)
+      continue;
+    if (!found || term.kind != Term::Add) {
+      own->merge(found.value_or(Indices()));
+      found = own;
+      continue;
+    }
+    for (int64_t index : Indices(*found))
+      if (!own->count(index))
+        found->erase(index);
+  }
+  if (found)
+    for (int64_t index : term.indices)
+      found->erase(index);
+  return found;
+}
+
+bool isOneTerm(const Term &term, const std::function<int(int)> &getModes) {
+  auto countSparse = [&](const Term &node) {
+    int count = 0;
+    node.visit([&](const Access &each) { count += getModes(each.tensor) > 0; });
+    return count;
+  };
+  return countSparse(term) <= 1 && !term.any([&](const Term &node) {
+    return node.kind == Term::Add && countSparse(node) > 0;
+  });
+}
+
 std::vector<bool> findSparseAxes(const Statement &statement,
                                  const std::vector<OperandType> &types) {
-  const std::vector<Subscript> &axes = statement.output.subscripts;
-  std::vector<bool> sparse(axes.size(), true);
-  auto subscripts = [&](const Access &factor, int64_t index) {
-    int modes =
-        std::min<int>(types[factor.tensor].modes, factor.subscripts.size());
-    for (int mode = 0; mode < modes; ++mode) {
-      auto [kind, value] = factor.subscripts[mode];
-      if (kind == Subscript::Index && value == index)
-        return true;
-      if (kind == Subscript::Affine)
-        for (const auto &step : statement.affines[value].steps)
-          if (step.index == index)
-            return true;
-    }
-    return false;
-  };
-  auto next = statement.factors.begin();
-  auto visitProduct = [&](size_t size) {
-    for (size_t axis = 0; axis < axes.size(); ++axis)
-      if (axes[axis].kind != Subscript::Index ||
-          std::none_of(next, next + size, [&](const Access &factor) {
-            return subscripts(factor, axes[axis].value);
-          }))
-        sparse[axis] = false;
-    next += size;
-  };
-  if (statement.summands.empty())
-    visitProduct(statement.factors.size());
-  for (const Statement::Summand &summand : statement.summands)
-    visitProduct(summand.size);
+  std::optional<Indices> indices =
+      findSparseIndices(statement, statement.term,
+                        [&](int tensor) { return types[tensor].modes; });
+  std::vector<bool> sparse;
+  for (auto [kind, value] : statement.output.subscripts)
+    sparse.push_back(kind == Subscript::Index && indices &&
+                     indices->count(value));
   return sparse;
 }
 
@@ -208,6 +249,8 @@ Inference infer(const Statement &statement,
   for (const auto *accesses : {&statement.lookups, &statement.factors})
     for (const Access &access : *accesses)
       extents.add(access, types[access.tensor].shape);
+  for (const Statement::Measure &measure : statement.measures)
+    extents.add(measure, types[measure.tensor].shape);
   if (output.shape)
     extents.add(statement.output, *output.shape);
   else
@@ -219,8 +262,8 @@ Inference infer(const Statement &statement,
     shape.push_back(kind == Subscript::Index ? result.extents[value]
                                              : (*output.shape)[shape.size()]);
   if (!statement.affines.empty())
-    for (const Statement &product : statement.getProducts())
-      checkAffines(product, types, result);
+    for (const Term &summand : statement.term.getSummands())
+      checkAffines(statement, summand, types, result);
   result.output.modes = countOutputModes(statement, types, output);
   if (result.output.modes > 0)
     for (const Subscript &subscript : statement.output.subscripts)

@@ -18,11 +18,13 @@ int64_t loadCoordinate(const Array &coords, int64_t mode, int64_t entry) {
 LoopNest::LoopNest(const Statement &statement,
                    const std::vector<ReferenceOperand> &operands,
                    const Shape &extents, std::vector<Access> visited,
-                   bool withRows)
+                   bool withRows, const Indices &looped, const Indices &fixed)
     : statement(statement), operands(operands), extents(extents),
       accesses(std::move(visited)), hasIndex(extents.size()),
       hasLookup(statement.lookups.size()), indexValues(extents.size()),
       lookupValues(statement.lookups.size()), entries(accesses.size()) {
+  for (int64_t index : fixed)
+    hasIndex[index] = true;
   for (size_t number = 0; number < accesses.size(); ++number)
     if (operands[accesses[number].tensor].coords)
       addEntries(number);
@@ -35,6 +37,8 @@ LoopNest::LoopNest(const Statement &statement,
     for (auto [kind, value] : access.subscripts)
       if (kind == Subscript::Index)
         addLoop(value);
+  for (int64_t index : looped)
+    addLoop(index);
 }
 
 void LoopNest::addLoop(int64_t index) {

@@ -32,16 +32,20 @@ public:
     int64_t offset, stride;
   };
 
-  /// Without `withRows`, every row has one element.
+  /// Without `withRows`, every row has one element. The nest also loops over
+  /// the indices in `looped`, and takes those in `fixed` from `fix`.
   LoopNest(const Statement &statement,
            const std::vector<ReferenceOperand> &operands, const Shape &extents,
-           std::vector<Access> accesses, bool withRows);
+           std::vector<Access> accesses, bool withRows,
+           const Indices &looped = {}, const Indices &fixed = {});
 
+  void fix(const Shape &values) { indexValues = values; }
   void run(const std::function<void()> &visit);
 
   int64_t getRowLength() const { return rowIndex ? extents[*rowIndex] : 1; }
   /// The current row of `accesses[number]`.
   Row getRow(size_t number) const;
+  const Shape &getIndexValues() const { return indexValues; }
   /// The current value of `subscript`, which is 0 for the row's index.
   int64_t getValue(const Subscript &subscript) const;
 

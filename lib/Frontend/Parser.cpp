@@ -6,15 +6,19 @@
 //   combiner   = "=" | "+=" | "-=" | "max=" | "min=" | "mean="
 //   sum        = product (sign product)*
 //   product    = factor ("*" factor)*
-//   factor     = sign? (number | access | "(" sum ")")
+//   factor     = sign? (number | access | reduction? "(" sum ")")
+//   reduction  = "sum" "[" name ("," name)* "]"
 //   access     = name ("[" (subscript ("," subscript)*)? "]")?
 //   subscript  = name "[" ... "]" | sign? step (sign step)*
 //   step       = integer ("*" name)? | name ("*" integer)?
 //
+// The tree follows the text, with an Add for each sum and a Product for each
+// product, until `bindIndices` has placed the sums that the text leaves out.
+//
 //===----------------------------------------------------------------------===//
 
+#include "Binding.h"
 #include "Source.h"
-#include "insum/Frontend/Statement.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <charconv>
@@ -27,24 +31,20 @@ namespace {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
+using Term = Statement::Term;
 
 constexpr size_t kMaxBytes = 65536;
 constexpr size_t kMaxNesting = 16;
 constexpr size_t kMaxIndices = 32;
 constexpr size_t kMaxFactors = 32;
 constexpr size_t kMaxProducts = 64;
+constexpr size_t kMaxAccesses = kMaxFactors * kMaxProducts;
 constexpr size_t kMaxLookups = 64;
 constexpr size_t kMaxRank = 16;
 
 constexpr std::string_view kWhitespace = " \t\n\r\f\v";
 
 enum class Role { Output, Factor, Lookup, Index };
-
-struct Product {
-  double scale = 1;
-  std::vector<Access> factors;
-};
-using Sum = std::vector<Product>;
 
 class Parser {
 public:
@@ -63,10 +63,14 @@ private:
 
   /// Gives whether the right side is subtracted.
   bool parseCombiner();
-  Sum parseSum(size_t depth);
-  Sum parseProduct(size_t depth);
-  Sum parseFactor(size_t depth);
-  double parseNumber(size_t start);
+  Term parseSum(size_t depth);
+  Term parseProduct(size_t depth);
+  /// Multiplies `product` by the next factor.
+  void parseFactor(Term &product, size_t depth);
+  Term parseBracket(size_t depth);
+  bool isAtReduction() const;
+  Term parseReduction(size_t depth);
+  Number parseNumber(size_t start);
   /// Gives whether there was a minus.
   bool parseSign();
   Access parseAccess(Role role, size_t depth);
@@ -112,17 +116,12 @@ private:
   }
 
   std::string_view text;
-  size_t offset = 0, previousEnd = 0;
+  size_t offset = 0, previousEnd = 0, accesses = 0;
   std::map<std::string_view, Symbol> symbols;
   Statement statement;
 };
 
 } // namespace
-
-static void negate(Sum &sum) {
-  for (Product &product : sum)
-    product.scale = -product.scale;
-}
 
 Statement Parser::parseStatement() {
   statement.text = text;
@@ -130,20 +129,18 @@ Statement Parser::parseStatement() {
     failExpecting("the name of the output");
   statement.output = parseAccess(Role::Output, 0);
   bool subtracts = parseCombiner();
-  Sum sum = parseSum(0);
+  statement.term = parseSum(0);
   if (offset != text.size())
     failExpecting("'*', '+', '-' or the end of the statement");
   if (subtracts)
-    negate(sum);
-  for (const auto &[scale, factors] : sum) {
-    statement.factors.insert(statement.factors.end(), factors.begin(),
-                             factors.end());
-    if (sum.size() > 1)
-      statement.summands.push_back({factors.size(), scale});
-    else
-      statement.scale = scale;
-  }
-  return std::move(statement);
+    for (Term &product : statement.term.operands)
+      product.scale = -product.scale;
+  Statement bound = bindIndices(statement);
+  if (bound.term.any([](const Term &node) {
+        return !std::isfinite(node.scale.getReal());
+      }))
+    fail("the statement's numbers combine to one that is too large for f64");
+  return bound;
 }
 
 bool Parser::parseCombiner() {
@@ -163,72 +160,109 @@ bool Parser::parseCombiner() {
 
 bool Parser::parseSign() { return !consume("+") && consume("-"); }
 
-Sum Parser::parseSum(size_t depth) {
-  Sum sum = parseProduct(depth);
+Term Parser::parseSum(size_t depth) {
+  Term sum{Term::Add, {parseProduct(depth)}};
   while (isAtAnyOf("+-")) {
-    size_t start = offset;
     if (statement.combiner > Statement::Add)
-      failAt(start, "max=, min= and mean= take one product, not a sum");
+      failAt(offset, "max=, min= and mean= take one product, not a sum");
+    if (sum.operands.size() == kMaxProducts)
+      failAt(offset, "a sum has more than ", kMaxProducts, " products");
     bool negative = parseSign();
-    Sum more = parseProduct(depth);
+    Term &product = sum.operands.emplace_back(parseProduct(depth));
     if (negative)
-      negate(more);
-    sum.insert(sum.end(), more.begin(), more.end());
-    if (sum.size() > kMaxProducts)
-      failAt(start, "the statement has more than ", kMaxProducts, " products");
+      product.scale = -product.scale;
   }
   return sum;
 }
 
-Sum Parser::parseProduct(size_t depth) {
-  Sum sum = parseFactor(depth);
-  while (consume("*")) {
+Term Parser::parseProduct(size_t depth) {
+  Term product;
+  do {
     size_t start = offset;
-    Sum right = parseFactor(depth), expanded;
-    if (sum.size() * right.size() > kMaxProducts)
-      failAt(start, "the statement has more than ", kMaxProducts,
-             " products once its parentheses are multiplied out");
-    for (const Product &left : sum) {
-      for (const auto &[scale, factors] : right) {
-        Product &product = expanded.emplace_back(left);
-        product.scale *= scale;
-        product.factors.insert(product.factors.end(), factors.begin(),
-                               factors.end());
-        if (!std::isfinite(product.scale))
-          failAt(start, "the product of the numbers is too large for f64");
-        if (product.factors.size() > kMaxFactors)
-          failAt(start, "a product has more than ", kMaxFactors, " factors");
-      }
-    }
-    sum = std::move(expanded);
-  }
-  return sum;
+    parseFactor(product, depth);
+    if (!std::isfinite(product.scale.getReal()))
+      failAt(start, "the product of the numbers is too large for f64");
+    if (product.operands.size() > kMaxFactors)
+      failAt(start, "a product has more than ", kMaxFactors, " factors");
+  } while (consume("*"));
+  return product;
 }
 
-Sum Parser::parseFactor(size_t depth) {
+void Parser::parseFactor(Term &product, size_t depth) {
   size_t start = offset;
-  bool negative = parseSign();
-  Sum sum;
+  if (parseSign())
+    product.scale = -product.scale;
   if (isAtAnyOf(".0123456789")) {
-    sum = {{parseNumber(start)}};
+    product.scale = product.scale * parseNumber(start);
   } else if (isAtAnyOf("(")) {
-    if (depth == kMaxNesting)
-      failAt(offset, "the nesting of parentheses is deeper than ", kMaxNesting);
-    advance(1);
-    sum = parseSum(depth + 1);
-    if (!consume(")"))
-      failExpecting("'*', '+', '-' or ')'");
-  } else if (measureName(getRest())) {
-    sum = {{1, {parseAccess(Role::Factor, 0)}}};
-  } else {
+    product.operands.push_back(parseBracket(depth));
+  } else if (isAtReduction()) {
+    product.operands.push_back(parseReduction(depth));
+  } else if (!measureName(getRest())) {
     failExpecting("a tensor or a number");
+  } else if (++accesses > kMaxAccesses) {
+    failAt(offset, "the statement has more than ", kMaxAccesses, " factors");
+  } else {
+    product.operands.push_back(Term::of(parseAccess(Role::Factor, 0)));
   }
-  if (negative)
-    negate(sum);
+}
+
+Term Parser::parseBracket(size_t depth) {
+  if (depth == kMaxNesting)
+    failAt(offset, "the nesting of parentheses is deeper than ", kMaxNesting);
+  advance(1);
+  Term sum = parseSum(depth + 1);
+  if (!consume(")"))
+    failExpecting("'*', '+', '-' or ')'");
   return sum;
 }
 
-double Parser::parseNumber(size_t start) {
+/// A tensor may be called `sum` too, but no parenthesis follows an access.
+bool Parser::isAtReduction() const {
+  if (getRest().substr(0, measureName(getRest())) != "sum")
+    return false;
+  size_t next = skipWhitespace(offset + 3);
+  if (text.substr(next, 1) == "[")
+    next = skipWhitespace(std::min(text.find(']', next), text.size()) + 1);
+  return text.substr(next, 1) == "(";
+}
+
+/// The indices of a reduction are new ones, and hide any others of their names.
+Term Parser::parseReduction(size_t depth) {
+  size_t start = offset;
+  if (statement.combiner > Statement::Add)
+    failAt(start, "max=, min= and mean= take one product, with no sum in it; "
+                  "compute the sum in a statement of its own");
+  advance(3);
+  if (!consume("["))
+    failExpecting("the indices to sum over, as in sum[k](...)");
+  Term sum{Term::Sum};
+  decltype(symbols) hidden;
+  std::map<std::string_view, size_t> places;
+  do {
+    size_t place = offset;
+    std::string_view name = text.substr(offset, measureName(getRest()));
+    if (name.empty())
+      failExpecting("an index to sum over");
+    if (!places.emplace(name, place).second)
+      failAt(place, "the sum has the index ", name, " twice");
+    if (auto outer = symbols.find(name);
+        outer != symbols.end() && outer->second.role == Role::Index)
+      hidden.insert(symbols.extract(outer));
+    sum.indices.insert(parseIndex());
+  } while (consume(","));
+  if (!consume("]"))
+    failExpecting("',' or ']'");
+  sum.operands = {parseBracket(depth)};
+  Indices used = statement.getIndices(sum.operands[0]);
+  for (auto [name, place] : places)
+    if (!used.count(symbols.extract(name).mapped().position))
+      failAt(place, "nothing in the sum has the index ", name);
+  symbols.merge(hidden);
+  return sum;
+}
+
+Number Parser::parseNumber(size_t start) {
   std::string_view rest = getRest();
   double value = 0;
   auto [end, error] =
@@ -237,8 +271,11 @@ double Parser::parseNumber(size_t start) {
     failExpecting("a tensor or a number");
   if (!std::isfinite(value))
     failAt(start, "the number is too large for f64");
-  advance(end - rest.data());
-  return value;
+  std::string_view spelling = rest.substr(0, end - rest.data());
+  advance(spelling.size());
+  return spelling.find_first_of(".eE") == spelling.npos
+             ? Number::ofDigits(spelling, value)
+             : Number(value);
 }
 
 Access Parser::parseAccess(Role role, size_t depth) {
@@ -325,7 +362,9 @@ int64_t Parser::parseIndex() {
   if (isAtLookup())
     failAt(start, kNoLookupInSum);
   int position = parseName(Role::Index).position;
-  if (statement.indices.size() > kMaxIndices)
+  if (position >= kMaxIndices &&
+      std::set(statement.indices.begin(), statement.indices.end()).size() >
+          kMaxIndices)
     failAt(start, "the statement has more than ", kMaxIndices, " indices");
   return position;
 }

@@ -1,11 +1,10 @@
 //===- Reference.cpp - The meaning of a statement, in plain loops ---------===//
 
 #include "insum/Frontend/Reference.h"
-#include "LoopNest.h"
+#include "Walker.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cmath>
-#include <complex>
 #include <cstring>
 #include <limits>
 
@@ -14,11 +13,7 @@ namespace {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
-using Complex = std::complex<double>;
-
-struct Precision {
-  double epsilon, smallestNormal;
-};
+using Term = Statement::Term;
 
 /// Sums the terms of each cell, with their magnitudes and their number.
 class Evaluator {
@@ -36,11 +31,11 @@ private:
   void checkCoordinates(int tensor) const;
   void checkLookup(size_t number) const;
   void clearAddressedCells();
-  void addTerms(const Statement &product);
-  void addComplexTerms(const Statement &product);
-  void addIntegers(const Statement &product);
+  void addReal(int64_t cell, double term);
+  void addInteger(int64_t cell, int64_t term);
+  void addRows(const Term &product);
+  void addEach(const Term &summand);
   void finishCells();
-  Reference sumIntegers();
 
   const Statement &statement;
   /// The output's place is taken by `sums`, so that loops address those.
@@ -50,22 +45,11 @@ private:
   size_t mostFactors = 0;
   Shape extents;
   Array sums, magnitudes, counts;
+  /// What each cell's terms may be off by, if any has a bracket.
+  std::vector<double> errors;
 };
 
 } // namespace
-
-static Precision getPrecision(DType type) {
-  switch (type) {
-  case DType::F16:
-    return {0x1p-10, 0x1p-14};
-  case DType::BF16:
-    return {0x1p-7, 0x1p-126};
-  case DType::F32:
-    return {0x1p-23, 0x1p-126};
-  default:
-    return {0x1p-52, 0x1p-1022};
-  }
-}
 
 /// Every value of a 16-bit type, since converting one is slower than the rest
 /// of a term.
@@ -145,8 +129,6 @@ Reference Evaluator::run() {
       checkCoordinates(tensor);
   for (size_t number = 0; number < statement.lookups.size(); ++number)
     checkLookup(number);
-  if (isInteger(outputType))
-    return sumIntegers();
 
   sums = operands[0].values = widen(operands[0].values);
   if (statement.combiner == Statement::Assign ||
@@ -155,12 +137,27 @@ Reference Evaluator::run() {
   magnitudes = Array::allocate(DType::F64, sums.shape);
   counts = Array::allocate(DType::I64, sums.shape);
   for (int64_t cell = 0, end = sums.getNumElements(); cell < end; ++cell) {
-    magnitudes.as<double>()[cell] = measureCell(sums, cell);
+    magnitudes.as<double>()[cell] =
+        isInteger(outputType) ? 0 : measureCell(sums, cell);
     counts.as<int64_t>()[cell] = 0;
   }
-  for (const Statement &product : statement.getProducts())
-    isComplex(outputType) ? addComplexTerms(product) : addTerms(product);
-  finishCells();
+  // With nothing to sum, the right side is one term, with that term's error.
+  bool isOneTerm = !statement.term.any([&](const Term &node) {
+    return node.kind == Term::Sum ||
+           (node.kind == Term::Factor && operands[node.access.tensor].coords);
+  });
+  for (const Term &summand :
+       isOneTerm ? std::vector{statement.term} : statement.term.getSummands()) {
+    size_t factors = 0;
+    summand.visit([&](const Access &) { ++factors; });
+    mostFactors = std::max(mostFactors, factors);
+    if (isFloat(outputType) && summand.getBody().isPlainProduct())
+      addRows(summand);
+    else
+      addEach(summand);
+  }
+  if (!isInteger(outputType))
+    finishCells();
   return {sums, magnitudes};
 }
 
@@ -235,20 +232,46 @@ void Evaluator::clearAddressedCells() {
   });
 }
 
-void Evaluator::addTerms(const Statement &product) {
-  std::vector<Access> accesses = product.factors;
+void Evaluator::addReal(int64_t cell, double term) {
+  double &sum = sums.as<double>()[cell];
+  if (!statement.isExtreme())
+    sum += term;
+  else if (std::isnan(term) || (fresh && counts.as<int64_t>()[cell] == 0) ||
+           (statement.combiner == Statement::Max ? term > sum : term < sum))
+    sum = term;
+}
+
+/// Integers wrap, so every order of summation gives the same result.
+void Evaluator::addInteger(int64_t cell, int64_t term) {
+  auto wrap = [&](uint64_t bits) -> int64_t {
+    return outputType == DType::I32 ? int32_t(bits) : int64_t(bits);
+  };
+  int64_t &sum = sums.as<int64_t>()[cell];
+  term = wrap(term);
+  if (!statement.isExtreme())
+    sum = wrap(uint64_t(sum) + term);
+  else if ((fresh && counts.as<int64_t>()[cell] == 0) ||
+           (statement.combiner == Statement::Max ? term > sum : term < sum))
+    sum = term;
+}
+
+/// A real product without brackets is multiplied a row at a time, so that large
+/// results can be checked.
+void Evaluator::addRows(const Term &product) {
+  std::vector<Access> accesses;
+  product.visit([&](const Access &access) { accesses.push_back(access); });
   size_t factors = accesses.size();
-  mostFactors = std::max(mostFactors, factors);
   accesses.push_back(statement.output);
-  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/true);
+  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/true,
+                product.indices);
 
   constexpr int64_t kChunk = 256;
-  double terms[kChunk];
+  double terms[kChunk], scale = product.getBody().scale.getReal();
   int64_t length = nest.getRowLength();
   nest.run([&] {
     for (int64_t begin = 0; begin < length; begin += kChunk) {
       int64_t size = std::min(kChunk, length - begin);
-      std::fill_n(terms, size, product.scale);
+      std::fill_n(terms, size, scale);
       for (size_t number = 0; number < factors; ++number) {
         auto [offset, stride] = nest.getRow(number);
         multiply(terms, size, operands[accesses[number].tensor].values,
@@ -257,14 +280,7 @@ void Evaluator::addTerms(const Statement &product) {
       auto [offset, stride] = nest.getRow(factors);
       for (int64_t step = 0; step < size; ++step) {
         int64_t cell = offset + (begin + step) * stride;
-        double &sum = sums.as<double>()[cell], term = terms[step];
-        if (!statement.isExtreme())
-          sum += term;
-        else if (std::isnan(term) ||
-                 (fresh && counts.as<int64_t>()[cell] == 0) ||
-                 (statement.combiner == Statement::Max ? term > sum
-                                                       : term < sum))
-          sum = term;
+        addReal(cell, terms[step]);
         magnitudes.as<double>()[cell] += std::abs(terms[step]);
         ++counts.as<int64_t>()[cell];
       }
@@ -272,71 +288,22 @@ void Evaluator::addTerms(const Statement &product) {
   });
 }
 
-/// Kernels multiply the parts out, so a term counts as that many real ones,
-/// whose magnitudes add up to the product of those of its factors.
-void Evaluator::addComplexTerms(const Statement &product) {
-  std::vector<Access> accesses = product.factors;
-  size_t factors = accesses.size();
-  mostFactors = std::max(mostFactors, factors);
-  accesses.push_back(statement.output);
-  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/false);
-  nest.run([&] {
-    Complex term = product.scale;
-    double magnitude = std::abs(product.scale);
-    int64_t count = 0;
-    for (size_t number = 0; number < factors; ++number) {
-      const Array &array = operands[accesses[number].tensor].values;
-      const char *element =
-          array.data + nest.getRow(number).offset * getBytes(array.dtype);
-      DType type = getRealType(array.dtype);
-      double real = loadFloat(element, type), imaginary = 0;
-      if (!isComplex(array.dtype)) {
-        // Until a factor is complex there is no imaginary part to meet an Inf.
-        term = count > 0 ? term * real : term.real() * real;
-      } else {
-        imaginary = loadFloat(element + getBytes(type), type);
-        Complex factor(real, imaginary);
-        term = count > 0 ? term * factor : term.real() * factor;
-        count = std::max<int64_t>(1, 2 * count);
-      }
-      magnitude *= std::abs(real) + std::abs(imaginary);
-    }
-    int64_t cell = nest.getRow(factors).offset;
-    sums.as<Complex>()[cell] += term;
-    magnitudes.as<double>()[cell] += magnitude;
-    counts.as<int64_t>()[cell] += std::max<int64_t>(count, 1);
-  });
-}
-
-void Evaluator::addIntegers(const Statement &product) {
-  std::vector<Access> accesses = product.factors;
-  accesses.push_back(statement.output);
-  LoopNest nest(statement, operands, extents, accesses, /*withRows=*/false);
-  nest.run([&] {
-    uint64_t term = int64_t(product.scale);
-    for (size_t number = 0; number < accesses.size(); ++number) {
-      const Array &array = operands[accesses[number].tensor].values;
-      char *element =
-          array.data + nest.getRow(number).offset * getBytes(array.dtype);
-      uint64_t value = loadInteger(element, array.dtype);
-      if (number + 1 < accesses.size())
-        term *= value;
+void Evaluator::addEach(const Term &summand) {
+  errors.resize(sums.getNumElements());
+  Walker walker(statement, operands, extents, accumulatorType, padded, fast);
+  walker.forEachTerm(summand, [&](int64_t cell, const Value &term) {
+    if (isInteger(outputType)) {
+      addInteger(cell, term.bits);
+    } else {
+      if (isComplex(outputType))
+        sums.as<Complex>()[cell] += term.number;
       else
-        storeInteger(element, array.dtype, value + term);
+        addReal(cell, term.number.real());
+      magnitudes.as<double>()[cell] += term.magnitude;
+      errors[cell] += term.error;
     }
+    counts.as<int64_t>()[cell] += term.terms;
   });
-}
-
-/// Integers wrap, so every order of summation gives the same result.
-Reference Evaluator::sumIntegers() {
-  sums = operands[0].values = clone(operands[0].values);
-  if (statement.combiner == Statement::Assign)
-    clearAddressedCells();
-  for (const Statement &product : statement.getProducts())
-    addIntegers(product);
-  Array tolerances = Array::allocate(DType::F64, sums.shape);
-  std::memset(tolerances.data, 0, tolerances.getNumBytes());
-  return {widen(sums), tolerances};
 }
 
 /// Turns `magnitudes` into tolerances, and sums that overflow into infinities.
@@ -345,18 +312,24 @@ void Evaluator::finishCells() {
   DType real = getRealType(outputType);
   Precision output = getPrecision(real);
   int parts = 1 + isComplex(outputType);
+  bool scattered = std::any_of(
+      statement.output.subscripts.begin(), statement.output.subscripts.end(),
+      [](const Subscript &each) { return each.kind >= Subscript::Indirect; });
   for (int64_t cell = 0, end = sums.getNumElements(); cell < end; ++cell) {
     double *value = sums.as<double>() + cell * parts;
     double &tolerance = magnitudes.as<double>()[cell];
     double terms = counts.as<int64_t>()[cell];
+    double error = errors.empty() ? 0 : errors[cell];
     if (statement.combiner == Statement::Mean && terms > 0) {
       *value /= terms;
       tolerance /= terms;
+      error /= terms;
     }
     // An extreme is one term, with that term's error.
     if (statement.isExtreme()) {
       tolerance = std::abs(*value);
       terms = std::min(terms, 1.0);
+      error = 0;
     }
 
     bool finite = true;
@@ -372,11 +345,13 @@ void Evaluator::finishCells() {
       continue;
     }
     // Tensor cores truncate, so each operation may lose a whole epsilon.
-    // TF32 cuts each of two matrices to ten bits.
     bool mayUseTF32 =
         fast && accumulatorType == DType::F32 && !statement.isExtreme();
-    tolerance *= (terms + mostFactors + 2) * accumulator.epsilon +
-                 (mayUseTF32 ? 2 * 0x1p-10 : 0);
+    tolerance *=
+        (countRoundings(terms, accumulatorType, scattered) + mostFactors + 2) *
+            accumulator.epsilon +
+        (mayUseTF32 ? kTF32Error : 0);
+    tolerance += error;
     // Atomics flush subnormals, among them the value that they add to.
     tolerance += parts * (terms + (statement.combiner == Statement::Add)) *
                  accumulator.smallestNormal;

@@ -1,9 +1,7 @@
 //===- Statement.cpp - Questions about a syntax tree ----------------------===//
 
 #include "insum/Frontend/Statement.h"
-#include <algorithm>
-#include <charconv>
-#include <set>
+#include <cmath>
 
 namespace insum {
 
@@ -18,24 +16,6 @@ bool Statement::isIndexTensor(int tensor) const {
   });
 }
 
-std::vector<Statement> Statement::getProducts() const {
-  if (summands.empty())
-    return {*this};
-  Statement common = *this;
-  common.text.clear();
-  common.summands.clear();
-  common.factors.clear();
-  std::vector<Statement> products;
-  auto next = factors.begin();
-  for (const Summand &summand : summands) {
-    Statement &product = products.emplace_back(common);
-    product.scale = summand.scale;
-    product.factors.assign(next, next + summand.size);
-    next += summand.size;
-  }
-  return products;
-}
-
 std::vector<Statement::Subscript>
 Statement::getAllSubscripts(const Access &access) const {
   std::vector<Subscript> all = access.subscripts;
@@ -46,6 +26,55 @@ Statement::getAllSubscripts(const Access &access) const {
       all.insert(all.end(), lookups[value].subscripts.begin(),
                  lookups[value].subscripts.end());
   return all;
+}
+
+Indices Statement::getIndices(const Access &access) const {
+  Indices found;
+  for (auto [kind, value] : getAllSubscripts(access)) {
+    if (kind == Subscript::Index)
+      found.insert(value);
+    if (kind == Subscript::Affine)
+      for (auto [index, size] : affines[value].steps)
+        found.insert(index);
+  }
+  return found;
+}
+
+Indices Statement::getIndices(const Term &node) const {
+  Indices found = getIndices(node.access);
+  for (const Term &operand : node.operands)
+    found.merge(getIndices(operand));
+  for (int64_t index : node.indices)
+    found.erase(index);
+  return found;
+}
+
+bool isOnlyContracted(const Statement &statement, int tensor) {
+  using Term = Statement::Term;
+  int uses = 0, contracted = 0;
+  statement.term.visit([&](const Statement::Access &access) {
+    uses += access.tensor == tensor;
+  });
+  auto count = [&](const Term &product) {
+    int tensors = 0, own = 0;
+    for (const Term &operand : product.operands) {
+      tensors += !operand.access.subscripts.empty();
+      own += operand.kind == Term::Factor && operand.access.tensor == tensor;
+    }
+    contracted += product.kind == Term::Product && tensors > 1 ? own : 0;
+  };
+  statement.term.any([&](const Term &node) {
+    if (node.kind == Term::Sum)
+      count(node.getBody());
+    return false;
+  });
+  const std::vector<Statement::Subscript> &cells = statement.output.subscripts;
+  if (std::any_of(cells.begin(), cells.end(), [](Statement::Subscript each) {
+        return each.kind != Statement::Subscript::Index;
+      }))
+    for (const Term &summand : statement.term.getSummands())
+      count(summand);
+  return uses > 0 && contracted == uses;
 }
 
 std::optional<std::pair<int64_t, int64_t>>
@@ -88,33 +117,83 @@ std::string Statement::str(const Subscript &subscript) const {
 }
 
 std::string Statement::str(const Access &access) const {
-  std::string text = tensors[access.tensor] + "[";
+  std::string list;
   for (const Subscript &subscript : access.subscripts)
-    text += (text.back() == '[' ? "" : ",") + str(subscript);
-  return text + "]";
+    list += (list.empty() ? "[" : ",") + str(subscript);
+  return tensors[access.tensor] + list + (list.empty() ? "" : "]");
+}
+
+/// Whether a summand is better written after a minus sign.
+static bool isNegative(const Statement::Term &summand) {
+  const Statement::Term &body = summand.getBody();
+  return body.kind == Statement::Term::Product &&
+         std::signbit(body.scale.getReal());
+}
+
+/// Whether a summand of the statement means the same without its `sum`.
+static bool impliesSum(const Statement &statement,
+                       const Statement::Term &summand) {
+  Indices used = statement.getIndices(summand.getBody());
+  for (int64_t index : summand.indices) {
+    if (!used.count(index))
+      return false;
+    for (int64_t kept : statement.getIndices(statement.output))
+      if (statement.indices[kept] == statement.indices[index])
+        return false;
+  }
+  return summand.getBody().isPlainProduct();
+}
+
+/// The summands with their signs, and at the `root`, without implied sums.
+static std::string spellSummands(const Statement &statement,
+                                 const Statement::Term &whole, bool root) {
+  using Term = Statement::Term;
+  std::string text;
+  for (Term summand : whole.getSummands()) {
+    bool negative = !text.empty() && isNegative(summand);
+    if (!text.empty())
+      text += negative ? " - " : " + ";
+    if (negative)
+      summand = Term::multiply(-1, {summand});
+    const Term &body = summand.getBody();
+    bool unsaid = root && (statement.combiner > Statement::Add ||
+                           impliesSum(statement, summand));
+    std::string part = statement.str(unsaid ? body : summand);
+    text += summand.kind == Term::Add ? "(" + part + ")" : part;
+  }
+  return text;
+}
+
+std::string Statement::str(const Term &node) const {
+  std::string text;
+  switch (node.kind) {
+  case Term::Factor:
+    return str(node.access);
+  case Term::Add:
+    return spellSummands(*this, node, /*root=*/false);
+  case Term::Equal:
+    return str(node.operands[0]) + " == " + str(node.operands[1]);
+  case Term::Sum:
+    for (int64_t index : node.indices)
+      text += (text.empty() ? "sum[" : ",") + indices[index];
+    return text + "](" + str(node.operands[0]) + ")";
+  case Term::Product:
+    if (!node.scale.is(1) || node.operands.empty())
+      text = node.scale.str();
+    for (const Term &operand : node.operands) {
+      bool bare = operand.kind == Term::Factor || operand.kind == Term::Sum;
+      text += text.empty() ? "" : " * ";
+      text += bare ? str(operand) : "(" + str(operand) + ")";
+    }
+  }
+  return text;
 }
 
 std::string Statement::str() const {
-  constexpr const char *kSpellings[] = {" =",
-                                        " +=", " max=", " min=", " mean="};
-  std::string text = str(output) + kSpellings[combiner];
-  auto next = factors.begin();
-  const char *separator = " ";
-  for (Summand summand : summands.empty()
-                             ? std::vector{Summand{factors.size(), scale}}
-                             : summands) {
-    if (summand.scale != 1 || summand.size == 0) {
-      char digits[32];
-      text += separator;
-      text.append(digits,
-                  std::to_chars(digits, std::end(digits), summand.scale).ptr);
-      separator = " * ";
-    }
-    for (; summand.size > 0; --summand.size, separator = " * ")
-      text += separator + str(*next++);
-    separator = " + ";
-  }
-  return text;
+  constexpr const char *kSpellings[] = {" = ",
+                                        " += ", " max= ", " min= ", " mean= "};
+  return str(output) + kSpellings[combiner] +
+         spellSummands(*this, term, /*root=*/true);
 }
 
 } // namespace insum

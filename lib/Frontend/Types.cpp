@@ -2,23 +2,30 @@
 
 #include "Types.h"
 #include "insum/Support/Error.h"
-#include <algorithm>
-#include <cmath>
 
 namespace insum {
 
 using Access = Statement::Access;
 
-/// A number of the statement that integers cannot be multiplied by, if any.
-static std::optional<double> findFraction(const Statement &statement) {
-  auto isWhole = [](double number) {
-    return number == std::trunc(number) && std::abs(number) <= 0x1p53;
-  };
-  for (const Statement::Summand &summand : statement.summands)
-    if (!isWhole(summand.scale))
-      return summand.scale;
-  return isWhole(statement.scale) ? std::nullopt
-                                  : std::optional(statement.scale);
+/// The first number of the statement that fails `test`, if any.
+template <typename Test>
+static std::optional<Number> findNumber(const Statement &statement, Test test) {
+  std::optional<Number> found;
+  statement.term.any([&](const Statement::Term &node) {
+    if (!test(node.scale))
+      found = node.scale;
+    return found.has_value();
+  });
+  return found;
+}
+
+static std::optional<Number> findFloat(const Statement &statement) {
+  return findNumber(statement, [](Number each) { return each.isInteger(); });
+}
+
+static std::optional<Number> findMisfit(const Statement &statement,
+                                        DType type) {
+  return findNumber(statement, [&](Number each) { return each.fits(type); });
 }
 
 /// Integers, floats and complex numbers, each of which holds those before it.
@@ -39,9 +46,12 @@ void checkTypes(const Statement &statement,
   if (getBytes(output) == 1)
     fail(result, " is the output, so it must have more than 8 bits, not ",
          getName(output));
-  if (!isFloat(output) && statement.combiner > Statement::Add)
+  if (!isFloat(output) && statement.combiner == Statement::Mean)
     fail("the output ", result, " is ", getName(output),
-         ", but max=, min= and mean= need an output of floats");
+         ", but mean= needs an output of floats");
+  if (isComplex(output) && statement.isExtreme())
+    fail("the output ", result, " is ", getName(output),
+         ", but max= and min= need a real output");
   for (const Access &factor : statement.factors) {
     const std::string &name = statement.tensors[factor.tensor];
     const OperandType &type = types[factor.tensor];
@@ -52,10 +62,15 @@ void checkTypes(const Statement &statement,
       fail("the output ", result, " is ", getName(output), ", but the factor ",
            name, " is ", getName(type.dtype));
   }
-  if (std::optional<double> number = findFraction(statement);
-      number && isInteger(output))
+  if (!isInteger(output))
+    return;
+  if (std::optional<Number> number = findFloat(statement))
     fail("the output ", result, " is ", getName(output), ", but the number ",
-         *number, " is not an integer of at most 2^53");
+         number->str(),
+         " is a float; write an integer without a point or an exponent");
+  if (std::optional<Number> number = findMisfit(statement, output))
+    fail("the output ", result, " is ", getName(output),
+         ", which cannot hold the integer ", number->str());
 }
 
 static DType makeComplex(DType real) {
@@ -88,15 +103,17 @@ DType promote(const Statement &statement,
         factor.subscripts.empty() ? ofScalars : ofTensors;
     result = promote(result.value_or(type), type);
   }
-  DType result = ofTensors.value_or(ofScalars.value_or(DType::F32));
+  DType result = ofTensors.value_or(ofScalars.value_or(DType::I64));
   if (ofScalars && getKind(*ofScalars) > getKind(result))
     return isInteger(result) ? *ofScalars : makeComplex(result);
   // Booleans alone are counted, as by torch.sum.
   if (result == DType::Bool)
     result = ofScalars == DType::I32 ? DType::I32 : DType::I64;
-  bool divides =
-      statement.combiner == Statement::Mean || findFraction(statement);
-  return isInteger(result) && divides ? DType::F32 : result;
+  if (!isInteger(result))
+    return result;
+  if (statement.combiner == Statement::Mean || findFloat(statement))
+    return DType::F32;
+  return findMisfit(statement, result) ? DType::I64 : result;
 }
 
 DType getAccumulatorType(const Statement &statement,

@@ -17,6 +17,8 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
     // An op that clears the output has no schedule yet.
     passes.addPass(createChoosePass({arch.str()}));
     passes.addPass(createBufferizePass());
+    passes.addPass(createWidenSumsPass());
+    passes.addPass(createChoosePass({arch.str()}));
     passes.addPass(createBuildHostPass());
     passes.addPass(createChoosePass({arch.str()}));
   }

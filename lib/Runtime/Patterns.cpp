@@ -314,6 +314,14 @@ Union unite(const std::vector<Projection> &parts) {
   });
 }
 
+Array countUpTo(int64_t count) {
+  DType dtype = count > INT32_MAX ? DType::I64 : DType::I32;
+  Array numbers = Array::allocate(dtype, {count});
+  for (int64_t number = 0; number < count; ++number)
+    storeInteger(numbers.data + number * getBytes(dtype), dtype, number);
+  return numbers;
+}
+
 Array invert(const Array &positions) {
   Array inverse = Array::allocate(positions.dtype, positions.shape);
   files::withIntegerType(positions.dtype, [&](auto zero) {

@@ -1,11 +1,13 @@
 //===- Import.cpp - A statement as a function in the dialect --------------===//
 
 #include "insum/Target/Import.h"
+#include "Terms.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Support/Error.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -121,9 +123,8 @@ EinsumOp Importer::create(const Statement &statement, Value output,
                                   statement.lookups.size(), results, context));
     const OperandSignature &operand = signature.operands[access.tensor];
     FactsAttr known =
-        FactsAttr::get(context, operand.inBounds,
-                       isIndex && signature.padded && !operand.inBounds, false,
-                       operand.unique, operand.alignment);
+        FactsAttr::get(context, operand.inBounds, isIndex && operand.padded,
+                       false, operand.unique, operand.alignment);
     if (const std::optional<Array> &values = operand.values)
       known = known.withValues(DenseElementsAttr::getFromRawBuffer(
           cast<ShapedType>(operands.back().getType()),
@@ -135,6 +136,12 @@ EinsumOp Importer::create(const Statement &statement, Value output,
     add(access, true);
   for (const Statement::Access &access : statement.factors)
     add(access, false);
+  SmallVector<int64_t> optional = findOptionalLookups(statement, signature);
+  for (int64_t lookup : optional) {
+    facts[lookup] = cast<FactsAttr>(facts[lookup]).withReadsZero();
+    add(statement.lookups[lookup], false);
+    facts.back() = FactsAttr::getEmpty(context);
+  }
   add(statement.output, false);
   operands.back() = output;
 
@@ -145,15 +152,24 @@ EinsumOp Importer::create(const Statement &statement, Value output,
   properties.names = b.getArrayAttr(names);
   properties.index_names = b.getStrArrayAttr(SmallVector<StringRef>(
       statement.indices.begin(), statement.indices.end()));
-  if (statement.scale != 1)
-    properties.scale = b.getF64FloatAttr(statement.scale);
-  if (statement.conditions > 0) {
-    properties.conditions = b.getI64IntegerAttr(statement.conditions);
-    properties.condition_scale = b.getF64FloatAttr(statement.conditionScale);
-  }
-  properties.operandSegmentSizes = {int32_t(statement.lookups.size()),
-                                    int32_t(statement.factors.size()), 1};
-  return EinsumOp::create(b, output.getType(), operands, properties);
+  properties.operandSegmentSizes = {
+      int32_t(statement.lookups.size()),
+      int32_t(statement.factors.size() + optional.size()), 1};
+  DType sum = getAccumulatorType(
+      statement, {signature.operands.begin(), signature.operands.end()},
+      signature.operands[0].dtype);
+  // The attribute `scale` is an f64, which holds no longer integers.
+  const Statement::Term &body = statement.term.getBody();
+  double scale = body.scale.getReal();
+  bool isPlain =
+      body.isPlainProduct() && (!isInteger(sum) || std::abs(scale) < 0x1p53);
+  if (isPlain && scale != 1)
+    properties.scale = b.getF64FloatAttr(scale);
+  auto op = EinsumOp::create(b, output.getType(), operands, properties,
+                             /*hasRegion=*/!isPlain);
+  if (!isPlain)
+    importTerm(op, statement, optional, getElementType(b, sum));
+  return op;
 }
 
 /// Whether the left side addresses every cell of the output once.
@@ -171,7 +187,7 @@ static bool coversOutput(const Statement &statement) {
 static Statement getClear(const Statement &statement) {
   Statement clear{{}, statement.tensors};
   clear.output.tensor = 0;
-  clear.scale = 0;
+  clear.term = Statement::Term::multiply(0);
   for (int64_t axis : llvm::seq(statement.output.subscripts.size())) {
     clear.indices.push_back(concat("d", axis));
     clear.output.subscripts.push_back({Statement::Subscript::Index, axis});
@@ -182,8 +198,8 @@ static Statement getClear(const Statement &statement) {
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
                                    const Statement &statement,
                                    const Signature &signature) {
-  context->loadDialect<bufferization::BufferizationDialect, func::FuncDialect,
-                       InsumDialect>();
+  context->loadDialect<arith::ArithDialect, bufferization::BufferizationDialect,
+                       func::FuncDialect, InsumDialect>();
   ImplicitLocOpBuilder b(FileLineColLoc::get(context, "statement", 1, 1),
                          context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
@@ -288,7 +304,6 @@ OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
 Statement exportEinsum(EinsumOp op) {
   Accesses accesses(op);
   Statement statement;
-  statement.text = accesses.str(op.getCombiner());
   statement.tensors = {accesses.getOutput().name.str()};
   for (StringAttr name : accesses.indexNames)
     statement.indices.push_back(name.str());
@@ -309,11 +324,9 @@ Statement exportEinsum(EinsumOp op) {
                                  : Kind{Kind::Constant, subscript.constant});
     }
   }
-  statement.scale = op.getScale().convertToDouble();
+  statement.term = exportTerm(op, statement.factors);
   statement.combiner = Statement::Combiner(
       llvm::find(kCombiners, op.getCombiner()) - kCombiners);
-  statement.conditions = op.getConditions();
-  statement.conditionScale = op.getConditionScale().convertToDouble();
   return statement;
 }
 
@@ -376,7 +389,8 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
       if (!statement) {
         statement = Statement::parse(content);
         if (!statement->isSimple())
-          fail("expected one product with no arithmetic in its subscripts; "
+          fail("expected one term, with no sum inside it and no arithmetic in "
+               "its subscripts; "
                "insum-run --emit=insum gives the steps of any other");
         signature.operands.resize(statement->tensors.size());
         given.resize(statement->tensors.size());
@@ -399,6 +413,11 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
     OperandSignature &output = signature.operands[0];
     if (output.modes > 0)
       fail("expected a dense output");
+    if (!isOneTerm(statement->term, [&](int tensor) {
+          return signature.operands[tensor].modes;
+        }))
+      fail("expected at most one sparse factor, outside any sum; insum-run "
+           "--emit=insum gives the steps of any other statement");
     Inference inference = infer(
         *statement, {signature.operands.begin(), signature.operands.end()},
         given[0] ? OutputRequest{output.dtype, output.shape} : OutputRequest());

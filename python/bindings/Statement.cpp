@@ -27,8 +27,9 @@ public:
   /// `detached`. An omitted output has the type `dtype`, if that is not
   /// negative.
   nb::object run(nb::handle tensors, bool detached, int dtype) const;
-  /// The name of each tensor, the combiner, the tensor of each factor, and for
-  /// each axis of the output the tensor and the axis that give its length.
+  /// The name of each tensor, the combiner, the tensor of each factor, for each
+  /// axis of the output the tensor and the axis that give its length, and for
+  /// each tensor its uses and whether they are all in contractions.
   nb::tuple describe() const;
   /// The shape, the type and the bytes of each constant, by its name.
   nb::dict getConstants() const;
@@ -107,9 +108,13 @@ Statement::Statement(const Statement &source, const char *kind, size_t position,
 }
 
 nb::tuple Statement::describe() const {
-  nb::list all, axes;
-  for (const char *name : names)
-    all.append(name);
+  nb::list all, axes, uses;
+  for (size_t tensor = 0; tensor < names.size(); ++tensor) {
+    all.append(names[tensor]);
+    uses.append(
+        nb::make_tuple(insumStatementCountUses(handle, tensor),
+                       bool(insumStatementIsContracted(handle, tensor))));
+  }
   for (int32_t axis = 0; axis < insumStatementGetTensorRank(handle, 0);
        ++axis) {
     int32_t inputAxis = 0;
@@ -117,7 +122,7 @@ nb::tuple Statement::describe() const {
     axes.append(nb::make_tuple(tensor, inputAxis));
   }
   return nb::make_tuple(all, int(insumStatementGetCombiner(handle)), factors,
-                        axes);
+                        axes, uses);
 }
 
 nb::dict Statement::getConstants() const {

@@ -328,7 +328,7 @@ func.func @a_held_matrix_is_a_fragment(%a: vector<2x2xf16>, %b: i64,
 // -----
 
 func.func @a_merge_combines(%sums: tensor<1x128xf32>, %count: index) {
-  // expected-error @below {{expected the combiner add, or max or min of floats}}
+  // expected-error @below {{expected the combiner add, max or min}}
   %total = insum.merge assign %sums of %count : tensor<1x128xf32>
   return
 }
@@ -343,4 +343,36 @@ func.func @a_gang_needs_runs(%y: tensor<?xf32>) -> tensor<?xf32> {
     insum.yield %x : f32
   } -> tensor<?xf32>
   return %r : tensor<?xf32>
+}
+
+// -----
+
+func.func @constraint_6_a_region_has_no_scale(%y: tensor<f32>) -> tensor<f32> {
+  // expected-error @below {{expected no scale or conditions beside a region}}
+  %r = insum.einsum add outs(%y : tensor<f32>) maps [affine_map<() -> ()>] term {
+    %one = arith.constant 1.0 : f32
+    insum.yield %one : f32
+  } {scale = 2.0}
+  return %r : tensor<f32>
+}
+
+// -----
+
+func.func @constraint_6_a_region_takes_the_factors(%x: tensor<f16>, %y: tensor<f32>) -> tensor<f32> {
+  // expected-error @below {{expected the region to take an element of each factor}}
+  %r = insum.einsum add ins(%x : tensor<f16>) outs(%y : tensor<f32>)
+      maps [affine_map<() -> ()>, affine_map<() -> ()>] term {
+  ^bb0(%element: f32):
+    insum.yield %element : f32
+  }
+  return %r : tensor<f32>
+}
+
+// -----
+
+func.func @only_padding_reads_zero(%y: tensor<f32>) -> tensor<f32> {
+  // expected-error @below {{expected operand 0, which reads zero, to be a padded index tensor}}
+  %r = insum.einsum add outs(%y : tensor<f32>) maps [affine_map<() -> ()>]
+      {facts = [#insum.facts<reads_zero = true>]}
+  return %r : tensor<f32>
 }

@@ -42,6 +42,18 @@ func.func @main() {
       outs(%nines : tensor<3xf32>) maps [#p, #p, #i] {facts = #padded, overwrite, scale = -1.0}
   call @print(%greatest) : (tensor<3xf32>) -> ()
 
+  // A region is the term, and padding that reads zero keeps it.
+  // CHECK: [11, 9, 17]
+  %K = arith.constant dense<[1, -1, 3]> : tensor<3xi32>
+  %terms = insum.einsum assign indices(%K : tensor<3xi32>) ins(%v, %nines : tensor<4xf32>, tensor<3xf32>)
+      outs(%nines : tensor<3xf32>) maps [#p, #i, #p, #p] term {
+  ^bb0(%gathered: f32, %nine: f32):
+    %sum = arith.addf %gathered, %nine : f32
+    insum.yield %sum : f32
+  } {facts = [#insum.facts<padded = true, reads_zero = true>, #insum.facts<>, #insum.facts<>,
+              #insum.facts<>]}
+  call @print(%terms) : (tensor<3xf32>) -> ()
+
   // Sums of halves round once: 2048 + 1 would stay 2048.
   // CHECK: [2050, 2048, 2056]
   %halves = arith.constant dense<2048.0> : tensor<3xf16>

@@ -19,7 +19,7 @@ func.func @runs(%C: tensor<?x128xf32>, %AM: tensor<?xi32>, %AK: tensor<?xi32>, %
                  #aligned, #aligned, #aligned],
         schedule = #insum.schedule<family = lanes, run = [4, 128], tile = [4, 128],
             layout = <lanes = [1, 32], vector = 1, width = 4>, segment = 0, threads = 128>,
-        whole_runs} {
+        statistics = #insum.statistics<extents = [4096, 128]>, whole_runs} {
   ^bb0(%a: f32, %b: f32):
     %term = arith.mulf %a, %b : f32
     insum.yield %term : f32

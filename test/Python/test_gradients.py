@@ -259,6 +259,32 @@ def test_autocast_narrows_a_product_but_not_its_gradients(device):
     torch.testing.assert_close(found, expected, rtol=0.03, atol=0.03)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_autocast_narrows_only_a_contraction(device, compiled):
+    b, A, x = torch.tensor([1001.0, 1002]), torch.eye(2), torch.tensor([1000.0, 1000])
+
+    def layer(b, A, x):
+        return (
+            insum.einsum("r[i] = b[i] - A[i,k] * x[k]", b=b, A=A, x=x),
+            insum.einsum("r[i] = b[i] - A[i,k] * b[k]", b=b, A=A),
+            insum.einsum("r = (b[i] - x[i]) * (b[i] - x[i])", b=b, x=x),
+            insum.einsum("r[i] = h[i] - A[i,k] * x[k]", h=x.bfloat16(), A=A, x=x),
+        )
+
+    if compiled:
+        layer = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    with torch.autocast(device, torch.bfloat16):
+        results = layer(b, A, x)
+    assert [each.tolist() for each in results] == [[1, 2], [0, 0], 5, [0, 0]]
+    assert [each.dtype for each in results] == [torch.float32] * 3 + [torch.bfloat16]
+
+
+def test_the_only_trained_tensor_may_give_its_own_gradient_a_length(device):
+    x = leaf([1, 2, 4])
+    insum.einsum("s = sum[i](x[i] - x[0])", x=x).backward()
+    assert x.grad.tolist() == [-2, 1, 1]
+
+
 @pytest.mark.parametrize("planned", [True, False])
 def test_pytorchs_deterministic_mode_gives_the_same_bits(device, planned):
     AM, AK = (torch.rand(2, 20_000) ** 4 * 300).long()

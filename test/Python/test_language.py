@@ -133,7 +133,7 @@ def test_solvers_get_the_conjugate_transpose():
         ("y[i] = x[i+r]", {"y": (1,)}, r"index r of the subscript i\+r has no extent"),
         ("y[i] = x[i] + a[i]", {"a": make(2)}, "index i has extent 3"),
         ("y[i] = a * x[i]", {"y": make(3), "a": 1j}, "but the factor a is c128"),
-        ("y[i] max= a * x[i]", {"a": 1j}, "need an output of floats"),
+        ("y[i] max= a * x[i]", {"a": 1j}, "need a real output"),
     ],
 )
 def test_refusals(text, tensors, message):
@@ -142,7 +142,7 @@ def test_refusals(text, tensors, message):
 
 
 def test_explain_and_emit_give_each_step():
-    f = insum.compile("y[i] = x[i+1] - x[i+2]", arch="sm_80")
+    f = insum.compile("y[i] = x[i+1] - x[k]", arch="sm_80")
     assert "view: x'[i] is x[i+1]" in f.explain(y=(2,), x=make(4))
     assert f.emit("ptx", y=(2,), x=make(4)).count(".entry") == 2
 
@@ -158,6 +158,15 @@ class TestPyTorch:
             ),
             ("y[i] += x[2*i+r] * w[r]", {"y": (3,), "x": (7,), "w": (3,)}),
             ("y[i] max= x[i+r] * w[r]", {"y": (3,), "x": (5,), "w": (3,)}),
+            ("y[i+1] = x[i]", {"y": (4,), "x": (2,)}),
+            ("y[i+r] mean= x[i] * w[r]", {"y": (5,), "x": (3,), "w": (2,)}),
+            (
+                "y[i] = x[i+r] * w[r] + z[i]",
+                {"y": (2,), "x": (4,), "w": (3,), "z": (2,)},
+            ),
+            ("y = sum[i](x[i] - m)", {"y": (), "x": (3,), "m": ()}),
+            ("y = sum[i](x[i] - x[0])", {"y": (), "x": (3,)}),
+            ("y max= (2 * x[i]) * (x[i] * w[i])", {"y": (), "x": (3,), "w": (3,)}),
             ("y[i] = x[i] + z[k]", {"y": (3,), "x": (3,), "z": (2,)}),
         ],
     )

@@ -41,6 +41,57 @@ func.func @guards_are_kept(%M: !indices, %K: !indices, %v: !values, %x: !values,
   return %r : !values
 }
 
+// CHECK-LABEL: @a_region_is_differentiated
+// CHECK: insum.einsum add {{.*}} ins(%arg2, %arg3, %arg4 : {{.*}}) outs(%arg5 :
+// CHECK-NEXT: ^bb0(%[[V:[^:]*]]: f32, %[[X:[^:]*]]: f32, %[[G:[^:]*]]: f32):
+// CHECK-NEXT: %[[D:.*]] = arith.subf %[[X]], %[[V]]
+// CHECK-NEXT: %[[TWICE:.*]] = arith.addf %[[D]], %[[D]]
+// CHECK-NEXT: %[[TERM:.*]] = arith.mulf %[[TWICE]], %[[G]]
+// CHECK-NEXT: insum.yield %[[TERM]]
+func.func @a_region_is_differentiated(%M: !indices, %K: !indices, %v: !values, %x: !values,
+                                      %y: !values) -> !values {
+  %r = insum.einsum assign indices(%M, %K : !indices, !indices)
+      ins(%v, %x : !values, !values) outs(%y : !values) maps [#p, #p, #p, #k, #m] term {
+  ^bb0(%a: f32, %b: f32):
+    %difference = arith.subf %b, %a : f32
+    %square = arith.mulf %difference, %difference : f32
+    insum.yield %square : f32
+  }
+  return %r : !values
+}
+
+// CHECK-LABEL: @the_maximum_of_a_quotient
+// CHECK: ^bb0(%[[V:[^:]*]]: f32, %[[X:[^:]*]]: f32, %[[G:[^:]*]]: f32, %[[RESULT:[^:]*]]: f32):
+// CHECK-NEXT: %[[Q:.*]] = arith.divf %[[V]], %[[X]]
+// CHECK-NEXT: %[[MINUS:.*]] = arith.negf %[[Q]]
+// CHECK-NEXT: %[[SLOPE:.*]] = arith.divf %[[MINUS]], %[[X]]
+// CHECK-NEXT: %[[TERM:.*]] = arith.mulf %[[SLOPE]], %[[G]]
+// CHECK-NEXT: %[[WINS:.*]] = arith.cmpf oeq, %[[RESULT]], %[[Q]]
+// CHECK: arith.select %[[WINS]], %[[TERM]]
+func.func @the_maximum_of_a_quotient(%M: !indices, %K: !indices, %v: !values, %x: !values,
+                                     %y: !values) -> !values {
+  %r = insum.einsum max indices(%M, %K : !indices, !indices)
+      ins(%v, %x : !values, !values) outs(%y : !values) maps [#p, #p, #p, #k, #m] term {
+  ^bb0(%a: f32, %b: f32):
+    %quotient = arith.divf %a, %b : f32
+    insum.yield %quotient : f32
+  }
+  return %r : !values
+}
+
+// -----
+
+func.func @no_derivative(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
+  %r = insum.einsum add ins(%x, %x : tensor<f32>, tensor<f32>) outs(%y : tensor<f32>)
+      maps [affine_map<() -> ()>, affine_map<() -> ()>, affine_map<() -> ()>] term {
+  ^bb0(%a: f32, %b: f32):
+    // expected-error @below {{'arith.remf' op has no known derivative}}
+    %rest = arith.remf %a, %b : f32
+    insum.yield %rest : f32
+  }
+  return %r : tensor<f32>
+}
+
 // -----
 
 func.func @no_such_factor(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {

@@ -30,9 +30,10 @@ std::string print(const Statement &statement, const Statement::Access &access) {
 /// The statement with its numbers folded and its spacing made regular.
 std::string reprint(std::string_view source) {
   Statement statement = Statement::parse(source);
-  std::string text = concat(
-      print(statement, statement.output),
-      statement.combiner == Statement::Add ? " += " : " = ", statement.scale);
+  std::string text =
+      concat(print(statement, statement.output),
+             statement.combiner == Statement::Add ? " += " : " = ",
+             statement.term.getBody().scale.getReal());
   for (const Statement::Access &factor : statement.factors)
     text += " * " + print(statement, factor);
   return text;
@@ -61,6 +62,8 @@ std::string list(int count, const char *before, const char *after,
   return text;
 }
 
+std::string spell(const char *text) { return Statement::parse(text).str(); }
+
 TEST(Parser, NumbersNamesInTheOrderOfTheText) {
   Statement statement =
       Statement::parse("C[AM[p],n] += 2 * AV[p,q] * B[AK[p,q],n]");
@@ -85,20 +88,63 @@ TEST(Parser, ReadsScalars) {
 
 TEST(Parser, FoldsNumbers) {
   EXPECT_EQ(reprint("y[i] = -2.5e1 * x[i] * +.5 * - 4."), "y[i] = 50 * x[i]");
-  EXPECT_EQ(Statement::parse("s = 1E-1").scale, 0.1);
-  EXPECT_TRUE(std::signbit(Statement::parse("s = -0").scale));
+  EXPECT_EQ(spell("s = 1E-1"), "s = 0.1");
+  EXPECT_EQ(spell("s = -0"), "s = -0");
+  EXPECT_EQ(spell("s = (1 - 0.75) * (2 + 1) * x"), "s = 0.75 * x");
 }
 
-TEST(Parser, MultipliesOutParentheses) {
-  auto expand = [](const char *text) { return Statement::parse(text).str(); };
-  EXPECT_EQ(expand("s -= x[i]"), "s[] += -1 * x[i]");
-  EXPECT_EQ(expand("s = -(2 * x[i])"), "s[] = -2 * x[i]");
-  EXPECT_EQ(expand("s -= (a - 3) * (b + c)"),
-            "s[] += -1 * a[] * b[] + -1 * a[] * c[] + 3 * b[] + 3 * c[]");
-  EXPECT_TRUE(mentions(refuse("s = " + list(7, "(a + b", ")", " * ")),
+TEST(Parser, KeepsIntegersExactAndApartFromFloats) {
+  EXPECT_EQ(spell("s = 9007199254740993 * x"), "s = 9007199254740993 * x");
+  EXPECT_EQ(spell("s = -9223372036854775808"), "s = -9223372036854775808");
+  EXPECT_EQ(spell("s = 1.0 * x + 1 * x + 2e0"), "s = 1.0 * x + x + 2.0");
+}
+
+TEST(Parser, KeepsBrackets) {
+  EXPECT_EQ(spell("s -= x[i] - 1"), "s += -1 * x[i] + 1");
+  EXPECT_EQ(spell("s = -(2 * x[i])"), "s = -2 * x[i]");
+  EXPECT_EQ(spell("s = (a - 3) * (b * (c))"), "s = (a - 3) * (b * c)");
+  EXPECT_EQ(spell("s = a - (b - c)"), "s = a - (b - c)");
+  EXPECT_TRUE(mentions(refuse("s = " + list(65, "a", "", " + ")),
                        "more than 64 products"));
   EXPECT_TRUE(mentions(refuse("s = " + std::string(5000, '(')),
                        "parentheses is deeper than 16"));
+}
+
+TEST(Parser, SumsAnIndexAtTheInnermostProductThatHoldsItsUses) {
+  EXPECT_EQ(spell("y[i] = d[i] * (b[i] - A[i,k] * x[k])"),
+            "y[i] = d[i] * (b[i] - sum[k](A[i,k] * x[k]))");
+  EXPECT_EQ(spell("v = (x[i] - m) * (x[i] - m)"),
+            "v = sum[i]((x[i] - m) * (x[i] - m))");
+  EXPECT_EQ(spell("s = 2 * (x[i] + y[i])"), "s = sum[i](2 * (x[i] + y[i]))");
+  EXPECT_EQ(spell("s = x[k] * (a[k] * b[k] + 1)"),
+            "s = sum[k](x[k] * (a[k] * b[k] + 1))");
+  EXPECT_EQ(spell("s = 2 * (a[k] * b[k] - c[k] * d[k] + 1)"),
+            "s = 2 * (sum[k](a[k] * b[k]) - sum[k](c[k] * d[k]) + 1)");
+  EXPECT_EQ(spell("s max= 2 * (a[k] * b[k])"), "s max= 2 * (a[k] * b[k])");
+}
+
+TEST(Parser, RefusesAnIndexWithTwoPlacesAndSpellsBoth) {
+  std::string message = refuse("s = 2 * (x[i] - m)");
+  EXPECT_TRUE(mentions(message, "\n  s = 2 * (sum[i](x[i]) - m)"));
+  EXPECT_TRUE(mentions(message, "\n  s = sum[i](2 * (x[i] - m))"));
+  for (const char *text :
+       {"s = (x[i] + y[j])", "s = 2 * (1 + 3 * (x[i] + y[i]))",
+        "s = 2 * (A[i,i] + 1)", "s = 2 * (x[i] + a[i] * b[i] + 1)",
+        "s = sum[j](A[i,j] - 1)"})
+    EXPECT_TRUE(mentions(refuse(text), "inside or outside its bracket"));
+}
+
+TEST(Parser, GivesASumIndicesOfItsOwn) {
+  Statement statement = Statement::parse("y[i] = x[i] - sum[i](x[i])");
+  EXPECT_EQ(statement.indices, (Names{"i", "i"}));
+  EXPECT_EQ(spell("s = sum[i] * sum [ j , k ] (A[j,k])"),
+            "s = sum[i](sum[i] * sum[j,k](A[j,k]))");
+  expectCaret("s = sum[i,", "j](x[i])", "nothing in the sum has the index j");
+  expectCaret("s = sum[i,", "i](x[i])", "has the index i twice");
+  expectCaret("s = sum", "(x[i])", "as in sum[k](...)");
+  expectCaret("s = sum[", "](x[i])", "an index to sum over");
+  expectCaret("s = x * sum[", "x](y[x])", "both as a tensor and as an index");
+  expectCaret("s max= ", "sum[k](A[i,k])", "in a statement of its own");
 }
 
 TEST(Parser, ReadsAffineSubscripts) {
@@ -312,7 +358,7 @@ TEST(Inference, PromotesAsPyTorchDoes) {
   EXPECT_EQ(promote("s = a[i] * b[i]", {bf16, f64}), DType::F64);
   EXPECT_EQ(promote("s = a * b[i]", {scalar, f16}), DType::F16);
   EXPECT_EQ(promote("s = a * b", {scalar, f32({})}), DType::F64);
-  EXPECT_EQ(promote("s = 2", {}), DType::F32);
+  EXPECT_EQ(promote("s = 2", {}), DType::I64);
   EXPECT_EQ(check("s = a[i]", {f64}, {DType::BF16}).output.dtype, DType::BF16);
 }
 

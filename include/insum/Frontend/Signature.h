@@ -22,6 +22,8 @@ struct OperandSignature : OperandType {
   std::optional<Array> values;
   /// Of an index tensor: each value lies within the axes that it subscripts.
   bool inBounds = false;
+  /// Of an index tensor: a value of -1 means "no term".
+  bool padded = false;
 };
 
 struct Signature {
@@ -32,8 +34,6 @@ struct Signature {
   PatternStatistics statistics;
   /// The output's contents mean nothing, and every cell must be written.
   bool fresh = false;
-  /// An index value of -1 means "no term".
-  bool padded = false;
   bool deterministic = false;
   /// precision="fast".
   bool fast = false;

@@ -3,11 +3,23 @@
 #ifndef INSUM_FRONTEND_STATEMENT_H
 #define INSUM_FRONTEND_STATEMENT_H
 
-#include "insum/Support/Array.h"
+#include "insum/Frontend/Number.h"
+#include <algorithm>
+#include <functional>
+#include <set>
 
 namespace insum {
 
-/// The syntax tree of `C[AM[p],n] += 2 * AV[p] * B[AK[p],n]`.
+/// Positions in the `indices` of a statement.
+using Indices = std::set<int64_t>;
+
+/// The syntax tree of a statement, in which every sum is written out. That of
+/// `y[i] = 2 * d[i] * (b[i] - A[i,k] * x[k])` has the term
+///
+///     Product 2 of d[i] and
+///       Add of b[i] and
+///         Sum over k of
+///           Product -1 of A[i,k] and x[k]
 struct Statement {
   struct Subscript {
     enum Kind { Index, Constant, Indirect, Affine } kind;
@@ -23,11 +35,18 @@ struct Statement {
   struct Affine {
     struct Step {
       int64_t index, size;
+
+      bool operator==(const Step &other) const {
+        return index == other.index && size == other.size;
+      }
     };
     /// At least one, of different indices, and none of size 0.
     std::vector<Step> steps;
     int64_t offset = 0;
 
+    bool operator==(const Affine &other) const {
+      return steps == other.steps && offset == other.offset;
+    }
     /// The least and the greatest value, which saturate, or nothing if an
     /// extent is 0 or unknown.
     std::optional<std::pair<int64_t, int64_t>>
@@ -42,50 +61,112 @@ struct Statement {
       return tensor == other.tensor && subscripts == other.subscripts;
     }
   };
-  /// One product of a sum, which takes the next `size` of the factors.
-  struct Summand {
-    size_t size;
-    double scale;
+  /// A node of the right side. It may not *exist* at some values of its
+  /// indices, as a sparse tensor does not where it has no entry, nor an access
+  /// whose index tensor holds padding.
+  struct Term {
+    enum Kind {
+      /// An element of a tensor.
+      Factor,
+      /// `scale` times the operands, in any order, where they all exist. With
+      /// no operands, it is a number.
+      Product,
+      /// Those of the operands that exist, added from the left.
+      Add,
+      /// The one operand, added up over `indices` in any order. At the root
+      /// of a statement under max=, min= or mean=, that operator reduces them.
+      Sum,
+      /// 1 where the first operand equals the second, rounded to its type, and
+      /// nothing elsewhere. Only the gradient of an extreme has one.
+      Equal,
+    } kind = Product;
+    std::vector<Term> operands;
+    Number scale;
+    Indices indices;
+    Access access;
+    /// The position of `access` in `factors`, which `prune` sets.
+    size_t factor = 0;
+
+    // These fold numbers and signs, and leave out a node that does nothing.
+    static Term of(Access access);
+    static Term multiply(Number scale, std::vector<Term> operands = {});
+    static Term add(std::vector<Term> operands);
+    static Term sum(Indices indices, Term body);
+
+    bool isNumber() const { return kind == Product && operands.empty(); }
+    /// Whether it is a product without brackets, or one factor or number.
+    bool isPlainProduct() const;
+    /// What a Sum adds up, or else the term itself.
+    const Term &getBody() const { return kind == Sum ? operands[0] : *this; }
+    /// The operands of an Add, or else the term itself.
+    std::vector<Term> getSummands() const;
+    /// Whether `test` holds for this node or for one below it.
+    bool any(const std::function<bool(const Term &)> &test) const;
+    bool has(Kind wanted) const {
+      return any([&](const Term &node) { return node.kind == wanted; });
+    }
+    /// Visits each access, from the left.
+    void visit(const std::function<void(const Access &)> &visitor) const;
+    void edit(const std::function<void(Access &)> &editor);
+  };
+  /// An input that only gives an index its extent, as `x` does in the gradient
+  /// of `s = sum[i](x[i] - m)` with respect to `m`.
+  struct Measure {
+    int tensor, rank, axis;
+    int64_t index;
   };
 
   std::string text;
-  /// Names, as the text first has them, so tensor 0 is the output.
+  /// Names, as the text first has them, so tensor 0 is the output. A sum within
+  /// a bracket has indices of its own, whose names need not be.
   std::vector<std::string> tensors, indices;
   /// The accesses that serve as subscripts, each once, inner before outer.
   std::vector<Access> lookups;
   std::vector<Affine> affines;
-  /// A scalar operand is an access without subscripts.
-  std::vector<Access> factors;
   Access output;
-  /// The product of the factors that are numbers.
-  double scale = 1;
-  /// Empty for one product. Otherwise the right side is their sum, with any
-  /// parentheses multiplied out, and `scale` is 1.
-  std::vector<Summand> summands;
-  enum Combiner { Assign, Add, Max, Min, Mean } combiner = Assign;
-  /// As in insum.einsum. Only a derived statement has conditions.
+  Term term;
+  /// The accesses of `term`. A product with brackets has equal ones once,
+  /// unless a sum parts them. A scalar is an access without subscripts.
+  std::vector<Access> factors;
+  /// How many of the last factors are only compared, by an Equal.
   int conditions = 0;
-  double conditionScale = 1;
+  /// Only a derived statement has any.
+  std::vector<Measure> measures;
+  enum Combiner { Assign, Add, Max, Min, Mean } combiner = Assign;
 
   bool isExtreme() const { return combiner == Max || combiner == Min; }
   /// The position of a tensor, or -1.
   int findTensor(std::string_view name) const;
   bool isIndexTensor(int tensor) const;
-  /// Whether this is what an insum.einsum holds: one product, with no
-  /// arithmetic in its subscripts.
-  bool isSimple() const { return summands.empty() && affines.empty(); }
-  /// A statement for each product, with the names and the lookups of this one.
-  std::vector<Statement> getProducts() const;
+  /// Whether this is what an insum.einsum holds: a term with no sum inside it,
+  /// and no arithmetic in its subscripts.
+  bool isSimple() const {
+    return !term.getBody().has(Term::Sum) && affines.empty() &&
+           measures.empty();
+  }
   /// The subscripts of `access` and of the lookups that it reaches.
   std::vector<Subscript> getAllSubscripts(const Access &access) const;
+  /// The indices that an access depends on.
+  Indices getIndices(const Access &access) const;
+  /// The indices that a term depends on and does not sum over.
+  Indices getIndices(const Term &term) const;
 
   std::string str() const;
+  std::string str(const Term &term) const;
   std::string str(const Access &access) const;
   std::string str(const Subscript &subscript) const;
 
   /// Throws an error that shows the line, with a caret under the fault.
   static Statement parse(std::string_view text);
 };
+
+/// Keeps what the output and the term refer to, numbered as the text would have
+/// it, and lists the factors.
+Statement prune(const Statement &statement);
+
+/// Whether a tensor is used, and only as a factor of products of two or more
+/// tensors with axes whose terms meet in a cell.
+bool isOnlyContracted(const Statement &statement, int tensor);
 
 /// What inference needs to know of one tensor.
 struct OperandType {
@@ -123,6 +204,18 @@ Inference infer(const Statement &statement,
 /// of each of `types`.
 DType promote(const Statement &statement,
               const std::vector<OperandType> &types);
+
+/// The indices of `term` that subscript a sparse axis in each of its summands,
+/// or nothing if it has a summand without a sparse factor. `getModes` gives the
+/// number of a tensor's sparse axes.
+std::optional<Indices>
+findSparseIndices(const Statement &statement, const Statement::Term &term,
+                  const std::function<int(int)> &getModes);
+
+/// Whether `term` has at most one sparse access, and no Add around that, so
+/// that it exists just at that tensor's entries.
+bool isOneTerm(const Statement::Term &term,
+               const std::function<int(int)> &getModes);
 
 /// For each axis of the output, whether its index subscripts a sparse axis in
 /// every product. Reads only the `modes` of each of `types`.

@@ -83,6 +83,9 @@ struct Union {
 /// The canonical pattern of the entries of `parts`, which have one shape.
 Union unite(const std::vector<Projection> &parts);
 
+/// The numbers from 0 to before `count`.
+Array countUpTo(int64_t count);
+
 /// The inverse of a permutation.
 Array invert(const Array &positions);
 

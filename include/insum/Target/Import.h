@@ -35,8 +35,9 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
 OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
                                  ::insum::JoinSignature signature);
 
-/// The inverse of an import, for an op whose operands have different names and
-/// that has no subscript within a block.
+/// The inverse of an import, for an op whose operands have different names,
+/// that has no conditions and no subscript within a block, and whose region
+/// only adds, subtracts and multiplies floats. The term leaves its sum unsaid.
 ::insum::Statement exportEinsum(EinsumOp op);
 
 ::insum::Format toFormat(const SparseFormat &format);

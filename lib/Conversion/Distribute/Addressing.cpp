@@ -230,7 +230,9 @@ Value Addressing::read(GatherOp op, const Site &site) {
 
 static arith::AtomicRMWKind getKind(Combiner combiner, Value sums) {
   if (getElementTypeOrSelf(sums).isInteger())
-    return arith::AtomicRMWKind::addi;
+    return combiner == Combiner::Max   ? arith::AtomicRMWKind::maxs
+           : combiner == Combiner::Min ? arith::AtomicRMWKind::mins
+                                       : arith::AtomicRMWKind::addi;
   return combiner == Combiner::Max   ? arith::AtomicRMWKind::maximumf
          : combiner == Combiner::Min ? arith::AtomicRMWKind::minimumf
                                      : arith::AtomicRMWKind::addf;
@@ -261,7 +263,8 @@ void Addressing::writeAtomically(Combiner combiner, const Site &site,
   if (isExtreme(combiner)) {
     Value old = load(site, place);
     Value best = createCombination(b, b.getLoc(), combiner, old, sums);
-    wins = arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, old, old);
+    if (!getElementTypeOrSelf(old).isInteger())
+      wins = arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, old, old);
     wins = b.both(wins, differInBits(b, old, best));
   }
   b.when(wins, [&] {

@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
+#include "insum/Support/LongSums.h"
 
 namespace insum {
 
@@ -64,12 +65,7 @@ Pair::Pair(const Workspace &work, const Product &product, const Access &output,
     const Access &factor = factors[position];
     Indices indices = work.getIndices(factor);
     // Padding drops terms, which a temporary would turn into zeros.
-    bool padded =
-        work.options.padded &&
-        std::any_of(factor.subscripts.begin(), factor.subscripts.end(),
-                    [](const Subscript &each) {
-                      return each.kind == Subscript::Indirect;
-                    });
+    bool padded = work.mayBePadding(factor);
     for (int side = 0; side < 2 && !work.getSparse(factor) && !padded; ++side) {
       if (!indices.empty() &&
           std::all_of(indices.begin(), indices.end(), [&](int64_t index) {
@@ -134,7 +130,7 @@ static Access sumSide(Workspace &work, const Product &product, const Pair &pair,
   bool asTheyAre = !converts && part.factors.size() == 1 &&
                    !placeEntries(work, part.factors, modes).positions;
   Access result =
-      sumToSparse(work, part, modes, axes,
+      sumToSparse(work, {part}, modes, axes,
                   asTheyAre ? work.getType(factor) : work.accumulator);
   result.subscripts = work.getModes(result) + given;
   return result;
@@ -201,8 +197,29 @@ static std::vector<Access> lookUp(Workspace &work, const Product &product,
   return factors;
 }
 
+/// The most pairs of entries that can meet in one cell of the product.
+static double boundTerms(Workspace &work, const Product &product,
+                         const Pair &pair) {
+  const Access &left = product.factors[pair.left];
+  SharedPattern &pattern = *work.getSparse(left)->pattern;
+  double terms = 1;
+  for (int64_t extent : work.getShape(pair.summed))
+    terms *= extent;
+  terms = std::min<double>(terms, pattern.getNumEntries());
+  if (terms <= kMostCollisions)
+    return terms;
+  Shape longest = pattern.getStatistics({}).longest;
+  for (int64_t mode : findModes(left, pair.rows))
+    terms = std::min<double>(terms, longest[mode]);
+  return terms;
+}
+
 static Access multiplyMatrices(Workspace &work, const Product &product,
                                const Pair &pair) {
+  DType accumulator = work.accumulator;
+  if (accumulator == DType::F32 &&
+      boundTerms(work, product, pair) > kMostCollisions)
+    work.accumulator = DType::F64;
   Subscripts modes[] = {pair.rows + pair.summed, pair.keys + pair.columns};
   Access left = sumSide(work, product, pair, 0, modes[0], /*converts=*/true);
   const Access &first = product.factors[pair.left],
@@ -238,6 +255,7 @@ static Access multiplyMatrices(Workspace &work, const Product &product,
                   : "");
   launchJoin(work, sources, plan, work.getArray(left), work.getArray(right),
              result.values, description);
+  work.accumulator = accumulator;
   return joined;
 }
 

@@ -179,7 +179,7 @@ static void sumEarly(Workspace &work, Product &product, const Group &group) {
                       work.allocate(work.accumulator, work.getShape(all)), all);
     work.launch(temporary, Statement::Assign, group.product, /*fresh=*/true);
   } else {
-    temporary = sumToSparse(work, group.product, group.modes, group.dense,
+    temporary = sumToSparse(work, {group.product}, group.modes, group.dense,
                             work.accumulator);
   }
   for (size_t at = group.positions.size(); at-- > 1;)
@@ -215,7 +215,8 @@ void contract(Workspace &work, Product &product, const Access &output) {
   auto isSparse = [&](const Access &factor) { return work.getSparse(factor); };
   while (std::count_if(product.factors.begin(), product.factors.end(),
                        isSparse) > 1) {
-    if (work.statement.combiner > Statement::Add || product.conditions > 0)
+    if (work.statement.combiner > Statement::Add ||
+        work.statement.conditions > 0)
       fail("max=, min= and mean= take at most one sparse factor");
     if (std::optional<Group> group = findCheapGroup(work, product, output))
       sumEarly(work, product, *group);

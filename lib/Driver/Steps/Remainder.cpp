@@ -11,7 +11,7 @@ Sum separateRemainder(Workspace &work, const Product &product,
   step.output = output;
   step.combiner = work.statement.combiner;
   step.factors = product.factors;
-  step.conditions = product.conditions;
+  step.term = work.getTerm(product);
   Storage storage;
   {
     Stopwatch stopwatch(work.costs.planNanoseconds);

@@ -1,9 +1,11 @@
 //===- Steps.h - Taking a statement apart into einsums and joins ----------===//
 //
-// Each product goes through these, in this order:
+// The right side goes through these, in this order:
 //
 //   Views.cpp      complex factors become real ones, affine subscripts become
 //                  views, and sparse axes get an index of their own
+//   Brackets.cpp   the tree becomes a sum of products, of tensors and of
+//                  brackets that a kernel can hold
 //   Order.cpp      groups of factors become temporaries, until at most one is
 //                  sparse and no further split saves work
 //   Joins.cpp      two sparse factors become one
@@ -41,14 +43,44 @@ inline bool hasPlainModes(const Access &access, size_t modes) {
   return true;
 }
 
-/// The sum itself for a real output, or else its real and imaginary parts.
-std::vector<Sum> separateParts(Workspace &work, const Sum &sum);
+/// The term itself for a real output, or else its real and imaginary parts, of
+/// which one may be missing.
+std::vector<std::optional<Term>> separateParts(Workspace &work,
+                                               const Term &term);
 /// Replaces the affine subscripts of an access by lookups.
 void tabulateAffines(Workspace &work, Access &access);
 /// A real factor as one that an Einsum can take.
 Access simplify(Workspace &work, Access factor);
 /// A sparse factor with every axis sparse.
 Access makeAxesSparse(Workspace &work, const Access &factor);
+
+/// Puts the coordinates of an entry in place of a sparse factor's indices.
+class EntryList {
+public:
+  EntryList(Workspace &work, Access factor);
+  void replace(Access &access);
+
+  /// The index that runs over the entries.
+  const Subscript entry;
+
+private:
+  Workspace &work;
+  Access factor;
+  std::map<int64_t, Subscript> coordinates;
+};
+
+//===----------------------------------------------------------------------===//
+// Brackets
+//===----------------------------------------------------------------------===//
+
+/// The different accesses that a kernel with brackets may have.
+constexpr size_t kMostAccesses = 32;
+size_t countAccesses(const Term &term);
+/// Whether it has neither a sum nor a sparse factor.
+bool isElementwise(const Workspace &work, const Term &term);
+/// A real term, whose factors are simplified, as products that are each best
+/// run as one Einsum.
+Sum lowerBrackets(Workspace &work, const Term &term, const Access &output);
 
 //===----------------------------------------------------------------------===//
 // Order
@@ -120,11 +152,12 @@ struct Placement {
 Placement placeEntries(Workspace &work, const std::vector<Access> &factors,
                        const Subscripts &modes);
 
+/// Computes a dense temporary.
+void assign(Workspace &work, const Access &temporary, const Sum &sum);
 /// A canonical sparse temporary of type `dtype`, with these subscripts, that
-/// sums a product of one sparse factor and any dense ones.
-Access sumToSparse(Workspace &work, const Product &product,
-                   const Subscripts &modes, const Subscripts &dense,
-                   DType dtype);
+/// sums products of one sparse factor and any dense ones.
+Access sumToSparse(Workspace &work, const Sum &sum, const Subscripts &modes,
+                   const Subscripts &dense, DType dtype);
 
 } // namespace insum
 

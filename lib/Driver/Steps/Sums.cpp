@@ -26,13 +26,15 @@ struct Contribution {
 };
 } // namespace
 
-/// Whether the output needs a copy in which to keep the sums: so that they are
-/// rounded once, or on the host, so that a bad index value changes nothing.
+/// Whether the sums need a temporary: so that they are rounded once, so that
+/// the right side is whole before an old value is added to it, or on the host,
+/// so that a bad index value changes nothing.
 static bool needsBuffer(const Workspace &work, DType dtype, bool fresh,
-                        const std::vector<Contribution> &all) {
+                        bool addsLast, const std::vector<Contribution> &all) {
   if (all.size() > 1)
-    return dtype != work.accumulator || (!fresh && work.place.machine.isCpu() &&
-                                         !work.statement.lookups.empty());
+    return dtype != work.accumulator || addsLast ||
+           (!fresh && work.place.machine.isCpu() &&
+            !work.statement.lookups.empty());
   // A temporary without axes does not make a kernel keep its sums in f64.
   const std::vector<Access> &factors = all[0].product.factors;
   return work.accumulator == DType::F64 && dtype != DType::F64 &&
@@ -43,46 +45,84 @@ static bool needsBuffer(const Workspace &work, DType dtype, bool fresh,
                       });
 }
 
+/// With `isSum`, the contributions come from more than one product.
 static void addAll(Workspace &work, const std::string &name,
                    const Array &output, Combiner combiner, bool fresh,
-                   const std::vector<Contribution> &all) {
-  bool buffered = needsBuffer(work, output.dtype, fresh, all);
+                   const std::vector<Contribution> &all, bool isSum = false) {
+  bool addsLast =
+      isSum && !fresh && combiner == Statement::Add && !isInteger(output.dtype);
+  bool buffered = needsBuffer(work, output.dtype, fresh, addsLast, all);
   Array sums =
       buffered ? work.allocate(work.accumulator, output.shape) : output;
-  if (buffered && !fresh)
-    work.copy(name, output, "sums", sums);
   int tensor = !buffered && name == work.statement.tensors[0]
                    ? 0
                    : work.addDense(buffered ? "sums" : name, sums, {}).tensor;
+  Subscripts whole = buffered ? work.addIndices(output.shape) : Subscripts();
+  if (addsLast && hasPlainModes({0, all[0].cells}, output.getRank()))
+    fresh = true;
+  else if (addsLast)
+    // Adding -0 leaves every value as it is.
+    work.launch({tensor, whole}, Statement::Assign, {-0.0}, /*fresh=*/true);
+  else if (buffered && !fresh)
+    work.copy(name, output, "sums", sums);
   for (const auto &[cells, product] : all) {
     work.launch({tensor, cells}, combiner, product,
                 std::exchange(fresh, false));
     combiner = Statement::Add;
   }
   if (buffered)
-    work.copy("sums", sums, name, output);
+    work.launch(work.addDense(name, output, whole),
+                addsLast ? Statement::Add : Statement::Assign,
+                {1, {{tensor, whole}}}, /*fresh=*/!addsLast);
 }
 
-/// The real sums of the statement, with each product fit to be an Einsum.
-static std::vector<Sum> prepare(Workspace &work, const Access &output) {
+/// The products of `sum`, each with its remainder, if it has one.
+static std::vector<Contribution> contribute(Workspace &work, const Sum &sum,
+                                            const Access &output) {
+  std::vector<Contribution> all;
+  for (const Product &whole : sum)
+    for (Product &product : separateRemainder(work, whole, output))
+      all.push_back({output.subscripts, std::move(product)});
+  return all;
+}
+
+void assign(Workspace &work, const Access &temporary, const Sum &sum) {
+  bool fresh = true;
+  for (const auto &[cells, product] : contribute(work, sum, temporary))
+    work.launch(temporary, Statement::Add, product,
+                std::exchange(fresh, false));
+}
+
+/// The real sums of a term, with each product fit to be an Einsum.
+static std::vector<Sum> prepare(Workspace &work, const Term &term,
+                                const Access &output) {
+  std::vector<std::pair<Access, Access>> simplified;
+  auto simplifyOnce = [&](Access &factor) {
+    for (const auto &[given, result] : simplified) {
+      if (given == factor) {
+        factor = result;
+        return;
+      }
+    }
+    simplified.emplace_back(factor, simplify(work, factor));
+    factor = simplified.back().second;
+  };
+  std::vector<Sum> parts;
+  for (std::optional<Term> &part : separateParts(work, term)) {
+    if (part)
+      part->edit(simplifyOnce);
+    parts.push_back(part ? lowerBrackets(work, *part, output) : Sum());
+  }
+  return parts;
+}
+
+static std::vector<Sum> prepareStatement(Workspace &work) {
   for (size_t number = 0; number < work.statement.lookups.size(); ++number) {
     Access lookup = work.tables.lookups[number];
     tabulateAffines(work, lookup);
     work.tables.lookups[number] = lookup;
   }
-  Sum sum;
-  for (Statement &product : work.statement.getProducts())
-    sum.push_back(
-        {product.scale, std::move(product.factors), product.conditions});
-  std::vector<Sum> parts = separateParts(work, sum);
-  for (Sum &part : parts) {
-    for (Product &product : part) {
-      for (Access &factor : product.factors)
-        factor = simplify(work, factor);
-      contract(work, product, output);
-    }
-  }
-  return parts;
+  return prepare(work, work.statement.term, work.statement.output);
 }
 
 /// The name and the view of the output that one of `parts` sums goes to.
@@ -95,21 +135,19 @@ static std::pair<std::string, Array> getPart(const std::string &name,
 
 void computeDense(Workspace &work) {
   Access output = work.statement.output;
-  std::vector<Sum> parts = prepare(work, output);
+  std::vector<Sum> parts = prepareStatement(work);
   tabulateAffines(work, output);
   Operand given = work.operands[0];
   bool fresh = given.kind != InsumOperandDense;
   for (size_t part = 0; part < parts.size(); ++part) {
-    std::vector<Contribution> all;
-    for (const Product &whole : parts[part])
-      for (Product &product : separateRemainder(work, whole, output))
-        all.push_back({output.subscripts, std::move(product)});
+    std::vector<Contribution> all = contribute(work, parts[part], output);
     if (all.empty() && !fresh && work.statement.combiner == Statement::Add)
       continue;
     if (all.empty())
       all.push_back({output.subscripts, {0}});
     auto [name, array] = getPart(work.getName(output), given.array, part);
-    addAll(work, name, array, work.statement.combiner, fresh, all);
+    addAll(work, name, array, work.statement.combiner, fresh, all,
+           parts[part].size() > 1);
   }
 }
 
@@ -179,45 +217,6 @@ Placement placeEntries(Workspace &work, const std::vector<Access> &factors,
   return placement;
 }
 
-/// Puts the coordinates of entry `entry` of `factor` in place of its indices.
-static void listEntries(Workspace &work, const Access &factor, Subscript entry,
-                        Contribution &contribution) {
-  Patterns sources = {work.getSparse(factor)->pattern};
-  Subscripts modes = work.getModes(factor);
-  std::map<std::pair<int, int64_t>, Subscript> known;
-  std::function<void(Subscripts &)> replace = [&](Subscripts &subscripts) {
-    for (Subscript &subscript : subscripts) {
-      std::pair<int, int64_t> key = {subscript.kind, subscript.value};
-      int64_t mode =
-          std::find(modes.begin(), modes.end(), subscript) - modes.begin();
-      if (auto found = known.find(key); found != known.end()) {
-        subscript = found->second;
-      } else if (mode < modes.size()) {
-        const Derivation &coordinates =
-            work.derive(sources, {kCoordinates, mode}, [&](Derivation &result) {
-              result.arrays.emplace_back(
-                  viewMode(sources[0]->getOnHost(), mode));
-            });
-        known[key] = subscript = work.addCoordinates(
-            work.getName(factor) + "_" + work.tables.str(subscript),
-            work.getArray(coordinates.arrays[0]), entry);
-      } else if (subscript.kind == Subscript::Indirect) {
-        Access lookup = work.tables.lookups[subscript.value];
-        replace(lookup.subscripts);
-        if (lookup == work.tables.lookups[subscript.value])
-          continue;
-        known[key] = subscript = {Subscript::Indirect,
-                                  int64_t(work.tables.lookups.size())};
-        work.forgetUnique(lookup.tensor);
-        work.tables.lookups.push_back(lookup);
-      }
-    }
-  };
-  replace(contribution.cells);
-  for (Access &other : contribution.product.factors)
-    replace(other.subscripts);
-}
-
 /// Rewrites product `number` of a placement to go to the result's values.
 static Contribution aim(Workspace &work, Product product, size_t number,
                         const Placement &placement, const Subscripts &dense) {
@@ -231,10 +230,15 @@ static Contribution aim(Workspace &work, Product product, size_t number,
   Access &replaced = result.product.factors[position];
 
   if (!positions || positions->numbers[number]) {
-    Subscript entry = work.addIndex("e", values.shape[0]);
+    EntryList entries(work, factor);
+    Subscript entry = entries.entry;
     axes.insert(axes.begin(), entry);
     replaced = work.addDense(name + "_values", values, axes);
-    listEntries(work, factor, entry, result);
+    Access cells{0, dense};
+    entries.replace(cells);
+    result.cells = cells.subscripts;
+    for (Access &other : result.product.factors)
+      entries.replace(other);
     if (positions)
       entry = work.addLookup(name + "_positions",
                              work.getArray(positions->arrays[number]), {entry},
@@ -286,7 +290,7 @@ static std::optional<Array> reuse(Workspace &work, const Product &product,
                                   const SparseTarget &target) {
   const Access &factor = product.factors[0];
   const Derivation *positions = placement.positions;
-  if (product.factors.size() > 1 || product.scale != 1 ||
+  if (product.factors.size() > 1 || !product.scale.is(1) ||
       work.getType(factor) != target.dtype ||
       work.getDenseAxes(factor) != target.dense ||
       !hasPlainModes(factor, factor.subscripts.size()) ||
@@ -342,20 +346,15 @@ static SparseResult collect(Workspace &work, const std::vector<Sum> &parts,
     if (all.empty())
       all.push_back({work.addIndices(shape), {0}});
     auto [name, array] = getPart(target.name + "_values", values, part);
-    if (target.isResult)
-      addAll(work, name, array, target.combiner, /*fresh=*/true, all);
-    else
-      work.launch(work.addDense(name, array, all[0].cells), Statement::Assign,
-                  all[0].product, /*fresh=*/true);
+    addAll(work, name, array, target.combiner, /*fresh=*/true, all);
   }
   return {placement.pattern, values};
 }
 
-Access sumToSparse(Workspace &work, const Product &product,
-                   const Subscripts &modes, const Subscripts &dense,
-                   DType dtype) {
+Access sumToSparse(Workspace &work, const Sum &sum, const Subscripts &modes,
+                   const Subscripts &dense, DType dtype) {
   std::string name = work.nameTemporary();
-  SparseResult result = collect(work, {{product}}, {name, modes, dense, dtype});
+  SparseResult result = collect(work, {sum}, {name, modes, dense, dtype});
   Subscripts all = modes.empty() ? work.addIndices({1}) : modes;
   all.insert(all.end(), dense.begin(), dense.end());
   return work.addSparse(name, result, all);
@@ -370,7 +369,7 @@ SparseResult computeSparse(Workspace &work) {
                       /*isResult=*/true};
   for (size_t axis = 0; axis < axes.size(); ++axis)
     (sparse[axis] ? target.modes : target.dense).push_back(axes[axis]);
-  SparseResult result = collect(work, prepare(work, statement.output), target);
+  SparseResult result = collect(work, prepareStatement(work), target);
   size_t inner = work.output.modes - target.modes.size();
   if (inner == 0)
     return result;
@@ -390,12 +389,12 @@ SparseResult computeSparse(Workspace &work) {
         order.push_back(fresh[axis]);
   Array rows =
       reshape(result.values, 1 + inner, {expanded.pattern->getNumEntries()});
-  Product copy{1,
-               {work.addSparse(target.name, {expanded.pattern, rows}, order)}};
+  Term copy =
+      Term::of(work.addSparse(target.name, {expanded.pattern, rows}, order));
   target.modes.assign(fresh.begin(), fresh.begin() + work.output.modes);
   target.dense.assign(fresh.begin() + work.output.modes, fresh.end());
   target.combiner = Statement::Assign;
-  return collect(work, separateParts(work, {copy}), target);
+  return collect(work, prepare(work, copy, {0, fresh}), target);
 }
 
 } // namespace insum

@@ -1,7 +1,6 @@
 //===- Workspace.cpp - The tensors and the launches of one call -----------===//
 
 #include "Workspace.h"
-#include "insum/Frontend/Derive.h"
 #include "insum/Support/Stopwatch.h"
 
 namespace insum {
@@ -12,7 +11,7 @@ Workspace::Workspace(const Expression &expression, const Operands &given,
       place(place), costs(*expression.whole.costs), tables(statement),
       operands(given), expression(expression), formats(options.formats) {
   tables.text.clear();
-  tables.summands.clear();
+  tables.measures.clear();
   Options typed;
   typed.outputType = dtype ? dtype : options.outputType;
   typed.sparseResult = options.sparseResult;
@@ -66,6 +65,23 @@ Access Workspace::addPart(const std::string &name, const Access &factor,
   return access;
 }
 
+Access Workspace::addBracket(Term term) {
+  if (term.kind == Term::Factor)
+    return term.access;
+  Subscripts subscripts;
+  Array unknown;
+  term.visit([&](const Access &access) {
+    for (const Subscript &subscript : access.subscripts)
+      if (!std::count(subscripts.begin(), subscripts.end(), subscript))
+        subscripts.push_back(subscript);
+    if (!access.subscripts.empty() && getType(access) == DType::F64)
+      unknown.dtype = DType::F64;
+  });
+  Access access = addDense("()", unknown, subscripts);
+  brackets[access.tensor] = std::move(term);
+  return access;
+}
+
 Subscript Workspace::addLookup(const std::string &name, Array array,
                                Subscripts subscripts, bool unique) {
   tables.lookups.push_back(
@@ -79,6 +95,14 @@ Subscript Workspace::addCoordinates(const std::string &name, Array array,
                                     Subscript entry) {
   Subscript lookup = addLookup(name, std::move(array), {entry});
   coordinateTensors.insert(tables.lookups.back().tensor);
+  return lookup;
+}
+
+Subscript Workspace::addPadding(const std::string &name, Array array,
+                                Subscripts subscripts) {
+  Subscript lookup = addLookup(name, std::move(array), std::move(subscripts));
+  coordinateTensors.insert(tables.lookups.back().tensor);
+  paddingTensors.insert(tables.lookups.back().tensor);
   return lookup;
 }
 
@@ -114,16 +138,27 @@ Subscripts Workspace::getDenseAxes(const Access &access) const {
           access.subscripts.end()};
 }
 
-Indices Workspace::getIndices(const Access &access) const {
-  Indices indices;
-  for (auto [kind, value] : tables.getAllSubscripts(access)) {
-    if (kind == Subscript::Index)
-      indices.insert(value);
-    if (kind == Subscript::Affine)
-      for (auto [index, size] : tables.affines[value].steps)
-        indices.insert(index);
+bool Workspace::mayBePadding(const Access &access) const {
+  Subscripts all = tables.getAllSubscripts(access);
+  return std::any_of(all.begin(), all.end(), [&](const Subscript &subscript) {
+    if (subscript.kind != Subscript::Indirect)
+      return false;
+    int tensor = tables.lookups[subscript.value].tensor;
+    return paddingTensors.count(tensor) ||
+           (options.padded && !coordinateTensors.count(tensor) &&
+            !tabulated.count(subscript.value));
+  });
+}
+
+Term Workspace::getTerm(const Product &product) const {
+  std::vector<Term> operands;
+  operands.reserve(product.factors.size());
+  for (const Access &factor : product.factors) {
+    auto bracket = brackets.find(factor.tensor);
+    operands.push_back(bracket == brackets.end() ? Term::of(factor)
+                                                 : bracket->second);
   }
-  return indices;
+  return Term::multiply(product.scale, std::move(operands));
 }
 
 Shape Workspace::getShape(const Subscripts &subscripts) const {
@@ -152,24 +187,37 @@ Array Workspace::getArray(const Constant &constant) const {
   return constant.getOn(place.device);
 }
 
-/// Each power of two is made once and kept, as a captured graph may refer to
-/// it.
-Array Workspace::getNumbers(int64_t count) const {
-  int64_t length = 1024;
-  while (length < count)
-    length *= 2;
-  DType dtype = length > INT32_MAX ? DType::I64 : DType::I32;
-  if (inspection)
-    return {nullptr, dtype, {count}, {1}};
-  static auto &known = *new RecentlyUsed<int64_t, Constant>(64);
-  Array numbers = getArray(*known.get(length, [&] {
-    Array values = Array::allocate(dtype, {length});
-    for (int64_t number = 0; number < length; ++number)
-      storeInteger(values.data + number * getBytes(dtype), dtype, number);
-    return std::make_shared<Constant>(values);
-  }));
-  numbers.shape = {count};
-  return numbers;
+/// One short table lasts, as a captured graph may refer to it. A kernel makes
+/// any other numbers from it.
+Array Workspace::getNumbers(int64_t first, int64_t count) {
+  static const Constant &table = *new Constant(countUpTo(kTabulatedNumbers));
+  if (first + count <= kTabulatedNumbers) {
+    Array numbers = getArray(table);
+    numbers.data += first * getBytes(numbers.dtype);
+    numbers.shape = {count};
+    return numbers;
+  }
+  int64_t columns = std::min(count, kTabulatedNumbers);
+  Shape shape = {(count + columns - 1) / columns, columns};
+  int64_t end = first + countElements(shape);
+  Array numbers = allocate(end > INT32_MAX ? DType::I64 : DType::I32, shape);
+  Subscripts axes = addIndices(shape);
+  auto read = [&](int axis) {
+    return Term::of(
+        addDense("numbers", getNumbers(0, shape[axis]), {axes[axis]}));
+  };
+  Term sum = Term::add(
+      {Term::multiply(first), Term::multiply(columns, {read(0)}), read(1)});
+  launch(addDense(nameTemporary(), numbers, axes), Statement::Assign,
+         {1, {addBracket(sum)}}, /*fresh=*/true);
+  return reshape(numbers, 2, {count});
+}
+
+Array Workspace::getOnes(Shape shape) {
+  Array ones = getNumbers(1, 1);
+  ones.strides.assign(shape.size(), 0);
+  ones.shape = std::move(shape);
+  return ones;
 }
 
 bool Workspace::isOperand(const SharedPattern &pattern) const {
@@ -211,7 +259,7 @@ const Einsum &Workspace::findStep(Statement step,
   given.formats.clear();
   given.unique.clear();
   given.constants.clear();
-  std::string key = std::to_string(step.conditions);
+  std::string key;
   for (size_t number = 0; number < tensors.size(); ++number) {
     std::string &name = step.tensors[number];
     auto format = formats.find(name);
@@ -231,9 +279,18 @@ const Einsum &Workspace::findStep(Statement step,
       given.inBounds.insert(name);
       key += " <" + name;
     }
+    if (paddingTensors.count(tensors[number])) {
+      given.withPadding.insert(name);
+      key += " -" + name;
+    }
   }
-  for (size_t index = 0; index < step.indices.size() && !inspection; ++index)
-    step.indices[index] = "#" + std::to_string(index);
+  for (size_t index = 0; index < step.indices.size(); ++index) {
+    std::string name = step.indices[index];
+    while (inspection &&
+           std::count(step.indices.begin(), step.indices.begin() + index, name))
+      name += '\'';
+    step.indices[index] = inspection ? name : "#" + std::to_string(index);
+  }
   auto einsum = expression.steps.get(key + "\n" + step.str(), [&] {
     return std::make_shared<Einsum>(std::move(step), std::move(given),
                                     expression.whole.costs);
@@ -249,9 +306,11 @@ void Workspace::launch(const Access &target, Statement::Combiner combiner,
          "steps");
   tables.output = target;
   tables.combiner = combiner;
-  tables.factors = product.factors;
-  tables.scale = product.scale;
-  tables.conditions = product.conditions;
+  Term term = getTerm(product);
+  Indices summed = tables.getIndices(term);
+  for (int64_t index : getIndices(target))
+    summed.erase(index);
+  tables.term = Term::sum(summed, term);
   Statement step = prune(tables);
   std::vector<int> tensors;
   Operands used;

@@ -4,6 +4,7 @@
 #define INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
 
 #include "../Expression.h"
+#include "insum/Frontend/Derive.h"
 #include "insum/Runtime/Patterns.h"
 
 namespace insum {
@@ -11,15 +12,17 @@ namespace insum {
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
 using Subscripts = std::vector<Subscript>;
-using Indices = std::set<int64_t>;
+using Term = Statement::Term;
 
+/// It is summed over the indices that its output lacks.
 struct Product {
-  double scale = 1;
+  Number scale;
   std::vector<Access> factors;
-  /// As in Statement.
-  int conditions = 0;
 };
 using Sum = std::vector<Product>;
+
+/// How many of the numbers from 0 on take no kernel to make.
+constexpr int64_t kTabulatedNumbers = 1 << 16;
 
 /// What tells one kind of derivation from another.
 enum DerivationKind {
@@ -28,6 +31,7 @@ enum DerivationKind {
   kMatch,
   kExpand,
   kLabel,
+  kNumber,
   kUnite,
   kInvert,
   kJoin,
@@ -52,12 +56,18 @@ public:
   /// Some entries of a sparse factor, in a format of their own.
   Access addPart(const std::string &name, const Access &factor,
                  std::shared_ptr<SharedPattern> part, const Format &format);
+  /// A dense factor that each kernel computes from the tensors of `term`. It
+  /// has all their subscripts.
+  Access addBracket(Term term);
   /// The values of an index tensor, as a subscript.
   Subscript addLookup(const std::string &name, Array array,
                       Subscripts subscripts, bool unique = false);
   /// The same for one mode of a pattern, which needs no check.
   Subscript addCoordinates(const std::string &name, Array array,
                            Subscript entry);
+  /// The same for a tensor of 0, and of -1 for "no term".
+  Subscript addPadding(const std::string &name, Array array,
+                       Subscripts subscripts);
   /// For an index tensor whose positions are now reached through a lookup.
   void forgetUnique(int tensor) { uniqueTensors.erase(tensor); }
   std::string nameTemporary() { return "T" + std::to_string(++temporaries); }
@@ -78,14 +88,22 @@ public:
   Subscripts getModes(const Access &access) const;
   Subscripts getDenseAxes(const Access &access) const;
   /// Every index that an access depends on.
-  Indices getIndices(const Access &access) const;
+  Indices getIndices(const Access &access) const {
+    return tables.getIndices(access);
+  }
+  /// Whether it reaches an index tensor that may hold -1.
+  bool mayBePadding(const Access &access) const;
+  /// With any brackets written out.
+  Term getTerm(const Product &product) const;
   /// The extents of subscripts that are indices.
   Shape getShape(const Subscripts &subscripts) const;
   /// The elements of a dense tensor or the values of a sparse one, for kernels.
   Array getArray(const Access &access);
   Array getArray(const Constant &constant) const;
-  /// The numbers from 0 to before `count`.
-  Array getNumbers(int64_t count) const;
+  /// The `count` numbers from `first` on.
+  Array getNumbers(int64_t first, int64_t count);
+  /// A view of one 1.
+  Array getOnes(Shape shape);
   bool isOperand(const SharedPattern &pattern) const;
 
   /// As SharedPattern::derive, with its time counted.
@@ -125,6 +143,10 @@ public:
   Shape extents;
   /// The affine subscript that each of some lookups stands for.
   std::map<int64_t, Subscript> tabulated;
+  /// The term of each factor that is a bracket.
+  std::map<int, Term> brackets;
+  /// The temporaries of brackets, by their text.
+  std::map<std::string, Access> computed;
   OperandType output;
   DType accumulator;
   /// Whether a sparse result is handed to the caller where it is computed.
@@ -135,7 +157,7 @@ private:
 
   const Expression &expression;
   int temporaries = 0;
-  std::set<int> uniqueTensors, coordinateTensors;
+  std::set<int> uniqueTensors, coordinateTensors, paddingTensors;
   std::map<std::string, Format> formats;
   std::set<const char *> lasting;
   /// Sparse temporaries, derivations and steps.

@@ -72,30 +72,35 @@ def _convert_input(name: str, value: Any) -> Any:
         raise Error(f"{name} cannot be made a PyTorch tensor: {error}") from error
 
 
-def _get_autocast_dtype(
-    built: recipes.Built, operands: dict[str, Any]
-) -> torch.dtype | None:
-    """Like a matrix product, a sum over two or more factors takes the narrow type."""
+def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | None:
+    """Narrows the dense factors of contractions, and gives the result's type.
+
+    As in PyTorch, what is added to a contraction or multiplies it keeps its type.
+    """
     known = describe_constants(built) | operands
-    factors = [known[name] for name in built.factors if get_shape(known[name])]
+    tensors = {name: known[name] for name in built.factors if get_shape(known[name])}
     dense = [
-        each
-        for each in factors
-        if isinstance(each, torch.Tensor)
+        name
+        for name, each in tensors.items()
+        if name in built.contracted
+        and isinstance(each, torch.Tensor)
         and each.is_floating_point()
         and not each.is_meta
     ]
     if (
-        len(factors) < 2
-        or not built.sums
-        or not dense
-        or not torch.is_autocast_enabled(dense[0].device.type)
+        not dense
+        or not torch.is_autocast_enabled(device := tensors[dense[0]].device.type)
         or built.combiner in (Combiner.max, Combiner.min)
-        or any(get_dtype(each) == torch.float64 for each in factors)
+        or any(get_dtype(each) == torch.float64 for each in tensors.values())
         or any(get_dtype(each).is_complex for each in known.values())
     ):
         return None
-    return torch.get_autocast_dtype(dense[0].device.type)
+    narrow = torch.get_autocast_dtype(device)
+    for name in dense:
+        operands[name] = operands[name].to(narrow)
+    others = {get_dtype(tensors[name]) for name in tensors.keys() - built.contracted}
+    widens = any(each.is_floating_point and each != narrow for each in others)
+    return torch.float32 if widens else narrow
 
 
 def cast_and_apply(
@@ -110,18 +115,7 @@ def cast_and_apply(
     In a trace, a sparse result is given as its values.
     """
     built = recipes.build(recipe)
-    dtype = (
-        _get_autocast_dtype(built, operands)
-        if torch._C._is_any_autocast_enabled()
-        else None
-    )
-    for name in built.factors if dtype else ():
-        if (
-            isinstance(operands.get(name), torch.Tensor)
-            and operands[name].is_floating_point()
-            and operands[name].ndim
-        ):
-            operands[name] = operands[name].to(dtype)
+    dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
     dtype = None if built.out_dtype else dtype
     if output is None or (built.wants_sparse and isinstance(output, tuple)):
         sparse = {

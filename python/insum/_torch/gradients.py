@@ -83,11 +83,9 @@ class _Einsum(torch.autograd.Function):
             )
             if needed
         ]
-        # A factor may be large, and its own gradient does not read it, except
-        # perhaps in the condition of a derived statement.
-        spare = wanted[0] if len(wanted) == 1 and not extreme else None
-        if built.factors.count(str(spare)) != 1 or "\n" in call.recipe:
-            spare = None
+        # A factor may be large, and its own gradient does not read it.
+        alone = len(wanted) == 1 and built.uses[wanted[0]] == 1
+        spare = wanted[0] if alone and not extreme else None
         ctx.save_for_backward(
             result if extreme else None,
             start,
@@ -150,7 +148,7 @@ class _Backward:
     ) -> None:
         self.recipe, self.traced = call.recipe, call.traced
         self.built = recipes.build(call.recipe)
-        self.operands, self.gradient = operands, gradient
+        self.operands, self.shapes, self.gradient = operands, shapes, gradient
         self.result = None if result is None else result.detach()
         # Which cells kept their starting value as the extreme.
         self.kept = None if start is None or result is None else start == result
@@ -174,10 +172,12 @@ class _Backward:
         self, recipe: str, output: Any, known: dict[str, Any], dtype: torch.dtype | None
     ) -> Any:
         """Any input that is not `known` is the result."""
-        operands = {
-            name: known.get(name, self.result)
-            for name in recipes.build(recipe).names[1:]
-        }
+        built = recipes.build(recipe)
+        operands = {name: known.get(name, self.result) for name in built.names[1:]}
+        # A tensor that was not saved may still give the length of an axis.
+        for name, operand in operands.items():
+            if operand is None:
+                operands[name] = self.gradient.new_zeros(()).expand(self.shapes[name])
         return apply(recipe, output, operands, dtype, self.traced)
 
     def count(self, recipe: str, operands: dict[str, Any]) -> torch.Tensor:

@@ -194,7 +194,11 @@ def list_entries(
     With the kind "values", the output becomes the values of a sparse result.
     """
     built = recipes.build(recipe)
-    names = [name for name in built.names[1:] if is_sparse(operands[name])]
+    names = [
+        name
+        for name in built.names[1:]
+        if built.uses[name] and is_sparse(operands[name])
+    ]
     if not names:
         return recipe, dict(operands)
     name, sparse = names[0], operands[names[0]]

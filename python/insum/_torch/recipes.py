@@ -8,7 +8,6 @@ another statement from it, as the C API does: "gradient 1 0", "entries 2 2",
 import ast
 import enum
 import functools
-import re
 from typing import NamedTuple
 
 from insum import _constants, _core
@@ -41,8 +40,10 @@ class Built(NamedTuple):
     """For each axis of the output, an input and an axis of the same length."""
     out_dtype: str | None
     wants_sparse: bool
-    sums: bool
-    """Whether terms can meet in a cell. False for a derived statement."""
+    uses: dict[str, int]
+    """How often the right side reads each tensor's values."""
+    contracted: frozenset[str]
+    """The tensors that are only factors of contractions."""
 
 
 @functools.lru_cache(1024)
@@ -50,7 +51,6 @@ def build(recipe: str) -> Built:
     """Makes the statement that a recipe names."""
     source, _, step = recipe.rpartition("\n")
     options: dict[str, str] = {}
-    text = "="
     if source:
         kind, position, modes = step.split()
         statement = _core.Statement(
@@ -62,10 +62,7 @@ def build(recipe: str) -> Built:
         key = options.pop("constants", None)
         arrays = _constants.find(key).get_arrays() if key else {}
         statement = _core.Statement(text, options, arrays)
-    names, combiner, factors, axes = statement._describe()
-    left, right = (
-        {*re.findall(r"[^\W\d]\w*(?=\s*[],])", side)} for side in text.split("=", 1)
-    )
+    names, combiner, factors, axes, uses = statement._describe()
     return Built(
         statement,
         statement._get_names(),
@@ -76,7 +73,8 @@ def build(recipe: str) -> Built:
         tuple((names[tensor] if tensor >= 0 else None, axis) for tensor, axis in axes),
         options.get("out_dtype"),
         options.get("result") == "sparse",
-        not source and (not right <= left or any(tensor < 0 for tensor, _ in axes)),
+        {name: count for name, (count, _) in zip(names, uses, strict=True)},
+        frozenset(name for name, (_, only) in zip(names, uses, strict=True) if only),
     )
 
 

@@ -273,7 +273,7 @@ static void print(const Accesses &accesses, const Access &access,
   os << ']';
 }
 
-std::string Accesses::str(Combiner combiner) const {
+std::string Accesses::str(Combiner combiner, bool isProduct) const {
   std::string text;
   llvm::raw_string_ostream os(text);
   print(*this, getOutput(), os);
@@ -281,11 +281,11 @@ std::string Accesses::str(Combiner combiner) const {
      << (combiner == Combiner::Add      ? "+"
          : combiner == Combiner::Assign ? ""
                                         : stringifyCombiner(combiner))
-     << "= ";
+     << (isProduct ? "= " : "= term(");
   llvm::interleave(
       getFactors(), os, [&](const Access &factor) { print(*this, factor, os); },
-      " * ");
-  return text;
+      isProduct ? " * " : ", ");
+  return isProduct ? text : text + ")";
 }
 
 } // namespace mlir::insum

@@ -56,7 +56,8 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
-                                int64_t alignment, DenseElementsAttr, bool) {
+                                int64_t alignment, DenseElementsAttr, bool,
+                                bool) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -69,17 +70,22 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             alignment, getValues(), getBitmap());
+             alignment, getValues(), getBitmap(), getReadsZero());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues(), getBitmap());
+             getAlignment(), getValues(), getBitmap(), getReadsZero());
+}
+
+FactsAttr FactsAttr::withReadsZero() const {
+  return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
+             getAlignment(), getValues(), getBitmap(), true);
 }
 
 FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), values, getBitmap());
+             getAlignment(), values, getBitmap(), getReadsZero());
 }
 
 LogicalResult StatisticsAttr::verify(EmitError emitError,

@@ -52,8 +52,8 @@ static LogicalResult verifyMaps(Op op) {
   if (op.getOverwrite() && !isExtreme(op.getCombiner()))
     return op.emitOpError("expected only max and min to overwrite");
   if (getElementTypeOrSelf(op.getOutput()).isInteger() &&
-      (isExtreme(op.getCombiner()) || op.getCombiner() == Combiner::Mean))
-    return op.emitOpError("expected a float output under max, min and mean");
+      op.getCombiner() == Combiner::Mean)
+    return op.emitOpError("expected a float output under mean");
   size_t count = op.getIndices().size() + op.getFactors().size() + 1;
   if (failed(verifyLength(op, "maps", op.getMaps().size(), count)))
     return failure();
@@ -103,6 +103,10 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
       return op->emitOpError("expected bitmap ")
              << position << " to be a padded, in-bounds index tensor of i32 "
              << "with no values and a subscript d floordiv 32";
+    if (access.facts.getReadsZero() &&
+        (!isIndex || !access.facts.getPadded() || access.facts.getBitmap()))
+      return op->emitOpError("expected operand ")
+             << position << ", which reads zero, to be a padded index tensor";
     if (isIndex && getBytes(access.type) == 2 && !access.facts.getInBounds())
       return op->emitOpError("expected index tensor ")
              << position << " of 16 bits to be in bounds";
@@ -145,14 +149,46 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
   return success();
 }
 
+/// Constraint 6.
+template <typename Op>
+static LogicalResult verifyTerm(Op op, Block &block) {
+  auto elements = llvm::map_range(op.getFactors().getTypes(), [](Type type) {
+    return getShapedType(type).getElementType();
+  });
+  if (!llvm::equal(block.getArgumentTypes(), elements))
+    return op.emitOpError(
+        "expected the region to take an element of each factor");
+  if (!isa<YieldOp>(block.back()))
+    return op.emitOpError("expected the region to end in insum.yield");
+  for (Operation &inner : block.without_terminator()) {
+    bool scalar = inner.getNumResults() == 1 &&
+                  inner.getResult(0).getType().isIntOrFloat();
+    if (!scalar || !(OpTrait::hasElementwiseMappableTraits(&inner) ||
+                     inner.hasTrait<OpTrait::ConstantLike>()))
+      return op.emitOpError("expected elementwise scalar ops, found ")
+             << inner.getName();
+  }
+  Type cell = getElementTypeOrSelf(op.getOutput());
+  if (getBytes(cell) > getBytes(op.getAccumulatorType()))
+    return op.emitOpError("expected a term at least as wide as the output");
+  if (cell.isInteger() != op.getAccumulatorType().isInteger())
+    return op.emitOpError(
+        "expected an integer term just for an integer output");
+  return success();
+}
+
 LogicalResult EinsumOp::verify() {
+  if (getBodies().size() > 1)
+    return emitOpError("expected at most one region");
+  if (getTermBlock() && (getScale().convertToDouble() != 1 || getConditions()))
+    return emitOpError("expected no scale or conditions beside a region");
   if (getCombiner() == Combiner::Check)
     return emitOpError("expected a combiner other than check");
   if (getConditions() > getFactors().size())
     return emitOpError("expected no more conditions than factors");
   if (failed(verifyMaps(*this)))
     return failure();
-  if (getElementTypeOrSelf(getOutput()).isInteger() &&
+  if (!getTermBlock() && getElementTypeOrSelf(getOutput()).isInteger() &&
       (!getScale().isInteger() || getConditions() > 0 ||
        llvm::any_of(getFactors().getTypes(), [](Type type) {
          return !getShapedType(type).getElementType().isInteger();
@@ -162,7 +198,17 @@ LogicalResult EinsumOp::verify() {
   return verifyAccesses(*this, Accesses(*this));
 }
 
+LogicalResult EinsumOp::verifyRegions() {
+  return getTermBlock() ? verifyTerm(*this, *getTermBlock()) : success();
+}
+
+Block *EinsumOp::getTermBlock() {
+  return getBodies().empty() ? nullptr : &getBodies().front().front();
+}
+
 Type EinsumOp::getAccumulatorType() {
+  if (Block *block = getTermBlock())
+    return cast<YieldOp>(block->back()).getTerm().getType();
   Type cell = getElementTypeOrSelf(getOutput());
   if (cell.isInteger())
     return cell.isInteger(64) ? cell : IntegerType::get(getContext(), 32);
@@ -175,8 +221,17 @@ Type EinsumOp::getAccumulatorType() {
   return wide ? builder.getF64Type() : builder.getF32Type();
 }
 
-/// It is not among the op's properties, which bytecode stores by position.
+/// These are not among the op's properties, which bytecode stores by position.
 static constexpr llvm::StringLiteral kGangAttrName = "insum.gang";
+static constexpr llvm::StringLiteral kAsWrittenAttrName = "insum.as_written";
+
+bool IndirectEinsumOp::isAsWritten() {
+  return (*this)->hasAttr(kAsWrittenAttrName);
+}
+
+void IndirectEinsumOp::setAsWritten() {
+  (*this)->setAttr(kAsWrittenAttrName, UnitAttr::get(getContext()));
+}
 
 int64_t IndirectEinsumOp::getGang() {
   auto gang = (*this)->getAttrOfType<IntegerAttr>(kGangAttrName);
@@ -241,26 +296,8 @@ LogicalResult IndirectEinsumOp::verify() {
 }
 
 LogicalResult IndirectEinsumOp::verifyRegions() {
-  Block &block = getBody().front();
-  auto elements = llvm::map_range(
-      getFactors(), [](Value factor) { return getElementTypeOrSelf(factor); });
-  if (!llvm::equal(block.getArgumentTypes(), elements))
-    return emitOpError("expected the region to take an element of each factor");
-  if (!isa<YieldOp>(block.back()))
-    return emitOpError("expected the region to end in insum.yield");
-  for (Operation &op : block.without_terminator()) {
-    bool scalar =
-        op.getNumResults() == 1 && op.getResult(0).getType().isIntOrFloat();
-    if (!scalar || !(OpTrait::hasElementwiseMappableTraits(&op) ||
-                     op.hasTrait<OpTrait::ConstantLike>()))
-      return emitOpError("expected elementwise scalar ops, found ")
-             << op.getName();
-  }
-  if (getBytes(getOutput().getType()) > getBytes(getAccumulatorType()))
-    return emitOpError("expected a term at least as wide as the output");
-  if (getElementTypeOrSelf(getOutput()).isInteger() !=
-      getAccumulatorType().isInteger())
-    return emitOpError("expected an integer term just for an integer output");
+  if (failed(verifyTerm(*this, getBody().front())))
+    return failure();
   if (getPartials() &&
       getPartials().getType().getElementType() != getAccumulatorType())
     return emitOpError("expected partials of the term's type");
@@ -383,10 +420,8 @@ LogicalResult ScatterOp::verify() {
     return emitOpError("expected the combiner assign, add, max or min");
   if (cell.getIntOrFloatBitWidth() > sum.getIntOrFloatBitWidth())
     return emitOpError("expected a tile at least as wide as ") << cell;
-  if (cell.isInteger() != sum.isInteger() ||
-      (sum.isInteger() && isExtreme(getCombiner())))
-    return emitOpError("expected integers on both sides or neither, and no "
-                       "extreme of them");
+  if (cell.isInteger() != sum.isInteger())
+    return emitOpError("expected integers on both sides or neither");
   if (getAtomic() && (getCombiner() == Combiner::Assign || cell != sum))
     return emitOpError(
         "expected an atomic scatter to combine without rounding");
@@ -406,10 +441,8 @@ LogicalResult SliceOp::verify() {
 }
 
 LogicalResult MergeOp::verify() {
-  if (getCombiner() != Combiner::Add &&
-      (!isExtreme(getCombiner()) ||
-       getElementTypeOrSelf(getType()).isInteger()))
-    return emitOpError("expected the combiner add, or max or min of floats");
+  if (getCombiner() != Combiner::Add && !isExtreme(getCombiner()))
+    return emitOpError("expected the combiner add, max or min");
   return success();
 }
 

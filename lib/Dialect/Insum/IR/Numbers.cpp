@@ -16,9 +16,12 @@ TypedAttr getNumber(Type type, double value) {
         shaped, Attribute(getNumber(shaped.getElementType(), value)));
   if (isa<FloatType>(type))
     return FloatAttr::get(type, value);
-  return IntegerAttr::get(type,
-                          llvm::APIntOps::RoundDoubleToAPInt(value, 1024 + 64)
-                              .trunc(type.getIntOrFloatBitWidth()));
+  unsigned bits = type.getIntOrFloatBitWidth();
+  if (std::isinf(value))
+    return IntegerAttr::get(type, value > 0 ? APInt::getSignedMaxValue(bits)
+                                            : APInt::getSignedMinValue(bits));
+  return IntegerAttr::get(
+      type, llvm::APIntOps::RoundDoubleToAPInt(value, 1024 + 64).trunc(bits));
 }
 
 Value createNumber(OpBuilder &builder, Location loc, Type type, double value) {
@@ -58,13 +61,18 @@ Value createMultiply(OpBuilder &builder, Location loc, Value left,
 
 Value createCombination(OpBuilder &builder, Location loc, Combiner combiner,
                         Value left, Value right) {
+  if (!holdsFloats(left.getType())) {
+    if (combiner == Combiner::Max)
+      return arith::MaxSIOp::create(builder, loc, left, right);
+    if (combiner == Combiner::Min)
+      return arith::MinSIOp::create(builder, loc, left, right);
+    return arith::AddIOp::create(builder, loc, left, right);
+  }
   if (combiner == Combiner::Max)
     return arith::MaximumFOp::create(builder, loc, left, right);
   if (combiner == Combiner::Min)
     return arith::MinimumFOp::create(builder, loc, left, right);
-  if (holdsFloats(left.getType()))
-    return arith::AddFOp::create(builder, loc, left, right);
-  return arith::AddIOp::create(builder, loc, left, right);
+  return arith::AddFOp::create(builder, loc, left, right);
 }
 
 } // namespace mlir::insum

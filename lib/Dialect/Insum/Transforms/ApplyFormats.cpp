@@ -78,6 +78,10 @@ static LogicalResult rewrite(EinsumOp op) {
   } else {
     result = createLike(builder, op, Accesses(op), op.getCombiner());
   }
+  // Estimates that were made up must not pass for bounds on the sums.
+  if (StatisticsAttr statistics = op.getStatisticsAttr();
+      !statistics || (*sparse && statistics.getGroups().empty()))
+    result.removeStatisticsAttr();
   result.setScheduleAttr(op.getScheduleAttr());
   result.setZeroFill(op.getZeroFill());
   result.setOverwrite(op.getOverwrite());

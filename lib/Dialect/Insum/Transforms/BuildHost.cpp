@@ -9,6 +9,7 @@
 #include "Schedules.h"
 #include "Statements.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Support/LongSums.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -53,6 +54,8 @@ private:
   void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
   void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses);
   Access countTerms(IndirectEinsumOp op, Accesses accesses);
+  Access findLongSums(IndirectEinsumOp op, Accesses accesses);
+  void redoLongSums(IndirectEinsumOp op, Accesses accesses);
   void fill(Location loc, const Access &array, const Accesses &names,
             double value);
   Access takeWorkspace(IndirectEinsumOp op, Type sum, ArrayRef<Length> lengths,
@@ -70,14 +73,14 @@ private:
 
 /// Views more of the workspace as an array, and makes the size function cover
 /// it. That function knows only the lengths of arguments, so an array of any
-/// other length is a temporary.
+/// other length is a temporary, and so is one that few calls need.
 Access HostBuilder::takeWorkspace(IndirectEinsumOp op, Type sum,
                                   ArrayRef<Length> lengths,
                                   ArrayRef<Subscript> subscripts) {
   Location loc = op.getLoc();
   SmallVector<int64_t> shape;
   SmallVector<Value> sizes;
-  bool foreseeable = true;
+  bool foreseeable = !op->hasAttr(kRareAttrName);
   for (const Length &length : lengths) {
     shape.push_back(length.size);
     if (ShapedType::isStatic(length.size))
@@ -305,22 +308,105 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
   auto finish = [&](ValueRange elements) -> Value {
     if (elements.size() == 1)
       return elements[0];
-    auto constant = [&](double value) -> Value {
-      return arith::ConstantOp::create(builder, loc,
-                                       builder.getFloatAttr(sum, value));
-    };
-    Value count = convertNumber(builder, loc, elements[1], sum),
-          value = elements[0];
+    Value count = elements[1], value = elements[0];
+    if (!sum.isInteger())
+      count = convertNumber(builder, loc, count, sum);
     if (mean)
       value = arith::DivFOp::create(builder, loc, value, count);
-    Value any = arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::OGT,
-                                      count, constant(0));
-    return arith::SelectOp::create(builder, loc, any, value,
-                                   constant(mean ? -0.0 : 0.0));
+    Value any =
+        arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::OGT, count,
+                              createNumber(builder, loc, count.getType(), 0));
+    return arith::SelectOp::create(
+        builder, loc, any, value,
+        createNumber(builder, loc, sum, mean ? -0.0 : 0.0));
   };
   createStatement(builder, loc, whole,
                   overwrite ? Combiner::Assign : op.getCombiner(), finish)
       .setSparing(!overwrite);
+}
+
+/// Gives a scalar that is -1 unless too many terms of `op` meet in some cell.
+Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
+  Location loc = op.getLoc();
+  Accesses whole = getWholeOutput(accesses);
+  SmallVector<Length> lengths;
+  SmallVector<Subscript> axes, cells;
+  const Access &output = accesses.getOutput();
+  for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
+    if (subscript.tensor < 0)
+      continue;
+    lengths.push_back(Length::of(output.value, axis));
+    axes.push_back({int64_t(axis)});
+    cells.push_back(subscript);
+  }
+  // A count may stall, but only far above the limit.
+  Access counts = takeWorkspace(op, builder.getF32Type(), lengths, axes);
+  counts.name = builder.getStringAttr("counts");
+  fill(loc, counts, whole, 0);
+  accesses.all.truncate(accesses.numTensors);
+  accesses.all.push_back(counts);
+  accesses.all.back().subscripts = cells;
+  accesses.prune();
+  createProduct(builder, loc, accesses, Combiner::Add, builder.getF32Type())
+      .getStatusMutable()
+      .assign(status);
+
+  Access flag = takeWorkspace(op, builder.getI32Type(), {}, {});
+  flag.name = builder.getStringAttr("long");
+  fill(loc, flag, whole, -1);
+  createStatement(builder, loc, getCopy(whole, counts, flag), Combiner::Max,
+                  [&](ValueRange count) -> Value {
+                    Value isShort = arith::CmpFOp::create(
+                        builder, loc, arith::CmpFPredicate::OLE, count[0],
+                        createNumber(builder, loc, count[0].getType(),
+                                     ::insum::kMostAdditions));
+                    return arith::ExtSIOp::create(
+                        builder, loc, builder.getI32Type(), isShort);
+                  });
+  flag.facts = FactsAttr::getEmpty(op.getContext()).withInBounds();
+  return flag;
+}
+
+/// Surrounds a scatter that adds in f32 with one in f64, whose result replaces
+/// its own. Those launches end at once unless a sum is too long, so the host
+/// never waits to learn whether one is.
+void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
+  Location loc = op.getLoc();
+  Type wide = builder.getF64Type();
+  Access flag = findLongSums(op, accesses);
+  auto createIfLong = [&](Accesses own, Combiner combiner,
+                          function_ref<Value(ValueRange)> term) {
+    own.all.insert(own.all.begin() + own.numTensors++, flag);
+    IndirectEinsumOp made =
+        createStatement(builder, loc, own, combiner, [&](ValueRange elements) {
+          return convertNumber(builder, loc, term(elements), wide);
+        });
+    made->setAttr(kConditionalAttrName, builder.getUnitAttr());
+    made.setAsWritten();
+    return made;
+  };
+  auto copy = [](ValueRange elements) { return elements[0]; };
+  Accesses whole = getWholeOutput(accesses);
+  Access output = whole.getOutput();
+  SmallVector<Length> lengths;
+  for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
+    lengths.push_back(Length::of(output.value, axis));
+  Access sums = takeWorkspace(op, wide, lengths, output.subscripts);
+  createIfLong(getCopy(whole, output, sums), Combiner::Assign, copy);
+
+  SmallVector<Subscript> cells = accesses.getOutput().subscripts;
+  accesses.all.back() = sums;
+  accesses.all.back().subscripts = cells;
+  IndirectEinsumOp again =
+      createIfLong(accesses, Combiner::Add, [&](ValueRange elements) {
+        return cloneTerm(builder, op.getBody().front(), elements);
+      });
+  again.getStatusMutable().assign(status);
+  again.setDeterministic(op.getDeterministic());
+
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  createIfLong(getCopy(whole, sums, output), Combiner::Assign, copy);
 }
 
 static void dropRuns(IndirectEinsumOp op) {
@@ -406,6 +492,9 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
       (collides &&
        accesses.getOutput().type.getElementType() != op.getAccumulatorType()))
     prepareWholeSums(op, accesses);
+  if (collides && op.getCombiner() == Combiner::Add && op.getStatisticsAttr() &&
+      op.getAccumulatorType().isF32() && shouldCountCollisions(accesses))
+    redoLongSums(op, Accesses(op));
   if (writes == Writes::Runs) {
     if (op.getShared())
       prepareSharedRows(op, Accesses(op));

@@ -3,6 +3,7 @@
 #include "Schedules.h"
 #include "Statements.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::insum {
@@ -85,8 +86,10 @@ static bool suits(ScheduleAttr schedule, const Target &target) {
   return schedule && schedule.isForGpu() == target.isGpu();
 }
 
-static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
-                                  bool plainFormats) {
+/// Leaves `problem` as the format makes it.
+static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
+                                            Problem &problem,
+                                            bool plainFormats) {
   const Accesses plain = problem.accesses;
   const Access &access = plain.all[sparse];
   SparseFormat format = *SparseFormat::of(access.value.getType());
@@ -187,7 +190,7 @@ static LogicalResult chooseSparse(EinsumOp op, unsigned sparse, Problem problem,
     op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
   format.ordered |=
       open && problem.deterministic && format.split > 0 && format.gang == 0;
-  return setArgumentType(access.value, format.getType());
+  return format;
 }
 
 static LogicalResult choose(EinsumOp op, const Target &target,
@@ -195,18 +198,40 @@ static LogicalResult choose(EinsumOp op, const Target &target,
   FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
   if (failed(sparse))
     return failure();
+  const Accesses plain(op);
+  bool adds = !isExtreme(op.getCombiner());
   Problem problem{
-      Accesses(op), target, op.getAccumulatorType(),
+      plain, target, op.getAccumulatorType(),
       std::abs(op.getScale().convertToDouble()) <
               (op.getAccumulatorType().isInteger() ? 0x1p31 : HUGE_VAL) &&
-          op.getConditions() == 0 && !isExtreme(op.getCombiner()),
-      op.getDeterministic() && !isExtreme(op.getCombiner())};
+          op.getConditions() == 0 && !op.getTermBlock() &&
+          dropsPadding(plain) && adds,
+      op.getDeterministic() && adds};
   problem.zeroFill = op.getZeroFill();
+  ScheduleAttr given = op.getScheduleAttr();
+  FailureOr<SparseFormat> format = SparseFormat();
   if (*sparse)
-    return chooseSparse(op, **sparse, problem, plainFormats);
-  if (!suits(op.getScheduleAttr(), target))
+    format = chooseSparse(op, **sparse, problem, plainFormats);
+  else if (!suits(given, target))
     op.setScheduleAttr(chooseSchedule(problem));
-  return success();
+  if (failed(format))
+    return failure();
+
+  // A schedule that was given for tensor cores or for a table needs a product.
+  bool isFixed = suits(given, target) && (given.getFamily() == Family::Tiles ||
+                                          !given.getUnroll().empty());
+  if (adds && problem.sum.isF32() && op.getStatisticsAttr() && !isFixed &&
+      isTooLongForF32(problem, op.getScheduleAttr(), *format)) {
+    op.setScheduleAttr(given);
+    auto widen = [&](OpBuilder &builder, ValueRange elements) {
+      return convertNumber(builder, op.getLoc(),
+                           createTerm(builder, op, elements),
+                           builder.getF64Type());
+    };
+    return choose(replaceTerm(op, plain, widen), target, plainFormats);
+  }
+  return *sparse ? setArgumentType(plain.all[**sparse].value, format->getType())
+                 : success();
 }
 
 static void choose(IndirectEinsumOp op, const Target &target) {

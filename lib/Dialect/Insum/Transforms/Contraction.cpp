@@ -7,7 +7,6 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/IRMapping.h"
 
 namespace mlir::insum {
 
@@ -179,7 +178,9 @@ Value TermBuilder::accumulate(Window &window, Value sums) {
   Value exists;
   for (const Access &factor : accesses.getFactors()) {
     for (unsigned tensor : getTensors(factor.subscripts)) {
-      if (op.getScheduleAttr().isForGpu() || countElements(window, tensor) > 1)
+      if (op.getScheduleAttr().isForGpu() ||
+          countElements(window, tensor) > 1 ||
+          accesses.all[tensor].facts.getReadsZero())
         continue;
       Value index = tensor::ExtractOp::create(
           b, getTile(window, tensor),
@@ -211,11 +212,7 @@ static SmallVector<unsigned> listFactors(const Accesses &accesses) {
 
 Value TermBuilder::addEachTerm(Window &window, Value sums) {
   auto cloneBody = [&](ValueRange elements) {
-    IRMapping mapping;
-    mapping.map(op.getBody().getArguments(), elements);
-    for (Operation &inner : op.getBody().front().without_terminator())
-      b.clone(inner, mapping);
-    return mapping.lookup(op.getTerm());
+    return cloneTerm(b, op.getBody().front(), elements);
   };
   return sumInto(
       createSide(window, listFactors(accesses), /*always=*/true, cloneBody),

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Derivative.h"
 #include "Statements.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -47,32 +48,55 @@ static Accesses transpose(func::FuncOp function, Accesses accesses,
   return accesses;
 }
 
+/// The factors stay, as the derivative may need any of them. After them come
+/// the output's gradient and, under an extreme, the result.
+static EinsumOp differentiateRegion(func::FuncOp function, EinsumOp op,
+                                    unsigned position) {
+  Accesses accesses(op);
+  size_t factors = op.getFactors().size();
+  bool extreme = isExtreme(op.getCombiner());
+  if (extreme)
+    accesses.all.push_back(
+        addArgument(function, accesses, accesses.getOutput()));
+  accesses.all.push_back(
+      addArgument(function, accesses, accesses.all[position]));
+  Location loc = op.getLoc();
+  auto createGradient = [&](OpBuilder &builder, ValueRange elements) -> Value {
+    Value element = elements[position - accesses.numTensors];
+    Value term = createTerm(builder, op, elements.take_front(factors));
+    Type sum = element.getType().isF64() ? element.getType() : term.getType();
+    Value gradient = multiplyByDerivative(
+        builder, convertNumber(builder, loc, elements[factors], sum), term,
+        element);
+    if (!extreme)
+      return gradient;
+    Value result = elements.back();
+    Value wins = arith::CmpFOp::create(
+        builder, loc, arith::CmpFPredicate::OEQ, result,
+        convertNumber(builder, loc, term, result.getType()));
+    return arith::SelectOp::create(builder, loc, wins, gradient,
+                                   createNumber(builder, loc, sum, 0));
+  };
+  EinsumOp gradient = replaceTerm(op, accesses, createGradient);
+  Block &block = *gradient.getTermBlock();
+  for (Operation &inner : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&inner))
+      inner.erase();
+  return gradient;
+}
+
 static Value differentiate(func::FuncOp function, EinsumOp op,
                            unsigned position) {
   bool extreme = isExtreme(op.getCombiner());
   size_t factors = op.getFactors().size();
-  Accesses accesses = transpose(function, Accesses(op), position, extreme);
-  Builder builder(op.getContext());
-  SmallVector<Value> operands;
-  SmallVector<AffineMap> maps;
-  SmallVector<Attribute> facts, names;
-  for (const Access &access : accesses.all) {
-    operands.push_back(access.value);
-    maps.push_back(accesses.getMap(access.subscripts, op.getContext()));
-    facts.push_back(access.facts);
-    names.push_back(access.name);
-  }
-  op.getFactorsMutable().assign(
-      ArrayRef(operands).drop_front(accesses.numTensors).drop_back());
-  op.getOutputMutable().assign(operands.back());
-  op.getResult().setType(cast<RankedTensorType>(operands.back().getType()));
-  op.setMapsAttr(builder.getAffineMapArrayAttr(maps));
-  op.setFactsAttr(builder.getArrayAttr(facts));
-  op.setNamesAttr(builder.getArrayAttr(names));
+  if (op.getTermBlock())
+    op = differentiateRegion(function, op, position);
+  else
+    setAccesses(op, transpose(function, Accesses(op), position, extreme));
   op.setCombiner(Combiner::Add);
   op.setOverwrite(false);
   op.removeScheduleAttr();
-  if (extreme) {
+  if (extreme && !op.getTermBlock()) {
     op.setConditions(factors + 1);
     op.setConditionScale(op.getScale());
   }
@@ -124,6 +148,8 @@ static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
     return op->emitError("expected a factor below ")
            << count << ", found " << factor;
   unsigned position = accesses.numTensors + factor;
+  if (getElementTypeOrSelf(op->getResult(0)).isInteger())
+    return op->emitError("expected an output of floats");
   if (Type element = accesses.all[position].type.getElementType();
       element.isInteger() || getBytes(element) == 1)
     return op->emitError("expected a factor of f16, bf16, f32 or f64, found ")
@@ -134,6 +160,9 @@ static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
   if (!isa<RankedTensorType>(op->getOperand(position).getType()))
     return op->emitError(
         "expected a dense factor; run insum-apply-formats first");
+  if (Block *block = plain ? plain.getTermBlock() : nullptr;
+      block && failed(checkDifferentiable(block->getArgument(factor))))
+    return failure();
   Value gradient = plain ? differentiate(function, plain, position)
                          : differentiate(function, indirect, position);
   function.setType(FunctionType::get(

@@ -7,6 +7,7 @@
 
 #include "Chooser.h"
 #include "Unrolling.h"
+#include "insum/Support/LongSums.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::insum {
@@ -112,6 +113,11 @@ int64_t Chooser::chooseReuse() {
 void Chooser::chooseSegment() {
   int64_t candidate = problem.hasRuns ? 0 : scattered.find_last();
   if (candidate < 0)
+    return;
+  // A CPU's worker takes every term, so one sum over both kinds of index could
+  // grow too long for f32.
+  if (family == Family::Cores && !problem.hasRuns && reduced.any() &&
+      countValues(scattered | reduced) > ::insum::kMostCollisions)
     return;
   for (const Subscript &subscript : accesses.getOutput().subscripts) {
     if (subscript.tensor < 0)

@@ -69,6 +69,15 @@ struct Problem {
 };
 ScheduleAttr chooseSchedule(const Problem &problem);
 
+/// Whether one accumulator may take too many additions for f32, if any sparse
+/// factor has `format`.
+bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
+                     const SparseFormat &format = {});
+
+/// Whether a sum in f32 should count how many terms meet in each cell, to be
+/// done again in f64 if they are too many. That costs a wide row little.
+bool shouldCountCollisions(const Accesses &accesses);
+
 /// How many blocks should share a slot, if the schedule without panels is
 /// `schedule` and this share of the blocks is stored.
 int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,

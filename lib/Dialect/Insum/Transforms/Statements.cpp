@@ -3,6 +3,7 @@
 #include "Statements.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include <numeric>
 
@@ -135,7 +136,7 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
          {group, slot, words, stored[2]},
          FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
                         false, getRowMajorAlignment(type), nullptr,
-                        /*bitmap=*/true),
+                        /*bitmap=*/true, /*reads_zero=*/false),
          getName("E")});
   }
   if (format.uniform)
@@ -225,35 +226,90 @@ IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
                          });
 }
 
+Value cloneTerm(OpBuilder &builder, Block &block, ValueRange elements) {
+  IRMapping mapping;
+  mapping.map(block.getArguments(), elements);
+  for (Operation &inner : block.without_terminator())
+    builder.clone(inner, mapping);
+  return mapping.lookup(cast<YieldOp>(block.back()).getTerm());
+}
+
+Value createTerm(OpBuilder &builder, EinsumOp op, ValueRange elements) {
+  if (Block *block = op.getTermBlock())
+    return cloneTerm(builder, *block, elements);
+  Location loc = op.getLoc();
+  Type sum = op.getAccumulatorType();
+  size_t count = op.getConditions();
+  Value term = multiply(builder, loc, elements.drop_back(count), sum,
+                        op.getScale().convertToDouble());
+  if (count == 0)
+    return term;
+  // The product must come out bit for bit as in the op that made the value.
+  ValueRange tested = elements.take_back(count);
+  FloatType type = builder.getF32Type();
+  for (auto [position, factor] :
+       llvm::enumerate(op.getFactors().take_back(count)))
+    if (ShapedType shaped = getShapedType(factor.getType());
+        shaped.getElementType().isF64() &&
+        (position == 0 || shaped.getRank() > 0))
+      type = builder.getF64Type();
+  Value product = multiply(builder, loc, tested.drop_front(), type,
+                           op.getConditionScale().convertToDouble());
+  Value equal = arith::CmpFOp::create(
+      builder, loc, arith::CmpFPredicate::OEQ, tested[0],
+      convertNumber(builder, loc, product, tested[0].getType()));
+  return arith::SelectOp::create(builder, loc, equal, term,
+                                 multiply(builder, loc, {}, sum, 0));
+}
+
+void setAccesses(EinsumOp op, const Accesses &accesses) {
+  Builder builder(op.getContext());
+  SmallVector<Value> operands;
+  SmallVector<AffineMap> maps;
+  SmallVector<Attribute> facts, names;
+  for (const Access &access : accesses.all) {
+    operands.push_back(access.value);
+    maps.push_back(accesses.getMap(access.subscripts, op.getContext()));
+    facts.push_back(access.facts);
+    names.push_back(access.name);
+  }
+  op.getFactorsMutable().assign(
+      ArrayRef(operands).drop_front(accesses.numTensors).drop_back());
+  op.getOutputMutable().assign(operands.back());
+  op.getResult().setType(cast<RankedTensorType>(operands.back().getType()));
+  op.setMapsAttr(builder.getAffineMapArrayAttr(maps));
+  op.setFactsAttr(builder.getArrayAttr(facts));
+  op.setNamesAttr(builder.getArrayAttr(names));
+}
+
+EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
+                     function_ref<Value(OpBuilder &, ValueRange)> term) {
+  OpBuilder builder(op);
+  auto result =
+      EinsumOp::create(builder, op.getLoc(), op.getType(), op->getOperands(),
+                       op.getProperties(), /*hasRegion=*/true);
+  result.removeScaleAttr();
+  result.removeConditionsAttr();
+  result.removeConditionScaleAttr();
+  setAccesses(result, accesses);
+  Block *block = builder.createBlock(&result.getBodies().front());
+  for (const Access &factor : accesses.getFactors())
+    block->addArgument(factor.type.getElementType(), op.getLoc());
+  YieldOp::create(builder, op.getLoc(), term(builder, block->getArguments()));
+  op->replaceAllUsesWith(result);
+  op.erase();
+  return result;
+}
+
 IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
                             const Accesses &accesses, Combiner combiner) {
-  Location loc = source.getLoc();
-  Type sum = source.getAccumulatorType();
-  size_t count = source.getConditions();
-  return createStatement(
-      builder, loc, accesses, combiner, [&](ValueRange all) -> Value {
-        Value term = multiply(builder, loc, all.drop_back(count), sum,
-                              source.getScale().convertToDouble());
-        if (count == 0)
-          return term;
-        // The product must come out bit for bit as in the op that made the
-        // value.
-        ValueRange tested = all.take_back(count);
-        FloatType type = builder.getF32Type();
-        for (auto [position, factor] :
-             llvm::enumerate(source.getFactors().take_back(count)))
-          if (ShapedType shaped = getShapedType(factor.getType());
-              shaped.getElementType().isF64() &&
-              (position == 0 || shaped.getRank() > 0))
-            type = builder.getF64Type();
-        Value product = multiply(builder, loc, tested.drop_front(), type,
-                                 source.getConditionScale().convertToDouble());
-        Value equal = arith::CmpFOp::create(
-            builder, loc, arith::CmpFPredicate::OEQ, tested[0],
-            convertNumber(builder, loc, product, tested[0].getType()));
-        return arith::SelectOp::create(builder, loc, equal, term,
-                                       multiply(builder, loc, {}, sum, 0));
+  IndirectEinsumOp op = createStatement(
+      builder, source.getLoc(), accesses, combiner, [&](ValueRange elements) {
+        return createTerm(builder, source, elements);
       });
+  if (source.getTermBlock())
+    op.setAsWritten();
+  return op;
 }
 
 IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
@@ -268,7 +324,15 @@ IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
   return createProduct(builder, loc, accesses, Combiner::Assign, sum, 0);
 }
 
+bool dropsPadding(const Accesses &accesses) {
+  return llvm::none_of(accesses.getTensors(), [](const Access &tensor) {
+    return tensor.facts.getReadsZero();
+  });
+}
+
 std::optional<double> matchProduct(IndirectEinsumOp op) {
+  if (op.isAsWritten() || !dropsPadding(Accesses(op)))
+    return std::nullopt;
   double scale = 1;
   llvm::SmallBitVector seen(op.getFactors().size());
   SmallVector<Value> pending = {op.getTerm()};

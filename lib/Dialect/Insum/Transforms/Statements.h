@@ -31,6 +31,20 @@ IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
                                  const Accesses &accesses, Combiner combiner,
                                  function_ref<Value(ValueRange)> term);
 
+/// Copies the ops of a region, on these elements, and gives what it yields.
+Value cloneTerm(OpBuilder &builder, Block &block, ValueRange elements);
+
+/// The term of `op`, from its region or else from its scale and conditions.
+Value createTerm(OpBuilder &builder, EinsumOp op, ValueRange elements);
+
+/// Replaces `op` by one with its attributes, over these accesses, whose region
+/// is `term` of an element of each factor.
+EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
+                     function_ref<Value(OpBuilder &, ValueRange)> term);
+
+/// Makes these the operands of `op`, with their maps, facts and names.
+void setAccesses(EinsumOp op, const Accesses &accesses);
+
 /// Builds the op that has the term of `source`, over these accesses.
 IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
                             const Accesses &accesses, Combiner combiner);
@@ -44,7 +58,11 @@ IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
 IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
                              Accesses accesses);
 
-/// If the op's term is a finite constant times each factor once, the constant.
+/// Whether an absent factor makes a term absent, which a contraction needs.
+bool dropsPadding(const Accesses &accesses);
+
+/// If the op's term is a finite constant times each factor once, in any order,
+/// the constant.
 std::optional<double> matchProduct(IndirectEinsumOp op);
 
 /// The indices that subscript `partials`, after the slot.

@@ -255,10 +255,12 @@ SmallVector<TermBuilder::Mask> TermBuilder::getMasks(const Window &window,
   for (auto [guard, limit] : llvm::zip_equal(accesses.guards, op.getLimits()))
     if (matters(guard))
       consider({guard, Value(), 0, limit});
-  for (const Access &factor : accesses.getFactors())
-    for (auto [axis, subscript] : llvm::enumerate(factor.subscripts))
-      if (matters(subscript))
-        consider({subscript, factor.value, static_cast<unsigned>(axis)});
+  for (auto [position, access] :
+       llvm::enumerate(ArrayRef(accesses.all).drop_back()))
+    if (position >= accesses.numTensors || access.facts.getReadsZero())
+      for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
+        if (matters(subscript) && !accesses.readsZero(subscript))
+          consider({subscript, access.value, static_cast<unsigned>(axis)});
   return masks;
 }
 

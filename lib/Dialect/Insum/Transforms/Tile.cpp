@@ -298,6 +298,14 @@ void WorkerBuilder::build() {
   Window window = loops.enterWorker();
   if (op.getCombiner() == Combiner::Check)
     return checkIndices(window);
+  if (op->hasAttr(kConditionalAttrName)) {
+    Value flag =
+        memref::LoadOp::create(b, op.getIndices().back(), ValueRange());
+    Value enabled =
+        arith::CmpIOp::create(b, Predicate::sge, flag,
+                              createNumber(b, b.getLoc(), flag.getType(), 0));
+    b.setInsertionPoint(scf::IfOp::create(b, enabled).thenYield());
+  }
 
   IndexSet outer = ~accesses.getReduced();
   if (schedule.getSegment() >= 0)
@@ -349,6 +357,11 @@ struct TilePass : impl::TilePassBase<TilePass> {
       if (!isOneLaunch(op, accesses))
         return WalkResult(op.emitError("expected an op that one launch can do; "
                                        "run insum-build-host first"));
+      if (op->hasAttr(kConditionalAttrName) &&
+          (accesses.numTensors == 0 ||
+           !accesses.getTensors().back().subscripts.empty()))
+        return WalkResult(op.emitError("expected a conditional op to end its "
+                                       "index tensors with a scalar"));
       std::optional<Unrolling> unrolling;
       if (!op.getScheduleAttr().getUnroll().empty())
         unrolling = Unrolling::of(op);

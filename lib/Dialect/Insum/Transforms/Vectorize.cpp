@@ -17,6 +17,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/DialectConversion.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_VECTORIZEPASS
@@ -158,6 +159,20 @@ static Value widen(OpBuilder &builder, linalg::GenericOp op, Value root,
   return broadcast(builder, result, shape);
 }
 
+/// The reduction that `createCombination` has made, if `op` is one.
+static std::optional<vector::CombiningKind> findCombiningKind(Operation *op) {
+  using Kind = vector::CombiningKind;
+  if (!op)
+    return std::nullopt;
+  return TypeSwitch<Operation *, std::optional<Kind>>(op)
+      .Case<arith::AddFOp, arith::AddIOp>([](auto) { return Kind::ADD; })
+      .Case([](arith::MaximumFOp) { return Kind::MAXIMUMF; })
+      .Case([](arith::MinimumFOp) { return Kind::MINIMUMF; })
+      .Case([](arith::MaxSIOp) { return Kind::MAXSI; })
+      .Case([](arith::MinSIOp) { return Kind::MINSI; })
+      .Default(std::nullopt);
+}
+
 namespace {
 struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
   using Base::Base;
@@ -177,10 +192,9 @@ struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
 
     Operation *total = yielded.getDefiningOp();
     bool adds = isa_and_present<arith::AddFOp, arith::AddIOp>(total);
+    std::optional<vector::CombiningKind> kind = findCombiningKind(total);
     bool accumulates =
-        (adds ||
-         isa_and_present<arith::MaximumFOp, arith::MinimumFOp>(total)) &&
-        total->getOperand(0) == op.getRegionOutputArgs()[0];
+        kind && total->getOperand(0) == op.getRegionOutputArgs()[0];
     Operation *product =
         accumulates && adds ? total->getOperand(1).getDefiningOp() : nullptr;
     if (!isa_and_present<arith::MulFOp, arith::MulIOp>(product))
@@ -205,10 +219,7 @@ struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
       Value result = vector::MultiDimReductionOp::create(
           rewriter, op.getLoc(),
           widen(rewriter, op, total->getOperand(1), mapping),
-          keepAxes(rewriter, sums, kept), reduced,
-          adds                            ? vector::CombiningKind::ADD
-          : isa<arith::MaximumFOp>(total) ? vector::CombiningKind::MAXIMUMF
-                                          : vector::CombiningKind::MINIMUMF);
+          keepAxes(rewriter, sums, kept), reduced, *kind);
       rewriter.replaceOp(op, restoreAxes(rewriter, result, getShape(sums)));
     } else if (isa_and_present<arith::MulFOp>(product)) {
       rewriter.replaceOpWithNewOp<vector::FMAOp>(

@@ -98,6 +98,10 @@ struct Accesses {
   IndexSet getIndices(const Access &access) const {
     return getIndices(access.subscripts);
   }
+  /// Whether padding in `subscript` reads 0 instead of dropping the term.
+  bool readsZero(const Subscript &subscript) const {
+    return subscript.tensor >= 0 && all[subscript.tensor].facts.getReadsZero();
+  }
   /// Whether `access`, or an index tensor under it, has the subscript.
   bool reaches(const Access &access, const Subscript &subscript) const;
 
@@ -121,8 +125,9 @@ struct Accesses {
   AffineMap getMap(ArrayRef<Subscript> subscripts, MLIRContext *context) const;
   /// Drops the index tensors and the indices that nothing refers to.
   void prune();
-  /// The statement in the front end's notation.
-  std::string str(Combiner combiner) const;
+  /// The statement in the front end's notation. Unless it `isProduct`, its
+  /// term is a function of the factors.
+  std::string str(Combiner combiner, bool isProduct = true) const;
 };
 
 } // namespace mlir::insum

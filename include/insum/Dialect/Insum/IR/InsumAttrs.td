@@ -54,6 +54,8 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
       it subscripts, or is padding. Without it the kernel checks each value.
     - `padded`: in an index tensor, -1 means "no term". A factor holds zero
       wherever a guard of the op fails.
+    - `reads_zero`: padding in this index tensor drops no term. A factor that it
+      subscripts is 0 there, and an index tensor is -1.
     - `sorted`: equal values of this index tensor are adjacent.
     - `unique`: no two positions of this index tensor hold the same value.
     - `alignment`: the address, the length of the contiguous axis and every
@@ -72,23 +74,24 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
                         Insum_Flag<"">:$sorted, Insum_Flag<"">:$unique,
                         DefaultValuedParameter<"int64_t", "1">:$alignment,
                         OptionalParameter<"DenseElementsAttr">:$values,
-                        Insum_Flag<"">:$bitmap);
+                        Insum_Flag<"">:$bitmap, Insum_Flag<"">:$reads_zero);
   let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
       "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
     return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
-                 DenseElementsAttr(), false);
+                 DenseElementsAttr(), false, false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static FactsAttr getEmpty(MLIRContext *context);
     FactsAttr withAlignment(int64_t alignment) const;
     FactsAttr withInBounds() const;
+    FactsAttr withReadsZero() const;
     FactsAttr withValues(DenseElementsAttr values) const;
   }];
 }
 
 def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
-  let summary = "Estimates that guide choices and never affect results";
+  let summary = "Estimates that guide choices";
   let description = [{
     `extents` has an estimate for each index of the op. The other fields
     describe the sparse factor, counting blocks if it has them. `occupied[m]`
@@ -96,6 +99,9 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
     `groups[6 * m + j]` the number of groups of `2^j` slots that the entries
     need when grouped by mode `m`. `longest[m]` is the most entries that share
     a coordinate of mode `m`.
+
+    They affect a result only in its rounding: a sum that they show to be short
+    stays in f32, so none may be far too low.
 
     ```mlir
     #insum.statistics<extents = [4, 4, 128], occupied = [3, 4],

@@ -47,11 +47,14 @@ defvar Insum_StatementOperands = [{
 
 def Insum_EinsumOp : Insum_Op<"einsum", [
     AttrSizedOperandSegments, Pure, DestinationStyleOpInterface,
-    AllTypesMatch<["output", "result"]>]> {
-  let summary = "A sum of products of dense and sparse tensors";
+    IsolatedFromAbove, AllTypesMatch<["output", "result"]>]> {
+  let summary = "A sum of terms over dense and sparse tensors";
   let description = [{
-    At every value of the indices, the term `scale * factor * ...` contributes
-    to one cell of the output. `maps` holds the subscripts of the index tensors,
+    At every value of the indices, a term contributes to one cell of the output.
+    The region computes it from one element of each factor, as it is written.
+    Without a region it is `scale * factor * ...`, multiplied in any order.
+
+    `maps` holds the subscripts of the index tensors,
     the factors and the output, in that order, as do `facts` and `names`.
     Dimensions are the indices; symbol `j` is the value of index tensor `j`. An
     absent entry of a sparse factor gives no term.
@@ -59,10 +62,11 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     `add` adds to the output. `assign` overwrites the cells that the output's
     map addresses, with 0 where there is no term, and leaves the others.
     Contributions that collide add up, in no stated order unless the op is
-    `deterministic`. Sums are kept in f64 if the output or a factor with an axis
-    is f64, else in f32, and are rounded once. An integer output takes `assign`
-    or `add`, integer factors and a whole scale. Its sums wrap round, in i64 if
-    it is i64, else in i32.
+    `deterministic`. Sums are kept in the type that the region yields, and are
+    rounded once. Without one, that is f64 if the output or a factor with an axis
+    is f64, else f32. An integer output then takes integer factors and a whole
+    scale, and its sums wrap round, in i64 if it is i64, else in i32. A sum that
+    is too long for f32 is taken in pieces or in f64.
 
     `mean` is `assign` with each sum divided by its number of terms. `max` and
     `min` combine the terms and the output, and keep any NaN. With `overwrite`
@@ -88,7 +92,11 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     3. An index tensor is subscripted by earlier ones only.
     4. Every index has an extent, and static extents agree.
     5. Facts, names, statistics and the schedule have the right lengths, there
-       are no more conditions than factors, and only `max` and `min` overwrite.
+       are no more conditions than factors, only `max` and `min` overwrite, and
+       a `mean` is of floats.
+    6. A region takes one element of each factor, has only elementwise ops, and
+       yields f32 or f64, or for an integer output, i32 or i64. It leaves no use
+       for `scale` or `conditions`.
 
     ```mlir
     %r = insum.einsum assign
@@ -96,6 +104,20 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
         outs(%C : tensor<?x128xf32>)
         maps [affine_map<(i, n, k) -> (i, k)>, affine_map<(i, n, k) -> (k, n)>,
               affine_map<(i, n, k) -> (i, n)>]
+    ```
+
+    A squared distance for each row:
+
+    ```mlir
+    %r = insum.einsum assign ins(%X, %Y : tensor<?x64xf32>, tensor<?x64xf32>)
+        outs(%d : tensor<?xf32>)
+        maps [affine_map<(i, c) -> (i, c)>, affine_map<(i, c) -> (i, c)>,
+              affine_map<(i, c) -> (i)>] term {
+    ^bb0(%x: f32, %y: f32):
+      %difference = arith.subf %x, %y : f32
+      %square = arith.mulf %difference, %difference : f32
+      insum.yield %square : f32
+    }
     ```
   }];
   let arguments = !con((ins
@@ -108,9 +130,18 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$condition_scale),
       Insum_StatementAttrs);
   let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = Insum_StatementOperands # " attr-dict";
+  let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
+  let assemblyFormat =
+      Insum_StatementOperands # " (`term` $bodies^)? attr-dict";
+  let hasRegionVerifier = 1;
+  let builders = [OpBuilder<(ins "Type":$type, "ValueRange":$operands,
+      "const Properties &":$properties, CArg<"bool", "false">:$hasRegion), [{
+    build($_builder, $_state, type, operands, properties, {}, hasRegion);
+  }]>];
   let extraClassDeclaration = [{
     MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
+    /// The block of the region, or null.
+    Block *getTermBlock();
     Type getAccumulatorType();
   }];
 }
@@ -122,7 +153,8 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
   let description = [{
     As `insum.einsum`, on dense tensors or buffers. The region computes a term
     from one element of each factor, with elementwise ops, and yields it in the
-    type in which sums are kept. The combiner `check` only checks the index
+    type in which sums are kept. If that is a product, it may be multiplied in
+    any order, unless the op has the attribute `insum.as_written`. The combiner `check` only checks the index
     values and writes nothing.
 
     `guards` is a map of further subscripts, each into an imagined axis whose
@@ -153,9 +185,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
 
     Further constraints:
 
-    6. The operands are all tensors, with one result, or all buffers.
-    7. The region takes one element of each factor and yields f32 or f64, or
-       for an integer output, i32 or i64.
+    7. The operands are all tensors, with one result, or all buffers.
     8. There is one limit for each guard.
     9. `runs` has three columns and suits the output as described.
     10. An index tensor of 16 bits, and a `bitmap`, are `in_bounds`.
@@ -205,11 +235,15 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     /// The value of `insum.gang`, or 0.
     int64_t getGang();
     void setGang(int64_t gang);
+    /// Whether it has `insum.as_written`.
+    bool isAsWritten();
+    void setAsWritten();
   }];
 }
 
 def Insum_YieldOp
-    : Insum_Op<"yield", [Pure, Terminator, HasParent<"IndirectEinsumOp">]> {
+    : Insum_Op<"yield", [Pure, Terminator,
+                         ParentOneOf<["EinsumOp", "IndirectEinsumOp"]>]> {
   let summary = "Gives the value of one term";
   let arguments = (ins AnyTypeOf<Insum_Sums>:$term);
   let assemblyFormat = "$term attr-dict `:` type($term)";

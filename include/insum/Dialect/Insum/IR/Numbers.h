@@ -12,7 +12,8 @@ inline int64_t getBytes(Type type) {
   return getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8;
 }
 
-/// `value` in a scalar type, or in every element of a shaped one.
+/// `value` in a scalar type, or in every element of a shaped one. For
+/// integers, an infinity is the largest or the least.
 TypedAttr getNumber(Type type, double value);
 Value createNumber(OpBuilder &builder, Location loc, Type type, double value);
 /// Whether `value` is a constant whose bits are all zero.

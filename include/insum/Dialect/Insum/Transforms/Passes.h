@@ -21,6 +21,12 @@ constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch
 /// just before it has ended. If true, only its atomic updates need that launch.
 constexpr llvm::StringLiteral kEarlyAttrName = "insum.early";
+/// Marks a statement that few calls run, so that the workspace need not hold
+/// its sums.
+constexpr llvm::StringLiteral kRareAttrName = "insum.rare";
+/// Marks a statement that does nothing if its last index tensor, which has no
+/// axes, is negative.
+constexpr llvm::StringLiteral kConditionalAttrName = "insum.conditional";
 /// Marks a loop of a worker whose steps past its end would change nothing.
 constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
 /// On a launch whose kernel works with any number of blocks: how many are

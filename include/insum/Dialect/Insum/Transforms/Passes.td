@@ -14,13 +14,15 @@ def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
     Gives each sparse function argument without a group size its mode, its group
     size and its runs, and each einsum op its schedule, from the op's structure
     and statistics. What is already set is kept, except a CPU schedule when the
-    target is a GPU and the reverse. A schedule is fitted to a format's gang. No
+    target is a GPU and the reverse. A schedule is fitted to a format's gang. If
+    its pieces would be too long for a sum in f32, the term is widened to f64. No
     other pass chooses.
   }];
   let options = [Insum_ArchOption,
                  Option<"plain", "plain", "bool", "false",
                         "choose no padding rows and no table of runs">];
-  let dependentDialects = ["::mlir::insum::InsumDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::insum::InsumDialect"];
 }
 
 def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
@@ -30,7 +32,9 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
     `insum.indirect_einsum` that is a product, of its arguments. The factor and
     the output trade places, so a gather becomes a scatter and the reverse. The
     output's argument now takes the gradient of the output, and the function adds
-    the factor's gradient to a new last argument.
+    the factor's gradient to a new last argument. A region is differentiated
+    too, and may add, subtract, multiply, divide, select and convert what
+    depends on the factor.
 
     Under `mean`, `max` and `min`, the output's gradient must already be divided
     by the number of terms that share it. Under `max` and `min`, one more
@@ -65,6 +69,19 @@ def BufferizePass : Pass<"insum-bufferize", "::mlir::ModuleOp"> {
                            "::mlir::memref::MemRefDialect"];
 }
 
+def WidenSumsPass : Pass<"insum-widen-sums"> {
+  let summary = "Keep sums in f64 in the calls that make them too long for f32";
+  let description = [{
+    Expects scheduled `insum.indirect_einsum` ops on buffers. Nothing bounds the
+    sums of an op without statistics, so it gets a branch: if the operands allow
+    more than 2^22 terms in a cell, a copy runs whose term is f64. The copy has
+    no schedule yet.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
 def BuildHostPass : Pass<"insum-build-host", "::mlir::ModuleOp"> {
   let summary = "Turn functions of scheduled statements into host functions";
   let description = [{
@@ -73,7 +90,9 @@ def BuildHostPass : Pass<"insum-build-host", "::mlir::ModuleOp"> {
     `<name>_workspace`, which takes the same arguments and returns the bytes of
     workspace needed. Each op is split into ops that one launch can do: the
     CPU's check of index values, clearing, the fused product, and the rounding
-    of sums that were kept in the workspace. The new ops have no schedule yet.
+    of sums that were kept in the workspace. A large scatter also counts the terms
+    of each cell, and is done again in f64 if they are too many for f32. The new
+    ops have no schedule yet.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::func::FuncDialect",
