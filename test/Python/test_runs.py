@@ -225,6 +225,18 @@ def test_a_transposed_spelling_gets_the_same_wave(statement):
     assert "wave:132/9" in f.explain(A=A, B=draw(2176, 2176))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_partial_sums_are_not_read_as_constants(dtype):
+    """A load with `.nc` may pass the wait for the kernel that writes them."""
+    formats = {"A": "coo,mode:0,run:4,split:8,ordered"}
+    f = insum.compile(SPMM, target="cuda", arch="sm_90a", formats=formats)
+    ptx = f.emit("ptx", A=make_rows([3, 200], 200, dtype), B=draw(200, 64, dtype=dtype))
+    *_, product, merge = ptx.split(".entry")
+    assert "ld.global.nc" in product
+    assert "ld.global" in merge.partition("griddepcontrol.wait")[2]
+    assert "ld.global.nc" not in merge
+
+
 def test_a_row_that_is_long_by_chance_takes_no_band():
     kept = rng.random((128, 128)) < 0.25
     kept[0] = np.arange(128) < 50

@@ -194,7 +194,10 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   auto kernel = gpu::GPUFuncOp::create(
       b, name, b.getFunctionType(ValueRange(operands).getTypes(), {}));
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  kernel->setAttr(kDisjointAttrName, b.getUnitAttr());
+  // A load from a disjoint buffer counts as one of memory that never changes,
+  // and so could pass the wait for the launch that writes it.
+  if (!early || early.getValue())
+    kernel->setAttr(kDisjointAttrName, b.getUnitAttr());
   // Given a bound, ptxas spills to fit one more block, so it gets one only
   // where registers could run out, or together with how many blocks are enough.
   if (tensorCores || threads > 256)
