@@ -2,18 +2,25 @@
 //
 // A file is named after the hash of its key. It holds the hash of its key and
 // its object, and then the object, so a damaged or misnamed one is never run.
+// Anyone can make such a hash, so nor is one that another user could have
+// written.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CodeCache.h"
 #include "RecentlyUsed.h"
 #include "insum/Support/Error.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SHA256.h"
+#include "llvm/Support/raw_ostream.h"
+#include <fcntl.h>
 #include <filesystem>
-#include <fstream>
 #include <random>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /// The linker script places these round the library's build ID, which is a hash
 /// of all its code.
@@ -46,19 +53,41 @@ static fs::path getFolder() {
   return home.empty() ? home : home / ".cache/insum";
 }
 
+/// Whether only this user, or root, can have written it.
+static bool isPrivate(const struct stat &status) {
+  return (status.st_uid == geteuid() || status.st_uid == 0) &&
+         !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+static bool isPrivateFolder(const fs::path &folder) {
+  struct stat status;
+  return stat(folder.c_str(), &status) == 0 && isPrivate(status);
+}
+
 static std::optional<std::string> read(const fs::path &path,
                                        const std::string &key) {
-  auto file = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,
-                                          /*RequiresNullTerminator=*/false,
-                                          /*IsVolatile=*/true);
+  if (!isPrivateFolder(path.parent_path()))
+    return std::nullopt;
+  // The folder may be exchanged meanwhile, so the open file is checked too.
+  int descriptor =
+      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0)
+    return std::nullopt;
+  llvm::scope_exit closing([&] { close(descriptor); });
+  struct stat status;
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) ||
+      !isPrivate(status))
+    return std::nullopt;
+  auto file = llvm::MemoryBuffer::getOpenFile(
+      descriptor, path.string(), status.st_size,
+      /*RequiresNullTerminator=*/false, /*IsVolatile=*/true);
   if (!file)
     return std::nullopt;
   llvm::StringRef contents = (*file)->getBuffer();
   std::string object = contents.substr(kHashLength).str();
   if (contents.take_front(kHashLength) != hash(key + object))
     return std::nullopt;
-  std::error_code ignored;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  futimens(descriptor, nullptr);
   return object;
 }
 
@@ -87,18 +116,28 @@ static void trim(const fs::path &folder) {
 
 static void write(const fs::path &path, const std::string &key,
                   const std::string &object) {
-  std::error_code ignored;
-  if (fs::create_directories(path.parent_path(), ignored))
-    fs::permissions(path.parent_path(), fs::perms::owner_all, ignored);
+  namespace system = llvm::sys::fs;
+  fs::path folder = path.parent_path();
+  if (system::create_directories(folder.string(), /*IgnoreExisting=*/true,
+                                 system::owner_all) ||
+      !isPrivateFolder(folder))
+    return;
   fs::path temporary =
-      path.parent_path() / concat(key, "-", std::random_device()(), kExtension);
-  std::ofstream file(temporary, std::ios::binary);
+      folder / concat(key, "-", std::random_device()(), kExtension);
+  int descriptor;
+  if (system::openFileForWrite(temporary.string(), descriptor,
+                               system::CD_CreateNew, system::OF_None,
+                               system::all_read | system::owner_write))
+    return;
+  llvm::raw_fd_ostream file(descriptor, /*shouldClose=*/true);
   file << hash(key + object) << object;
   file.close();
-  if (file)
+  std::error_code ignored;
+  if (!file.has_error())
     fs::rename(temporary, path, ignored);
+  file.clear_error();
   fs::remove(temporary, ignored);
-  trim(path.parent_path());
+  trim(folder);
 }
 
 static std::string getKey(const std::string &identity) {
