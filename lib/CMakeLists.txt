@@ -49,6 +49,29 @@ if(NOT INSUM_BUILD_TOOLS)
   return()
 endif()
 
+# The runtime and the driver again, under ThreadSanitizer, for test/Runtime. The
+# rest is linked as it is: it shares nothing between threads, and the sanitizer
+# cannot follow the simulator's fibers.
+file(GLOB sanitized CONFIGURE_DEPENDS CAPI/*.cpp Driver/*.cpp Driver/*/*.cpp
+  Runtime/*.cpp Runtime/Device/*.cpp Support/*.cpp)
+list(FILTER sanitized EXCLUDE REGEX "/(Compilation|Files|NoExit)[.]cpp$")
+add_library(InsumSanitized OBJECT EXCLUDE_FROM_ALL ${sanitized})
+insum_use_mlir(InsumSanitized)
+set_target_properties(InsumSanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_definitions(InsumSanitized PRIVATE INSUM_VERSION="")
+target_compile_options(InsumSanitized PRIVATE -O0 -g1 PUBLIC -fsanitize=thread)
+target_precompile_headers(InsumSanitized PRIVATE <algorithm> <atomic>
+  <functional> <map> <memory> <mutex> <optional> <set> <sstream> <vector>)
+target_compile_options(InsumSanitized PRIVATE
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+target_link_options(InsumSanitized INTERFACE -fsanitize=thread
+  LINKER:--gc-sections,--build-id=sha1)
+target_link_libraries(InsumSanitized INTERFACE MLIR LLVM Boost::context
+  "$<FILTER:$<TARGET_OBJECTS:InsumRuntime>,INCLUDE,/(Frontend|Simulator)/>"
+  "$<FILTER:$<TARGET_OBJECTS:InsumDriver>,INCLUDE,/Compilation[.]>"
+  $<TARGET_OBJECTS:InsumCompiler> ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/BuildId.ld)
+add_dependencies(InsumSanitized InsumRuntime InsumCompiler InsumDriver)
+
 # What code compiled ahead of time links: no MLIR, and only what it reaches.
 add_library(insum_runtime SHARED CAPI/Runtime.cpp CAPI/Wrap.cpp)
 target_link_libraries(insum_runtime PRIVATE InsumRuntime)

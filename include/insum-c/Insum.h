@@ -5,6 +5,10 @@
 // several threads at once. Pointers passed in are borrowed for the call, or
 // until its work on the stream is done if they point to device memory.
 //
+// A handle may be destroyed as soon as the calls that take it have returned,
+// which waits for no GPU. The memory and the code that a kernel or a captured
+// graph still needs are freed later. No handle keeps a stream.
+//
 // Enumerations only gain values at their end, and structures only give meaning
 // to their reserved fields, which a caller must set to zero. Texts meant for
 // people (messages, explanations, emitted code) may change between releases.
@@ -28,6 +32,12 @@ typedef enum { InsumSuccess = 0, InsumFailure = 1 } InsumResult;
 /// The message of this thread's last failure, valid until its next one.
 INSUM_API const char *insumGetLastError(void);
 INSUM_API const char *insumGetVersion(void);
+
+/// Lets long calls be stopped, as by Ctrl-C. From now on, the thread of each
+/// call runs `check` about ten times a second, with no lock held. If that
+/// returns other than 0, the call fails with the message "interrupted", and may
+/// have written part of its output. Null turns this off.
+INSUM_API void insumSetInterruptCheck(int (*check)(void));
 
 /// Receives a text that is valid during the call.
 typedef void (*InsumTextCallback)(const char *text, size_t length,
@@ -57,6 +67,9 @@ typedef enum {
 
 /// A device is this, or the ordinal of a CUDA device.
 #define INSUM_HOST (-1)
+/// For insumDescribeGpu: the GPU that the target cuda copies host operands to.
+/// That is the one of this thread's CUDA context, or GPU 0 if it has none.
+#define INSUM_CURRENT_GPU (-2)
 #define INSUM_MAX_RANK 16
 
 /// A view of dense memory.
@@ -86,11 +99,15 @@ typedef struct {
 typedef struct {
   void *stream;
   InsumAllocator allocator;
-  void *reserved[4];
+  /// 1 if what the allocator gives while the stream is being captured belongs
+  /// to that graph even once it is released, as PyTorch's does. If 0, it is
+  /// released only after the graph has been destroyed.
+  intptr_t allocatorKnowsGraphs;
+  void *reserved[3];
 } InsumQueue;
 
 /// Gives the name and the `arch` of a GPU, valid for good. Fails, saying why,
-/// if there is no such GPU or it is too old.
+/// if there is no such GPU or it is too old. It takes none of its memory.
 INSUM_API InsumResult insumDescribeGpu(int32_t device, const char **name,
                                        const char **arch);
 

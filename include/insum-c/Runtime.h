@@ -27,7 +27,7 @@ INSUM_API InsumResult insumPlanCreate(const char *format,
                                       const int64_t *shape,
                                       const InsumArray *values, int32_t device,
                                       InsumPlan **result);
-/// On a GPU, waits for the kernels that may be reading the plan.
+/// On a GPU, the memory stays until no kernel and no graph can read it.
 INSUM_API void insumPlanDestroy(InsumPlan *plan);
 
 /// For a compiler that calls host functions itself: fails if a launch or an
@@ -35,7 +35,8 @@ INSUM_API void insumPlanDestroy(InsumPlan *plan);
 /// this is called. An exported function does it before returning.
 INSUM_API InsumResult insumFinishLaunches(void);
 /// Likewise: frees the GPU memory of a buffer that a host function returned, in
-/// the order of the stream that it was given.
+/// the order of the stream that it was given. So this is a use of that stream,
+/// as cuMemFreeAsync is.
 INSUM_API void insumReleaseTemporary(void *memory);
 
 #ifdef __cplusplus

@@ -11,6 +11,7 @@
 #include "insum/Runtime/Pack.h"
 #include "insum/Runtime/Status.h"
 #include "insum/Runtime/Temporaries.h"
+#include "insum/Runtime/Uses.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cstring>
@@ -23,7 +24,8 @@ using namespace insum;
 InsumResult insumDescribeGpu(int32_t device, const char **name,
                              const char **arch) {
   return guard([&] {
-    const cuda::Gpu &gpu = cuda::getGpu(device);
+    const cuda::Gpu &gpu = cuda::getGpu(
+        device == INSUM_CURRENT_GPU ? cuda::chooseGpu(kHost) : device);
     *name = gpu.name.c_str();
     *arch = gpu.arch.c_str();
   });
@@ -124,7 +126,7 @@ namespace {
 class Frame {
 public:
   Frame(int device, const InsumQueue &queue)
-      : device(device), queue(queue), allocator(queue.allocator),
+      : device(device), queue(queue), allocator(queue),
         outer(std::exchange(current, this)) {}
   ~Frame() {
     insumReleaseFromTemporary(firstTemporary);
@@ -247,6 +249,7 @@ private:
   bool aligned = true;
   IndexTensors indexTensors;
   std::vector<std::pair<const Parameter *, Array>> dense;
+  std::vector<const InsumPlan *> plans;
 };
 } // namespace
 
@@ -322,6 +325,7 @@ void Call::addSparse(const Parameter &parameter, const InsumPlan &plan) {
   position += plan.modes;
   for (const Array &array : plan.arrays)
     push(array);
+  plans.push_back(&plan);
 }
 
 void Call::add(const Parameter &parameter, const void *argument) {
@@ -340,8 +344,12 @@ void Call::add(const Parameter &parameter, const void *argument) {
 void Call::run(const Entry *entries, const InsumQueue &queue) {
   if (aligned)
     entries += 2;
-  int where = device.value_or(function.onGpu ? 0 : kHost);
+  int where = function.onGpu ? cuda::chooseGpu(device.value_or(kHost)) : kHost;
   cuda::Scope scope(where);
+  cuda::Uses uses(where, queue.stream);
+  for (const InsumPlan *plan : plans)
+    for (const Array &array : plan->arrays)
+      uses.add(array.owner);
   uint64_t status = 0, *word = &status;
   if (function.onGpu) {
     pollGpuStatus();

@@ -197,7 +197,7 @@ InsumResult insumStatementRunSparse(InsumStatement *statement,
     Operands unwrapped = unwrap(statement, operands);
     checkScalars(statement->statement, unwrapped, DType(dtype));
     SparseResult made = statement->runSparse(unwrapped, DType(dtype), queue);
-    *result = new InsumSparse(made.pattern, made.values, queue.stream,
+    *result = new InsumSparse(made.pattern, made.values,
                               /*brief=*/false);
   });
 }

@@ -42,3 +42,5 @@ InsumArray wrap(const Array &array) {
 } // namespace insum
 
 const char *insumGetLastError() { return insum::lastError.c_str(); }
+
+void insumSetInterruptCheck(int (*check)()) { insum::setInterruptCheck(check); }

@@ -5,6 +5,7 @@
 
 #include "insum-c/Insum.h"
 #include "insum/Support/Array.h"
+#include "insum/Support/Interrupt.h"
 #include <exception>
 
 namespace insum {
@@ -15,6 +16,7 @@ void setLastError(const char *message);
 template <typename Body>
 InsumResult guard(Body &&body) {
   try {
+    allowInterrupts();
     body();
     return InsumSuccess;
   } catch (const std::bad_alloc &) {

@@ -33,8 +33,9 @@ static constexpr unsigned kGeometry = 4;
 namespace {
 class HostLowering {
 public:
-  explicit HostLowering(ModuleOp module)
-      : module(module), b(module.getLoc(), module.getContext()),
+  HostLowering(ModuleOp module, bool interruptible)
+      : module(module), interruptible(interruptible),
+        b(module.getLoc(), module.getContext()),
         pointer(LLVM::LLVMPointerType::get(module.getContext())) {}
   LogicalResult run();
 
@@ -58,6 +59,7 @@ private:
   void launchOnGpu(LLVM::CallOp call, SymbolRefAttr kernel);
 
   ModuleOp module;
+  bool interruptible;
   ImplicitLocOpBuilder b;
   Type pointer;
   /// The PTX of each gpu.module that is not simulated.
@@ -226,6 +228,8 @@ void HostLowering::markLoop(scf::ForallOp loop) {
   b.setInsertionPoint(loop);
   call.setOperand(0, loop.getUpperBound(b).front());
   call->setAttr(kLaunch, b.getUnitAttr());
+  if (interruptible)
+    makeInterruptible(module.lookupSymbol(call.getCallee()));
   call->moveBefore(loop);
   loop.erase();
 }
@@ -380,12 +384,13 @@ LogicalResult HostLowering::run() {
 namespace {
 struct ConvertHostToLLVMPass
     : impl::ConvertHostToLLVMPassBase<ConvertHostToLLVMPass> {
+  using Base::Base;
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
     registerTranslations(registry);
   }
   void runOnOperation() override {
-    if (failed(HostLowering(getOperation()).run()))
+    if (failed(HostLowering(getOperation(), interruptible).run()))
       signalPassFailure();
   }
 };

@@ -19,6 +19,10 @@ LogicalResult lowerToLLVM(Operation *root, const LLVMTypeConverter &converter,
                           RewritePatternSet &patterns,
                           ConversionTarget &target);
 
+/// Makes the loop nests of a CPU kernel call insumIsInterrupted now and then,
+/// and end early if it says so.
+void makeInterruptible(Operation *kernel);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_CONVERSION_LOWERING_H

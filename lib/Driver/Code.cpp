@@ -14,12 +14,11 @@ namespace orc = llvm::orc;
 namespace insum {
 
 void Arguments::add(const Array &array) {
+  uses.add(array.owner);
   words.insert(words.end(), {intptr_t(array.data), intptr_t(array.data), 0});
   words.insert(words.end(), array.shape.begin(), array.shape.end());
   words.insert(words.end(), array.strides.begin(), array.strides.end());
 }
-
-int64_t Arguments::call(Entry entry) { return callEntry(entry, words); }
 
 /// Both 16-bit types travel in the same register.
 template <typename Wide, DType type>
@@ -42,6 +41,7 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
     symbols.emplace_back(name, reinterpret_cast<void *>(function));
   };
   add("insumLaunchOnCpu", insumLaunchOnCpu);
+  add("insumIsInterrupted", insumIsInterrupted);
   add("insumLaunchOnGpu", insumLaunchOnGpu);
   add("insumLaunchOnGpuEarly", insumLaunchOnGpuEarly);
   add("insumLaunchInSimulator", insumLaunchInSimulator);
@@ -75,6 +75,9 @@ struct Code::State {
            report);
   }
 
+  /// The cuda::Kernels that its PTX is loaded into.
+  const std::shared_ptr<void> kernels =
+      cuda::track(std::make_shared<cuda::Kernels>());
   std::string report;
   orc::ExecutionSession session;
   orc::ObjectLinkingLayer linker{session};
@@ -98,10 +101,17 @@ Code::Code(const std::string &object) {
 
 Code::~Code() = default;
 
-Arguments::Entry Code::find(const std::string &function) const {
+Entry Code::find(const std::string &function) const {
   auto symbol = state->session.lookup({&state->library}, function + "_packed");
   state->require(symbol.takeError());
-  return symbol->getAddress().toPtr<Arguments::Entry>();
+  return {shared_from_this(), symbol->getAddress().toPtr<void(void **)>()};
+}
+
+int64_t Arguments::call(const Entry &entry) {
+  const std::shared_ptr<void> &kernels = entry.code->state->kernels;
+  uses.add(kernels);
+  UsingKernels loading(*static_cast<cuda::Kernels *>(kernels.get()));
+  return callEntry(entry.address, words);
 }
 
 } // namespace insum

@@ -240,7 +240,7 @@ std::string Compilation::compile() {
   state->run([&](mlir::PassManager &passes) {
     if (state->machine.simulated)
       passes.addPass(ir::createConvertNVVMToSimulatorPass());
-    passes.addPass(ir::createConvertHostToLLVMPass());
+    passes.addPass(ir::createConvertHostToLLVMPass({/*interruptible=*/true}));
   });
   mlir::FailureOr<std::string> object =
       ir::translateToObject(*state->module, state->machine.isCpu());

@@ -13,7 +13,7 @@ public:
   /// Keeps `values`, which are row-major, ready, and never written again.
   explicit Constant(Array values);
 
-  /// A copy that stays while this does, as a captured graph may refer to it.
+  /// A copy that stays while this does, and that any stream may use.
   const Array &getOn(int device) const;
 
   const Array values;

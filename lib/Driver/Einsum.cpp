@@ -44,9 +44,8 @@ Einsum::compile(const Signature &signature, const Operands &operands,
     std::shared_ptr<const Code> code = costs->compile(compilation);
     Format format = compilation.getFormat();
     bool uniform = std::exchange(format.uniform, false);
-    return std::make_shared<Kernel>(Kernel{format, uniform, code,
-                                           code->find("einsum"),
-                                           code->find("einsum_workspace")});
+    return std::make_shared<Kernel>(Kernel{
+        format, uniform, code->find("einsum"), code->find("einsum_workspace")});
   });
 }
 
@@ -92,7 +91,8 @@ void Einsum::launch(const Operands &operands, const Place &place) const {
   int device = place.device;
   std::shared_ptr<const Call> call = prepare(operands, place);
   const Kernel &kernel = *call->kernel;
-  Arguments arguments;
+  std::shared_ptr<const PlacedPlan> planned;
+  Arguments arguments(device, queue.stream);
   SimulatedStream simulated{{}, options.seed};
   auto add = [&](const Array &array, const std::string &name, bool writable) {
     arguments.add(array);
@@ -113,9 +113,10 @@ void Einsum::launch(const Operands &operands, const Place &place) const {
       continue;
     }
     Stopwatch stopwatch(costs->planNanoseconds);
-    const PlacedPlan &plan = sparse->pattern->getPlan(kernel.format, device);
+    planned = sparse->pattern->getPlan(kernel.format, device);
+    const PlacedPlan &plan = *planned;
     values = kernel.uniform ? reshape(sparse->lendValues(device, queue), 1, {1})
-                            : sparse->getPacked(plan, queue);
+                            : sparse->getPacked(planned, queue);
     if (!kernel.format.dense)
       for (int64_t extent : sparse->pattern->shape)
         arguments.add(extent);
@@ -180,11 +181,11 @@ void runProgram(const std::string &ir, const Options &options,
     fail("a program needs the target cuda or sim");
   Compilation compilation(ir, machine);
   compilation.checkEntry(arrays);
-  Code code(compilation.compile());
-  int device = machine.simulated ? kHost : 0;
+  Entry entry = std::make_shared<Code>(compilation.compile())->find("main");
+  int device = machine.simulated ? kHost : cuda::chooseGpu(kHost);
   cuda::Scope scope(device);
   SimulatedStream simulated{{}, options.seed};
-  Arguments arguments;
+  Arguments arguments(device, nullptr);
   std::vector<Array> copies;
   for (const Array &array : arrays) {
     const Array &copy = copies.emplace_back(cuda::copyTo(device, array, {}));
@@ -193,7 +194,7 @@ void runProgram(const std::string &ir, const Options &options,
                                  copy.data, size_t(copy.getNumBytes()), true});
   }
   arguments.add(machine.simulated ? intptr_t(&simulated) : 0);
-  arguments.call(code.find("main"));
+  arguments.call(entry);
   for (size_t position = 0; position < arrays.size(); ++position)
     cuda::copy(copies[position], arrays[position], {});
 }

@@ -50,8 +50,7 @@ private:
     /// That of its plan, which is the same for `uniform` values.
     Format format;
     bool uniform;
-    std::shared_ptr<const Code> code;
-    Arguments::Entry entry, getWorkspace;
+    Entry entry, getWorkspace;
   };
   /// What all calls with the same shapes, strides and pattern share.
   struct Call {

@@ -33,13 +33,13 @@ Operands Expression::withOwnOutput(Operands operands) const {
 
 /// The GPU that a call would run on, if one would.
 static int findGpu(const Einsum &einsum, const Operands &operands) {
-  int device = einsum.options.target == "cuda" && einsum.options.arch.empty()
-                   ? 0
-                   : kHost;
+  int device = kHost;
   for (const Operand &operand : operands)
     device = std::max(device, operand.sparse ? operand.sparse->device
                                              : operand.array.device);
-  return device;
+  return einsum.options.target == "cuda" && einsum.options.arch.empty()
+             ? cuda::chooseGpu(device)
+             : device;
 }
 
 std::string Einsum::emit(const Operands &operands, const Machine &machine,
@@ -145,7 +145,7 @@ double Expression::time(const Operands &given) const {
   Machine machine = options.getMachine(home);
   Progress progress("timing");
   if (machine.isRealGpu()) {
-    int device = std::max(home, 0);
+    int device = cuda::chooseGpu(home);
     cuda::Scope scope(device);
     pollGpuStatus();
     for (Operand &operand : operands)

@@ -89,7 +89,7 @@ Machine Options::getMachine(int device) const {
     return {arch.empty() ? "sm_90a" : arch, /*simulated=*/true};
   if (device == kHost && target != "cuda")
     return {"cpu"};
-  return {arch.empty() ? cuda::getGpu(std::max(device, 0)).arch : arch};
+  return {arch.empty() ? cuda::getGpu(cuda::chooseGpu(device)).arch : arch};
 }
 
 } // namespace insum

@@ -48,7 +48,7 @@ void runInPlace(const Statement &statement, const Options &options,
   if (output.kind != InsumOperandAbsent)
     checkOverlap(statement, operands);
   if (place.machine.isRealGpu())
-    place.device = std::max(home, 0);
+    place.device = cuda::chooseGpu(home);
   cuda::Scope scope(place.device);
   if (place.device != kHost)
     pollGpuStatus();

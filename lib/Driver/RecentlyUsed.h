@@ -16,7 +16,7 @@ public:
   explicit RecentlyUsed(size_t capacity) : capacity(capacity) {}
 
   /// Calls `create`, outside the lock, if `key` is not held. Two threads may
-  /// both do so. A null result is not kept.
+  /// both do so, and then get the same value. A null result is not kept.
   template <typename Create>
   std::shared_ptr<const Value> get(const Key &key, Create create) {
     // Destroyed after the lock has gone.
@@ -31,14 +31,16 @@ public:
     if (!value)
       return value;
     lock.lock();
-    entries.try_emplace(key, Entry{value, ++clock});
+    std::shared_ptr<const Value> kept =
+        entries.try_emplace(key, Entry{value, ++clock}).first->second.value;
     if (entries.size() > capacity)
       evicted = entries.extract(
           std::min_element(entries.begin(), entries.end(),
                            [](const auto &left, const auto &right) {
                              return left.second.used < right.second.used;
                            }));
-    return value;
+    lock.unlock();
+    return kept;
   }
 
 private:

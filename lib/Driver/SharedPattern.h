@@ -4,12 +4,13 @@
 #define INSUM_LIB_DRIVER_SHAREDPATTERN_H
 
 #include "Constant.h"
+#include "RecentlyUsed.h"
 #include "insum/Runtime/Blocks.h"
 #include "insum/Runtime/Device.h"
 #include <atomic>
 #include <deque>
 #include <functional>
-#include <map>
+#include <list>
 
 namespace insum {
 
@@ -44,7 +45,9 @@ struct Derivation {
   Shape numbers;
 };
 
-/// Plans are never dropped, as a captured graph may refer to them.
+/// A pattern keeps its plans, its parts and its derivations. The last two have
+/// patterns of their own, so they all form a tree, which drops what it has used
+/// least recently when it grows too large.
 class SharedPattern {
 public:
   /// The coordinates may be on a GPU.
@@ -66,22 +69,21 @@ public:
   std::shared_ptr<SharedPattern> copy();
 
   /// What `build` makes of `sources`, which `key` tells from all else that is
-  /// made of them. It is kept until one of them ends.
+  /// made of them. It is dropped once one of them ends.
   static std::shared_ptr<const Derivation>
   derive(const Patterns &sources, Shape key,
          const std::function<void(Derivation &)> &build);
 
-  const PatternStatistics &getStatistics(const Shape &block);
+  PatternStatistics getStatistics(const Shape &block);
   const BlockSurvey &getSurvey();
   struct Parts {
     /// As in Separation.
     int64_t blocks, rest;
     Patterns patterns;
   };
-  const Parts &getParts(const Shape &block, int64_t fill);
+  Parts getParts(const Shape &block, int64_t fill);
   /// What `choose` gave the first time for this key.
-  const Storage &getStorage(const Shape &key,
-                            const std::function<Storage()> &choose);
+  Storage getStorage(const Shape &key, const std::function<Storage()> &choose);
   double getOrderGain(int64_t mode, int64_t capacity, bool onGpu);
   /// Throws unless it has the 2:4 pattern.
   void requireTwoOfFour(const std::string &name);
@@ -93,9 +95,9 @@ public:
   bool isUsedOnce() const { return usedOnce; }
   bool isPart() const { return origin.has_value(); }
 
-  const PlacedPlan &getPlan(const Format &format, int device);
-  /// Null before any.
-  const PlacedPlan *getLastPlan();
+  std::shared_ptr<const PlacedPlan> getPlan(const Format &format, int device);
+  /// Null before any, and if it has been dropped.
+  std::shared_ptr<const PlacedPlan> getLastPlan();
   /// The format last used, which with a `fill` has no plan of its own.
   Format getLastFormat();
   void setLastFormat(const Format &format);
@@ -113,40 +115,71 @@ public:
   const int64_t serial;
 
 private:
+  /// One of a plan, some parts and a derivation.
+  struct Kept {
+    std::shared_ptr<const PlacedPlan> plan;
+    std::shared_ptr<const Parts> parts;
+    std::shared_ptr<const Derivation> derivation;
+    /// What tells it from the others of its kind, unless it is a plan.
+    Shape key;
+    std::vector<std::weak_ptr<SharedPattern>> sources;
+    /// The patterns that it owns.
+    std::vector<SharedPattern *> children;
+    int64_t bytes = 0;
+    uint64_t lastUse = 0;
+
+    bool isSame(const Kept &other) const;
+    /// Whether a call or a tensor holds it.
+    bool isInUse() const;
+  };
+  using KeptList = std::list<Kept>;
+
+  /// Adds `made`, unless another thread has added the same. Gives the one that
+  /// stays.
+  Kept keep(Kept made);
+
+  // These need the lock, and what they drop must be destroyed after it has
+  // gone.
+  template <typename Matches>
+  const Kept *find(Matches matches);
+  void drop(KeptList::iterator position, KeptList &dropped);
+  /// Bounds the tree whose root this is.
+  void trim(KeptList &dropped);
+  size_t getFingerprint(const Kept &one) const;
+
   /// Drops the derivations of which a source has ended.
   void dropOrphans();
 
-  /// What `find` gives, the first time that `key` is asked for.
+  /// What `find` gives, the first time.
   template <typename Value, typename Find>
-  const Value &remember(std::map<Shape, Value> &known, const Shape &key,
-                        Find find);
+  const Value &remember(std::optional<Value> &known, Find find);
 
   /// Of the placed pattern.
   const Census &getCensus();
-  std::unique_ptr<PlacedPlan> makePlan(const Format &format, int device);
+  Plan makePlan(const Format &format, int device);
 
   const int64_t entries;
   /// Each is set once, and one of them from the start.
   std::optional<Pattern> onHost, placed;
   /// Of a part: its entries' positions in the whole, and the number of those.
   std::optional<std::pair<Array, int64_t>> origin;
-  std::map<Shape, Census> censuses;
-  std::map<Shape, Storage> storages;
-  std::map<Shape, PatternStatistics> statistics;
-  std::map<Shape, BlockSurvey> surveys;
-  std::map<Shape, Parts> parts;
-  std::map<Shape, double> orderGains;
+  std::optional<Census> census;
+  std::optional<BlockSurvey> survey;
+  RecentlyUsed<Shape, Storage> storages{256};
+  RecentlyUsed<Shape, PatternStatistics> statistics{256};
+  RecentlyUsed<Shape, double> orderGains{256};
   std::atomic<bool> canonical = false, twoOfFour = false, usedOnce = false;
-  std::vector<std::unique_ptr<PlacedPlan>> plans;
-  const PlacedPlan *last = nullptr;
-  std::optional<Format> lastInParts;
-  struct Derived {
-    std::vector<std::weak_ptr<SharedPattern>> sources;
-    std::shared_ptr<const Derivation> derivation;
-  };
-  /// Of those that have this as their first source.
-  std::map<Shape, Derived> derived;
-  /// The first sources of those that have this as a later one.
+  std::weak_ptr<const PlacedPlan> last;
+  std::optional<Format> lastFormat, lastInParts;
+  /// Its derivations are those that have this as their first source.
+  KeptList kept;
+  /// The pattern that keeps this one, if any.
+  SharedPattern *parent = nullptr;
+  /// For the root of a tree: the fingerprints of what it last had to drop, and
+  /// how many of those it has been asked for again.
+  std::vector<size_t> evicted;
+  size_t regrets = 0;
+  /// The first sources of the derivations that have this as a later one.
   std::vector<std::weak_ptr<SharedPattern>> owners;
 };
 

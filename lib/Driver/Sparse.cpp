@@ -97,7 +97,7 @@ static Array copyValues(const Array &values, const InsumQueue &queue) {
 Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
                const InsumQueue &queue)
     : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
-      device(given.device), stream(queue.stream) {
+      device(given.device) {
   if (given.getRank() == 0 || given.shape[0] != pattern->getNumEntries())
     fail("expected a value for each of ", pattern->getNumEntries(),
          " entries, found the shape ", formatShape(given.shape));
@@ -108,39 +108,25 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
   uniform = areAllEqual(given);
   if (device != kHost)
     pattern->placeOn(device);
-  const PlacedPlan *plan = uniform ? nullptr : pattern->getLastPlan();
+  auto plan = uniform ? nullptr : pattern->getLastPlan();
   if (plan && plan->device == device && (plan->sources || plan->positions) &&
-      !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1)
+      !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1) {
+    snapshotPlan = plan;
     packed.push_back({plan, pack(*plan, given, queue)});
-  else
+  } else {
     values = copyValues(given, queue);
+  }
 }
 
-Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, void *stream,
-               bool brief)
+Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, bool brief)
     : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
-      device(given.device), values(std::move(given)), stream(stream),
-      brief(brief) {
+      device(given.device), values(std::move(given)), brief(brief) {
   shape.insert(shape.end(), values->shape.begin() + 1, values->shape.end());
 }
 
 Sparse::Sparse(const Sparse &whole, std::shared_ptr<SharedPattern> part)
     : pattern(std::move(part)), shape(whole.shape), dtype(whole.dtype),
-      device(whole.device), whole(&whole), stream(whole.stream) {}
-
-Sparse::~Sparse() {
-  try {
-    if (!crossedStreams || device == kHost)
-      return;
-    // A graph's own memory is reused only once the graph has ended.
-    cuda::Scope scope(device);
-    if (!cuda::isCapturing(stream))
-      cuda::synchronizeAll();
-  } catch (const Error &) {
-    // A GPU that has failed runs nothing more.
-    return;
-  }
-}
+      device(whole.device), whole(&whole) {}
 
 Array Sparse::lendValues(int place, const InsumQueue &queue) const {
   if (place == device)
@@ -158,15 +144,13 @@ Array Sparse::lendValues(int place, const InsumQueue &queue) const {
 }
 
 Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
-  if (queue.stream != stream)
-    crossedStreams = true;
   if (values)
     return *values;
   auto lock = lockBriefly();
-  Packed snapshot = packed.front();
+  Array snapshot = packed.front().values;
   lock.unlock();
-  const PlacedPlan &plan = *snapshot.plan;
-  Array slots = reshape(snapshot.values, plan.valueShape.size(),
+  const PlacedPlan &plan = *snapshotPlan;
+  Array slots = reshape(snapshot, plan.valueShape.size(),
                         {countElements(plan.valueShape)});
   Shape rows = slots.shape;
   rows[0] = pattern->getNumEntries();
@@ -176,24 +160,42 @@ Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
   return result;
 }
 
-Array Sparse::getPacked(const PlacedPlan &plan, const InsumQueue &queue) const {
-  if (whole)
-    return whole->getPacked(plan, queue);
-  if (queue.stream != stream)
-    crossedStreams = true;
+struct Sparse::Readiness {
+  explicit Readiness(void *stream) : event(cuda::recordEvent(stream)) {}
+  /// Orders `stream` after the work.
+  void precede(void *stream) {
+    if (!passed && cuda::follow(event.get(), stream))
+      passed = true;
+  }
+
+  const std::shared_ptr<void> event;
+  std::atomic<bool> passed = false;
+};
+
+std::optional<Array>
+Sparse::findPacked(const std::shared_ptr<const PlacedPlan> &plan,
+                   void *stream) const {
   auto lock = lockBriefly();
   for (const Packed &known : packed) {
-    if (known.plan != &plan)
+    if (!known.isFor(plan))
       continue;
     Array result = known.values;
-    std::shared_ptr<void> done =
-        known.stream == queue.stream ? nullptr : known.done;
+    std::shared_ptr<Readiness> readiness = known.readiness;
     lock.unlock();
-    if (done)
-      cuda::waitFor(done.get());
+    if (readiness)
+      readiness->precede(stream);
     return result;
   }
-  lock.unlock();
+  return std::nullopt;
+}
+
+Array Sparse::getPacked(const std::shared_ptr<const PlacedPlan> &planned,
+                        const InsumQueue &queue) const {
+  if (whole)
+    return whole->getPacked(planned, queue);
+  if (std::optional<Array> known = findPacked(planned, queue.stream))
+    return std::move(*known);
+  const PlacedPlan &plan = *planned;
   Array source = getValues(queue);
   cuda::Scope scope(plan.device);
   if (source.device != plan.device)
@@ -206,16 +208,51 @@ Array Sparse::getPacked(const PlacedPlan &plan, const InsumQueue &queue) const {
   if (captured && device != plan.device)
     fail("run this statement once before capturing it, so that its plan is "
          "built");
-  Packed result{&plan, pack(plan, source, queue, /*scratch=*/captured || brief),
-                queue.stream};
+  Packed result{planned,
+                pack(plan, source, queue, /*scratch=*/captured || brief)};
   if (captured)
     return result.values;
   if (launches && !brief)
-    result.done = cuda::recordEvent(queue.stream);
-  lock.lock();
+    result.readiness = std::make_shared<Readiness>(queue.stream);
+  // Those for plans that have been dropped, and another thread's for this one.
+  std::list<Packed> dropped;
+  auto lock = lockBriefly();
+  for (auto next = packed.begin(); next != packed.end();) {
+    auto known = next++;
+    if (known->plan.expired() || known->isFor(planned))
+      dropped.splice(dropped.end(), packed, known);
+  }
   packed.push_back(result);
-  lock.unlock();
   return result.values;
+}
+
+std::shared_ptr<const Sparse> Sparse::convert(DType type,
+                                              const InsumQueue &queue) const {
+  cuda::Scope scope(device);
+  auto make = [&] {
+    Array from = getValues(queue, /*scratch=*/true);
+    Array to = cuda::allocate(device, type, from.shape, queue);
+    move("r", "r", {{InsumOperandFresh, to}, {InsumOperandDense, from}}, queue);
+    auto tensor = std::make_shared<Sparse>(pattern, to, /*brief=*/false);
+    tensor->uniform = uniform;
+    return tensor;
+  };
+  std::shared_ptr<const Sparse> captured;
+  auto known = conversions.get(type, [&]() -> std::shared_ptr<Conversion> {
+    if (device == kHost)
+      return std::make_shared<Conversion>(Conversion{make()});
+    if (cuda::isCapturing(queue.stream)) {
+      captured = make();
+      return nullptr;
+    }
+    return std::make_shared<Conversion>(
+        Conversion{make(), std::make_shared<Readiness>(queue.stream)});
+  });
+  if (!known)
+    return captured;
+  if (known->readiness)
+    known->readiness->precede(queue.stream);
+  return known->tensor;
 }
 
 int64_t Sparse::getPackedBytes() const {

@@ -5,6 +5,7 @@
 
 #include "SharedPattern.h"
 #include "insum-c/Insum.h"
+#include <list>
 
 namespace insum {
 
@@ -24,21 +25,23 @@ public:
          const InsumQueue &queue);
   /// Takes over row-major values that nothing will write again. If it is
   /// `brief`, it ends with the present call, and so packs into scratch memory.
-  Sparse(std::shared_ptr<SharedPattern> pattern, Array values, void *stream,
-         bool brief);
+  Sparse(std::shared_ptr<SharedPattern> pattern, Array values, bool brief);
   /// Some entries of a tensor that outlives this. It can only be packed.
   Sparse(const Sparse &whole, std::shared_ptr<SharedPattern> part);
 
-  ~Sparse();
-
   /// The values in the layout of `plan`, on its device.
-  Array getPacked(const PlacedPlan &plan, const InsumQueue &queue) const;
+  Array getPacked(const std::shared_ptr<const PlacedPlan> &plan,
+                  const InsumQueue &queue) const;
   /// The values in the caller's order, on any device.
   Array getValues(const InsumQueue &queue, bool scratch = false) const;
   /// The same for one call's kernels on `place`, which is the tensor's device
   /// unless that is the host.
   Array lendValues(int place, const InsumQueue &queue) const;
   int64_t getPackedBytes() const;
+  /// The same tensor with real values converted to a float type. It is made
+  /// once and kept, unless a graph captures that. Not for a part.
+  std::shared_ptr<const Sparse> convert(DType type,
+                                        const InsumQueue &queue) const;
 
   const std::shared_ptr<SharedPattern> pattern;
   /// The modes, then the dense axes.
@@ -49,24 +52,36 @@ public:
   bool uniform = false;
 
 private:
+  /// The end of work on a GPU that a later call, on any stream, must follow.
+  struct Readiness;
   struct Packed {
-    const PlacedPlan *plan;
+    bool isFor(const std::shared_ptr<const PlacedPlan> &other) const {
+      return !plan.owner_before(other) && !other.owner_before(plan);
+    }
+
+    std::weak_ptr<const PlacedPlan> plan;
     Array values;
-    /// Where they were packed on a GPU after the snapshot, and when that ends.
-    void *stream = nullptr;
-    std::shared_ptr<void> done;
+    /// Set if they were packed on a GPU after the snapshot.
+    std::shared_ptr<Readiness> readiness;
   };
+  struct Conversion {
+    std::shared_ptr<const Sparse> tensor;
+    std::shared_ptr<Readiness> readiness;
+  };
+
+  std::optional<Array> findPacked(const std::shared_ptr<const PlacedPlan> &plan,
+                                  void *stream) const;
+
   const Sparse *whole = nullptr;
-  /// Absent if the snapshot is the first of `packed`.
+  /// Absent if the snapshot is the first of `packed`, for `snapshotPlan`.
   std::optional<Array> values;
-  mutable std::vector<Packed> packed;
+  std::shared_ptr<const PlacedPlan> snapshotPlan;
+  mutable std::list<Packed> packed;
+  /// There are four float types.
+  mutable RecentlyUsed<DType, Conversion> conversions{4};
   /// The values of a host tensor that a GPU has used in the caller's order.
   mutable std::optional<Constant> lent;
-  /// An allocator orders the reuse of memory with one stream, so if any other
-  /// has used this tensor, its end must wait for the GPU.
-  void *stream;
   bool brief = false;
-  mutable std::atomic<bool> crossedStreams = false;
 };
 
 } // namespace insum

@@ -26,7 +26,7 @@ static Array drawValues(DType dtype, int64_t count, uint32_t seed) {
 }
 
 Trial::Trial(const Statement &statement, Operands given, const Place &where)
-    : operands(std::move(given)), queue{nullptr, where.queue.allocator},
+    : operands(std::move(given)), queue(where.queue),
       place{where.machine, where.device, queue, /*waits=*/true} {
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
     Operand &operand = operands[tensor];

@@ -1,14 +1,12 @@
-//===- Cuda.cpp - The driver, its devices and its kernels -----------------===//
+//===- Cuda.cpp - The driver, its devices and its streams -----------------===//
 
 #include "insum/Runtime/Cuda.h"
 #include "CudaDriver.h"
+#include "insum/Runtime/Uses.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <dlfcn.h>
-#include <map>
-#include <mutex>
 
 namespace insum::cuda {
 
@@ -40,22 +38,31 @@ const Driver &getDriver() {
   return driver;
 }
 
+const char *describeResult(int result) { return describe(getDriver(), result); }
+
 void check(int result, const char *activity) {
   if (result != 0)
-    fail("CUDA failed to ", activity, ": ", describe(getDriver(), result));
+    fail("CUDA failed to ", activity, ": ", describeResult(result));
 }
 
-/// Code for sm_90a runs on that chip alone.
+int getDriverVersion() {
+  int version;
+  check(getDriver().cuDriverGetVersion(&version), "give its version");
+  return version;
+}
+
+/// Code for sm_90a runs on that chip alone, and its PTX needs CUDA 12.1. The
+/// later chips came after their PTX.
 static const char *chooseArch(int capability) {
-  return capability >= 120   ? "sm_120"
-         : capability >= 100 ? "sm_100"
-         : capability == 90  ? "sm_90a"
-         : capability >= 89  ? "sm_89"
-                             : "sm_80";
+  return capability >= 120                                 ? "sm_120"
+         : capability >= 100                               ? "sm_100"
+         : capability == 90 && getDriverVersion() >= 12010 ? "sm_90a"
+         : capability >= 89                                ? "sm_89"
+                                                           : "sm_80";
 }
 
-static constexpr int kMostGpus = 64;
 static std::atomic<const Gpu *> gpus[kMostGpus];
+static std::atomic<void *> contexts[kMostGpus];
 
 const Gpu &getGpu(int device) {
   if (device < 0 || device >= kMostGpus)
@@ -63,29 +70,48 @@ const Gpu &getGpu(int device) {
   if (const Gpu *known = gpus[device])
     return *known;
   const Driver &driver = getDriver();
-  int handle, major, minor;
+  int handle, major, minor, pools;
   char name[256];
   if (driver.cuDeviceGet(&handle, device) != 0)
     fail("there is no GPU ", device);
   check(driver.cuDeviceGetName(name, sizeof(name), handle), "name the GPU");
-  for (auto [value, attribute] :
-       {std::pair(&major, kCapabilityMajor), {&minor, kCapabilityMinor}})
+  for (auto [value, attribute] : {std::pair(&major, kCapabilityMajor),
+                                  {&minor, kCapabilityMinor},
+                                  {&pools, kHasPools}})
     check(driver.cuDeviceGetAttribute(value, attribute, handle),
           "describe the GPU");
   if (major < 8)
     fail(name, " has compute capability ", major, ".", minor,
          ", and 8.0 or later is needed");
-  auto gpu = std::make_unique<Gpu>(Gpu{name, chooseArch(major * 10 + minor)});
-  check(driver.cuDevicePrimaryCtxRetain(&gpu->context, handle), "open the GPU");
+  auto gpu = std::make_unique<Gpu>(
+      Gpu{name, chooseArch(major * 10 + minor), handle, pools != 0});
   const Gpu *known = nullptr;
   return gpus[device].compare_exchange_strong(known, gpu.get()) ? *gpu.release()
                                                                 : *known;
 }
 
+int chooseGpu(int device) {
+  if (device != kHost)
+    return device;
+  return getDriver().cuCtxGetDevice(&device) == 0 ? device : 0;
+}
+
+/// Opening a GPU takes hundreds of megabytes of its memory.
+static void *open(int device) {
+  const Gpu &gpu = getGpu(device);
+  void *context = contexts[device];
+  if (!context) {
+    check(getDriver().cuDevicePrimaryCtxRetain(&context, gpu.handle),
+          "open the GPU");
+    contexts[device] = context;
+  }
+  return context;
+}
+
 Scope::Scope(int device) {
   if (device == kHost)
     return;
-  void *wanted = getGpu(device).context, *current = nullptr;
+  void *wanted = open(device), *current = nullptr;
   check(getDriver().cuCtxGetCurrent(&current), "find the current GPU");
   if (current != wanted) {
     check(getDriver().cuCtxPushCurrent_v2(wanted), "select the GPU");
@@ -97,6 +123,15 @@ Scope::~Scope() {
   void *popped;
   if (pushed)
     getDriver().cuCtxPopCurrent_v2(&popped);
+}
+
+void cleanUpOn(int device, const std::function<void()> &work) {
+  try {
+    Scope scope(device);
+    work();
+  } catch (const Error &) {
+    return;
+  }
 }
 
 bool isCapturing(void *stream) {
@@ -114,69 +149,21 @@ void synchronize(void *stream) {
 
 void synchronizeAll() {
   for (int device = 0; device < kMostGpus; ++device) {
-    if (!gpus[device])
+    const Gpu *gpu = gpus[device];
+    if (!gpu)
+      continue;
+    unsigned flags;
+    int isOpen = contexts[device] != nullptr;
+    if (!isOpen)
+      check(
+          getDriver().cuDevicePrimaryCtxGetState(gpu->handle, &flags, &isOpen),
+          "describe the GPU");
+    if (!isOpen)
       continue;
     Scope scope(device);
     check(getDriver().cuCtxSynchronize(), "finish the GPU's work");
   }
-}
-
-void *getKernel(const char *ptx, const char *name) {
-  static std::mutex mutex;
-  static auto &libraries = *new std::map<std::string, void *>;
-  const Driver &driver = getDriver();
-  RelaxedCapture relaxed;
-  std::lock_guard lock(mutex);
-  auto found = libraries.try_emplace(ptx).first;
-  if (!found->second)
-    check(driver.cuLibraryLoadData(&found->second, found->first.c_str(),
-                                   nullptr, nullptr, 0, nullptr, nullptr, 0),
-          "load the PTX");
-  void *kernel, *function;
-  check(driver.cuLibraryGetKernel(&kernel, found->second, name),
-        "find the kernel");
-  check(driver.cuKernelGetFunction(&function, kernel), "compile the PTX");
-  return kernel;
-}
-
-void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
-            void *stream, void **arguments, bool early) {
-  if (blocks > INT32_MAX)
-    fail("the kernel needs ", blocks, " thread blocks, and a GPU can launch ",
-         INT32_MAX);
-  const Driver &driver = getDriver();
-  // Past 48 KiB, a kernel must ask each GPU for its shared memory, once.
-  if (sharedBytes > 48 << 10) {
-    int device;
-    check(driver.cuCtxGetDevice(&device), "find the current GPU");
-    thread_local std::map<std::pair<void *, int>, int> granted;
-    if (int &bytes = granted[{kernel, device}]; bytes < sharedBytes) {
-      check(driver.cuKernelSetAttribute(kMaxDynamicSharedBytes, sharedBytes,
-                                        kernel, device),
-            "reserve shared memory");
-      bytes = sharedBytes;
-    }
-  }
-  // An older driver cannot capture such a launch in a graph.
-  static const bool canOverlap = [&] {
-    int version = 0;
-    return driver.cuDriverGetVersion(&version) == 0 && version >= 12030;
-  }();
-  if (early && canOverlap) {
-    LaunchAttribute overlap{kProgrammaticStreamSerialization, {1}};
-    LaunchConfiguration configuration{{unsigned(blocks), 1, 1},
-                                      {unsigned(threads), 1, 1},
-                                      unsigned(sharedBytes),
-                                      stream,
-                                      &overlap,
-                                      1};
-    return check(
-        driver.cuLaunchKernelEx(&configuration, kernel, arguments, nullptr),
-        "launch the kernel");
-  }
-  check(driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, sharedBytes,
-                              stream, arguments, nullptr),
-        "launch the kernel");
+  releaseUnused();
 }
 
 void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,
@@ -215,17 +202,28 @@ static std::shared_ptr<void> make(int (*destroy)(void *), Create create,
   return {handle, destroy};
 }
 
-std::shared_ptr<void> recordEvent(void *stream) {
+std::shared_ptr<void> makeEvent() {
   const Driver &cu = getDriver();
-  auto event =
-      make(cu.cuEventDestroy_v2, cu.cuEventCreate, kEventWithoutTiming);
-  check(cu.cuEventRecord(event.get(), stream), "record an event");
+  return make(cu.cuEventDestroy_v2, cu.cuEventCreate, kEventWithoutTiming);
+}
+
+std::shared_ptr<void> recordEvent(void *stream) {
+  std::shared_ptr<void> event = makeEvent();
+  check(getDriver().cuEventRecord(event.get(), stream), "record an event");
   return event;
 }
 
-void waitFor(void *event) {
+bool follow(void *event, void *stream) {
+  const Driver &cu = getDriver();
   RelaxedCapture relaxed;
-  check(getDriver().cuEventSynchronize(event), "wait for an event");
+  if (cu.cuEventQuery(event) == 0)
+    return true;
+  // A graph cannot depend on work outside it.
+  bool captured = isCapturing(stream);
+  check(captured ? cu.cuEventSynchronize(event)
+                 : cu.cuStreamWaitEvent(stream, event, 0),
+        "wait for an event");
+  return captured;
 }
 
 double time(int device,
@@ -240,10 +238,18 @@ double time(int device,
   synchronize(stream);
 
   check(cu.cuStreamBeginCapture_v2(stream, kCaptureRelaxed), "begin a capture");
-  enqueue({stream});
-  auto graph = make(cu.cuGraphDestroy, [&](void **result) {
-    return cu.cuStreamEndCapture(stream, result);
-  });
+  auto endCapture = [&] {
+    return make(cu.cuGraphDestroy, [&](void **result) {
+      return cu.cuStreamEndCapture(stream, result);
+    });
+  };
+  try {
+    enqueue({stream});
+  } catch (...) {
+    cleanUpOn(device, endCapture);
+    throw;
+  }
+  auto graph = endCapture();
   auto replay = make(cu.cuGraphExecDestroy, cu.cuGraphInstantiateWithFlags,
                      graph.get(), 0);
   auto start = make(cu.cuEventDestroy_v2, cu.cuEventCreate, 0);
@@ -252,6 +258,8 @@ double time(int device,
   check(cu.cuDeviceGetAttribute(&cacheBytes, kL2CacheSize, device),
         "describe the GPU");
   Array flush = allocate(device, DType::I32, {cacheBytes}, {});
+  Uses uses(device, stream);
+  uses.add(flush.owner);
 
   std::vector<float> milliseconds(25);
   for (float &sample : milliseconds) {

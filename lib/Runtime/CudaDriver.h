@@ -10,6 +10,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 
 namespace insum::cuda {
 
@@ -39,6 +41,7 @@ struct PoolProperties {
   F(cuDeviceGetName, char *, int, int)                                         \
   F(cuDeviceGetAttribute, int *, int, int)                                     \
   F(cuDevicePrimaryCtxRetain, void **, int)                                    \
+  F(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                        \
   F(cuCtxGetCurrent, void **)                                                  \
   F(cuCtxGetDevice, int *)                                                     \
   F(cuCtxPushCurrent_v2, void *)                                               \
@@ -49,6 +52,7 @@ struct PoolProperties {
   F(cuMemAllocAsync, void **, size_t, void *)                                  \
   F(cuMemPoolCreate, void **, const PoolProperties *)                          \
   F(cuMemPoolSetAttribute, void *, int, void *)                                \
+  F(cuMemPoolTrimTo, void *, size_t)                                           \
   F(cuMemAllocFromPoolAsync, void **, size_t, void *, void *)                  \
   F(cuMemFreeAsync, void *, void *)                                            \
   F(cuMemHostAlloc, void **, size_t, unsigned)                                 \
@@ -58,6 +62,11 @@ struct PoolProperties {
   F(cuStreamCreate, void **, unsigned)                                         \
   F(cuStreamDestroy_v2, void *)                                                \
   F(cuStreamSynchronize, void *)                                               \
+  F(cuStreamQuery, void *)                                                     \
+  F(cuStreamWaitEvent, void *, void *, unsigned)                               \
+  F(cuStreamGetId, void *, unsigned long long *)                               \
+  F(cuStreamGetCaptureInfo_v2, void *, int *, unsigned long long *, void **,   \
+    void **, size_t *)                                                         \
   F(cuStreamIsCapturing, void *, int *)                                        \
   F(cuStreamBeginCapture_v2, void *, int)                                      \
   F(cuStreamEndCapture, void *, void **)                                       \
@@ -66,14 +75,18 @@ struct PoolProperties {
   F(cuGraphLaunch, void *, void *)                                             \
   F(cuGraphDestroy, void *)                                                    \
   F(cuGraphExecDestroy, void *)                                                \
+  F(cuUserObjectCreate, void **, void *, void (*)(void *), unsigned, unsigned) \
+  F(cuGraphRetainUserObject, void *, void *, unsigned, unsigned)               \
   F(cuEventCreate, void **, unsigned)                                          \
   F(cuEventDestroy_v2, void *)                                                 \
   F(cuEventRecord, void *, void *)                                             \
+  F(cuEventQuery, void *)                                                      \
   F(cuEventSynchronize, void *)                                                \
   F(cuEventElapsedTime, float *, void *, void *)                               \
   F(cuLibraryLoadData, void **, const void *, int *, void **, unsigned, int *, \
     void **, unsigned)                                                         \
   F(cuLibraryGetKernel, void **, void *, const char *)                         \
+  F(cuLibraryUnload, void *)                                                   \
   F(cuKernelGetFunction, void **, void *)                                      \
   F(cuKernelSetAttribute, int, int, void *, int)                               \
   F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *,   \
@@ -94,13 +107,30 @@ struct Driver {
 const Driver &getDriver();
 /// Throws unless `result` is success.
 void check(int result, const char *activity);
+const char *describeResult(int result);
+/// 12010 for CUDA 12.1.
+int getDriverVersion();
+/// An event of the current GPU, without a clock.
+std::shared_ptr<void> makeEvent();
+/// For destructors: does `work` with a GPU current, and ignores errors. A GPU
+/// that has failed or shut down leaves nothing to clean up.
+void cleanUpOn(int device, const std::function<void()> &work);
 
+/// Whether this is the one stream of a GPU that can never be destroyed.
+inline bool isDefault(void *stream) { return uintptr_t(stream) <= 1; }
+
+constexpr int kMostGpus = 64;
+constexpr int kOutOfMemory = 2, kPtxTooNew = 222, kNotReady = 600;
+constexpr int kImplicitCapture = 906;
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kMultiprocessors = 16, kMaxDynamicSharedBytes = 8;
-constexpr int kCaptureRelaxed = 2, kReleaseThreshold = 4;
+constexpr int kMultiprocessors = 16, kMaxDynamicSharedBytes = 8,
+              kHasPools = 115;
+constexpr int kErrorLog = 5, kErrorLogBytes = 6;
+constexpr int kCaptureActive = 1, kCaptureRelaxed = 2, kReleaseThreshold = 4;
 constexpr int kPromoteToL2Line = 2, kProgrammaticStreamSerialization = 6;
 constexpr unsigned kStreamNonBlocking = 1, kEventWithoutTiming = 2;
 constexpr unsigned kHostPortable = 1, kHostMapped = 2;
+constexpr unsigned kNoEndWait = 1, kMoveReference = 1;
 
 /// Lets this thread allocate and load while some stream is being captured.
 class RelaxedCapture {

@@ -2,7 +2,10 @@
 
 #include "CudaDriver.h"
 #include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Uses.h"
 #include "insum/Support/Error.h"
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -10,17 +13,38 @@
 
 namespace insum::cuda {
 
-static constexpr int kOutOfMemory = 2;
+/// What the library's pool keeps for the next plan, and how much more it may
+/// have before it is trimmed.
+static constexpr uint64_t kKeptBytes = 128 << 20, kSlackBytes = 32 << 20;
 
-/// Frees memory that kernels on any stream may still be using: the driver waits
-/// for them. At exit it may have shut down, and there is nothing to do.
-static void release(void *context, void *memory) {
-  const Driver &driver = getDriver();
-  if (driver.cuCtxPushCurrent_v2(context) != 0)
-    return;
-  RelaxedCapture relaxed;
-  driver.cuMemFree_v2(memory);
-  driver.cuCtxPopCurrent_v2(&context);
+[[noreturn]] static void refuseMemory(int device, size_t bytes) {
+  fail("out of memory on GPU ", device, " for ", bytes, " bytes");
+}
+
+/// Calls `attempt`, and if memory is short, again once all that has been
+/// dropped is free.
+template <typename Attempt>
+static void *obtain(int device, size_t bytes, Attempt attempt) {
+  void *memory = nullptr;
+  int result = attempt(&memory);
+  if (result == kOutOfMemory) {
+    waitAndReleaseUnused();
+    result = attempt(&memory);
+  }
+  if (result == kOutOfMemory)
+    refuseMemory(device, bytes);
+  check(result, "allocate memory");
+  return memory;
+}
+
+/// An owner for the work on one stream, which outlives it.
+static std::shared_ptr<void> lendToStream(std::shared_ptr<void> tracked,
+                                          int device, void *stream) {
+  void *address = tracked.get();
+  return {address, [=, tracked = std::move(tracked)](void *) mutable {
+            cleanUpOn(device, [&] { Uses(device, stream).add(tracked); });
+            tracked.reset();
+          }};
 }
 
 Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
@@ -31,34 +55,34 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
   size_t bytes = array.getNumBytes();
   if (bytes == 0)
     return array;
-  const Driver &driver = getDriver();
   Scope scope(device);
-  void *memory = nullptr;
-  int result = 0;
+  void *memory, *stream = queue.stream;
   if (const InsumAllocator &caller = queue.allocator; caller.allocate) {
     void *owner = nullptr;
     memory = caller.allocate(caller.context, bytes, device, &owner);
-    if (memory)
-      array.owner.reset(owner, caller.release);
-    result = memory ? 0 : kOutOfMemory;
-  } else if (scratch) {
-    result = driver.cuMemAllocAsync(&memory, bytes, queue.stream);
-    if (result == 0)
-      array.owner.reset(memory, [stream = queue.stream](void *memory) {
-        getDriver().cuMemFreeAsync(memory, stream);
-      });
+    if (!memory)
+      refuseMemory(device, bytes);
+    array.owner.reset(owner, caller.release);
+    if (!scratch)
+      array.owner = track(array.owner, device, queue);
+    else if (!queue.allocatorKnowsGraphs && !isDefault(stream) &&
+             isCapturing(stream))
+      array.owner = lendToStream(track(array.owner), device, stream);
+  } else if (scratch && getGpu(device).hasPools) {
+    memory = obtain(device, bytes, [&](void **result) {
+      return getDriver().cuMemAllocAsync(result, bytes, stream);
+    });
+    array.owner.reset(memory, [=](void *) {
+      cleanUpOn(device, [&] { getDriver().cuMemFreeAsync(memory, stream); });
+    });
   } else {
-    RelaxedCapture relaxed;
-    result = driver.cuMemAlloc_v2(&memory, bytes);
-    if (result == 0)
-      array.owner.reset(memory,
-                        [context = getGpu(device).context](void *memory) {
-                          release(context, memory);
-                        });
+    SideStream side(device);
+    Array lasting = side.allocateLasting(bytes);
+    synchronize(side.getStream());
+    memory = lasting.data;
+    array.owner =
+        scratch ? lendToStream(lasting.owner, device, stream) : lasting.owner;
   }
-  if (result == kOutOfMemory)
-    fail("out of memory on GPU ", device, " for ", bytes, " bytes");
-  check(result, "allocate memory");
   array.data = static_cast<char *>(memory);
   return array;
 }
@@ -105,6 +129,10 @@ void copy(const Array &from, const Array &to, const InsumQueue &queue) {
   if (!to.isRowMajor())
     fail("expected a row-major array to copy to on a GPU");
   Scope scope(to.device);
+  Uses uses(to.device, queue.stream);
+  uses.add(to.owner);
+  if (from.device == to.device)
+    uses.add(from.owner);
   if (from.device == kHost && from.getNumElements() == 1 &&
       getBytes(from.dtype) > 1)
     return setElement(from, to, queue.stream);
@@ -148,9 +176,10 @@ SideStream::SideStream(int device)
           "make a stream");
   PoolProperties properties;
   properties.device = device;
-  if (!ownPool && driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
+  if (!ownPool && getGpu(device).hasPools &&
+      driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
     // By default a pool gives all back at each wait, and maps it again.
-    uint64_t kept = 128 << 20;
+    uint64_t kept = kKeptBytes;
     check(driver.cuMemPoolSetAttribute(ownPool, kReleaseThreshold, &kept),
           "make a pool of memory");
   }
@@ -158,10 +187,17 @@ SideStream::SideStream(int device)
   pool = ownPool;
 }
 
-Array SideStream::allocateScratch(int64_t count, bool zeroed) const {
+SideStream::~SideStream() {
+  // Only an error or an early return leaves work on memory that nobody keeps.
+  if (std::any_of(lasting.begin(), lasting.end(),
+                  [](const auto &owner) { return owner.use_count() == 1; }) ||
+      std::uncaught_exceptions() > 0)
+    getDriver().cuStreamSynchronize(stream);
+}
+
+Array SideStream::allocateScratch(int64_t count, bool zeroed) {
   const Driver &driver = getDriver();
   Array array{nullptr, DType::I32, {count}, {1}, device};
-  // Some virtual GPUs have no pools.
   if (void *memory = nullptr;
       pool &&
       driver.cuMemAllocFromPoolAsync(&memory, 4 * count, pool, stream) == 0) {
@@ -170,7 +206,7 @@ Array SideStream::allocateScratch(int64_t count, bool zeroed) const {
       getDriver().cuMemFreeAsync(memory, stream);
     });
   } else {
-    array = allocate(device, DType::I32, {count}, {});
+    array.data = allocateLasting(4 * count).data;
   }
   if (zeroed)
     check(driver.cuMemsetD32Async(array.data, 0, count, stream),
@@ -183,53 +219,38 @@ void SideStream::read(const void *from, void *to, int64_t bytes) const {
   synchronize(stream);
 }
 
-/// Gives memory back to its pool. Any stream may still be using it, so that
-/// takes a wait for the GPU, which is put off until several blocks share it.
-static void retire(int device, void *stream, void *memory, int64_t bytes) {
-  constexpr int64_t kMostBytes = 32 << 20, kMostBlocks = 64;
-  static std::mutex mutex;
-  static auto &all =
-      *new std::map<int, std::pair<std::vector<void *>, int64_t>>;
-  std::unique_lock lock(mutex);
-  auto &[blocks, total] = all[device];
-  blocks.push_back(memory);
-  total += bytes;
-  if (total < kMostBytes && blocks.size() < kMostBlocks)
-    return;
-  std::vector<void *> retired = std::exchange(blocks, {});
-  total = 0;
-  lock.unlock();
-  const Driver &driver = getDriver();
-  void *context = getGpu(device).context, *ordinary = nullptr;
-  if (driver.cuCtxPushCurrent_v2(context) != 0)
-    return;
-  // Freeing ordinary memory waits for every stream, as `release` assumes too,
-  // and is the one such wait that a capture allows.
-  RelaxedCapture relaxed;
-  if (driver.cuMemAlloc_v2(&ordinary, 1) == 0 &&
-      driver.cuMemFree_v2(ordinary) == 0) {
-    for (void *block : retired)
-      driver.cuMemFreeAsync(block, stream);
-    // A pool shrinks only at a wait.
-    driver.cuStreamSynchronize(stream);
-  } else {
-    lock.lock();
-    blocks.insert(blocks.end(), retired.begin(), retired.end());
-    total = kMostBytes;
-  }
-  driver.cuCtxPopCurrent_v2(&context);
+/// Frees memory that nothing uses. For that of a pool, the driver waits for no
+/// stream.
+static void release(int device, void *pool, void *memory, uint64_t bytes) {
+  static std::atomic<uint64_t> untrimmed[kMostGpus];
+  cleanUpOn(device, [&] {
+    RelaxedCapture relaxed;
+    getDriver().cuMemFree_v2(memory);
+    if (pool && (untrimmed[device] += bytes) >= kSlackBytes) {
+      untrimmed[device] = 0;
+      getDriver().cuMemPoolTrimTo(pool, kKeptBytes);
+    }
+  });
 }
 
-Array SideStream::allocateLasting(int64_t bytes) const {
-  void *memory = nullptr;
-  if (!pool || bytes == 0 ||
-      getDriver().cuMemAllocFromPoolAsync(&memory, bytes, pool, stream) != 0)
-    return allocate(device, DType::I8, {bytes}, {});
-  Array array{static_cast<char *>(memory), DType::I8, {bytes}, {1}, device};
-  array.owner.reset(memory,
-                    [device = device, stream = stream, bytes](void *held) {
-                      retire(device, stream, held, bytes);
-                    });
+Array SideStream::allocateLasting(int64_t bytes) {
+  Array array{nullptr, DType::I8, {bytes}, {1}, device};
+  if (bytes == 0)
+    return array;
+  releaseUnused();
+  const Driver &driver = getDriver();
+  void *memory = obtain(device, bytes, [&](void **result) {
+    return pool && driver.cuMemAllocFromPoolAsync(result, bytes, pool,
+                                                  stream) == 0
+               ? 0
+               : driver.cuMemAlloc_v2(result, bytes);
+  });
+  array.data = static_cast<char *>(memory);
+  array.owner =
+      track({memory, [device = device, pool = pool, bytes](void *held) {
+               release(device, pool, held, bytes);
+             }});
+  lasting.push_back(array.owner);
   return array;
 }
 

@@ -36,7 +36,7 @@ void finishLaunches() {
     std::rethrow_exception(std::exchange(failure, nullptr));
 }
 
-static thread_local InsumAllocator temporaryAllocator;
+static thread_local InsumQueue temporaryQueue;
 
 /// A host function may return one, for any thread to release.
 static std::mutex temporariesMutex;
@@ -45,21 +45,26 @@ static std::map<void *, Array> &getTemporaries() {
   return temporaries;
 }
 
-UsingAllocator::UsingAllocator(const InsumAllocator &allocator)
-    : previous(std::exchange(temporaryAllocator, allocator)) {}
+UsingAllocator::UsingAllocator(const InsumQueue &queue)
+    : previous(std::exchange(temporaryQueue, queue)) {}
 
-UsingAllocator::~UsingAllocator() { temporaryAllocator = previous; }
+UsingAllocator::~UsingAllocator() { temporaryQueue = previous; }
+
+static thread_local cuda::Kernels *currentKernels;
+
+UsingKernels::UsingKernels(cuda::Kernels &kernels)
+    : previous(std::exchange(currentKernels, &kernels)) {}
+
+UsingKernels::~UsingKernels() { currentKernels = previous; }
 
 void *insumAllocateTemporary(int64_t bytes, int32_t onGpu, void *stream) {
   void *memory = nullptr;
   auto allocate = [&] {
-    int device = kHost;
-    if (onGpu)
-      cuda::check(cuda::getDriver().cuCtxGetDevice(&device),
-                  "find the current GPU");
-    Array array =
-        cuda::allocate(device, DType::I32, {(bytes + 3) / 4},
-                       {stream, temporaryAllocator}, /*scratch=*/true);
+    InsumQueue queue = temporaryQueue;
+    queue.stream = stream;
+    Array array = cuda::allocate(onGpu ? cuda::chooseGpu(kHost) : kHost,
+                                 DType::I32, {(bytes + 3) / 4}, queue,
+                                 /*scratch=*/true);
     std::lock_guard lock(temporariesMutex);
     memory = getTemporaries().emplace(array.data, array).first->first;
   };
@@ -93,6 +98,8 @@ void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,
   attempt(workers, [&] { runInParallel(entry, workers, arguments); });
 }
 
+int32_t insumIsInterrupted() { return shouldTaskStop(); }
+
 void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
                           int64_t rank, const int64_t *sizes) {
   attempt(1,
@@ -121,11 +128,13 @@ static void launchOnGpu(void **cache, const char *ptx, const char *name,
     void *kernel = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
     if (!kernel) {
       Stopwatch stopwatch(loadNanoseconds);
-      kernel = cuda::getKernel(ptx, name);
+      kernel =
+          (currentKernels ? *currentKernels : cuda::Kernels::getPermanent())
+              .find(ptx, name);
       __atomic_store_n(cache, kernel, __ATOMIC_RELEASE);
     }
-    cuda::launch(kernel, blocks, threads, sharedBytes, stream, arguments,
-                 early);
+    cuda::launch(static_cast<cuda::Kernel *>(kernel), blocks, threads,
+                 sharedBytes, stream, arguments, early);
   });
 }
 

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ThreadPool.h"
+#include "insum/Support/Interrupt.h"
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -26,13 +27,10 @@ struct Job {
   void **context;
   int64_t count, chunk;
   std::atomic<int64_t> next = 0;
+  std::atomic<bool> stopped = false;
 
-  void work() {
-    for (int64_t first; (first = next.fetch_add(chunk)) < count;)
-      for (int64_t number = first; number < std::min(first + chunk, count);
-           ++number)
-        task(number, context);
-  }
+  bool shouldStop();
+  void work();
 };
 
 class Pool {
@@ -55,6 +53,30 @@ private:
   bool started = false;
 };
 } // namespace
+
+/// The job that this thread has a task of.
+static thread_local Job *running;
+
+bool Job::shouldStop() {
+  if (stopped.load(std::memory_order_relaxed))
+    return true;
+  // Only the thread of the call is ever interrupted, and it tells the others.
+  if (!isInterrupted())
+    return false;
+  stopped = true;
+  return true;
+}
+
+void Job::work() {
+  Job *outer = std::exchange(running, this);
+  for (int64_t first; !stopped && (first = next.fetch_add(chunk)) < count;)
+    for (int64_t number = first;
+         number < std::min(first + chunk, count) && !shouldStop(); ++number)
+      task(number, context);
+  running = outer;
+}
+
+bool shouldTaskStop() { return running && running->shouldStop(); }
 
 Pool::Pool() {
   cpu_set_t cores;
@@ -105,8 +127,8 @@ void Pool::run(Job &job) {
   wake.notify_all();
   job.work();
   current = nullptr;
-  while (active > 0)
-    std::this_thread::yield();
+  for (; active > 0; std::this_thread::yield())
+    job.shouldStop();
 }
 
 static Pool &getPool() {
@@ -122,10 +144,13 @@ int countThreads() { return getPool().threads; }
 
 void runInParallel(void (*task)(int64_t, void **), int64_t count,
                    void **context) {
+  Job job{task, context, count, /*chunk=*/1};
   if (count == 1)
-    return task(0, context);
-  Job job{task, context, count};
-  getPool().run(job);
+    job.work();
+  else
+    getPool().run(job);
+  if (job.stopped)
+    throw Interrupted();
 }
 
 void forEachInParallel(int64_t count,

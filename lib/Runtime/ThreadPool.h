@@ -10,10 +10,12 @@ namespace insum {
 
 /// Calls `task(number, context)` for each number below `count`, on the cores
 /// that the process may use, or on INSUM_NUM_THREADS threads. While another
-/// thread is doing this, the caller works alone.
+/// thread is doing this, the caller works alone. May throw Interrupted.
 void runInParallel(void (*task)(int64_t, void **), int64_t count,
                    void **context);
-/// How many threads that is.
+/// For a long task: whether that call has been interrupted.
+bool shouldTaskStop();
+/// How many threads there are.
 int countThreads();
 
 /// The same for a task that may throw. The first exception is thrown again, and

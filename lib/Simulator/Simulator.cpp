@@ -4,6 +4,7 @@
 
 #include "Block.h"
 #include "Permutation.h"
+#include "insum/Support/Interrupt.h"
 
 using namespace insum;
 using namespace insum::sim;
@@ -26,8 +27,10 @@ Counters sim::run(const Launch &launch, const std::vector<Buffer> &buffers,
   Block block(launch, buffers);
   Permutation order(launch.blocks, seed);
   try {
-    for (int64_t turn = 0; turn < launch.blocks; ++turn)
+    for (int64_t turn = 0; turn < launch.blocks; ++turn) {
+      checkInterrupt();
       block.run(order[turn], deriveSeed(seed, turn));
+    }
   } catch (const Fault &fault) {
     fail(fault.origin.site, ": kernel '", launch.name, "', block ", block.index,
          ", lane ", fault.origin.thread, ": ", fault.message);

@@ -2,6 +2,7 @@
 
 #include "insum/Support/Progress.h"
 #include "insum/Support/Error.h"
+#include "insum/Support/Interrupt.h"
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -93,6 +94,7 @@ struct Progress::State {
 };
 
 Progress::Progress(std::string activity) {
+  checkInterrupt();
   if (!isatty(STDERR_FILENO))
     return;
   state = std::make_unique<State>();
@@ -133,6 +135,7 @@ Progress::~Progress() {
 }
 
 void Progress::update(double fraction) {
+  checkInterrupt();
   if (state)
     state->fraction.store(fraction, std::memory_order_relaxed);
 }

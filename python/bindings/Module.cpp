@@ -61,6 +61,7 @@ static nb::tuple describeGpu(int32_t device) {
 NB_MODULE(_core, module) {
   // The warm path keeps its references for good, and so do daemon threads.
   nb::set_leak_warnings(false);
+  handleSignalsInCalls();
   bindSparse(module);
   bindStatement(module);
   module.attr("version") = insumGetVersion();

@@ -80,25 +80,33 @@ Queue::Queue(const Operands &operands) {
   if (leader.device == INSUM_HOST)
     return;
 
+  library = leader.library;
+  device = leader.device;
   const WarmTorch &torch = getWarmTorch();
   if (leader.library.is(torch.library)) {
     if (torch.exchange->getStream(dlpack::kCuda, leader.device, &queue.stream))
       throw nb::python_error();
     queue.allocator = {allocateByExchange, release, nullptr};
+    queue.allocatorKnowsGraphs = true;
   } else {
     queue.stream =
         PyLong_AsVoidPtr(leader.library.attr("stream")(leader.device).ptr());
-    if (nb::hasattr(leader.library, "allocate"))
+    if (nb::hasattr(leader.library, "allocate")) {
       queue.allocator = {allocateInPython, release, leader.library.ptr()};
+      queue.allocatorKnowsGraphs =
+          nb::cast<bool>(leader.library.attr("knows_graphs"));
+    }
   }
 
   for (const Operands::Source &source : operands.getSources()) {
     // The library refuses operands on different devices.
     if (source.device != leader.device)
       continue;
-    if (!source.library.is(leader.library))
+    if (!source.library.is(leader.library)) {
       source.library.attr("order_before")(
           source.device, reinterpret_cast<uintptr_t>(queue.stream));
+      others.push_back(source.library);
+    }
     if (!source.library.is(torch.library) &&
         !nb::cast<bool>(source.library.attr("has_streams")))
       waits = true;
@@ -107,7 +115,9 @@ Queue::Queue(const Operands &operands) {
 
 void Queue::finish() const {
   if (waits)
-    callLibrary(insumSynchronize);
+    return callLibrary(insumSynchronize);
+  for (nb::handle other : others)
+    library.attr("order_before")(device, other.attr("stream")(device));
 }
 
 } // namespace insum::python

@@ -6,6 +6,7 @@
 #include "Queue.h"
 
 #include <cstring>
+#include <pthread.h>
 #include <unistd.h>
 
 namespace insum::python {
@@ -32,6 +33,23 @@ WithoutGil::~WithoutGil() {
       pause();
   }
   freeReleasedMemory();
+}
+
+/// The one thread on which Python runs signal handlers.
+static pthread_t mainThread;
+
+static int runSignalHandlers() {
+  if (!pthread_equal(pthread_self(), mainThread))
+    return 0;
+  nb::gil_scoped_acquire gil;
+  return gil && (PyErr_Occurred() || PyErr_CheckSignals() != 0);
+}
+
+void handleSignalsInCalls() {
+  mainThread = nb::cast<pthread_t>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { mainThread = pthread_self(); });
+  insumSetInterruptCheck(runSignalHandlers);
 }
 
 const char *getText(nb::handle text, const char *what) {

@@ -37,6 +37,10 @@ private:
   PyThreadState *state;
 };
 
+/// Has long calls of the main thread run Python's signal handlers, and stop if
+/// one of them raises.
+void handleSignalsInCalls();
+
 /// Calls a function of the C API without the GIL, and raises if it fails.
 template <typename Function, typename... Arguments>
 void callLibrary(Function function, Arguments... arguments) {
@@ -47,6 +51,9 @@ void callLibrary(Function function, Arguments... arguments) {
       return;
     message = insumGetLastError();
   }
+  // What a signal's handler has raised.
+  if (PyErr_Occurred())
+    throw nb::python_error();
   refuse(message);
 }
 

@@ -62,6 +62,8 @@ def ConvertHostToLLVMPass : Pass<"convert-host-to-llvm", "::mlir::ModuleOp"> {
     host functions for the simulator. Each public function gains an entry point
     `<name>_packed`, which takes an array of pointers to its lowered arguments.
   }];
+  let options = [Option<"interruptible", "interruptible", "bool", "false",
+      "Let the long loops of CPU kernels ask libinsum whether to stop">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::cf::ControlFlowDialect",
                            "::mlir::func::FuncDialect",

@@ -17,10 +17,14 @@ struct Gpu {
   std::string name;
   /// The newest architecture of ours whose PTX it runs.
   std::string arch;
-  void *context;
+  int handle;
+  /// Some virtual GPUs cannot allocate in a stream's order.
+  bool hasPools;
 };
-/// Throws if there is no such GPU, or it is too old.
+/// Throws if there is no such GPU, or it is too old. This does not open it.
 const Gpu &getGpu(int device);
+/// `device` if it is a GPU, or else this thread's current one, or else GPU 0.
+int chooseGpu(int device);
 
 /// Makes a GPU's primary context current while it lives. The host needs none.
 class Scope {
@@ -34,7 +38,8 @@ private:
 };
 
 /// Row-major memory on any device, from the queue's allocator if it has one.
-/// `scratch` memory must be dropped while the queue's stream still exists.
+/// `scratch` memory is for the queue's stream alone, and ends with the present
+/// call. Any other on a GPU is tracked, as Uses.h explains.
 Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
                bool scratch = false);
 
@@ -51,12 +56,13 @@ Array transfer(int device, const Array &from);
 class SideStream {
 public:
   explicit SideStream(int device);
+  ~SideStream();
 
   void *getStream() const { return stream; }
   /// A list of i32 for this stream alone.
-  Array allocateScratch(int64_t count, bool zeroed) const;
-  /// Bytes that any stream may use once this one has been waited for.
-  Array allocateLasting(int64_t bytes) const;
+  Array allocateScratch(int64_t count, bool zeroed);
+  /// Tracked bytes that any stream may use once this one has been waited for.
+  Array allocateLasting(int64_t bytes);
   /// Waits for the stream, and brings bytes to the host.
   void read(const void *from, void *to, int64_t bytes) const;
 
@@ -65,23 +71,21 @@ private:
   std::shared_ptr<void> relaxed;
   int device;
   void *stream, *pool;
+  /// What the stream may be writing.
+  std::vector<std::shared_ptr<void>> lasting;
 };
 
 bool isCapturing(void *stream);
 void synchronize(void *stream);
 /// An event that follows the work now on `stream`.
 std::shared_ptr<void> recordEvent(void *stream);
-void waitFor(void *event);
+/// Orders the later work of `stream` after `event`. Returns whether that has
+/// passed, so that no stream needs to follow it again.
+bool follow(void *event, void *stream);
 /// Waits for every GPU that has been used.
 void synchronizeAll();
 /// Zeroed host memory that every GPU can write, and that is never freed.
 void *allocateMapped(size_t bytes);
-
-/// Loads `ptx` for good, as a captured graph may refer to it at any later time.
-void *getKernel(const char *ptx, const char *name);
-/// With `early`, the kernel may start as soon as the last one allows.
-void launch(void *kernel, int64_t blocks, int64_t threads, int sharedBytes,
-            void *stream, void **arguments, bool early = false);
 
 /// See insumEncodeTensorMap.
 void encodeTensorMap(void *map, void *data, int64_t elementBytes, int64_t rank,

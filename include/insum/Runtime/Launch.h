@@ -10,6 +10,7 @@
 #define INSUM_RUNTIME_LAUNCH_H
 
 #include "insum-c/Insum.h"
+#include "insum/Runtime/Kernels.h"
 #include "insum/Simulator/Simulator.h"
 
 namespace insum {
@@ -28,15 +29,28 @@ void finishLaunches();
 /// since it last asked.
 int64_t takeLoadNanoseconds();
 
-/// While it lives, this thread's temporaries on a GPU come from `allocator`.
+/// While it lives, this thread's temporaries on a GPU come from the allocator
+/// of `queue`.
 class UsingAllocator {
 public:
-  explicit UsingAllocator(const InsumAllocator &allocator);
+  explicit UsingAllocator(const InsumQueue &queue);
   ~UsingAllocator();
   UsingAllocator(const UsingAllocator &) = delete;
 
 private:
-  InsumAllocator previous;
+  InsumQueue previous;
+};
+
+/// While it lives, the PTX that this thread launches is loaded into `kernels`,
+/// and not for good.
+class UsingKernels {
+public:
+  explicit UsingKernels(cuda::Kernels &kernels);
+  ~UsingKernels();
+  UsingKernels(const UsingKernels &) = delete;
+
+private:
+  cuda::Kernels *previous;
 };
 
 extern "C" {
@@ -50,6 +64,8 @@ void insumRequireLength(const char *what, int64_t found, int64_t expected,
 /// Calls `entry` for each worker, on all cores, and returns when all are done.
 void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,
                       void **arguments);
+/// For a worker of such a launch: 1 if it should stop, and otherwise 0.
+int32_t insumIsInterrupted();
 /// As insum.tensor_map says. `sizes` holds the buffer's shape and then the box.
 void insumEncodeTensorMap(void *map, void *data, int64_t elementBytes,
                           int64_t rank, const int64_t *sizes);

@@ -10,7 +10,8 @@ namespace insum {
 
 /// If it lives for over a second and standard error is a terminal, shows
 /// `activity` there with the time taken, and erases that when it ends. Of
-/// several that live at once, the newest is shown.
+/// several that live at once, the newest is shown. Starting one and updating it
+/// both call checkInterrupt.
 class Progress {
 public:
   explicit Progress(std::string activity);

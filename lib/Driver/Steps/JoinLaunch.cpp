@@ -89,29 +89,18 @@ static void deal(const Derivation &kept, JoinSignature::Parts parts,
   }
 }
 
-namespace {
-struct JoinKernel {
-  std::shared_ptr<const Code> code;
-  Arguments::Entry entry;
-};
-} // namespace
-
 /// There are few, and no statement's text or options shape them.
-static Arguments::Entry findKernel(Workspace &work, JoinSignature signature) {
+static Entry findKernel(Workspace &work, JoinSignature signature) {
   const Machine &machine = work.place.machine;
   using Key = std::tuple<std::string, bool, DType, JoinSignature::Parts>;
-  static auto &kernels = *new RecentlyUsed<Key, JoinKernel>(256);
+  static auto &kernels = *new RecentlyUsed<Key, Entry>(256);
   Key key{machine.arch, machine.simulated, signature.dtype, signature.parts};
-  return kernels
-      .get(key,
-           [&] {
-             Stopwatch stopwatch(work.costs.compileNanoseconds);
-             Compilation compilation(signature, machine);
-             auto code = work.costs.compile(compilation);
-             return std::make_shared<JoinKernel>(
-                 JoinKernel{code, code->find("einsum")});
-           })
-      ->entry;
+  return *kernels.get(key, [&] {
+    Stopwatch stopwatch(work.costs.compileNanoseconds);
+    Compilation compilation(signature, machine);
+    return std::make_shared<Entry>(
+        work.costs.compile(compilation)->find("einsum"));
+  });
 }
 
 static std::string explain(const Derivation &plan, JoinSignature::Parts parts,
@@ -149,7 +138,7 @@ void launchJoin(Workspace &work, const Patterns &sources,
   if (result.shape[0] == 0)
     return;
 
-  Arguments arguments;
+  Arguments arguments(place.device, place.queue.stream);
   SimulatedStream simulated{{}, work.options.seed};
   auto add = [&](const Array &array, bool writable = false) {
     arguments.add(array);

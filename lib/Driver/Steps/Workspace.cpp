@@ -48,7 +48,7 @@ Access Workspace::addDense(const std::string &name, Array array,
 Access Workspace::addSparse(const std::string &name, const SparseResult &tensor,
                             Subscripts subscripts) {
   auto sparse = std::make_shared<Sparse>(tensor.pattern, tensor.values,
-                                         place.queue.stream, /*brief=*/true);
+                                         /*brief=*/true);
   operands.push_back({InsumOperandSparse, {}, sparse.get()});
   held.push_back(std::move(sparse));
   return {addName(tables.tensors, name), std::move(subscripts)};

@@ -56,8 +56,8 @@ Runner::Runner(int device) : device(device) {
     side.emplace(device);
 }
 
-void *Runner::findKernel(const char *name) {
-  return cuda::getKernel(insumStepKernels, name);
+cuda::Kernel *Runner::findKernel(const char *name) {
+  return cuda::Kernels::getPermanent().find(insumStepKernels, name);
 }
 
 void *Runner::allocateBytes(int64_t bytes, bool zeroed) {

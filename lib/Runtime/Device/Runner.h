@@ -5,6 +5,7 @@
 
 #include "Steps.h"
 #include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Kernels.h"
 #include "insum/Runtime/Plan.h"
 
 namespace insum::steps {
@@ -32,7 +33,7 @@ public:
   template <typename Step>
   void run(int64_t count, Step step) {
     if (side && count > 0) {
-      static void *const kernel = findKernel(kKernelName<Step>);
+      static cuda::Kernel *const kernel = findKernel(kKernelName<Step>);
       void *arguments[] = {&step, &count};
       cuda::launch(kernel,
                    kRunsInTeams<Step> ? count : (count - 1) / kTeamSize + 1,
@@ -68,7 +69,7 @@ public:
   void finish();
 
 private:
-  static void *findKernel(const char *name);
+  static cuda::Kernel *findKernel(const char *name);
   void *allocateBytes(int64_t bytes, bool zeroed);
   void readBytes(void *from, void *to, int64_t bytes);
 

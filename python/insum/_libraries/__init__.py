@@ -31,6 +31,8 @@ __all__ = [
 
 _ARRAY_TYPES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 _loaded: dict[str, Library] = {}
+_CURRENT_GPU = -2
+"""The C API's INSUM_CURRENT_GPU."""
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -83,7 +85,7 @@ def find_device(device: Any, current: Library) -> tuple[Library, int]:
     if not match[1]:
         return library or current.on_host(), HOST
     # This says why there is no such GPU before any large library is imported.
-    _core.describe_gpu(int(match[2] or 0))
+    _core.describe_gpu(int(match[2] or _CURRENT_GPU))
     if library is None:
         library = _find_gpu_library() if current in (NUMPY, DLPACK) else current
     return library, int(match[2]) if match[2] else library.current_gpu()

@@ -28,6 +28,9 @@ class Library(ABC):
     """Whether work on `stream` is ordered with the library's own. If not, a call on
     the GPU must finish before the library may read or free its arrays."""
 
+    knows_graphs = False
+    """Whether the memory that `allocate` gives during a capture belongs to that graph."""
+
     @abstractmethod
     def view(self, name: str, array: Any) -> object:
         """A view of the elements, which is a copy only where nothing else can be."""

@@ -83,5 +83,14 @@ class Jax(Library):
     def has_gpu(self) -> bool:
         return jax.default_backend() == "gpu"
 
+    def current_gpu(self) -> int:
+        chosen = jax.config.jax_default_device
+        if getattr(chosen, "platform", None) != "gpu":
+            try:
+                chosen = jax.local_devices(backend="cuda")[0]
+            except RuntimeError as error:
+                raise Error("JAX has no device cuda") from error
+        return int(chosen.local_hardware_id)
+
 
 LIBRARY = Jax()

@@ -23,6 +23,7 @@ class Torch(Library):
     """Works on PyTorch's current stream, with its caching allocator."""
 
     has_streams = True
+    knows_graphs = True
     dtypes = tuple(getattr(torch, name) for name in _dtypes.LONG_NAMES)
     modes = (
         torch._C._is_any_autocast_enabled,
