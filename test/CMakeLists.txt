@@ -4,6 +4,16 @@ add_executable(insum-unit-tests ${sources})
 target_compile_options(insum-unit-tests PRIVATE -O0)
 target_link_libraries(insum-unit-tests PRIVATE InsumRuntime GTest::gtest_main)
 
+# These run under ThreadSanitizer, and find a stand-in for the CUDA driver.
+add_library(insum-mock-driver SHARED EXCLUDE_FROM_ALL Runtime/MockDriver.cpp)
+set_target_properties(insum-mock-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
+file(GLOB sources CONFIGURE_DEPENDS Runtime/*Test.cpp)
+add_executable(insum-runtime-tests EXCLUDE_FROM_ALL ${sources})
+target_compile_options(insum-runtime-tests PRIVATE -O0 -g1)
+target_link_libraries(insum-runtime-tests PRIVATE InsumSanitized
+  insum-mock-driver GTest::gtest_main)
+
 add_executable(insum-capi-test CAPI/statement.c)
 target_link_libraries(insum-capi-test PRIVATE insum)
 

@@ -118,6 +118,96 @@ def test_threads_share_a_statement_and_a_tensor(target):
         list(pool.map(work, range(32)))
 
 
+def test_threads_start_cold_on_a_join(target, tmp_path):
+    """test/Runtime has the other kinds of statement, under ThreadSanitizer."""
+    program = f"""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        start = threading.Barrier(4)
+
+        def work(_):
+            square = insum.compile("C[i,j] = A[i,k] * A[k,j]", target="{target}")
+            start.wait()
+            return str(square(A=A).to_dense().tolist())
+
+        with ThreadPoolExecutor(4) as pool:
+            print(*set(pool.map(work, range(4))))
+    """
+    assert run(PRELUDE, program, INSUM_CACHE_DIR=tmp_path) == "[[6.0, 0.0], [0.0, 6.0]]"
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_ctrl_c_stops_a_kernel(target):
+    """The signal comes once the first cell is written, and the last never is."""
+    program = f"""
+        import os, signal, threading, time
+        X = np.broadcast_to(np.float32(1), (4096, {1 << 18 if target == "cpu" else 64}))
+        C = np.zeros((4096, 4096), np.float32)
+
+        def press():
+            while not C[::64, ::64].any():
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=press).start()
+        try:
+            insum.compile("C[i,j] = X[i,k] * X[j,k]", target="{target}")(C=C, X=X)
+        except KeyboardInterrupt:
+            check()
+            print(C.all())
+    """
+    assert run(PRELUDE, program, INSUM_NUM_THREADS=2) == "False"
+
+
+def test_ctrl_c_stops_a_kernel_of_one_worker():
+    program = """
+        import os, signal, threading, time
+        size = 1 << 20
+        x, y = np.ones(size, np.float32), np.zeros(size, np.float32)
+
+        def press():
+            while not y[0]:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=press).start()
+        try:
+            X = np.broadcast_to(x, (size, size))
+            insum.einsum("y[I[i]] += X[i,j]", y=y, I=np.arange(size), X=X)
+        except KeyboardInterrupt:
+            check()
+            print(y[-1])
+    """
+    assert run(PRELUDE, program) == "0.0"
+
+
+def test_ctrl_c_stops_a_search_which_is_then_not_recorded():
+    program = """
+        import signal
+        g = insum.compile("C[i,n] = X[i,k] * X[k,n]", tune=True)
+        X = np.ones((256, 256), np.float32)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        try:
+            g(X=X)
+        except KeyboardInterrupt:
+            print("tuning: none yet" in g.explain(X=X))
+    """
+    assert run(PRELUDE, program) == "True"
+
+
+def test_a_signal_whose_handler_returns_leaves_a_call_alone():
+    program = """
+        import signal
+        signal.signal(signal.SIGALRM, lambda *_: check())
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+        X = np.ones((1536, 1536))
+        print(np.unique(insum.einsum("ik,jk->ij", X, X)))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    assert run(PRELUDE, "check()", program) == "[1536.]"
+
+
 def test_other_threads_run_during_a_call():
     # With so long an interval, the main thread runs only when it is let.
     program = """
@@ -220,6 +310,46 @@ def test_new_graphs_soon_cost_no_memory_and_no_compiling():
     assert compilations <= 8
 
 
+def test_the_plans_of_many_lengths_do_not_pile_up():
+    program = """
+        coords = np.random.default_rng(0).integers(2000, size=(2, 200_000))
+        B = insum.sparse((coords, np.ones(200_000), (2000, 2000)))
+        g, lengths = insum.compile("y[i] = A[i+0,j]"), iter(range(1999, 0, -1))
+
+        def add_rows():
+            y = g(y=np.empty(next(lengths)), A=B)
+            assert (y == np.bincount(coords[0])[: len(y)]).all()
+
+        measure_growth(add_rows, 100)
+        print(B.plan_bytes)
+    """
+    growth, kept = map(int, run(PRELUDE, MEASURE, program).split())
+    assert growth < 2**25
+    assert kept < 2**26
+
+
+def test_a_loop_over_many_large_plans_soon_stops_planning():
+    coords = np.random.default_rng(0).integers(2000, size=(2, 200_000))
+    A = insum.sparse((coords, np.ones(200_000), (2000, 2000)))
+    f, counts = insum.compile("y[i] = A[i+0,j]"), []
+    for _ in range(3):
+        for length in range(1970, 2000):
+            f(y=np.empty(length), A=A)
+        counts.append(A.plans)
+    assert counts[0] < 30
+    assert counts[2] == 30
+
+
+def test_the_first_of_a_chain_of_results_does_not_keep_them_all():
+    size = 2000
+    first = insum.sparse(([np.arange(size)], np.arange(size, dtype=float), (size,)))
+    shift, x = insum.compile("y[i] = x[i+1]", result="sparse"), first
+    for step in range(1, 1000):
+        x = shift(y=(size - step,), x=x)
+    assert_array_equal(x.to_dense(), np.arange(999, size))
+    assert first.plans < 600
+
+
 def count_compilations(cache):
     program = "check(); print(f.costs.compilations)"
     return int(run(PRELUDE, program, INSUM_CACHE_DIR=cache))
@@ -230,6 +360,25 @@ def test_the_disk_cache_serves_the_next_process_unless_damaged(tmp_path):
     for path in tmp_path.rglob("*"):
         if path.is_file():
             path.write_bytes(path.read_bytes()[:-7])
+    assert [count_compilations(tmp_path) for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("mode", [0o777, 0o1777, 0o770])
+def test_code_in_a_folder_that_others_can_write_is_not_run(tmp_path, mode):
+    assert count_compilations(tmp_path) == 1
+    tmp_path.chmod(mode)
+    assert count_compilations(tmp_path) == 1
+    tmp_path.chmod(0o755)
+    assert count_compilations(tmp_path) == 0
+
+
+@pytest.mark.parametrize("change", ["mode", "owner"])
+def test_code_in_a_file_that_others_can_write_is_replaced(tmp_path, change):
+    if change == "owner" and os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    assert count_compilations(tmp_path) == 1
+    for path in tmp_path.iterdir():
+        path.chmod(0o666) if change == "mode" else os.chown(path, 12345, -1)
     assert [count_compilations(tmp_path) for _ in range(2)] == [1, 0]
 
 

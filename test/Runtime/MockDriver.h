@@ -1,0 +1,49 @@
+//===- MockDriver.h - Controlling a stand-in for the CUDA driver ----------===//
+//
+// Its memory is the host's, and its kernels compute nothing. It keeps account
+// of what each launch refers to, and notes whatever a real driver would punish.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_TEST_RUNTIME_MOCKDRIVER_H
+#define INSUM_TEST_RUNTIME_MOCKDRIVER_H
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace mock {
+
+/// All are H100s, and each but the first is for one test.
+enum Device { kOrdinary, kWithoutPools, kCurrent, kNeverOpened, kOldDriver };
+
+void *createStream();
+void destroyStream(void *stream);
+/// Until `finish`, no work on the stream ends. Null is the default stream.
+void stall(void *stream);
+void finish(void *stream);
+
+void beginCapture(void *stream);
+void *endCapture(void *stream);
+void destroyGraph(void *graph);
+
+/// A caller's allocator, which orders reuse with the stream `context`.
+void *allocate(void *context, size_t bytes, int device, void **owner);
+void release(void *owner);
+
+/// Makes a GPU current on this thread, or none if it is negative.
+void setCurrent(int device);
+void setVersion(int version);
+bool isOpen(int device);
+int countAllocations();
+int countLibraries();
+int countLaunches(int device);
+/// Whether `stream` has been told to wait for work that has not ended.
+bool followsStalledWork(void *stream);
+
+/// What has been done wrong since the last call.
+std::vector<std::string> takeFaults();
+
+} // namespace mock
+
+#endif // INSUM_TEST_RUNTIME_MOCKDRIVER_H
