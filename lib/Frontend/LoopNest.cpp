@@ -1,6 +1,7 @@
 //===- LoopNest.cpp - The loops of the reference evaluator ----------------===//
 
 #include "LoopNest.h"
+#include "insum/Support/Interrupt.h"
 #include <algorithm>
 #include <numeric>
 
@@ -164,8 +165,10 @@ void LoopNest::run(const std::function<void()> &visit) {
 }
 
 void LoopNest::runLevel(size_t depth, const std::function<void()> &visit) {
-  if (depth == levels.size())
+  if (depth == levels.size()) {
+    checkInterrupt();
     return visit();
+  }
   size_t number = levels[depth].number;
   switch (levels[depth].kind) {
   case Level::Loop:

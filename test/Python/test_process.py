@@ -196,6 +196,21 @@ def test_ctrl_c_stops_a_search_which_is_then_not_recorded():
     assert run(PRELUDE, program) == "True"
 
 
+def test_ctrl_c_stops_the_reference_evaluator():
+    """Unless it is stopped, this takes hours."""
+    program = """
+        import signal
+        x = np.ones(1 << 22)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            insum.compile("s = x[i] * x[j]").reference(x=x)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run(PRELUDE, program) == "stopped"
+
+
 def test_a_signal_whose_handler_returns_leaves_a_call_alone():
     program = """
         import signal
