@@ -226,7 +226,7 @@ static void release(int device, void *pool, void *memory, uint64_t bytes) {
   cleanUpOn(device, [&] {
     RelaxedCapture relaxed;
     getDriver().cuMemFree_v2(memory);
-    if (pool && (untrimmed[device] += bytes) >= kSlackBytes) {
+    if (pool && untrimmed[device].fetch_add(bytes) + bytes >= kSlackBytes) {
       untrimmed[device] = 0;
       getDriver().cuMemPoolTrimTo(pool, kKeptBytes);
     }

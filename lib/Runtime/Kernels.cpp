@@ -6,8 +6,7 @@
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
-#include <cstring>
+#include <sstream>
 #include <utility>
 
 namespace insum::cuda {
@@ -43,15 +42,18 @@ void Library::require(int result) const {
   if (result == 0)
     return;
   std::string reason = describeResult(result);
-  const char *line = std::strstr(ptx.c_str(), ".version");
-  if (int major, minor;
-      result == kPtxTooNew && line &&
-      std::sscanf(line, ".version %d.%d", &major, &minor) == 2)
+  constexpr std::string_view kVersion = ".version ";
+  if (size_t line = ptx.find(kVersion);
+      result == kPtxTooNew && line != std::string::npos) {
+    std::istringstream text(ptx.substr(line + kVersion.size(), 8));
+    int major = 0, minor = 0;
+    (text >> major).ignore() >> minor;
     // PTX 8.0 came with CUDA 12.0, and CUDA 12.6 brought none.
     reason = concat("PTX ", major, ".", minor, " needs a driver for CUDA ",
                     major + 4, ".", minor + (major == 8 && minor > 5),
                     ", and this one is for ", getDriverVersion() / 1000, ".",
                     getDriverVersion() % 1000 / 10);
+  }
   std::string details = log;
   details.erase(details.find_last_not_of('\n') + 1);
   fail("CUDA failed to compile the PTX: ", reason, details.empty() ? "" : "\n",

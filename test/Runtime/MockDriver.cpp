@@ -118,10 +118,12 @@ int enqueue(void *handle, const std::vector<const void *> &addresses) {
   References references;
   for (const void *address : addresses) {
     const char *byte = static_cast<const char *>(address);
-    auto after = state.allocations.upper_bound(byte);
-    bool inside = after != state.allocations.begin() &&
-                  byte < (--after)->first + after->second.bytes;
-    references.insert(inside ? after->first : address);
+    if (auto after = state.allocations.upper_bound(byte);
+        after != state.allocations.begin())
+      if (const auto &[start, allocation] = *std::prev(after);
+          byte < start + allocation.bytes)
+        address = start;
+    references.insert(address);
   }
   if (stream.capture) {
     stream.capture->references.merge(references);

@@ -43,7 +43,7 @@ void runAtOnce(Work work) {
 std::vector<double> toNumbers(const Call::Result &result) {
   if (const Array &array = result.dense; !result.sparse) {
     const float *first = array.as<float>();
-    return {first, first + array.getNumBytes() / sizeof(float)};
+    return {first, first + array.getNumBytes() / getBytes(DType::F32)};
   }
   InsumSparseInfo info;
   insumSparseGetInfo(result.sparse.get(), &info);
