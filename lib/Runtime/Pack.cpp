@@ -2,6 +2,7 @@
 
 #include "insum/Runtime/Pack.h"
 #include "insum/Support/Error.h"
+#include <cmath>
 #include <cstring>
 
 namespace insum {
@@ -87,6 +88,11 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   if (element == 1 || isComplex(from.dtype))
     fail("values of type ", getName(from.dtype),
          " cannot have duplicate coordinates in a block or dense format");
+  auto refuseOverflow = [&] {
+    fail("a block or dense format adds up duplicate coordinates, and their sum "
+         "overflows ",
+         getName(from.dtype));
+  };
   if (isInteger(from.dtype)) {
     for (int64_t value = 0; value < from.shape[0] * width; ++value) {
       char *cell =
@@ -96,9 +102,7 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
                      loadInteger(from.data + value * element, from.dtype);
       storeInteger(cell, from.dtype, int64_t(sum));
       if (loadInteger(cell, from.dtype) != sum)
-        fail("a block or dense format adds up duplicate coordinates, and their "
-             "sum overflows ",
-             getName(from.dtype));
+        refuseOverflow();
     }
     return;
   }
@@ -106,8 +110,12 @@ void packOnHost(const Plan &plan, const Array &values, const Array &slots) {
   for (int64_t value = 0; value < from.shape[0] * width; ++value)
     sums[getPosition(value / width) * width + value % width] +=
         loadFloat(from.data + value * element, from.dtype);
-  for (size_t cell = 0; cell < sums.size(); ++cell)
-    storeFloat(slots.data + cell * element, from.dtype, sums[cell]);
+  for (size_t cell = 0; cell < sums.size(); ++cell) {
+    char *stored = slots.data + cell * element;
+    storeFloat(stored, from.dtype, sums[cell]);
+    if (std::isfinite(sums[cell]) && std::isinf(loadFloat(stored, from.dtype)))
+      refuseOverflow();
+  }
 }
 
 } // namespace insum

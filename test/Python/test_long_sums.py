@@ -83,7 +83,8 @@ def test_a_long_row_times_itself(run, row):
 def test_duplicates_of_one_entry(run):
     A = insum.sparse((np.zeros((2, TERMS), np.int32), repeat(1, TERMS), (1, 1)))
     assert run("D[i,j] = A[i,j]", D=(1, 1), A=A).tolist() == [[TERMS]]
-    assert run("s = A[i,j] * A[i,j]", A=A) == np.float32(TERMS**2)
+    one = insum.sparse(([[0], [0]], repeat(1, 1), (1, 1)))
+    assert run("C[i,j] = A[i,k] * B[k,j]", A=A, B=one).values.tolist() == [TERMS]
     assert A.to_dense().tolist() == [[TERMS]]
 
 
