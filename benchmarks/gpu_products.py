@@ -55,6 +55,26 @@ def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Re
         yield Result(name, "µs", gpu.microseconds(call), min(peers.values()), details)
 
 
+def integers(data: Path | None) -> Iterator[Result]:
+    """The values differ, so that the kernel must load them."""
+    torch.manual_seed(0)
+    for name, matrix in inputs.matrices(data):
+        csr = to_torch(matrix)
+        csr.values().random_(2)
+        A = insum.sparse(csr)
+        for width, dtype in ((COLUMNS,), torch.bool), ((), torch.int64):
+            B = torch.rand(matrix.shape[1], *width, device="cuda")
+            C = B.new_empty(matrix.shape[0], *width)
+            f = partial(insum.compile(SPMM if width else SPMV), C=C, B=B)
+            calls = [
+                partial(f, A=each)
+                for each in (A.with_values(csr.values().to(dtype)), A)
+            ]
+            for call in calls:
+                gpu.check(call, C, csr.double() @ B.double())
+            yield Result(f"{name}, {dtype}", "µs", *map(gpu.microseconds, calls))
+
+
 def sharing(_: Path | None) -> Iterator[Result]:
     """Grids whose points have one or three unknowns, so that rows are much alike."""
     torch.manual_seed(0)

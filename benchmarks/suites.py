@@ -31,6 +31,12 @@ SUITES = {
     "narrow": beside_cusparse("Sparse × dense, f32, 32 columns", (32,), "float32"),
     "half": beside_cusparse("Sparse × dense, f16, 128 columns", (128,), "float16"),
     "spmv": beside_cusparse("Sparse × vector, f32", (), "float32"),
+    "integers": Suite(
+        "A boolean or integer matrix × f32, with 128 columns and with one",
+        load("gpu_products", "integers"),
+        "the same matrix in f32",
+        needs_gpu=True,
+    ),
     "sddmm": Suite(
         "Dense × dense at a pattern, f32, 128 deep",
         load("gpu_products", "sampled"),

@@ -5,11 +5,19 @@
 
 namespace insum {
 
+static bool findBracket(const Term &term) {
+  std::vector<Term> summands = term.getSummands();
+  return std::any_of(summands.begin(), summands.end(), [](const Term &each) {
+    return !each.getBody().isPlainProduct();
+  });
+}
+
 Expression::Expression(Statement parsed, Options given)
     : whole(std::move(parsed), std::move(given)),
       isSimple(statement.isSimple() &&
                (statement.conditions > 0 ||
                 countAccesses(statement.term) <= kMostAccesses)),
+      hasBrackets(findBracket(statement.term)),
       reorders(mayReorder(statement, options) &&
                statement.term.kind == Term::Sum &&
                std::count_if(statement.factors.begin(), statement.factors.end(),
@@ -65,11 +73,40 @@ bool Expression::isOneEinsum(const Operands &operands,
   });
 }
 
-void Expression::launch(const Operands &operands, const Place &place) const {
-  bool sparse = operands[0].kind == InsumOperandAbsent;
+std::optional<Operands> Expression::convertIntegers(const Operands &operands,
+                                                    DType output,
+                                                    const InsumQueue &queue,
+                                                    Conversions &held) const {
+  std::optional<Operands> converted;
+  for (size_t tensor = 1; tensor < operands.size() && !isInteger(output);
+       ++tensor) {
+    const Sparse *sparse = operands[tensor].sparse;
+    if (!sparse || !isInteger(sparse->dtype) || hasBrackets)
+      continue;
+    // Both kinds of 16-bit float hold every integer of 8 bits.
+    DType type =
+        getBytes(sparse->dtype) == 1 && getBytes(output) == 2
+            ? output
+            : getAccumulatorType(statement, getTypes(operands), output);
+    if (!converted)
+      converted = operands;
+    (*converted)[tensor].sparse =
+        held.emplace_back(sparse->convert(type, queue)).get();
+  }
+  return converted;
+}
+
+void Expression::launch(const Operands &given, const Place &place) const {
+  bool sparse = given[0].kind == InsumOperandAbsent;
+  DType dtype = sparse ? infer(statement, options, given).output.dtype
+                       : given[0].array.dtype;
+  Conversions held;
+  std::optional<Operands> converted =
+      convertIntegers(given, dtype, place.queue, held);
+  const Operands &operands = converted ? *converted : given;
   if (!sparse && isOneEinsum(operands, place.machine))
     return whole.launch(operands, place);
-  Workspace workspace(*this, operands, place);
+  Workspace workspace(*this, operands, place, dtype);
   if (sparse)
     computeSparse(workspace);
   else
@@ -92,7 +129,11 @@ SparseResult Expression::runSparse(const Operands &operands, DType dtype,
   SparseResult result;
   runInPlace(statement, options, operands, queue,
              [&](const Operands &staged, const Place &place) {
-               Workspace workspace(*this, staged, place, dtype);
+               Conversions held;
+               Workspace workspace(
+                   *this,
+                   convertIntegers(staged, dtype, queue, held).value_or(staged),
+                   place, dtype);
                if (workspace.output.modes == 0)
                  fail("the output '", statement.tensors[0], "' is dense");
                workspace.keepsResult = !place.waits;

@@ -40,15 +40,22 @@ public:
 private:
   friend class Workspace;
 
+  using Conversions = std::vector<std::shared_ptr<const Sparse>>;
+  /// The operands with floats in place of a sparse tensor's integers, if every
+  /// kernel would convert those anyway. They last as long as `held`.
+  std::optional<Operands> convertIntegers(const Operands &operands,
+                                          DType output, const InsumQueue &queue,
+                                          Conversions &held) const;
   /// For a dense result.
   bool isOneEinsum(const Operands &operands, const Machine &machine) const;
   /// Expects operands that kernels in `place` can use as they are. An absent
   /// output stands for a sparse result, which is dropped.
   void launch(const Operands &operands, const Place &place) const;
-  /// What `inspect` says of each step, or nothing if there is only the whole.
-  std::optional<std::string> inspectSteps(const Operands &operands,
-                                          const Machine &machine,
-                                          std::string_view stage) const;
+  /// The code at `stage`, or if that is empty an explanation, and whether the
+  /// call is one Einsum.
+  std::pair<std::string, bool> inspect(const Operands &operands,
+                                       const Machine &machine,
+                                       std::string_view stage) const;
   /// The operands, with a new output that starts as theirs would, if it is
   /// dense.
   Operands withOwnOutput(Operands operands) const;
@@ -56,6 +63,7 @@ private:
 
   /// Whether one kernel can hold it, if the operands are real and dense.
   const bool isSimple;
+  const bool hasBrackets;
   /// Whether its factors may be contracted in an order of our choosing.
   const bool reorders;
   mutable RecentlyUsed<Shape, bool> splits{16};

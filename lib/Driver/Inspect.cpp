@@ -85,36 +85,39 @@ std::string Einsum::explain(const Operands &operands,
   return text + compilation.explain();
 }
 
-std::optional<std::string>
-Expression::inspectSteps(const Operands &given, const Machine &machine,
-                         std::string_view stage) const {
+std::pair<std::string, bool> Expression::inspect(const Operands &given,
+                                                 const Machine &machine,
+                                                 std::string_view stage) const {
   OperandType type = infer(statement, options, given).output;
   Operands operands = given;
   if (type.modes == 0 && operands[0].kind == InsumOperandAbsent)
     operands[0] = {
         InsumOperandFresh,
         {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
-  if (type.modes == 0 && isOneEinsum(operands, machine))
-    return std::nullopt;
   const InsumQueue queue{};
+  Conversions held;
+  operands =
+      convertIntegers(operands, type.dtype, queue, held).value_or(operands);
+  if (type.modes == 0 && isOneEinsum(operands, machine))
+    return {stage.empty() ? whole.explain(operands, machine)
+                          : whole.emit(operands, machine, stage),
+            true};
   Place place{machine, kHost, queue};
-  Workspace workspace(*this, operands, place);
+  Workspace workspace(*this, operands, place, type.dtype);
   workspace.inspection = {stage};
   if (type.modes == 0)
     computeDense(workspace);
   else
     workspace.remark(concat("entries of the result: ",
                             computeSparse(workspace).pattern->getNumEntries()));
-  return workspace.inspection->text;
+  return {workspace.inspection->text, false};
 }
 
 std::string Expression::emit(const Operands &operands,
                              std::string_view stage) const {
-  Machine machine = getInspectedMachine(operands);
-  // To a workspace, no stage means an explanation.
-  std::optional<std::string> text =
-      inspectSteps(operands, machine, stage.empty() ? " " : stage);
-  return text ? *text : whole.emit(operands, machine, stage);
+  return inspect(operands, getInspectedMachine(operands),
+                 stage.empty() ? " " : stage)
+      .first;
 }
 
 std::string Expression::explain(const Operands &operands) const {
@@ -125,10 +128,9 @@ std::string Expression::explain(const Operands &operands) const {
       "\noutput: ", formatShape(output.shape), " ", getName(output.dtype),
       output.modes ? concat(", sparse in ", output.modes, " of its axes") : "",
       "\n");
-  if (std::optional<std::string> steps = inspectSteps(operands, machine, ""))
-    return text + *steps;
-  text += whole.explain(operands, machine);
-  if (!machine.simulated)
+  auto [explanation, isWhole] = inspect(operands, machine, "");
+  text += explanation;
+  if (!isWhole || !machine.simulated)
     return text;
   sim::Counters counters;
   run(withOwnOutput(operands), {}, &counters);

@@ -121,7 +121,20 @@ def test_duplicates_that_overflow_are_refused():
     A = insum.sparse(([[0, 0], [1, 1]], np.array([2**30, 2**30], np.int32), (2, 2)))
     f = insum.compile("y[i] = A[i,k] * x[k]", formats={"A": "block:2x2"})
     with pytest.raises(insum.Error, match="their sum overflows i32"):
-        f(A=A, x=np.ones(2))
+        f(A=A, x=np.ones(2, np.int32))
+    assert f(A=A, x=np.ones(2)).tolist() == [2**31, 0]
+    with pytest.raises(insum.Error, match="their sum overflows f16"):
+        f(A=A.with_values(np.float16([60000, 60000])), x=np.ones(2))
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int64])
+def test_integers_beside_floats_get_the_kernel_of_floats(dtype):
+    matrix = scipy.sparse.random_array((64, 64), density=0.1, rng=0)
+    A = insum.sparse(matrix).with_values(np.arange(matrix.nnz).astype(dtype))
+    f = insum.compile("C[i,n] = A[i,k] * B[k,n]", arch="sm_90a")
+    B = np.ones((64, 32), np.float32)
+    floats = A.with_values(A.values.astype(np.float32))
+    assert f.emit("ptx", A=A, B=B) == f.emit("ptx", A=floats, B=B)
 
 
 def test_scipys_solvers_take_integers():

@@ -51,7 +51,11 @@ def test_wider_integers_are_kept():
         ("y[i] = x[i]", {"y": FLOAT8[0], "x": np.int8}, "not f8e4m3"),
         ("y[i] = x[i]", {"y": np.int32, "x": np.float32}, "but the factor x is f32"),
         ("y[i] = 0.5 * x[i]", {"y": np.int32, "x": np.int32}, "0.5 is a float"),
-        ("y[i] mean= x[i]", {"y": np.int32, "x": np.int32}, "needs an output of floats"),
+        (
+            "y[i] mean= x[i]",
+            {"y": np.int32, "x": np.int32},
+            "needs an output of floats",
+        ),
         ("y[i] = x[I[i]]", {"x": np.float32, "I": np.int8}, "i32 or i64, not i8"),
     ],
 )
