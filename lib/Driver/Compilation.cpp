@@ -11,6 +11,7 @@
 #include "insum/Target/Import.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -197,6 +198,9 @@ std::string Compilation::explain() {
         mlir::matchPattern(op.getTerm(), mlir::m_ConstantFloat(&constant)))
       text.replace(text.rfind("= ") + 2, text.size(),
                    concat(constant.convertToDouble()));
+    if (std::optional<int64_t> constant =
+            mlir::getConstantIntValue(op.getTerm()))
+      text.replace(text.rfind("= ") + 2, text.size(), concat(*constant));
     if (op.getAccumulatorType().isF64() && op.isAsWritten())
       text += "\n  sums: f64";
     text += "\n  indices:";

@@ -237,10 +237,18 @@ static LogicalResult choose(EinsumOp op, const Target &target,
 static void choose(IndirectEinsumOp op, const Target &target) {
   if (!suits(op.getScheduleAttr(), target))
     op.setScheduleAttr(
-        chooseSchedule({Accesses(op), target, op.getAccumulatorType(),
+        chooseSchedule({Accesses(op),
+                        target,
+                        op.getAccumulatorType(),
                         !isExtreme(op.getCombiner()) && matchProduct(op),
-                        op.getDeterministic(), op.isClear(), bool(op.getRuns()),
-                        op.getSingleRuns(), op.getZeroFill(), op.getGang()}));
+                        op.getDeterministic(),
+                        op.isClear(),
+                        bool(op.getRuns()),
+                        op.getSingleRuns(),
+                        op.getZeroFill(),
+                        op.getGang(),
+                        {},
+                        op->hasAttr(kConditionalAttrName)}));
 }
 
 namespace {

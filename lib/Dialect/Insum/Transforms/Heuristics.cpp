@@ -224,6 +224,9 @@ void Chooser::chooseLanes() {
       width =
           std::max<int64_t>(1, bytes / getBytes(widest->type.getElementType()));
     }
+    // An atomic takes one f64, so neighbouring lanes take neighbouring cells.
+    if (problem.conditional && scattered.any())
+      width = 1;
     // Subscripts along the vector are loaded one to a lane.
     for (const Access &tensor : accesses.getTensors())
       if (accesses.getIndices(tensor)[vector])
@@ -287,6 +290,11 @@ void Chooser::chooseLanes() {
   if (segment >= 0 && run[segment] > 0 && !problem.hasRuns)
     run[segment] *= std::min(roundUp(countWorkers() / wanted / 2),
                              std::max<int64_t>(1, 64 / tile[segment]));
+  // A launch that ends at once takes as long as its blocks take to start.
+  for (unsigned index : parallel.set_bits())
+    if (problem.conditional && index != vector)
+      run[index] *= std::min(roundUp(countWorkers() / wanted / 2),
+                             roundUp(double(getExtent(index)) / run[index]));
   chooseSampling(wanted);
   splitReduction(wanted, 256);
   chooseFetch();
@@ -299,6 +307,10 @@ void Chooser::chooseSampling(double wanted) {
   if (vector < 0 || !reduced[vector] || reduced.count() > 1 ||
       scattered.any() || direct.count() != 1 || accesses.numTensors == 0 ||
       needsLoop(accesses, vector, tile[vector]))
+    return;
+  // A term that is no product keeps its rows in registers for longer. With
+  // several loads to a row, one value to a team was 2% to 15% faster.
+  if (!problem.product && tile[vector] > lanes[vector] * width)
     return;
   unsigned index = direct.find_first();
   double share = countWorkers() / wanted;

@@ -66,6 +66,8 @@ struct Problem {
   /// The teams that a thread block must have, or 0.
   int64_t gang = 0;
   Rows rows;
+  /// Most launches of the op end at once.
+  bool conditional = false;
 };
 ScheduleAttr chooseSchedule(const Problem &problem);
 
