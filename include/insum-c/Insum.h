@@ -399,7 +399,7 @@ INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
 /// the count below. Under max= and min=, a new input takes the result.
 INSUM_API InsumResult insumStatementDeriveGradient(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
-/// The terms that depend on this factor.
+/// The terms that depend on this factor, in which it may be several factors.
 INSUM_API InsumResult insumStatementDeriveProduct(
     const InsumStatement *statement, size_t factor, InsumStatement **result);
 /// Adds to the output the number of terms that share each cell's gradient.

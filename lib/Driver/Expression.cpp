@@ -12,6 +12,18 @@ static bool findBracket(const Term &term) {
   });
 }
 
+/// Whether its first addition is exact, even in a result of floats.
+static bool startsWithIntegers(const Term &term,
+                               const std::vector<OperandType> &types) {
+  auto hasFloats = [&](const Term &node) {
+    return !node.scale.isInteger() ||
+           (node.kind == Term::Factor &&
+            !isInteger(types[node.access.tensor].dtype));
+  };
+  return term.kind == Term::Add && !term.operands[0].any(hasFloats) &&
+         !term.operands[1].any(hasFloats);
+}
+
 Expression::Expression(Statement parsed, Options given)
     : whole(std::move(parsed), std::move(given)),
       isSimple(statement.isSimple() &&
@@ -81,7 +93,8 @@ std::optional<Operands> Expression::convertIntegers(const Operands &operands,
   for (size_t tensor = 1; tensor < operands.size() && !isInteger(output);
        ++tensor) {
     const Sparse *sparse = operands[tensor].sparse;
-    if (!sparse || !isInteger(sparse->dtype) || hasBrackets)
+    if (!sparse || !isInteger(sparse->dtype) || hasBrackets ||
+        startsWithIntegers(statement.term, getTypes(operands)))
       continue;
     // Both kinds of 16-bit float hold every integer of 8 bits.
     DType type =

@@ -246,6 +246,12 @@ Signature specialize(const Statement &statement, const Options &options,
     if (!sparseIndices.count(index))
       signature.estimates[index] = inference.extents[index];
 
+  for (size_t axis = 0; axis < inference.output.shape.size(); ++axis)
+    if (statement.output.subscripts[axis].kind == Subscript::Indirect)
+      signature.targets = std::max<int64_t>(signature.targets, 1) *
+                          inference.output.shape[axis];
+  signature.targets = coarsen(signature.targets, 1);
+
   std::vector<Shape> shapes = getStaticShapes(statement, operands, inference);
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
     const Operand &operand = operands[tensor];
@@ -287,7 +293,7 @@ Signature specialize(const Statement &statement, const Options &options,
 }
 
 Shape getKey(const Signature &signature, const Operands &operands) {
-  Shape key = {signature.fresh};
+  Shape key = {signature.fresh, signature.targets};
   for (const Operand &operand : operands)
     key.push_back(operand.constant ? operand.constant->serial : 0);
   auto append = [&](const Shape &list) {

@@ -164,7 +164,10 @@ Term Parser::parseSum(size_t depth) {
   Term sum{Term::Add, {parseProduct(depth)}};
   while (isAtAnyOf("+-")) {
     if (statement.combiner > Statement::Add)
-      failAt(offset, "max=, min= and mean= take one product, not a sum");
+      failAt(offset, "max=, min= and mean= take one product, not a sum",
+             depth > 0
+                 ? ", even in a bracket; compute that in a statement of its own"
+                 : "");
     if (sum.operands.size() == kMaxProducts)
       failAt(offset, "a sum has more than ", kMaxProducts, " products");
     bool negative = parseSign();

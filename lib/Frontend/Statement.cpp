@@ -56,12 +56,9 @@ bool isOnlyContracted(const Statement &statement, int tensor) {
     uses += access.tensor == tensor;
   });
   auto count = [&](const Term &product) {
-    int tensors = 0, own = 0;
-    for (const Term &operand : product.operands) {
-      tensors += !operand.access.subscripts.empty();
-      own += operand.kind == Term::Factor && operand.access.tensor == tensor;
-    }
-    contracted += product.kind == Term::Product && tensors > 1 ? own : 0;
+    for (const Term &operand : product.operands)
+      contracted += product.isContraction() && operand.kind == Term::Factor &&
+                    operand.access.tensor == tensor;
   };
   statement.term.any([&](const Term &node) {
     if (node.kind == Term::Sum)
@@ -178,13 +175,15 @@ std::string Statement::str(const Term &node) const {
       text += (text.empty() ? "sum[" : ",") + indices[index];
     return text + "](" + str(node.operands[0]) + ")";
   case Term::Product:
-    if (!node.scale.is(1) || node.operands.empty())
+    if (!(node.scale.is(1) || node.scale.is(-1)) || node.isNumber())
       text = node.scale.str();
     for (const Term &operand : node.operands) {
       bool bare = operand.kind == Term::Factor || operand.kind == Term::Sum;
       text += text.empty() ? "" : " * ";
       text += bare ? str(operand) : "(" + str(operand) + ")";
     }
+    if (node.scale.is(-1) && !node.isNumber())
+      text.insert(0, "-");
   }
   return text;
 }

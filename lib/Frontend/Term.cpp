@@ -72,6 +72,13 @@ bool Term::isPlainProduct() const {
                       [](const Term &each) { return each.kind == Factor; }));
 }
 
+bool Term::isContraction() const {
+  return kind == Product &&
+         std::count_if(operands.begin(), operands.end(), [](const Term &each) {
+           return !each.access.subscripts.empty();
+         }) > 1;
+}
+
 std::vector<Term> Term::getSummands() const {
   return kind == Add ? operands : std::vector{*this};
 }

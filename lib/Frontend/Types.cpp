@@ -6,12 +6,13 @@
 namespace insum {
 
 using Access = Statement::Access;
+using Term = Statement::Term;
 
 /// The first number of the statement that fails `test`, if any.
 template <typename Test>
 static std::optional<Number> findNumber(const Statement &statement, Test test) {
   std::optional<Number> found;
-  statement.term.any([&](const Statement::Term &node) {
+  statement.term.any([&](const Term &node) {
     if (!test(node.scale))
       found = node.scale;
     return found.has_value();
@@ -113,7 +114,12 @@ DType promote(const Statement &statement,
     return result;
   if (statement.combiner == Statement::Mean || findFloat(statement))
     return DType::F32;
-  return findMisfit(statement, result) ? DType::I64 : result;
+  // As in PyTorch, a contraction keeps its type, and any other sum has i64.
+  bool sums =
+      !statement.isExtreme() && statement.term.any([](const Term &node) {
+        return node.kind == Term::Sum && !node.getBody().isContraction();
+      });
+  return sums || findMisfit(statement, result) ? DType::I64 : result;
 }
 
 DType getAccumulatorType(const Statement &statement,

@@ -60,6 +60,10 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
   if (const InsumAllocator &caller = queue.allocator; caller.allocate) {
     void *owner = nullptr;
     memory = caller.allocate(caller.context, bytes, device, &owner);
+    if (!memory && !isCapturing(stream)) {
+      waitAndReleaseUnused();
+      memory = caller.allocate(caller.context, bytes, device, &owner);
+    }
     if (!memory)
       refuseMemory(device, bytes);
     array.owner.reset(owner, caller.release);

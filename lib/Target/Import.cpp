@@ -232,7 +232,8 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
   if (!signature.estimates.empty() || !signature.statistics.groups.empty())
     op.setStatisticsAttr(StatisticsAttr::get(
         context, signature.estimates, signature.statistics.occupied,
-        signature.statistics.groups, signature.statistics.longest));
+        signature.statistics.groups, signature.statistics.longest,
+        signature.targets));
   if (!signature.schedule.empty()) {
     Attribute parsed;
     // The first error is the cause, and later ones name the fields around it.

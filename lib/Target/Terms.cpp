@@ -1,7 +1,8 @@
 //===- Terms.cpp - A syntax tree as the region of an einsum, and back -----===//
 //
 // A bracket is computed in the type of the sums, unless it would lose by that:
-// one of integers is exact, and one of scalars has f64, as both would in NumPy.
+// one of integers is exact, and one whose floats are all scalars has f64, as
+// both would in NumPy.
 //
 //===----------------------------------------------------------------------===//
 
@@ -108,7 +109,10 @@ Type TermImporter::getType(ArrayRef<Term> operands) const {
                 !elements[node.factor].getType().isInteger());
       }))
     return b.getI64Type();
-  return any([](const Term &node) { return !node.access.subscripts.empty(); })
+  return any([&](const Term &node) {
+    return !node.access.subscripts.empty() &&
+           !elements[node.factor].getType().isInteger();
+  })
              ? sum
              : b.getF64Type();
 }

@@ -49,11 +49,18 @@ static void *allocateByExchange(void *context, size_t bytes, int32_t device,
   prototype.dtype = {dlpack::kUInt, 8, 1};
   prototype.shape = &length;
   auto block = std::make_unique<Block>();
-  // libinsum reports the failure, with the size that it asked for.
-  if (getWarmTorch().exchange->allocate(
-          &prototype, &block->tensor, nullptr,
-          [](void *, const char *, const char *) {}))
-    return nullptr;
+  // libinsum reports a failure, with the size that it asked for.
+  auto fails = [&] {
+    return getWarmTorch().exchange->allocate(
+        &prototype, &block->tensor, nullptr,
+        [](void *, const char *, const char *) {});
+  };
+  if (fails()) {
+    if (nb::gil_scoped_acquire gil; gil)
+      freeReleasedMemory();
+    if (fails())
+      return nullptr;
+  }
   const dlpack::Tensor &tensor = block->tensor->tensor;
   *owner = block.release();
   return static_cast<char *>(tensor.data) + tensor.byte_offset;
@@ -64,6 +71,7 @@ static void *allocateInPython(void *context, size_t bytes, int32_t device,
   nb::gil_scoped_acquire gil;
   if (!gil)
     return nullptr;
+  freeReleasedMemory();
   try {
     nb::handle library = static_cast<PyObject *>(context);
     nb::object memory = library.attr("allocate")(bytes, device);

@@ -439,7 +439,9 @@ def sparse(
     if values is not None or shape is not None:
         tensor = (tensor, values, shape)
     if isinstance(tensor, SparseTensor):
-        return tensor
+        if integers:
+            return tensor
+        return tensor.with_values(_convert.as_values(tensor.values, integers))
     if not (isinstance(tensor, tuple) and len(tensor) == 3) and not _convert.is_sparse(
         tensor
     ):

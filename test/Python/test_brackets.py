@@ -58,6 +58,41 @@ def test_brackets_of_integers_and_of_scalars_lose_nothing(run):
     assert run("y[i] = (1 - a) * w[i]", a=1 - 2.0**-40, w=w) == [2.0**-41]
 
 
+def test_integers_cancel_before_they_meet_floats(run):
+    S = insum.sparse(([[0], [0]], np.array([2**40 + 1]), (1, 1)))
+    tensors = {"S": S, "R": S.with_values(S.values - 1), "X": f32([[0]])}
+    f = insum.compile("C[i,j] = S[i,j] - R[i,j] + X[i,j]")
+    assert f(**tensors).tolist() == [[1]]
+    x = np.array([1_700_000_002])
+    assert run("y[i] = w[i] * (x[i] - t)", w=f32([1]), x=x, t=1.7e9) == [2]
+
+
+def test_a_sum_of_narrow_integers_is_i64_as_in_pytorch(run):
+    x = np.int32([2**30] * 4)
+    assert run("s = x[i]", x=x) == 2**32
+    assert run("d[i] = A[i,j]", A=insum.sparse(([[0] * 4, range(4)], x, (1, 4)))) == [
+        2**32
+    ]
+
+
+def test_a_bracket_that_no_memory_holds_is_named():
+    A = matrix({(0, 0): 1}, (10**7, 10**7))
+    with pytest.raises(insum.Error, match=r"to hold A\[i,j\], as a bracket is"):
+        insum.einsum("s = (A[i,j] - 1) * (A[i,j] - 1)", A=A)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["y[i] = (A[i,j] + A[i,j] * x[j])", "y[i] = 2 * (A[i,j] + A[i,j] * x[j]) * 0.5"],
+)
+def test_sparse_values_get_a_gradient_from_each_summand(text):
+    torch = pytest.importorskip("torch")
+    v = torch.ones(2, requires_grad=True)
+    A = insum.sparse(([[0, 1], [0, 1]], v, (2, 2)))
+    insum.einsum(text, A=A, x=torch.tensor([10.0, 20])).sum().backward()
+    assert v.grad.tolist() == [11, 21]
+
+
 def test_the_right_side_is_whole_before_it_is_added(target):
     big = f32([1e8])
     for text in "y[i] += a[i] - b[i]", "y[i] += a[k] * o[i] - b[k] * o[i]":

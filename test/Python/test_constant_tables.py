@@ -56,6 +56,18 @@ def test_unrolled_products(target, name, width, dtype):
     assert (abs(f(**operands) - expected) <= tolerances).all()
 
 
+def test_a_table_stays_unrolled_in_a_scatter_over_many_edges():
+    table = np.arange(64) % 8
+    f = insum.compile(
+        "Z[T[e],I[p],w] += X[e,J[p],w]",
+        constants={"I": table, "J": table},
+        arch="sm_90a",
+    )
+    X = np.broadcast_to(np.float32(1), (500_000, 8, 32))
+    text = f.explain(Z=(50_000, 8, 32), T=np.zeros(500_000, np.int32), X=X)
+    assert ("unroll" in text, "f64" in text) == (True, False)
+
+
 def test_a_constant_zero_is_a_value(target):
     constants = {"V": np.array([0.0, 2.0]), "J": np.array([0, 1])}
     f = insum.compile("z[b] = V[p] * X[b,J[p]]", constants=constants, target=target)

@@ -65,7 +65,8 @@ def test_sparse_values_keep_their_type_or_widen(given, kept):
     for each in A, insum.sparse(([[0, 1]], [1.0, 2.0], (2,))).with_values(values):
         for found in each.values, each.to_dense(), each.to_scipy().data:
             assert_array_equal(found, values.astype(kept), strict=True)
-    assert insum.sparse(([[0, 1]], values, (2,)), integers=False).dtype == np.float64
+    for source in ([[0, 1]], values, (2,)), A:
+        assert insum.sparse(source, integers=False).dtype == np.float64
 
 
 def test_unsigned_values_past_i64_are_refused():

@@ -30,6 +30,15 @@ def test_a_scatter_into_one_cell(run, cells):
     assert run("y[I[p]] mean= v[p]", y=(cells,), I=I, v=repeat(3, TERMS))[0] == 3
 
 
+@pytest.mark.parametrize("terms", [200_000, 1_000_000, 4_000_000])
+@pytest.mark.parametrize("width", [(), (32,)])
+def test_a_scatter_that_is_too_short_to_stall_does_not_drift(run, terms, width):
+    I, X = np.arange(terms, dtype=np.int32) % 2, repeat(0.1, terms, *width)
+    n = ",n" * len(width)
+    Y = run(f"Y[I[p]{n}] mean= X[p{n}]", Y=(2, *width), I=I, X=X)
+    np.testing.assert_allclose(Y, 0.1, rtol=1e-6)
+
+
 def test_a_scatter_that_changes_its_cell_with_every_term(run):
     I = np.arange(2 * TERMS, dtype=np.int32) % 2
     y = run("y[I[p]] += v[p]", y=np.float32([0, 4]), I=I, v=repeat(1, 2 * TERMS))

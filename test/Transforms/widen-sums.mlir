@@ -7,7 +7,7 @@
 
 // CHECK-LABEL: @each_call_decides_without_statistics
 // CHECK: %[[TERMS:.*]] = memref.dim
-// CHECK: %[[LONG:.*]] = arith.cmpi ugt, %[[TERMS]], %c4194304
+// CHECK: %[[LONG:.*]] = arith.cmpi ugt, %[[TERMS]], %c1048576
 // CHECK: scf.if %[[LONG]]
 // CHECK: insum.yield %{{.*}} : f64
 // CHECK: } else {

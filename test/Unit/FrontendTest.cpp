@@ -100,7 +100,7 @@ TEST(Parser, KeepsIntegersExactAndApartFromFloats) {
 }
 
 TEST(Parser, KeepsBrackets) {
-  EXPECT_EQ(spell("s -= x[i] - 1"), "s += -1 * x[i] + 1");
+  EXPECT_EQ(spell("s -= x[i] - 1"), "s += -x[i] + 1");
   EXPECT_EQ(spell("s = -(2 * x[i])"), "s = -2 * x[i]");
   EXPECT_EQ(spell("s = (a - 3) * (b * (c))"), "s = (a - 3) * (b * c)");
   EXPECT_EQ(spell("s = a - (b - c)"), "s = a - (b - c)");
@@ -342,7 +342,8 @@ TEST(Inference, WidensEightBitsAndKeepsIntegers) {
   EXPECT_EQ(promote(dot, DType::I8, DType::I64), DType::I64);
   EXPECT_EQ(promote(dot, DType::I64, DType::F16), DType::F16);
   EXPECT_EQ(promote(dot, DType::F8E4M3, DType::F8E5M2), DType::F32);
-  EXPECT_EQ(promote("s = x[i] * a", DType::I32, DType::I64), DType::I32);
+  EXPECT_EQ(promote("y[i] = x[i] * a", DType::I32, DType::I64), DType::I32);
+  EXPECT_EQ(promote("s = x[i] * a", DType::I32, DType::I32), DType::I64);
   EXPECT_EQ(promote("s = x[i] * a", DType::I32, DType::F64), DType::F64);
   EXPECT_EQ(promote("s = 0.5 * x[i] * y[i]", DType::I8, DType::I8), DType::F32);
 }

@@ -32,6 +32,8 @@ struct Signature {
   /// One for each index, or none.
   Shape estimates;
   PatternStatistics statistics;
+  /// As in #insum.statistics.
+  int64_t targets = 0;
   /// The output's contents mean nothing, and every cell must be written.
   bool fresh = false;
   bool deterministic = false;

@@ -96,6 +96,8 @@ struct Statement {
     bool isNumber() const { return kind == Product && operands.empty(); }
     /// Whether it is a product without brackets, or one factor or number.
     bool isPlainProduct() const;
+    /// Whether it is a product with two or more factors that have axes.
+    bool isContraction() const;
     /// What a Sum adds up, or else the term itself.
     const Term &getBody() const { return kind == Sum ? operands[0] : *this; }
     /// The operands of an Add, or else the term itself.

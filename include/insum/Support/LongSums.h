@@ -15,9 +15,8 @@ namespace insum {
 constexpr double kMostAdditions = 1 << 16;
 
 /// The most terms that could meet in one cell, where only the data could tell
-/// how many do. It is larger, since they seldom all meet, and a scatter in f64
-/// costs a workspace and twice the traffic.
-constexpr double kMostCollisions = 1 << 22;
+/// how many do and asking it would slow the usual case, in which few do.
+constexpr double kMostCollisions = 1 << 20;
 
 } // namespace insum
 

@@ -190,9 +190,14 @@ Access BracketLowering::sumToDense(const Term &term, bool keepsAbsence) {
   std::string key = identify(work, term, axes);
   if (!work.computed.count(key)) {
     Retarget retarget(work, getType(term), /*sparse=*/false);
-    Access temporary = work.addDense(
-        work.nameTemporary(),
-        work.allocate(work.accumulator, work.getShape(axes)), axes);
+    Array array;
+    try {
+      array = work.allocate(work.accumulator, work.getShape(axes));
+    } catch (const Error &error) {
+      fail(error.what(), ", to hold ", work.tables.str(term),
+           ", as a bracket is computed before it is used");
+    }
+    Access temporary = work.addDense(work.nameTemporary(), array, axes);
     assign(work, temporary, lowerSum(term, temporary));
     work.computed[key] = temporary;
   }
@@ -438,21 +443,29 @@ Product BracketLowering::lowerProduct(const Term &summand) {
 }
 
 Sum BracketLowering::lowerSum(const Term &term, const Access &output) {
-  // The first summands share a kernel, for as long as they sum nothing.
   std::vector<Term> summands = term.getSummands();
-  Term first{Term::Add};
-  for (const Term &summand : summands) {
-    first.operands.push_back(summand);
-    if (!isElementwise(work, summand) || countAccesses(first) > kMostAccesses) {
-      first.operands.pop_back();
-      break;
+  auto bracketFirst = [&](auto suits) {
+    Term first{Term::Add};
+    for (const Term &summand : summands) {
+      first.operands.push_back(summand);
+      if (!suits(first)) {
+        first.operands.pop_back();
+        break;
+      }
     }
-  }
-  if (first.operands.size() > 1) {
+    if (first.operands.size() < 2)
+      return;
     summands.erase(summands.begin() + 1,
                    summands.begin() + first.operands.size());
     summands[0] = first;
-  }
+  };
+  // The first summands are exact for as long as they are integers, and share a
+  // kernel for as long as they sum nothing.
+  bracketFirst(
+      [&](const Term &first) { return getType(first) != work.accumulator; });
+  bracketFirst([&](const Term &first) {
+    return isElementwise(work, first) && countAccesses(first) <= kMostAccesses;
+  });
   Sum sum;
   for (const Term &summand : summands)
     contract(work, sum.emplace_back(lowerProduct(summand)), output);

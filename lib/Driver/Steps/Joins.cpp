@@ -197,28 +197,28 @@ static std::vector<Access> lookUp(Workspace &work, const Product &product,
   return factors;
 }
 
-/// The most pairs of entries that can meet in one cell of the product.
-static double boundTerms(Workspace &work, const Product &product,
-                         const Pair &pair) {
+/// Whether too many pairs of entries for f32 can meet in a cell of the product.
+/// A GPU would have to wait to learn the longest row.
+static bool mayBeLong(Workspace &work, const Product &product,
+                      const Pair &pair) {
   const Access &left = product.factors[pair.left];
   SharedPattern &pattern = *work.getSparse(left)->pattern;
   double terms = 1;
   for (int64_t extent : work.getShape(pair.summed))
     terms *= extent;
   terms = std::min<double>(terms, pattern.getNumEntries());
-  if (terms <= kMostCollisions)
-    return terms;
+  if (terms <= (work.place.machine.isCpu() ? kMostAdditions : kMostCollisions))
+    return false;
   Shape longest = pattern.getStatistics({}).longest;
   for (int64_t mode : findModes(left, pair.rows))
     terms = std::min<double>(terms, longest[mode]);
-  return terms;
+  return terms > kMostAdditions;
 }
 
 static Access multiplyMatrices(Workspace &work, const Product &product,
                                const Pair &pair) {
   DType accumulator = work.accumulator;
-  if (accumulator == DType::F32 &&
-      boundTerms(work, product, pair) > kMostCollisions)
+  if (accumulator == DType::F32 && mayBeLong(work, product, pair))
     work.accumulator = DType::F64;
   Subscripts modes[] = {pair.rows + pair.summed, pair.keys + pair.columns};
   Access left = sumSide(work, product, pair, 0, modes[0], /*converts=*/true);

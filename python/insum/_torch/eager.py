@@ -127,7 +127,8 @@ def cast_and_apply(
         if kind == "new":
             raise Error(
                 "a sparse result has a gradient only if it has the pattern of the one "
-                'sparse operand; detach the factors, or compile with result="dense"'
+                "sparse operand, which each product has once; detach the factors, or "
+                'compile with result="dense"'
             )
         if kind == "shared":
             pattern = operands[next(iter(sparse))]
@@ -170,8 +171,8 @@ def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> An
         or (torch._C._len_torch_dispatch_stack() and _is_making_fx())
     ):
         raise Error(
-            "of PyTorch's tracers and transforms, only torch.compile and autograd "
-            "can follow a statement"
+            "of PyTorch's tracers and transforms, only torch.export, torch.compile "
+            "and autograd can follow a statement"
         )
 
     operands = {name: _convert_input(name, value) for name, value in inputs.items()}

@@ -211,17 +211,19 @@ class _Backward:
         for position, factor in enumerate(self.built.factors):
             if factor != name:
                 continue
-            recipe, operands, place = self.recipe, self.operands, position
+            recipe, operands, places = self.recipe, self.operands, [position]
             if isinstance(operands[name], Part):
                 product = recipes.derive(recipe, "product", position)
                 recipe, operands = list_entries(product, operands)
-                place = recipes.build(recipe).factors.index(name)
-            part = self.run(
-                recipes.derive(recipe, "gradient", place),
-                tuple(shape),
-                operands | {self.built.names[0]: self.share},
-                dtype,
-            )
-            total = part if total is None else total + part
+                factors = recipes.build(recipe).factors
+                places = [at for at, each in enumerate(factors) if each == name]
+            for place in places:
+                part = self.run(
+                    recipes.derive(recipe, "gradient", place),
+                    tuple(shape),
+                    operands | {self.built.names[0]: self.share},
+                    dtype,
+                )
+                total = part if total is None else total + part
         # A tensor that is only tested moves no term.
         return None if total is None else total.to(device)

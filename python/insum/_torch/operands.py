@@ -205,7 +205,8 @@ def list_entries(
     recipe = recipes.derive(recipe, kind, built.tensors.index(name), sparse.modes)
     refusal = (
         "sparse values have a gradient only in a product with no other sparse factor, "
-        f"and with an index of its own on each sparse axis; detach {' and '.join(names)}"
+        "not even the same tensor again, and with an index of its own on each sparse "
+        f"axis; detach {' and '.join(names)}"
     )
     if len(names) > 1:
         raise Error(refusal)

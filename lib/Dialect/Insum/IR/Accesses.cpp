@@ -82,6 +82,8 @@ static void readAccesses(Op op, Accesses &accesses) {
                  : StringAttr::get(context, prefix + Twine(position));
   };
   accesses.numTensors = op.getIndices().size();
+  if (op.getStatisticsAttr())
+    accesses.targets = op.getStatisticsAttr().getTargets();
   unsigned numIndices = 0;
   for (auto [position, map] : llvm::enumerate(
            op.getMaps().template getAsValueRange<AffineMapAttr>())) {

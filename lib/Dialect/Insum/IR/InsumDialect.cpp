@@ -88,11 +88,10 @@ FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
              getAlignment(), values, getBitmap(), getReadsZero());
 }
 
-LogicalResult StatisticsAttr::verify(EmitError emitError,
-                                     ArrayRef<int64_t> extents,
-                                     ArrayRef<int64_t> occupied,
-                                     ArrayRef<int64_t> groups,
-                                     ArrayRef<int64_t> longest) {
+LogicalResult
+StatisticsAttr::verify(EmitError emitError, ArrayRef<int64_t> extents,
+                       ArrayRef<int64_t> occupied, ArrayRef<int64_t> groups,
+                       ArrayRef<int64_t> longest, int64_t targets) {
   if (!longest.empty() && longest.size() != occupied.size())
     return emitError() << "expected a longest for each of " << occupied.size()
                        << " modes, found " << longest.size();
@@ -100,7 +99,8 @@ LogicalResult StatisticsAttr::verify(EmitError emitError,
     return emitError() << "expected " << kGroupSizes
                        << " group counts for each of " << occupied.size()
                        << " modes, found " << groups.size();
-  for (ArrayRef<int64_t> list : {extents, occupied, groups, longest})
+  for (ArrayRef<int64_t> list :
+       {extents, occupied, groups, longest, ArrayRef(targets)})
     if (llvm::any_of(list, [](int64_t count) { return count < 0; }))
       return emitError() << "expected statistics that are not negative";
   return success();

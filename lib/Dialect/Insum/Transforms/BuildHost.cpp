@@ -333,7 +333,10 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   SmallVector<Subscript> axes, cells;
   const Access &output = accesses.getOutput();
   for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
-    if (subscript.tensor < 0)
+    // An unrolled table adds up its terms before it writes.
+    if (subscript.tensor < 0 ||
+        (accesses.all[subscript.tensor].facts.getValues() &&
+         !op.getScheduleAttr().getUnroll().empty()))
       continue;
     lengths.push_back(Length::of(output.value, axis));
     axes.push_back({int64_t(axis)});
@@ -493,7 +496,8 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
        accesses.getOutput().type.getElementType() != op.getAccumulatorType()))
     prepareWholeSums(op, accesses);
   if (collides && op.getCombiner() == Combiner::Add && op.getStatisticsAttr() &&
-      op.getAccumulatorType().isF32() && shouldCountCollisions(accesses))
+      op.getAccumulatorType().isF32() &&
+      shouldCountCollisions(accesses, op.getScheduleAttr()))
     redoLongSums(op, Accesses(op));
   if (writes == Writes::Runs) {
     if (op.getShared())

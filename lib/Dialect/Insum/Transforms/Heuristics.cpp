@@ -117,7 +117,7 @@ void Chooser::chooseSegment() {
   // A CPU's worker takes every term, so one sum over both kinds of index could
   // grow too long for f32.
   if (family == Family::Cores && !problem.hasRuns && reduced.any() &&
-      countValues(scattered | reduced) > ::insum::kMostCollisions)
+      countValues(scattered | reduced) > ::insum::kMostAdditions)
     return;
   for (const Subscript &subscript : accesses.getOutput().subscripts) {
     if (subscript.tensor < 0)

@@ -27,14 +27,39 @@ using ::insum::kMostCollisions;
 /// it does other schedules that it may take four times as many additions.
 static constexpr double kTermsOnTensorCores = 64;
 
-bool shouldCountCollisions(const Accesses &accesses) {
-  constexpr double kLeastWork = 16;
+/// The terms of one write of a scatter, from which on its rows count as wide.
+static constexpr double kWideRow = 16;
+
+/// How many times a scatter writes, and the terms of each time.
+static std::pair<double, double> measureScatter(const Accesses &accesses,
+                                                ScheduleAttr schedule) {
   IndexSet scattered = accesses.getScattered();
-  double writes = 1, work = 1;
+  for (int64_t index : schedule.getUnroll())
+    if (size_t(index) < scattered.size())
+      scattered.reset(index);
+  double writes = 1, terms = 1;
   for (unsigned index = 0; index < accesses.getNumIndices(); ++index)
-    (scattered[index] ? writes : work) *= accesses.getEstimate(index);
-  return accesses.guards.empty() && writes > kMostCollisions &&
-         work >= kLeastWork;
+    (scattered[index] ? writes : terms) *= accesses.getEstimate(index);
+  return {writes, terms};
+}
+
+/// The most writes that a scatter may make in f32 without a check. That takes a
+/// pass over the output, and for wide rows on a GPU, several launches.
+static double limitWrites(const Accesses &accesses, ScheduleAttr schedule) {
+  constexpr double kMostIdleTargets = 16, kCrowded = 1 << 14;
+  auto [writes, terms] = measureScatter(accesses, schedule);
+  double targets = accesses.targets;
+  bool isCheap = targets <= kMostIdleTargets * writes &&
+                 (!schedule.isForGpu() || terms < kWideRow);
+  return targets > 0 && (isCheap || writes >= kCrowded * targets)
+             ? kMostAdditions
+             : kMostCollisions;
+}
+
+bool shouldCountCollisions(const Accesses &accesses, ScheduleAttr schedule) {
+  auto [writes, terms] = measureScatter(accesses, schedule);
+  return accesses.guards.empty() && terms >= kWideRow &&
+         writes > limitWrites(accesses, schedule);
 }
 
 bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
@@ -49,7 +74,7 @@ bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
       problem.rows.longest > 0 &&
       llvm::any_of(accesses.getOutput().subscripts,
                    [](const Subscript &each) { return each.tensor == 0; });
-  bool counts = shouldCountCollisions(accesses);
+  bool counts = shouldCountCollisions(accesses, schedule);
   double inRegisters = onTensorCores ? 1 / kTermsOnTensorCores : 1;
   double inMemory = 1, registerLimit = kMostAdditions,
          memoryLimit = kMostAdditions;
@@ -70,7 +95,8 @@ bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
     else if (isRow && !isSegment)
       run = lanes;
     run = run > 0 ? std::min(run, extent) : extent;
-    if (counts && !reduced[index])
+    if ((counts && !reduced[index]) ||
+        llvm::is_contained(schedule.getUnroll(), index))
       continue;
     if (reduced[index] || isRow || isSegment)
       inRegisters *= std::ceil(run / lanes);
@@ -79,9 +105,9 @@ bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
       continue;
     }
     inMemory *= extent;
-    memoryLimit = kMostCollisions;
+    memoryLimit = limitWrites(accesses, schedule);
     if (isSegment)
-      registerLimit = kMostCollisions;
+      registerLimit = memoryLimit;
   }
   return inRegisters > registerLimit || inMemory > memoryLimit;
 }
@@ -163,9 +189,20 @@ static void widen(IndirectEinsumOp op) {
   }
   auto wide = cast<IndirectEinsumOp>(b.clone(*op));
   op->moveBefore(branch.elseYield());
+  wide->setAttr(kRareAttrName, b.getUnitAttr());
+
+  // A scatter of wide rows does better to count its terms, if that is all that
+  // can be long.
+  Accesses accesses(op);
+  IndexSet scattered = accesses.getScattered(), reduced = accesses.getReduced();
+  for (auto [index, estimate] : llvm::enumerate(accesses.estimates))
+    estimate = scattered[index] ? 2 * kMostCollisions : 1;
+  if (reduced.none() && !op.getRuns() &&
+      shouldCountCollisions(accesses, op.getScheduleAttr()))
+    return wide.setStatisticsAttr(
+        StatisticsAttr::get(b.getContext(), accesses.estimates, {}, {}));
   wide.removeScheduleAttr();
   wide.setAsWritten();
-  wide->setAttr(kRareAttrName, b.getUnitAttr());
   Operation &yield = wide.getBody().front().back();
   b.setInsertionPoint(&yield);
   yield.setOperand(

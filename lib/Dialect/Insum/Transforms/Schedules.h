@@ -78,7 +78,7 @@ bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
 
 /// Whether a sum in f32 should count how many terms meet in each cell, to be
 /// done again in f64 if they are too many. That costs a wide row little.
-bool shouldCountCollisions(const Accesses &accesses);
+bool shouldCountCollisions(const Accesses &accesses, ScheduleAttr schedule);
 
 /// How many blocks should share a slot, if the schedule without panels is
 /// `schedule` and this share of the blocks is stored.

@@ -62,6 +62,7 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   Accesses result;
   unsigned arrays = format.getNumCoordinateArrays();
   result.numTensors = plain.numTensors + arrays;
+  result.targets = plain.targets;
   auto addIndex = [&](std::string name, int64_t estimate) -> int64_t {
     while (llvm::is_contained(plain.indexNames, name) ||
            llvm::is_contained(result.indexNames, name))
@@ -186,7 +187,8 @@ IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
   SmallVector<int64_t> estimates;
   for (unsigned index = 0; index < accesses.getNumIndices(); ++index)
     estimates.push_back(accesses.getEstimate(index));
-  properties.statistics = StatisticsAttr::get(context, estimates, {}, {});
+  properties.statistics =
+      StatisticsAttr::get(context, estimates, {}, {}, {}, accesses.targets);
   properties.operandSegmentSizes = {
       static_cast<int32_t>(accesses.numTensors),
       static_cast<int32_t>(accesses.getFactors().size()), 1};

@@ -81,6 +81,8 @@ struct Accesses {
   SmallVector<StringAttr> indexNames;
   /// One estimate for each index, or `ShapedType::kDynamic` for none.
   SmallVector<int64_t> estimates;
+  /// As in #insum.statistics.
+  int64_t targets = 0;
   /// Indices that have been replaced by each of their values, and so have one.
   SmallVector<int64_t, 0> unrolled;
 

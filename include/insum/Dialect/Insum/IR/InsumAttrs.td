@@ -93,12 +93,13 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
 def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
   let summary = "Estimates that guide choices";
   let description = [{
-    `extents` has an estimate for each index of the op. The other fields
+    `extents` has an estimate for each index of the op. The next three fields
     describe the sparse factor, counting blocks if it has them. `occupied[m]`
     is the number of coordinates of mode `m` that have an entry, and
     `groups[6 * m + j]` the number of groups of `2^j` slots that the entries
     need when grouped by mode `m`. `longest[m]` is the most entries that share
-    a coordinate of mode `m`.
+    a coordinate of mode `m`. `targets` is the number of places in the output
+    that its index tensors choose from, or 0 if that is not known.
 
     They affect a result only in its rounding: a sum that they show to be short
     stays in f32, so none may be far too low.
@@ -111,10 +112,11 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
   let parameters = (ins Insum_List<"">:$extents,
                         Insum_OptionalList<"">:$occupied,
                         Insum_OptionalList<"">:$groups,
-                        Insum_OptionalList<"">:$longest);
+                        Insum_OptionalList<"">:$longest,
+                        DefaultValuedParameter<"int64_t", "0">:$targets);
   let builders = [AttrBuilder<(ins "ArrayRef<int64_t>":$extents,
       "ArrayRef<int64_t>":$occupied, "ArrayRef<int64_t>":$groups), [{
-    return $_get($_ctxt, extents, occupied, groups, ArrayRef<int64_t>());
+    return $_get($_ctxt, extents, occupied, groups, ArrayRef<int64_t>(), 0);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

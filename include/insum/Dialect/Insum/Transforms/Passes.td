@@ -74,8 +74,9 @@ def WidenSumsPass : Pass<"insum-widen-sums"> {
   let description = [{
     Expects scheduled `insum.indirect_einsum` ops on buffers. Nothing bounds the
     sums of an op without statistics, so it gets a branch: if the operands allow
-    more than 2^22 terms in a cell, a copy runs whose term is f64. The copy has
-    no schedule yet.
+    more than 2^20 terms in a cell, a copy runs. Its term is f64 and it has no
+    schedule yet, or if it scatters wide rows, it has statistics that make
+    `insum-build-host` count the terms.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::memref::MemRefDialect",
