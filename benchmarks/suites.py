@@ -141,12 +141,6 @@ SUITES = {
         "the best neighbour's throughput",
         needs_gpu=True,
     ),
-    "peeling": Suite(
-        "Sparse × dense, f32, odd widths with peeled rows",
-        load("sweeps", "peeling"),
-        "Insum's default",
-        needs_gpu=True,
-    ),
     "waves": Suite(
         "f16, 32×32 blocks at 50% sparsity",
         load("sweeps", "waves"),

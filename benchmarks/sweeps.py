@@ -36,25 +36,6 @@ def widths(_: Path | None) -> Iterator[Result]:
     yield from compare(points)
 
 
-def peeling(_: Path | None) -> Iterator[Result]:
-    """The default schedule for odd widths, but with peeled vectors of four."""
-    schedule = """#insum.schedule<family = lanes, run = [2, 0, 128], tile = [2, 4, 128],
-        layout = <lanes = [1, 1, 32], vector = 2, width = 4>, segment = 0,
-        fetch = [8, 4, 1], threads = 128, peeled = true>"""
-    csr = gpu_products.to_torch(inputs.rmat(17).tocsr())
-    A, usual = insum.sparse(csr), insum.compile(SPMM)
-    for width in 121, 127:
-        B = torch.rand(csr.shape[1], width, device="cuda")
-        C = usual(A=A, B=B)
-        peeled = insum.compile(SPMM, formats={"A": A.format}, schedule=schedule)
-        times = []
-        for f in peeled, usual:
-            call = partial(f, C=C, A=A, B=B)
-            gpu.check(call, C, csr.double() @ B.double())
-            times.append(gpu.microseconds(call))
-        yield Result(str(width), "µs", times[0], times[1])
-
-
 def sizes(_: Path | None) -> Iterator[Result]:
     yield from compare(
         {

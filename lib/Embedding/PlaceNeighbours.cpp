@@ -100,7 +100,7 @@ static void createWorkers(LinalgOp op, bool onGpu) {
                    ScheduleAttr::get(context,
                                      onGpu ? Family::Lanes : Family::Cores, {1},
                                      {1}, LayoutAttr::get(context, {1}, -1, 1),
-                                     -1, {}, onGpu ? kGpuThreads : 1, 1));
+                                     onGpu ? kGpuThreads : 1));
   b.setInsertionPointToStart(workers.getBody());
   auto enterLoop = [&](Value begin, Value end) {
     auto loop = scf::ForOp::create(b, begin, end, one);

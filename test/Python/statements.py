@@ -394,10 +394,9 @@ def schedules(draw, indices, family):
         sizes = [1] * indices
         sizes[segment if segment >= 0 else -1] = math.prod(lanes)
         fetch = f", fetch = {sizes}"
-    peeled = ", peeled = true" * (family == "lanes" and draw(st.booleans()))
     return (
         f"#insum.schedule<family = {family}, run = {run}, tile = {tile}, "
         f"layout = <lanes = {lanes}, vector = {vector}, width = {width}>, "
-        f"segment = {segment}{fetch}{peeled}, "
+        f"segment = {segment}{fetch}, "
         f"threads = {draw(st.sampled_from([32, 96]))}>"
     )

@@ -285,3 +285,21 @@ def test_everything_public_has_a_docstring():
     for kind in (insum.SparseTensor, insum.Statement):
         public += [value for name, value in vars(kind).items() if name[0] != "_"]
     assert [each for each in public if not each.__doc__] == []
+
+
+@pytest.mark.parametrize(
+    ("typo", "message"),
+    [
+        ("persistent", "line 2, column 11, expected '='"),
+        ("persistent = True", "line 2, column 14, expected true or false; .*'persistent'"),
+        ("persistent = 1", "line 2, column 14, expected true or false; .*'persistent'"),
+    ],
+)
+def test_a_mistyped_flag_is_located(typo, message):
+    schedule = (
+        "#insum.schedule<family = lanes, run = [32], tile = [32], "
+        f"layout = <lanes = [32]>, threads = 32,\n{typo}>"
+    )
+    f = insum.compile("y[i] = x[i]", target="sim", schedule=schedule)
+    with pytest.raises(insum.Error, match=message):
+        f(x=np.ones(3, np.float32))

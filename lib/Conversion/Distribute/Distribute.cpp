@@ -237,7 +237,6 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
     if (!tensorCores) {
       Distributor lanes(b, scalars, schedule.getLayout(), thread);
       lanes.threads = threads;
-      lanes.peels = schedule.getPeeled();
       result = lanes.emitBlock(body);
       needs.sharedBytes = lanes.sharedBytes;
     } else if (schedule.getProducers() > 0) {

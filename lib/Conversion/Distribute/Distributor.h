@@ -50,8 +50,6 @@ public:
 
   /// The threads of a block, or 0 where workers cannot merge.
   int64_t threads = 0;
-  /// Whether the schedule is `peeled`.
-  bool peels = false;
   /// The shared memory that merging has needed so far.
   int64_t sharedBytes = 0;
 
@@ -96,19 +94,6 @@ private:
   bool gatherAcross(GatherOp op, Addressing &addressing, Tile &tile);
   LogicalResult emitScatter(ScatterOp op);
   Tile addUpNeighbours(ScatterOp op, Tile &tile, unsigned axis);
-
-  // Peeling.cpp. The first two say whether they have done the access.
-  bool gatherByPeeling(GatherOp op, Tile &tile);
-  bool scatterByPeeling(ScatterOp op, Tile &tile, Value owner);
-  struct Row;
-  bool shouldPeel(const Tile &tile, const Addressing &narrow,
-                  int64_t chunk) const;
-  SmallVector<Row, 0> findRows(const Tile &tile, Addressing &narrow,
-                               ValueRange indices, int64_t chunk);
-  Values loadChunks(GatherOp op, ArrayRef<Row> rows, Addressing &narrow,
-                    int64_t chunk);
-  Value alignWords(Value own, Value further, Value phase, int64_t bytes);
-  Value takeFromNeighbour(Value own, Value further, int64_t step);
 
   /// Whether the teams of a warp all reach the code being emitted, together.
   bool converged = true;

@@ -152,12 +152,10 @@ LogicalResult Distributor::emitGather(GatherOp op) {
   bool mayWiden =
       !op.getBound() && op.getFill() == b.getZeroAttr(op.getFill().getType());
   bool done = false;
-  if (mayWiden && tile->getWidth() > 1) {
-    done = gatherByPeeling(op, *tile);
+  if (mayWiden && tile->getWidth() > 1)
     addressing.widen(tile->layout.getVector(), tile->getWidth());
-  } else if (mayWiden && thread) {
+  else if (mayWiden && thread)
     done = gatherAcross(op, addressing, *tile);
-  }
   if (!done)
     tile->registers = readTile(op, addressing, *tile);
   define(op, *tile);
@@ -211,8 +209,6 @@ LogicalResult Distributor::emitScatter(ScatterOp op) {
     if (size == 1 && layout.getLanes()[axis] > 1)
       owner = b.both(owner, b.compare(arith::CmpIPredicate::eq,
                                       getLane(layout, axis), b.index(0)));
-  if (scatterByPeeling(op, tile, owner))
-    return success();
   std::optional<Tile> firsts;
   for (unsigned axis = 0; axis < tile.shape.size(); ++axis)
     if (op.getAtomic() && !firsts && tile.getWidth() == 1 &&

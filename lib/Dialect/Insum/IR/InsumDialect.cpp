@@ -1,6 +1,7 @@
 //===- InsumDialect.cpp - The dialect, its attributes and its types -------===//
 
 #include "Interfaces.h"
+#include "Migration.h"
 #include "Parsing.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Join.h"
@@ -34,6 +35,23 @@ void InsumDialect::initialize() {
       >();
   addOperations<JoinOp>();
   addDialectInterfaces(*this);
+}
+
+Attribute InsumDialect::parseAttribute(DialectAsmParser &parser,
+                                       Type type) const {
+  if (std::optional<Attribute> migrated = migrateAttribute(parser))
+    return *migrated;
+  SMLoc start = parser.getCurrentLocation();
+  StringRef mnemonic;
+  Attribute attribute;
+  if (!generatedAttributeParser(parser, &mnemonic, type, attribute).has_value())
+    parser.emitError(start, "unknown attribute '") << mnemonic << "'";
+  return attribute;
+}
+
+void InsumDialect::printAttribute(Attribute attribute,
+                                  DialectAsmPrinter &printer) const {
+  (void)generatedAttributePrinter(attribute, printer);
 }
 
 using EmitError = function_ref<InFlightDiagnostic()>;
@@ -138,7 +156,7 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
                                    int64_t segment, ArrayRef<int64_t> fetch,
                                    int64_t threads, int64_t stages,
                                    int64_t producers, ArrayRef<int64_t> unroll,
-                                   int64_t band, bool persistent, bool peeled) {
+                                   int64_t band, bool persistent) {
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
@@ -199,15 +217,13 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
     return emitError() << "expected a band of 1 to 2^20, found " << band;
   if (persistent && producers == 0)
     return emitError() << "expected producers in a persistent schedule";
-  if (peeled && family != Family::Lanes)
-    return emitError() << "expected the family lanes in a peeled schedule";
   return success();
 }
 
 ScheduleAttr ScheduleAttr::withThreads(int64_t threads) const {
   return get(getContext(), getFamily(), getRun(), getTile(), getLayout(),
              getSegment(), getFetch(), threads, getStages(), getProducers(),
-             getUnroll(), getBand(), getPersistent(), getPeeled());
+             getUnroll(), getBand(), getPersistent());
 }
 
 //===----------------------------------------------------------------------===//

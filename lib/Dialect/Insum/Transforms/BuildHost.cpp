@@ -440,7 +440,7 @@ void HostBuilder::checkIndices(IndirectEinsumOp op) {
   SmallVector<int64_t> zeros(count, 0), ones(count, 1);
   check.setScheduleAttr(ScheduleAttr::get(
       op.getContext(), Family::Cores, zeros, ones,
-      LayoutAttr::get(op.getContext(), ones, -1, 1), -1, {}, 1, 1));
+      LayoutAttr::get(op.getContext(), ones, -1, 1), /*threads=*/1));
   SmallVector<Attribute> facts;
   for (auto [position, access] : llvm::enumerate(Accesses(op).all))
     facts.push_back(position < op.getIndices().size()

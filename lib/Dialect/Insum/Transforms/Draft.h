@@ -14,8 +14,7 @@ struct Draft {
         lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
         width(from.getLayout().getWidth()), threads(from.getThreads()),
         stages(from.getStages()), producers(from.getProducers()),
-        band(from.getBand()), persistent(from.getPersistent()),
-        peeled(from.getPeeled()) {}
+        band(from.getBand()), persistent(from.getPersistent()) {}
 
   /// Keeps the run a whole number of tiles, and a fetch at least one.
   void setTile(unsigned index, int64_t size) {
@@ -47,13 +46,13 @@ struct Draft {
     return ScheduleAttr::getChecked(
         ignore, context, from.getFamily(), ArrayRef(run), ArrayRef(tile),
         layout, from.getSegment(), ArrayRef(fetch), threads, stages, producers,
-        from.getUnroll(), band, persistent, peeled);
+        from.getUnroll(), band, persistent);
   }
 
   ScheduleAttr from;
   SmallVector<int64_t> run, tile, lanes, fetch;
   int64_t width, threads, stages, producers, band;
-  bool persistent, peeled;
+  bool persistent;
 };
 
 } // namespace mlir::insum

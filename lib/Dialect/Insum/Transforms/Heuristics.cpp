@@ -395,7 +395,7 @@ ScheduleAttr Chooser::choose() {
   return ScheduleAttr::get(
       context, family, run, tile,
       LayoutAttr::get(context, lanes, vector, width), segment, fetch, threads,
-      stages, producers, accesses.unrolled, band, persistent, /*peeled=*/false);
+      stages, producers, accesses.unrolled, band, persistent);
 }
 
 ScheduleAttr chooseSchedule(const Problem &problem) {

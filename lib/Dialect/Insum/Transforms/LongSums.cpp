@@ -200,7 +200,7 @@ static void widen(IndirectEinsumOp op) {
   if (reduced.none() && !op.getRuns() &&
       shouldCountCollisions(accesses, op.getScheduleAttr()))
     return wide.setStatisticsAttr(
-        StatisticsAttr::get(b.getContext(), accesses.estimates, {}, {}));
+        StatisticsAttr::get(b.getContext(), accesses.estimates, {}, {}, {}, 0));
   wide.removeScheduleAttr();
   wide.setAsWritten();
   Operation &yield = wide.getBody().front().back();

@@ -46,12 +46,6 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
         add([&](Draft &draft) { draft.band = step(draft.band); });
     }
   }
-  // Peeling starts at four times the width that the alignment allows.
-  if (schedule.getLayout().getWidth() <= 2)
-    add([](Draft &draft) {
-      draft.width *= 4;
-      draft.peeled = true;
-    });
   add([](Draft &draft) { draft.fetch.clear(); });
   add([](Draft &draft) { draft.persistent = !draft.persistent; });
   return all;

@@ -114,10 +114,6 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
                         Insum_OptionalList<"">:$groups,
                         Insum_OptionalList<"">:$longest,
                         DefaultValuedParameter<"int64_t", "0">:$targets);
-  let builders = [AttrBuilder<(ins "ArrayRef<int64_t>":$extents,
-      "ArrayRef<int64_t>":$occupied, "ArrayRef<int64_t>":$groups), [{
-    return $_get($_ctxt, extents, occupied, groups, ArrayRef<int64_t>(), 0);
-  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static constexpr unsigned kGroupSizes = 6;
@@ -181,8 +177,6 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
       each with its own part of the other indices.
     - `persistent`: only as many thread blocks start as the GPU has room for.
       Each takes several workers, and its producers run ahead into the next.
-    - `peeled`: under `lanes`, rows that are less aligned than the layout's
-      width are accessed in aligned chunks, apart from their heads and tails.
 
     Constraints:
 
@@ -194,7 +188,6 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     5. A fetch has no more elements than the team has lanes.
     6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
     7. The band is positive, and a persistent schedule has producers.
-    8. Only the family `lanes` is peeled.
 
     ```mlir
     #insum.schedule<family = lanes, run = [32, 0, 128], tile = [8, 1, 128],
@@ -212,18 +205,11 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "0">:$producers,
                         Insum_OptionalList<"">:$unroll,
                         DefaultValuedParameter<"int64_t", "1">:$band,
-                        Insum_Flag<"">:$persistent, Insum_Flag<"">:$peeled);
+                        Insum_Flag<"">:$persistent);
   let builders = [AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
-      "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$segment,
-      "ArrayRef<int64_t>":$fetch, "int64_t":$threads, "int64_t":$stages), [{
-    return $_get($_ctxt, family, run, tile, layout, segment, fetch, threads,
-                 stages, 0, ArrayRef<int64_t>(), 1, false, false);
-  }]>, AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
-      "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$segment,
-      "ArrayRef<int64_t>":$fetch, "int64_t":$threads, "int64_t":$stages,
-      "int64_t":$producers, "ArrayRef<int64_t>":$unroll), [{
-    return $_get($_ctxt, family, run, tile, layout, segment, fetch, threads,
-                 stages, producers, unroll, 1, false, false);
+      "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$threads), [{
+    return $_get($_ctxt, family, run, tile, layout, -1, ArrayRef<int64_t>(),
+                 threads, 1, 0, ArrayRef<int64_t>(), 1, false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

@@ -39,8 +39,12 @@ def Insum_Dialect : Dialect {
     `linalg` itself cannot write an indirect output, and `tensor.scatter` has no
     combiner, hence the gather and scatter ops here.
   }];
-  let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let extraClassDeclaration = [{
+    Attribute parseAttribute(DialectAsmParser &parser, Type type) const override;
+    void printAttribute(Attribute attribute,
+                        DialectAsmPrinter &printer) const override;
+  }];
 }
 
 #endif // INSUM_BASE

@@ -325,9 +325,7 @@ def Insum_GatherOp : Insum_Op<"gather", [
     `(tag + 1) << 56` plus the value's row-major position in the buffer, were
     each of its lengths rounded up to a power of two.
 
-    `alignment` is as in `#insum.facts`. `layout` overrides the schedule's. Under
-    a `peeled` schedule, the op may also read, and drop, the neighbours of a row
-    within a row-major buffer.
+    `alignment` is as in `#insum.facts`. `layout` overrides the schedule's.
 
     Constraints:
 
@@ -472,15 +470,6 @@ def Insum_AtomicAddOp : Insum_Op<"atomic_add"> {
   }];
 }
 
-class WithoutSelector<string result, string element, string flag>
-    : OpBuilder<(ins result:$result, element:$element, "Value":$a, "Value":$b,
-                     "Value":$metadata, "Value":$sums,
-                     CArg<flag, "{}">:$transposed,
-                     CArg<flag, "{}">:$overwrite), [{
-  build($_builder, $_state, result, element, a, b, metadata, sums, Value(),
-        transposed, overwrite);
-}]>;
-
 def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     AllTypesMatch<["sums", "result"]>]> {
   let summary = "Starts a warpgroup's product with a 2:4 matrix";
@@ -505,10 +494,6 @@ def Insum_SparseWgmmaOp : Insum_Op<"sparse_wgmma", [
     $element $a `,` $b `metadata` $metadata (`from` $selector^)? `into` $sums
     attr-dict `:` type($sums)
   }];
-  let builders = [WithoutSelector<"Type", "Type", "bool">,
-                  WithoutSelector<"TypeRange", "Type", "bool">,
-                  WithoutSelector<"Type", "TypeAttr", "UnitAttr">,
-                  WithoutSelector<"TypeRange", "TypeAttr", "UnitAttr">];
 }
 
 def Insum_HeldWgmmaOp : Insum_Op<"held_wgmma", [

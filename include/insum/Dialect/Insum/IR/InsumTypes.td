@@ -60,13 +60,6 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
     (`,` struct($dense, $group, $mode, $bits, $complete, $run, $split,
                 $ordered, $uniform, $gang)^)? `>`
   }];
-  let builders = [TypeBuilder<(ins "RankedTensorType":$tensor,
-      "int64_t":$dense, "int64_t":$group, "int64_t":$mode, "int64_t":$bits,
-      "bool":$complete, "int64_t":$run, "int64_t":$split, "bool":$ordered,
-      "bool":$uniform), [{
-    return $_get($_ctxt, tensor, dense, group, mode, bits, complete, run, split,
-                 ordered, uniform, 0);
-  }]>];
 }
 
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
@@ -103,14 +96,6 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
            $ordered, $panel, $two_of_four, $wave, $gang) `>`
   }];
-  let builders = [TypeBuilder<(ins "RankedTensorType":$tensor,
-      "ArrayRef<int64_t>":$block,
-      "int64_t":$dense, "int64_t":$group, "int64_t":$mode, "int64_t":$bits,
-      "bool":$complete, "int64_t":$run, "int64_t":$split, "bool":$ordered,
-      "int64_t":$panel, "bool":$two_of_four), [{
-    return $_get($_ctxt, tensor, block, dense, group, mode, bits, complete, run,
-                 split, ordered, panel, two_of_four, ArrayRef<int64_t>(), 0);
-  }]>];
 }
 
 def Insum_AnySparse
