@@ -43,14 +43,44 @@ function(insum_use_mlir target)
   add_dependencies(${target} InsumHeaders)
 endfunction()
 
-# insum_library(<name> [MLIR] <folders>...) compiles the folders' sources once,
-# for libinsum.so, which links MLIR statically, and for the tools, which do not.
+# insum_library(<name> [MLIR] FOLDERS <folder>... [USES <name>...]
+#               [LINKS <library>...])
+#
+# Compiles the folders' sources once, for libinsum.so, which links MLIR
+# statically, and for the tools, which do not. The target insum-layers links
+# each library with only those that it uses, and so fails if it calls another.
+add_custom_target(insum-layers)
 function(insum_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg MLIR "" "")
-  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
+  cmake_parse_arguments(PARSE_ARGV 1 arg MLIR "" "FOLDERS;USES;LINKS")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${arg_FOLDERS})
   add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(${name} PUBLIC ${arg_LINKS})
+  insum_closure(closure ${arg_USES})
+  list(APPEND closure ${name})
+  set_target_properties(${name} PROPERTIES INSUM_CLOSURE "${closure}")
+
+  add_library(${name}Alone MODULE EXCLUDE_FROM_ALL)
+  set_target_properties(${name}Alone PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/layers)
+  target_link_libraries(${name}Alone PRIVATE ${closure})
+  target_link_options(${name}Alone PRIVATE
+    LINKER:--no-undefined,--exclude-libs,ALL)
+  add_dependencies(insum-layers ${name}Alone)
   if(arg_MLIR)
     insum_use_mlir(${name})
+    target_link_libraries(${name}Alone PRIVATE MLIR LLVM)
   endif()
+endfunction()
+
+# Sets `variable` to the libraries that are named and all that they use.
+function(insum_closure variable)
+  set(closure "")
+  foreach(name ${ARGN})
+    get_target_property(inherited ${name} INSUM_CLOSURE)
+    list(APPEND closure ${inherited})
+  endforeach()
+  list(REMOVE_DUPLICATES closure)
+  set(${variable} ${closure} PARENT_SCOPE)
 endfunction()

@@ -2,7 +2,8 @@ find_package(GTest CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS Unit/*.cpp)
 add_executable(insum-unit-tests ${sources})
 target_compile_options(insum-unit-tests PRIVATE -O0)
-target_link_libraries(insum-unit-tests PRIVATE InsumRuntime GTest::gtest_main)
+target_link_libraries(insum-unit-tests PRIVATE ${INSUM_HOST_LIBRARIES}
+  GTest::gtest_main)
 
 # These run under ThreadSanitizer, and find a stand-in for the CUDA driver.
 add_library(insum-mock-driver SHARED EXCLUDE_FROM_ALL Runtime/MockDriver.cpp)
@@ -27,13 +28,14 @@ function(insum_fuzzer name)
   set(target insum-fuzz-${name})
   add_executable(${target} EXCLUDE_FROM_ALL Fuzz/${name}Fuzzer.cpp ${sources})
   set(checks -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
   target_compile_options(${target} PRIVATE -O1 -g ${checks})
   target_link_options(${target} PRIVATE ${checks})
   target_link_libraries(${target} PRIVATE FastFloat::fast_float
     ${INSUM_MINIZIP} ${INSUM_ZLIB})
 endfunction()
-insum_fuzzer(Statement Frontend Support)
-insum_fuzzer(Files Runtime/Files Support)
+insum_fuzzer(Statement Frontend Reference Support)
+insum_fuzzer(Files IO Support)
 
 # A test builds this against an install tree. Here it only gives the linter its
 # flags.

@@ -198,7 +198,7 @@ INSUM_API InsumResult insumSparsePack(const InsumSparse *sparse,
 typedef struct InsumStatement InsumStatement;
 
 ///     target         auto (where the operands are), cpu, cuda or sim
-///     arch           sm_80, sm_89, sm_90a, sm_100 or sm_120
+///     arch           sm_80 or later, such as sm_86 or sm_90a
 ///     format.<name>  auto, coo, group:<size>, block:<size>x<size>, 2:4 or
 ///                    dense
 ///     precision      exact or fast

@@ -2,7 +2,7 @@
 
 #include "insum-c/Files.h"
 #include "Wrap.h"
-#include "insum/Runtime/Files.h"
+#include "insum/IO/Files.h"
 #include "insum/Runtime/Patterns.h"
 #include "insum/Support/Error.h"
 

@@ -3,7 +3,7 @@
 #ifndef INSUM_LIB_CAPI_HANDLES_H
 #define INSUM_LIB_CAPI_HANDLES_H
 
-#include "../Driver/Expression.h"
+#include "Driver/Expression.h"
 #include "Wrap.h"
 
 struct InsumSparse : insum::Sparse {

@@ -27,7 +27,7 @@ InsumResult insumDescribeGpu(int32_t device, const char **name,
     const cuda::Gpu &gpu = cuda::getGpu(
         device == INSUM_CURRENT_GPU ? cuda::chooseGpu(kHost) : device);
     *name = gpu.name.c_str();
-    *arch = gpu.arch.c_str();
+    *arch = gpu.target.name.data();
   });
 }
 
@@ -75,14 +75,10 @@ packArrays(const Pattern &pattern, const Format &format, const Array &values) {
   if (format.uniform && !areAllEqual(values))
     fail("the format ", format.str(), " needs values that are all the same");
   Plan plan = buildPlan(pattern, format);
-  std::vector<Array> arrays = plan.coordinates;
-  arrays.push_back(format.uniform ? clone({values.data, values.dtype, {1}, {1}})
-                                  : packValues(plan, values));
-  if (plan.runs)
-    arrays.insert(arrays.end(), {*plan.runs, *plan.shared});
-  if (plan.merges)
-    arrays.push_back(*plan.merges);
-  return arrays;
+  return plan.listArrays(format, pattern.getNumModes(),
+                         format.uniform
+                             ? clone({values.data, values.dtype, {1}, {1}})
+                             : packValues(plan, values));
 }
 
 InsumResult insumPlanCreate(const char *format, const InsumArray *coords,

@@ -1,6 +1,7 @@
 //===- Compilation.cpp - One trip through the MLIR pipeline ---------------===//
 
 #include "Compilation.h"
+#include "insum/Conversion/Import.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/IR/Join.h"
@@ -8,7 +9,6 @@
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Support/Error.h"
 #include "insum/Target/CodeGen.h"
-#include "insum/Target/Import.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -91,9 +91,8 @@ Compilation::Compilation(const Statement &statement, const Signature &signature,
   for (auto [type, operand] :
        llvm::zip_equal(function.getArgumentTypes(), signature.operands)) {
     if (std::optional<ir::SparseFormat> sparse = ir::SparseFormat::of(type))
-      format = ir::toFormat(*sparse);
+      format = *sparse;
     format.dense |= operand.format.dense;
-    format.reordered |= operand.format.reordered;
   }
   function.walk(
       [&](ir::EinsumOp op) { state->schedule = op.getScheduleAttr(); });

@@ -49,14 +49,6 @@ Einsum::compile(const Signature &signature, const Operands &operands,
   });
 }
 
-/// The arguments that a sparse operand becomes.
-static int countArguments(const Format &format, int modes) {
-  if (format.dense)
-    return 1;
-  return 2 * modes + 1 + (format.panel > 1 || format.twoOfFour) +
-         (format.run > 0 ? 2 + format.ordered : 0);
-}
-
 std::shared_ptr<const Einsum::Call> Einsum::prepare(const Operands &operands,
                                                     const Place &place) const {
   const Machine &machine = place.machine;
@@ -74,10 +66,9 @@ std::shared_ptr<const Einsum::Call> Einsum::prepare(const Operands &operands,
       if (statement.isIndexTensor(tensor))
         call->indexTensors[argument] =
             describeIndexTensor(statement.tensors[tensor], operand.array.shape);
-      argument += operand.sparse
-                      ? countArguments(call->kernel->format,
-                                       operand.sparse->pattern->getNumModes())
-                      : 1;
+      const Format &format = call->kernel->format;
+      argument +=
+          operand.sparse ? format.listFields(countModes(operand)).size() : 1;
     }
     if (machine.isRealGpu() && !call->indexTensors.empty())
       call->status = getGpuStatus(call->indexTensors);
@@ -120,15 +111,9 @@ void Einsum::launch(const Operands &operands, const Place &place) const {
     if (!kernel.format.dense)
       for (int64_t extent : sparse->pattern->shape)
         arguments.add(extent);
-    for (const Array &coordinates : plan.coordinates)
-      add(coordinates, name, false);
-    add(values, name, false);
-    if (plan.runs) {
-      add(*plan.runs, name, false);
-      add(*plan.shared, name, false);
-    }
-    if (plan.merges)
-      add(*plan.merges, name, false);
+    for (const Array &array :
+         plan.listArrays(kernel.format, sparse->pattern->getNumModes(), values))
+      add(array, name, false);
   }
   uint64_t status = 0;
   const Array ownStatus{reinterpret_cast<char *>(&status), DType::I64};

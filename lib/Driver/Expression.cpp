@@ -1,7 +1,7 @@
 //===- Expression.cpp - A statement that can be called --------------------===//
 
 #include "Expression.h"
-#include "Steps/Steps.h"
+#include "Driver/Steps/Steps.h"
 
 namespace insum {
 

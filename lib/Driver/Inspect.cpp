@@ -1,8 +1,8 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
-#include "Steps/Steps.h"
+#include "Driver/Steps/Steps.h"
 #include "Tuner.h"
-#include "insum/Frontend/Reference.h"
+#include "insum/Reference/Reference.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"

@@ -22,7 +22,7 @@ void Options::set(std::string_view name, std::string_view value) {
   if (name == "target") {
     target = choose({"auto", "cpu", "cuda", "sim"});
   } else if (name == "arch") {
-    arch = choose({"sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"});
+    arch = Target::lookUpGpu(value).name;
   } else if (name == "precision") {
     fast = choose({"exact", "fast"}) == "fast";
   } else if (name == "deterministic") {
@@ -89,7 +89,9 @@ Machine Options::getMachine(int device) const {
     return {arch.empty() ? "sm_90a" : arch, /*simulated=*/true};
   if (device == kHost && target != "cuda")
     return {"cpu"};
-  return {arch.empty() ? cuda::getGpu(cuda::chooseGpu(device)).arch : arch};
+  return {arch.empty()
+              ? std::string(cuda::getGpu(cuda::chooseGpu(device)).target.name)
+              : arch};
 }
 
 } // namespace insum

@@ -7,12 +7,10 @@
 #include "insum/Embedding/Passes.h"
 #include "insum/Embedding/TransformOps.h"
 #include "insum/Pipelines/Pipelines.h"
-#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/Arith/Transforms/BufferViewFlowOpInterfaceImpl.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
 #include "mlir/Dialect/MemRef/Transforms/BufferViewFlowOpInterfaceImpl.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -28,19 +26,6 @@ void registerEverything(DialectRegistry &registry) {
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
 }
 
-void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
-  // Formats and host functions change signatures, so calls must go first.
-  passes.addPass(createInlinerPass());
-  passes.addPass(createCheckLowerablePass());
-  addStages(passes, Stage::Imported, Stage::Scheduled, arch);
-  passes.addPass(createPlaceNeighboursPass({arch.str()}));
-  passes.addPass(memref::createExpandStridedMetadataPass());
-  passes.addPass(createLowerAffinePass());
-  addStages(passes, Stage::Scheduled, Stage::NVVM, arch);
-  if (arch == "cpu")
-    passes.addPass(createConvertHostToLLVMPass());
-}
-
 void buildUpstreamPipeline(OpPassManager &passes) {
   passes.addPass(createInlinerPass());
   // The caller builds the arrays by hand, so they must promise nothing more.
@@ -54,7 +39,7 @@ namespace {
 struct GpuOptions : PassPipelineOptions<GpuOptions> {
   Option<std::string> arch{
       *this, "arch", llvm::cl::init("sm_80"),
-      llvm::cl::desc("sm_80, sm_89, sm_90a, sm_100 or sm_120")};
+      llvm::cl::desc("sm_80 or later, such as sm_86 or sm_90a")};
 };
 } // namespace
 

@@ -1,6 +1,7 @@
 //===- TransformOps.cpp - Schedules from transform scripts ----------------===//
 
 #include "insum/Embedding/TransformOps.h"
+#include "insum/Dialect/Insum/IR/Formats.h"
 #include "mlir/Dialect/Transform/IR/TransformDialect.h"
 #include "mlir/IR/OpImplementation.h"
 

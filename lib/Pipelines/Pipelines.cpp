@@ -3,6 +3,10 @@
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Embedding/Embedding.h"
+#include "insum/Embedding/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::insum {
@@ -41,6 +45,19 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
   }
   if (has(Stage::NVVM) && onGpu)
     passes.addPass(createConvertInsumToNVVMPass({arch.str()}));
+}
+
+void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
+  // Formats and host functions change signatures, so calls must go first.
+  passes.addPass(createInlinerPass());
+  passes.addPass(createCheckLowerablePass());
+  addStages(passes, Stage::Imported, Stage::Scheduled, arch);
+  passes.addPass(createPlaceNeighboursPass({arch.str()}));
+  passes.addPass(memref::createExpandStridedMetadataPass());
+  passes.addPass(createLowerAffinePass());
+  addStages(passes, Stage::Scheduled, Stage::NVVM, arch);
+  if (arch == "cpu")
+    passes.addPass(createConvertHostToLLVMPass());
 }
 
 } // namespace mlir::insum

@@ -224,4 +224,12 @@ Array getPart(Array array, int part) {
   return array;
 }
 
+std::string describeBadIndex(const std::string &tensor, const Shape &position) {
+  std::string subscripts;
+  for (int64_t coordinate : position)
+    subscripts += concat(subscripts.empty() ? "" : ",", coordinate);
+  return concat("index out of range: ", tensor, "[", subscripts,
+                "] lies outside the axis that it subscripts");
+}
+
 } // namespace insum

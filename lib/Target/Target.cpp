@@ -1,44 +1,73 @@
-//===- Target.cpp - What the compiler knows about each machine ------------===//
+//===- Target.cpp - What the compiler knows about a machine ---------------===//
 
 #include "insum/Target/Target.h"
-#include "mlir/IR/Diagnostics.h"
-#include "llvm/ADT/StringMap.h"
-#include "llvm/Support/Threading.h"
-#include "llvm/TargetParser/Host.h"
+#include "insum/Support/Error.h"
+#include <algorithm>
+#include <sched.h>
 
-namespace mlir::insum {
+namespace insum {
 
-static constexpr Target kGpus[] = {{"sm_80", 80, 71, 99 << 10, 108},
-                                   {"sm_89", 89, 78, 99 << 10, 128},
-                                   {"sm_90a", 90, 81, 227 << 10, 132},
-                                   {"sm_100", 100, 86, 227 << 10, 148},
-                                   {"sm_120", 120, 87, 99 << 10, 170}};
+/// In the order of their capabilities.
+static constexpr Target kGpus[] = {
+    {"sm_80", 80, 71, 99 << 10, 108, 40 << 20},
+    {"sm_86", 86, 71, 99 << 10, 84, 6 << 20},
+    {"sm_87", 87, 74, 163 << 10, 16, 4 << 20},
+    {"sm_89", 89, 78, 99 << 10, 128, 72 << 20},
+    {"sm_90", 90, 81, 227 << 10, 132, 50 << 20},
+    {"sm_90a", 90, 81, 227 << 10, 132, 50 << 20},
+    {"sm_100", 100, 86, 227 << 10, 148, 126 << 20},
+    {"sm_103", 103, 88, 227 << 10, 148, 126 << 20},
+    {"sm_110", 110, 90, 227 << 10, 20, 32 << 20},
+    {"sm_120", 120, 87, 99 << 10, 170, 96 << 20},
+    {"sm_121", 121, 88, 99 << 10, 48, 24 << 20}};
+
+const Rates &Target::getRates() const {
+  static constexpr Rates gpu = {8e-6,  2.8e12, 3.3e12, 6.6e12, 1e-12,
+                                1e-10, 410e12, 9e12,   4e-6,   3e-10};
+  static constexpr Rates cpu = {1e-5, 2e10, 2e10, 4.4e10, 4e-10, 2e-9};
+  return isGpu() ? gpu : cpu;
+}
 
 static Target describeHost() {
-  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   Target host{"cpu"};
-  host.units = llvm::hardware_concurrency().compute_thread_count();
-  if (features.lookup("avx"))
-    host.vectorBytes = features.lookup("avx512f") ? 64 : 32;
+  if (cpu_set_t usable; sched_getaffinity(0, sizeof(usable), &usable) == 0)
+    host.units = CPU_COUNT(&usable);
+  host.cacheBytes = 4 << 20;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx"))
+    host.vectorBytes = __builtin_cpu_supports("avx512f") ? 64 : 32;
+#endif
   return host;
 }
 
-FailureOr<Target> Target::lookUp(StringRef name, Location loc) {
+Target Target::lookUp(std::string_view name) {
   static const Target host = describeHost();
-  if (name == host.name)
-    return host;
-  return lookUpGpu(name, loc);
+  return name == host.name ? host : lookUpGpu(name);
 }
 
-FailureOr<Target> Target::lookUpGpu(StringRef name, Location loc) {
-  for (const Target &gpu : kGpus)
+Target Target::lookUpGpu(std::string_view name) {
+  std::string names;
+  for (const Target &gpu : kGpus) {
     if (gpu.name == name)
       return gpu;
-  InFlightDiagnostic error = emitError(loc, "unknown architecture '");
-  error << name << "', expected one of ";
-  llvm::interleaveComma(kGpus, error,
-                        [&](const Target &gpu) { error << gpu.name; });
-  return error;
+    names += concat(names.empty() ? "" : ", ", gpu.name);
+  }
+  fail("unknown architecture '", name, "', expected one of ", names);
 }
 
-} // namespace mlir::insum
+Target Target::forDevice(int capability, int driverVersion) {
+  // PTX 8.1 needs CUDA 12.1. The later chips came after their PTX.
+  if (capability == 90 && driverVersion < 12010)
+    capability = 89;
+  Target found = kGpus[0];
+  for (const Target &gpu : kGpus) {
+    // Code for sm_90a runs on that chip alone, and sm_87 has more shared memory
+    // than the chips after it.
+    bool isSpecial = gpu.hasWarpgroups() || gpu.capability == 87;
+    if (isSpecial ? gpu.capability == capability : gpu.capability <= capability)
+      found = gpu;
+  }
+  return found;
+}
+
+} // namespace insum

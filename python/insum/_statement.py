@@ -142,7 +142,7 @@ def compile(
         statement: The text, in the language of `insum.einsum`.
         target: "auto", the default, runs where the operands are. "cuda" copies host
             operands to the GPU and back, and "sim" runs the GPU's code on the CPU.
-        arch: The GPU to compile for: sm_80, sm_89, sm_90a, sm_100 or sm_120.
+        arch: The GPU to compile for, such as sm_86 or sm_90a.
         formats: For a sparse operand's name, "auto", "coo", "group:N", "block:NxN",
             "2:4" or "dense".
         precision: "exact", the default, or "fast", which allows TF32, the

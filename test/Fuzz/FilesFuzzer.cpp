@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "insum/Runtime/Files.h"
+#include "insum/IO/Files.h"
 #include "insum/Support/Error.h"
 #include <filesystem>
 #include <fstream>

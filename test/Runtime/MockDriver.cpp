@@ -1,7 +1,7 @@
 //===- MockDriver.cpp - A stand-in for the CUDA driver --------------------===//
 
 #include "MockDriver.h"
-#include "../../lib/Runtime/CudaDriver.h"
+#include "../../lib/Runtime/Device/CudaDriver.h"
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -269,6 +269,7 @@ int cuDeviceGetName(char *name, int size, int device) {
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   *value = attribute == kCapabilityMajor   ? 9
            : attribute == kCapabilityMinor ? 0
+           : attribute == kL2CacheSize     ? 1 << 20
            : attribute == kHasPools        ? device != mock::kWithoutPools
                                            : 128;
   return 0;

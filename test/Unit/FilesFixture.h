@@ -3,7 +3,7 @@
 #ifndef INSUM_TEST_UNIT_FILESFIXTURE_H
 #define INSUM_TEST_UNIT_FILESFIXTURE_H
 
-#include "insum/Runtime/Files.h"
+#include "insum/IO/Files.h"
 #include "insum/Support/Error.h"
 
 #include <gtest/gtest.h>

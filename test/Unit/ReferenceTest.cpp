@@ -1,6 +1,6 @@
 //===- ReferenceTest.cpp - The reference evaluator, on known answers ------===//
 
-#include "insum/Frontend/Reference.h"
+#include "insum/Reference/Reference.h"
 
 #include "ArrayTesting.h"
 

@@ -23,7 +23,7 @@ Operands. The output may have one too, as its starting contents.
 
 Compiling
   --target=TARGET         auto (the GPU if there is one), cpu, cuda or sim
-  --arch=ARCH             sm_80, sm_89, sm_90a, sm_100 or sm_120
+  --arch=ARCH             sm_80 or later, such as sm_86 or sm_90a
   --format NAME=FORMAT    auto, coo, group:8, block:32x32, 2:4 or dense
   --precision=MODE        exact (the default) or fast, which allows TF32, the
                           instructions for fp8, and zero fill

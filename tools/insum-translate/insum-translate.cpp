@@ -1,9 +1,9 @@
 //===- insum-translate.cpp - Statements to MLIR, and MLIR to files --------===//
 
+#include "insum/Conversion/Import.h"
 #include "insum/Embedding/Passes.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Target/CodeGen.h"
-#include "insum/Target/Import.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"

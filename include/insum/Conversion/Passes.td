@@ -6,7 +6,7 @@
 include "mlir/Pass/PassBase.td"
 
 defvar Insum_GpuOption = Option<"arch", "arch", "std::string", [{"sm_80"}],
-    "sm_80, sm_89, sm_90a, sm_100 or sm_120">;
+    "sm_80 or later, such as sm_86 or sm_90a">;
 
 def DistributePass : Pass<"insum-distribute", "::mlir::ModuleOp"> {
   let summary = "Deal the tiles of each worker to lanes and registers";

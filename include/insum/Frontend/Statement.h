@@ -4,6 +4,7 @@
 #define INSUM_FRONTEND_STATEMENT_H
 
 #include "insum/Frontend/Number.h"
+#include "insum/Support/Affine.h"
 #include <algorithm>
 #include <functional>
 #include <set>
@@ -31,27 +32,7 @@ struct Statement {
       return kind == other.kind && value == other.value;
     }
   };
-  /// `2*i + r - 1`.
-  struct Affine {
-    struct Step {
-      int64_t index, size;
-
-      bool operator==(const Step &other) const {
-        return index == other.index && size == other.size;
-      }
-    };
-    /// At least one, of different indices, and none of size 0.
-    std::vector<Step> steps;
-    int64_t offset = 0;
-
-    bool operator==(const Affine &other) const {
-      return steps == other.steps && offset == other.offset;
-    }
-    /// The least and the greatest value, which saturate, or nothing if an
-    /// extent is 0 or unknown.
-    std::optional<std::pair<int64_t, int64_t>>
-    getRange(const Shape &extents) const;
-  };
+  using Affine = insum::Affine;
   struct Access {
     /// A position in `tensors`.
     int tensor;
@@ -233,10 +214,6 @@ int countOutputModes(const Statement &statement,
 /// The real type in which the sums of an output of type `output` are kept.
 DType getAccumulatorType(const Statement &statement,
                          const std::vector<OperandType> &types, DType output);
-
-/// The message for a value of an index tensor that is outside its axis.
-/// `position` is the value's coordinates in the tensor.
-std::string describeBadIndex(const std::string &tensor, const Shape &position);
 
 } // namespace insum
 

@@ -9,14 +9,15 @@
 
 #include "insum-c/Insum.h"
 #include "insum/Support/Array.h"
+#include "insum/Target/Target.h"
 #include <functional>
 
 namespace insum::cuda {
 
 struct Gpu {
   std::string name;
-  /// The newest architecture of ours whose PTX it runs.
-  std::string arch;
+  /// The newest architecture of ours whose PTX it runs, with its own sizes.
+  Target target;
   int handle;
   /// Some virtual GPUs cannot allocate in a stream's order.
   bool hasPools;

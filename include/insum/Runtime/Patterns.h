@@ -11,8 +11,8 @@
 #ifndef INSUM_RUNTIME_PATTERNS_H
 #define INSUM_RUNTIME_PATTERNS_H
 
-#include "insum/Frontend/Statement.h"
 #include "insum/Runtime/Plan.h"
+#include "insum/Support/Affine.h"
 
 namespace insum {
 
@@ -59,8 +59,7 @@ struct Selection {
 /// Each `x` inside `shape` at which `modes`, whose indices are the axes of `x`,
 /// give the coordinates of an entry. With several indices in a mode, one entry
 /// may give several.
-Selection select(const Pattern &pattern,
-                 const std::vector<Statement::Affine> &modes,
+Selection select(const Pattern &pattern, const std::vector<Affine> &modes,
                  const Shape &shape);
 
 /// The entries whose `keys` are an entry of the canonical `table`, each with

@@ -3,46 +3,9 @@
 #ifndef INSUM_RUNTIME_PLAN_H
 #define INSUM_RUNTIME_PLAN_H
 
-#include "insum/Support/Array.h"
+#include "insum/Format/Format.h"
 
 namespace insum {
-
-/// The parameters of !insum.group_coo or, with `block`, !insum.block_group_coo.
-/// A `group` of 0 and a `mode` of -1 are left for the compiler to choose.
-struct Format {
-  Shape block;
-  int64_t group = 0;
-  int64_t mode = -1;
-  int64_t bits = 32;
-  bool complete = false;
-  int64_t run = 0;
-  int64_t split = 0;
-  bool ordered = false;
-  int64_t panel = 1;
-  bool twoOfFour = false;
-  bool uniform = false;
-  int64_t gang = 0;
-  Shape wave;
-
-  // No kernel depends on the rest.
-
-  /// The tensor becomes a dense operand.
-  bool dense = false;
-  /// If not 0, the entries of blocks that are less full than this percentage,
-  /// or that have duplicates, are a tensor of their own.
-  int64_t fill = 0;
-  /// Groups that gather the same rows are put near each other.
-  bool reordered = false;
-
-  /// Reads "auto", "coo", "group:8", "block:32x32", "2:4" or "dense", and then
-  /// any other fields, as in ",mode:1,complete".
-  static Format parse(std::string_view text);
-  /// What `parse` reads back.
-  std::string str() const;
-  /// The fields that say what is stored, without those that suit one statement.
-  Format getStorage() const;
-  bool operator==(const Format &other) const;
-};
 
 /// Checked coordinates in the caller's order. They are on the host, except for
 /// the functions of Device.h.
@@ -94,6 +57,10 @@ struct Plan {
   std::optional<Array> sources, positions;
   /// Whether any entries share a position.
   bool merged = false;
+
+  /// The arrays among the fields of its format, with these packed values.
+  std::vector<Array> listArrays(const Format &format, int64_t modes,
+                                const Array &values) const;
 };
 /// Time and memory follow the entries, never the shape, unless the format is
 /// `complete` or `dense`.

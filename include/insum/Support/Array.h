@@ -70,6 +70,10 @@ Shape getRowMajorStrides(const Shape &shape);
 /// "3x4", or "scalar".
 std::string formatShape(const Shape &shape);
 
+/// The message for a value of an index tensor that is outside its axis.
+/// `position` is the value's coordinates in the tensor.
+std::string describeBadIndex(const std::string &tensor, const Shape &position);
+
 constexpr int kHost = -1;
 
 /// A view of dense memory, which `owner` keeps alive unless it is borrowed.
@@ -99,6 +103,29 @@ struct Array {
     return reinterpret_cast<Element *>(data);
   }
 };
+
+/// The narrowest type that holds every coordinate of `shape`.
+inline DType getCoordinateType(const Shape &shape) {
+  for (int64_t length : shape)
+    if (length > INT32_MAX)
+      return DType::I64;
+  return DType::I32;
+}
+
+/// Calls `body` with a zero of the C++ type of i32 or i64.
+template <typename Body>
+void withIntegerType(DType type, Body &&body) {
+  if (type == DType::I32)
+    body(int32_t());
+  else
+    body(int64_t());
+}
+
+/// An element of a row-major array of integers.
+inline int64_t getInteger(const Array &array, int64_t position) {
+  return loadInteger(array.data + position * getBytes(array.dtype),
+                     array.dtype);
+}
 
 /// Copies between host arrays of one type and shape.
 void copyElements(const Array &from, const Array &to);

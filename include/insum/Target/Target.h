@@ -1,23 +1,42 @@
-//===- Target.h - What the compiler knows about each machine --------------===//
+//===- Target.h - What the compiler knows about a machine -----------------===//
 
 #ifndef INSUM_TARGET_TARGET_H
 #define INSUM_TARGET_TARGET_H
 
-#include "mlir/IR/Location.h"
+#include <cstdint>
+#include <string_view>
 
-namespace mlir::insum {
+namespace insum {
+
+/// What the cost model takes a machine to do in a second, with sums of 32 bits.
+/// A GPU's are fitted to the H100's times in docs/benchmarks.md, and the CPU's
+/// to two cores. Only their ratios matter.
+struct Rates {
+  /// The seconds of a launch, and the bytes from memory.
+  double launch, memory;
+  /// Terms of scattered entries, and of blocks without tensor cores.
+  double scattered, blocked;
+  /// The seconds that an entry, or a block, costs whatever the width.
+  double entry, block;
+  /// Terms on tensor cores in 16 bits, and the bytes from L2 that feed them.
+  double matrix = 0, cache = 0;
+  /// The seconds to start a pipeline of stages, and to pass one step through.
+  double pipelineStart = 0, pipelineStep = 0;
+};
 
 struct Target {
   /// "cpu", or the GPU architecture as ptxas spells it.
-  StringRef name;
+  std::string_view name;
   /// The compute capability times ten, or 0 for the CPU.
   int capability = 0;
   /// The oldest PTX ISA that has all that is emitted, times ten.
   int ptx = 0;
-  /// The most shared memory that one thread block may have.
+  /// The most shared memory that one thread block may have, on any GPU that
+  /// gets this architecture's code.
   int64_t sharedBytes = 0;
-  /// CPU threads, or the multiprocessors of the largest common chip.
-  int64_t units = 1;
+  /// CPU threads, or multiprocessors, and the cache that they all share. A GPU
+  /// that is only named has those of its largest common chip.
+  int64_t units = 1, cacheBytes = 0;
   /// The widest load.
   int64_t vectorBytes = 16;
 
@@ -25,14 +44,18 @@ struct Target {
   bool hasVectorAtomics() const { return capability >= 90; }
   bool canOverlapLaunches() const { return capability >= 90; }
   bool hasOrderedMetadata() const { return ptx >= 85; }
-  bool hasWarpgroups() const { return capability == 90; }
+  bool hasWarpgroups() const { return name == "sm_90a"; }
+  const Rates &getRates() const;
 
-  /// Reports an unknown name at `loc`. "cpu" is the machine that this runs on.
-  static FailureOr<Target> lookUp(StringRef name, Location loc);
+  /// Throws for an unknown name. "cpu" is the machine that this runs on.
+  static Target lookUp(std::string_view name);
   /// As `lookUp`, but refuses the CPU.
-  static FailureOr<Target> lookUpGpu(StringRef name, Location loc);
+  static Target lookUpGpu(std::string_view name);
+  /// The newest architecture whose code a GPU runs, which is at least sm_80,
+  /// under a driver for this version of CUDA, as cuDriverGetVersion gives it.
+  static Target forDevice(int capability, int driverVersion);
 };
 
-} // namespace mlir::insum
+} // namespace insum
 
 #endif // INSUM_TARGET_TARGET_H

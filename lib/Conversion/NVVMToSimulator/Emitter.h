@@ -3,7 +3,7 @@
 #ifndef INSUM_LIB_CONVERSION_NVVMTOSIMULATOR_EMITTER_H
 #define INSUM_LIB_CONVERSION_NVVMTOSIMULATOR_EMITTER_H
 
-#include "../../Simulator/Support.h"
+#include "Simulator/Support.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringMap.h"

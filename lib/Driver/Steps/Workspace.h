@@ -3,7 +3,7 @@
 #ifndef INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
 #define INSUM_LIB_DRIVER_STEPS_WORKSPACE_H
 
-#include "../Expression.h"
+#include "Driver/Expression.h"
 #include "insum/Frontend/Derive.h"
 #include "insum/Runtime/Patterns.h"
 

@@ -10,6 +10,8 @@ ROOT = Path(__file__).parents[3]
 LAYER = ROOT / "examples/ahead_of_time/layer.mlir"
 SPLIT = "\n// -----\n"
 ARCHS = ["sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"]
+# These get the same instructions as one of those, so one program shows them.
+SIMILAR_ARCHS = ["sm_86", "sm_87", "sm_90", "sm_103", "sm_110", "sm_121"]
 
 
 def run(text, *command):
@@ -30,7 +32,7 @@ def load(path):
 
 def assemble():
     for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
-        for arch in ARCHS:
+        for arch in ARCHS + SIMILAR_ARCHS * (path.stem in ("graph", "blocks-f16")):
             nvvm = require(
                 load(path), "insum-opt", f"--insum-to-nvvm=arch={arch}"
             ).stdout

@@ -4,7 +4,9 @@
 #include "Migration.h"
 #include "Parsing.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
+#include "insum/Dialect/Insum/IR/Formats.h"
 #include "insum/Dialect/Insum/IR/Join.h"
+#include "insum/Support/Error.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -267,7 +269,7 @@ LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                                    int64_t dense, int64_t group, int64_t mode,
                                    int64_t bits, bool complete, int64_t run,
                                    int64_t split, bool ordered, bool uniform,
-                                   int64_t gang) {
+                                   int64_t gang, bool) {
   if (uniform && (dense > 0 || tensor.getRank() < 2))
     return emitError() << "expected a uniform tensor to have several modes and "
                           "no dense axes";
@@ -279,7 +281,7 @@ LogicalResult BlockGroupCOOType::verify(
     EmitError emitError, RankedTensorType tensor, ArrayRef<int64_t> block,
     int64_t dense, int64_t group, int64_t mode, int64_t bits, bool complete,
     int64_t run, int64_t split, bool ordered, int64_t panel, bool twoOfFour,
-    ArrayRef<int64_t> wave, int64_t gang) {
+    ArrayRef<int64_t> wave, int64_t gang, bool) {
   auto isCount = [](int64_t count) { return count > 0 && count <= 1 << 20; };
   if (!wave.empty() && (wave.size() != 2 || !llvm::all_of(wave, isCount) ||
                         run != 1 || split == 0 || gang != 0))
@@ -302,12 +304,16 @@ LogicalResult BlockGroupCOOType::verify(
 
 std::optional<SparseFormat> SparseFormat::of(Type type) {
   auto read = [](auto sparse) {
-    SparseFormat format{sparse.getTensor(),   {},
-                        sparse.getDense(),    sparse.getGroup(),
-                        sparse.getMode(),     sparse.getBits(),
-                        sparse.getComplete(), sparse.getRun(),
-                        sparse.getSplit(),    sparse.getOrdered()};
+    SparseFormat format{{}, sparse.getTensor(), sparse.getDense()};
+    format.group = sparse.getGroup();
+    format.mode = sparse.getMode();
+    format.bits = sparse.getBits();
+    format.complete = sparse.getComplete();
+    format.run = sparse.getRun();
+    format.split = sparse.getSplit();
+    format.ordered = sparse.getOrdered();
     format.gang = sparse.getGang();
+    format.reordered = sparse.getReordered();
     return format;
   };
   std::optional<SparseFormat> format;
@@ -316,10 +322,10 @@ std::optional<SparseFormat> SparseFormat::of(Type type) {
     format->uniform = sparse.getUniform();
   } else if (auto blocks = dyn_cast<BlockGroupCOOType>(type)) {
     format = read(blocks);
-    format->block = llvm::to_vector(blocks.getBlock());
+    format->block = blocks.getBlock();
     format->panel = blocks.getPanel();
     format->twoOfFour = blocks.getTwoOfFour();
-    llvm::append_range(format->wave, blocks.getWave());
+    format->wave = blocks.getWave();
   }
   return format;
 }
@@ -327,45 +333,62 @@ std::optional<SparseFormat> SparseFormat::of(Type type) {
 Type SparseFormat::getType() const {
   MLIRContext *context = tensor.getContext();
   if (block.empty())
-    return GroupCOOType::get(context, tensor, dense, group, mode, bits,
-                             complete, run, split, ordered, uniform, gang);
-  return BlockGroupCOOType::get(context, tensor, block, dense, group, mode,
+    return GroupCOOType::get(context, tensor, denseAxes, group, mode, bits,
+                             complete, run, split, ordered, uniform, gang,
+                             reordered);
+  return BlockGroupCOOType::get(context, tensor, block, denseAxes, group, mode,
                                 bits, complete, run, split, ordered, panel,
-                                twoOfFour, wave, gang);
+                                twoOfFour, wave, gang, reordered);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {
   MLIRContext *context = tensor.getContext();
   Type coordinate = IntegerType::get(context, std::max<int64_t>(bits, 32));
-  Type list = RankedTensorType::get({ShapedType::kDynamic}, coordinate);
-  SmallVector<int64_t> shape = {ShapedType::kDynamic, group};
+  constexpr int64_t kAny = ShapedType::kDynamic;
+  auto getValuesType = [&] {
+    SmallVector<int64_t> shape = {kAny};
+    if (panel == 1)
+      shape.push_back(group);
+    llvm::append_range(shape, block);
+    llvm::append_range(shape, tensor.getShape().take_back(denseAxes));
+    if (twoOfFour)
+      shape.back() /= 2;
+    return uniform ? tensor.clone({1}) : tensor.clone(shape);
+  };
+  return llvm::map_to_vector<6>(
+      listFields(getNumModes()), [&](Field field) -> Type {
+        switch (field) {
+        case Field::Extent:
+          return IndexType::get(context);
+        case Field::GroupCoordinates:
+        case Field::Shared:
+          return RankedTensorType::get({kAny}, coordinate);
+        case Field::SlotCoordinates:
+          return RankedTensorType::get({kAny, group},
+                                       IntegerType::get(context, bits));
+        case Field::Bitmap:
+          return RankedTensorType::get(
+              {kAny, group, block[1] / kBitmapCells, block[0]},
+              IntegerType::get(context, 32));
+        case Field::PanelBlocks:
+          return RankedTensorType::get({kAny, group, panel}, coordinate);
+        case Field::Values:
+          return getValuesType();
+        case Field::Runs:
+        case Field::Merges:
+          return RankedTensorType::get({kAny, 3}, coordinate);
+        }
+        llvm_unreachable("no other field");
+      });
+}
 
-  SmallVector<Type> types(getNumModes(), IndexType::get(context));
-  types.push_back(list);
-  types.append(getNumModes() - 1,
-               RankedTensorType::get(shape, IntegerType::get(context, bits)));
-  if (twoOfFour)
-    types.push_back(RankedTensorType::get(
-        {ShapedType::kDynamic, group, block[1] / kBitmapCells, block[0]},
-        IntegerType::get(context, 32)));
-  if (panel > 1) {
-    shape.push_back(panel);
-    types.push_back(RankedTensorType::get(shape, coordinate));
-    shape.truncate(1);
+FailureOr<Target> mlir::insum::lookUpTarget(StringRef name, Location loc,
+                                            bool mayBeCpu) {
+  try {
+    return mayBeCpu ? Target::lookUp(name) : Target::lookUpGpu(name);
+  } catch (const ::insum::Error &error) {
+    return emitError(loc, error.what());
   }
-  llvm::append_range(shape, block);
-  llvm::append_range(shape, tensor.getShape().take_back(dense));
-  if (twoOfFour)
-    shape.back() /= 2;
-  if (uniform)
-    shape = {1};
-  types.push_back(RankedTensorType::get(shape, tensor.getElementType()));
-  Type table = RankedTensorType::get({ShapedType::kDynamic, 3}, coordinate);
-  if (run > 0)
-    types.append({table, list});
-  if (run > 0 && ordered)
-    types.push_back(table);
-  return types;
 }
 
 double mlir::insum::getIdentity(Combiner combiner) {

@@ -13,7 +13,7 @@
 #ifndef INSUM_DIALECT_INSUM_IR_ACCESSES_H
 #define INSUM_DIALECT_INSUM_IR_ACCESSES_H
 
-#include "insum/Dialect/Insum/IR/Insum.h"
+#include "insum/Dialect/Insum/IR/Formats.h"
 #include "llvm/ADT/SmallBitVector.h"
 
 namespace mlir::insum {

@@ -19,7 +19,8 @@ class Insum_SparseType<string name, string typeMnemonic, dag blocks,
            DefaultValuedParameter<"int64_t", "0">:$run,
            DefaultValuedParameter<"int64_t", "0">:$split,
            Insum_Flag<"">:$ordered),
-      extras, (ins DefaultValuedParameter<"int64_t", "0">:$gang));
+      extras, (ins DefaultValuedParameter<"int64_t", "0">:$gang,
+                   Insum_Flag<"">:$reordered));
   let genVerifyDecl = 1;
 }
 
@@ -50,6 +51,7 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
     With `gang`, the runs come in sets of that many, a power of two, and the
     pieces of a coordinate are all in one set, as `insum.gang` describes.
     With `uniform`, all entries have one value, and that is the whole array.
+    With `reordered`, a plan puts groups that gather the same rows near each other.
 
     ```mlir
     !insum.group_coo<tensor<?x?xf32>, group = 2, mode = 0>
@@ -58,7 +60,7 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
   let assemblyFormat = [{
     `<` $tensor
     (`,` struct($dense, $group, $mode, $bits, $complete, $run, $split,
-                $ordered, $uniform, $gang)^)? `>`
+                $ordered, $uniform, $gang, $reordered)^)? `>`
   }];
 }
 
@@ -94,7 +96,7 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered, $panel, $two_of_four, $wave, $gang) `>`
+           $ordered, $panel, $two_of_four, $wave, $gang, $reordered) `>`
   }];
 }
 

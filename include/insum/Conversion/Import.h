@@ -1,0 +1,45 @@
+//===- Import.h - A statement as a function in the dialect ----------------===//
+
+#ifndef INSUM_CONVERSION_IMPORT_H
+#define INSUM_CONVERSION_IMPORT_H
+
+#include "insum/Dialect/Insum/IR/Insum.h"
+#include "insum/Frontend/Signature.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::insum {
+
+/// The name of the function that an import defines.
+constexpr llvm::StringLiteral kImportedName = "einsum";
+
+/// Defines a function that takes the statement's tensors, in their order, and
+/// returns the output. The signature must have passed inference, and the
+/// statement must be simple and real. Gives null
+/// after a diagnostic.
+OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
+                                   const ::insum::Statement &statement,
+                                   const ::insum::Signature &signature);
+
+/// Imports a statement on one line and then a line for each tensor:
+///
+///     C[i,n] = A[i,k] * B[k,n]
+///     A: !insum.group_coo<tensor<?x?xf32>>
+///     B: tensor<?x128xf32> align 16
+///
+/// The output's line may be left out. Blank lines and // comments are skipped.
+OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
+                                   StringRef fileName);
+
+/// Defines a function that takes the operands of an insum.join, in their order,
+/// and a stream.
+OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
+                                 ::insum::JoinSignature signature);
+
+/// The inverse of an import, for an op whose operands have different names,
+/// that has no conditions and no subscript within a block, and whose region
+/// only adds, subtracts and multiplies floats. The term leaves its sum unsaid.
+::insum::Statement exportEinsum(EinsumOp op);
+
+} // namespace mlir::insum
+
+#endif // INSUM_CONVERSION_IMPORT_H

@@ -1,0 +1,382 @@
+//===- Statements.cpp - Deriving and building indirect einsums ------------===//
+
+#include "Statements.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
+#include "insum/Dialect/Insum/IR/Formats.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+#include <numeric>
+
+namespace mlir::insum {
+
+FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op) {
+  Accesses accesses(op);
+  std::optional<unsigned> found;
+  for (auto [position, access] : llvm::enumerate(accesses.all)) {
+    auto format = SparseFormat::of(access.value.getType());
+    if (!format)
+      continue;
+    StringRef name = access.name.getValue();
+    if (found)
+      return op.emitError("expected at most one sparse factor, found '")
+             << accesses.all[*found].name.getValue() << "' and '" << name
+             << "'";
+    found = position;
+    IndexSet seen(accesses.getNumIndices());
+    for (const Subscript &subscript :
+         ArrayRef(access.subscripts).drop_back(format->denseAxes)) {
+      if (!subscript.isPlainIndex() || seen[subscript.index])
+        return op.emitError("expected a different index on each sparse axis "
+                            "of '")
+               << name << "'";
+      seen.set(subscript.index);
+    }
+    for (const Access &other : accesses.all)
+      for (const Subscript &subscript : other.subscripts)
+        if (subscript.isBlocked() && seen[subscript.index])
+          return op.emitError("expected no sparse index within a block");
+  }
+  return found;
+}
+
+SmallVector<unsigned> getModeOrder(const SparseFormat &format) {
+  SmallVector<unsigned> order = {static_cast<unsigned>(format.mode)};
+  for (unsigned mode = 0; mode < format.getNumModes(); ++mode)
+    if (mode != format.mode)
+      order.push_back(mode);
+  return order;
+}
+
+int64_t getRowMajorAlignment(ShapedType type) {
+  int64_t bytes = type.getElementTypeBitWidth() / 8;
+  if (type.getRank() == 0 || ShapedType::isDynamic(type.getShape().back()))
+    return bytes;
+  return std::gcd(bytes * type.getShape().back(), int64_t(16));
+}
+
+Accesses substituteFormat(const Accesses &plain, unsigned sparse,
+                          const SparseFormat &format) {
+  MLIRContext *context = format.tensor.getContext();
+  const Access &source = plain.all[sparse];
+  unsigned modes = format.getNumModes();
+  Accesses result;
+  unsigned arrays = format.getNumCoordinateArrays();
+  result.numTensors = plain.numTensors + arrays;
+  result.targets = plain.targets;
+  auto addIndex = [&](std::string name, int64_t estimate) -> int64_t {
+    while (llvm::is_contained(plain.indexNames, name) ||
+           llvm::is_contained(result.indexNames, name))
+      name += '_';
+    result.indexNames.push_back(StringAttr::get(context, name));
+    result.estimates.push_back(estimate);
+    return result.getNumIndices() - 1;
+  };
+  Subscript group{addIndex("p", ShapedType::kDynamic)};
+  Subscript slot{addIndex("q", format.group)};
+
+  SmallVector<Subscript> replacements(plain.getNumIndices());
+  for (auto [tensor, mode] : llvm::enumerate(getModeOrder(format)))
+    replacements[source.subscripts[mode].index].tensor = tensor;
+  for (auto [index, replacement] : llvm::enumerate(replacements)) {
+    if (replacement.tensor >= 0)
+      continue;
+    replacement.index = result.getNumIndices();
+    result.indexNames.push_back(plain.indexNames[index]);
+    result.estimates.push_back(plain.estimates[index]);
+  }
+  SmallVector<Subscript> stored = {group, slot};
+  for (auto [mode, size] : llvm::enumerate(format.block)) {
+    int64_t index = source.subscripts[mode].index;
+    bool cut = format.panel > 1 && int64_t(mode) == format.mode;
+    Subscript &whole = replacements[index];
+    whole.scale = cut ? size * format.panel : size;
+    whole.index = addIndex(plain.indexNames[index].str(), whole.scale);
+    stored.push_back({whole.index});
+    if (cut && size == 1)
+      stored.back() = Subscript();
+    else if (cut)
+      stored.back().modulus = size;
+  }
+
+  SmallVector<Type> parts = format.getPartTypes();
+  auto getName = [&](const Twine &suffix) {
+    return StringAttr::get(context, source.name.getValue() + suffix);
+  };
+  for (auto [tensor, mode] : llvm::enumerate(getModeOrder(format))) {
+    bool grouped = tensor == 0;
+    Access &array = result.all.emplace_back();
+    array.type = cast<ShapedType>(parts[modes + tensor]);
+    array.subscripts.assign(stored.begin(), stored.begin() + (grouped ? 1 : 2));
+    array.facts = FactsAttr::get(context, /*in_bounds=*/true,
+                                 /*padded=*/!grouped, /*sorted=*/grouped,
+                                 /*unique=*/false, /*alignment=*/1);
+    array.name = grouped     ? getName("M")
+                 : modes > 2 ? getName("K" + Twine(tensor))
+                             : getName("K");
+    result.guards.push_back(replacements[source.subscripts[mode].index]);
+  }
+  if (format.panel > 1) {
+    Subscript member{result.guards[0].index};
+    if (int64_t size = format.block[format.mode]; size > 1)
+      member.divisor = size;
+    result.all.push_back(
+        {Value(),
+         cast<ShapedType>(parts[format.find(Field::PanelBlocks)]),
+         {group, slot, member},
+         result.all.back().facts,
+         getName("S")});
+    stored.erase(stored.begin());
+    stored.front() = {-1, modes};
+  }
+  if (format.twoOfFour) {
+    auto type = cast<ShapedType>(parts[format.find(Field::Bitmap)]);
+    Subscript words = std::exchange(stored.back(), {-1, modes});
+    words.divisor = kBitmapCells;
+    result.all.push_back(
+        {Value(),
+         type,
+         {group, slot, words, stored[2]},
+         FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
+                        false, getRowMajorAlignment(type), nullptr,
+                        /*bitmap=*/true, /*reads_zero=*/false),
+         getName("E")});
+  }
+  if (format.uniform)
+    stored = {Subscript()};
+  for (const Access &access : plain.all) {
+    for (Subscript &subscript : result.all.emplace_back(access).subscripts) {
+      if (subscript.isPlainIndex()) {
+        subscript = replacements[subscript.index];
+        continue;
+      }
+      if (subscript.tensor >= 0)
+        subscript.tensor += arrays;
+      if (subscript.index >= 0)
+        subscript.index = replacements[subscript.index].index;
+    }
+  }
+  Access &values = result.all[arrays + sparse];
+  llvm::append_range(stored, ArrayRef(values.subscripts).drop_front(modes));
+  auto type = cast<ShapedType>(parts[modes + arrays]);
+  values = {Value(), type, stored,
+            FactsAttr::get(context, false, /*padded=*/!format.uniform, false,
+                           false, getRowMajorAlignment(type)),
+            getName("V")};
+  return result;
+}
+
+IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
+                                 const Accesses &accesses, Combiner combiner,
+                                 function_ref<Value(ValueRange)> term) {
+  MLIRContext *context = builder.getContext();
+  SmallVector<Value> operands;
+  SmallVector<AffineMap> maps;
+  SmallVector<Attribute> facts, names;
+  for (const Access &access : accesses.all) {
+    operands.push_back(access.value);
+    maps.push_back(accesses.getMap(access.subscripts, context));
+    facts.push_back(access.facts);
+    names.push_back(access.name);
+  }
+  IndirectEinsumOp::Properties properties{};
+  properties.combiner = CombinerAttr::get(context, combiner);
+  properties.maps = builder.getAffineMapArrayAttr(maps);
+  properties.facts = builder.getArrayAttr(facts);
+  properties.names = builder.getArrayAttr(names);
+  properties.index_names = builder.getArrayAttr(SmallVector<Attribute>(
+      accesses.indexNames.begin(), accesses.indexNames.end()));
+  SmallVector<int64_t> estimates;
+  for (unsigned index = 0; index < accesses.getNumIndices(); ++index)
+    estimates.push_back(accesses.getEstimate(index));
+  properties.statistics =
+      StatisticsAttr::get(context, estimates, {}, {}, {}, accesses.targets);
+  properties.operandSegmentSizes = {
+      static_cast<int32_t>(accesses.numTensors),
+      static_cast<int32_t>(accesses.getFactors().size()), 1};
+  SmallVector<Type> results;
+  if (isa<TensorType>(operands.back().getType()))
+    results.push_back(operands.back().getType());
+  auto op =
+      IndirectEinsumOp::create(builder, loc, results, operands, properties);
+
+  OpBuilder::InsertionGuard guard(builder);
+  Block *body = builder.createBlock(&op.getBody());
+  for (const Access &factor : accesses.getFactors())
+    body->addArgument(factor.type.getElementType(), loc);
+  YieldOp::create(builder, loc, term(body->getArguments()));
+  return op;
+}
+
+Value multiply(OpBuilder &builder, Location loc, ValueRange elements, Type type,
+               double scale) {
+  Value product;
+  if (scale != 1 || elements.empty())
+    product = createNumber(builder, loc, type, scale);
+  for (Value element : elements) {
+    element = convertNumber(builder, loc, element, type);
+    product =
+        product ? createMultiply(builder, loc, product, element) : element;
+  }
+  return product;
+}
+
+IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
+                               const Accesses &accesses, Combiner combiner,
+                               Type sum, double scale) {
+  return createStatement(builder, loc, accesses, combiner,
+                         [&](ValueRange elements) {
+                           return multiply(builder, loc, elements, sum, scale);
+                         });
+}
+
+Value cloneTerm(OpBuilder &builder, Block &block, ValueRange elements) {
+  IRMapping mapping;
+  mapping.map(block.getArguments(), elements);
+  for (Operation &inner : block.without_terminator())
+    builder.clone(inner, mapping);
+  return mapping.lookup(cast<YieldOp>(block.back()).getTerm());
+}
+
+Value createTerm(OpBuilder &builder, EinsumOp op, ValueRange elements) {
+  if (Block *block = op.getTermBlock())
+    return cloneTerm(builder, *block, elements);
+  Location loc = op.getLoc();
+  Type sum = op.getAccumulatorType();
+  size_t count = op.getConditions();
+  Value term = multiply(builder, loc, elements.drop_back(count), sum,
+                        op.getScale().convertToDouble());
+  if (count == 0)
+    return term;
+  // The product must come out bit for bit as in the op that made the value.
+  ValueRange tested = elements.take_back(count);
+  FloatType type = builder.getF32Type();
+  for (auto [position, factor] :
+       llvm::enumerate(op.getFactors().take_back(count)))
+    if (ShapedType shaped = getShapedType(factor.getType());
+        shaped.getElementType().isF64() &&
+        (position == 0 || shaped.getRank() > 0))
+      type = builder.getF64Type();
+  Value product = multiply(builder, loc, tested.drop_front(), type,
+                           op.getConditionScale().convertToDouble());
+  Value equal = arith::CmpFOp::create(
+      builder, loc, arith::CmpFPredicate::OEQ, tested[0],
+      convertNumber(builder, loc, product, tested[0].getType()));
+  return arith::SelectOp::create(builder, loc, equal, term,
+                                 multiply(builder, loc, {}, sum, 0));
+}
+
+void setAccesses(EinsumOp op, const Accesses &accesses) {
+  Builder builder(op.getContext());
+  SmallVector<Value> operands;
+  SmallVector<AffineMap> maps;
+  SmallVector<Attribute> facts, names;
+  for (const Access &access : accesses.all) {
+    operands.push_back(access.value);
+    maps.push_back(accesses.getMap(access.subscripts, op.getContext()));
+    facts.push_back(access.facts);
+    names.push_back(access.name);
+  }
+  op.getFactorsMutable().assign(
+      ArrayRef(operands).drop_front(accesses.numTensors).drop_back());
+  op.getOutputMutable().assign(operands.back());
+  op.getResult().setType(cast<RankedTensorType>(operands.back().getType()));
+  op.setMapsAttr(builder.getAffineMapArrayAttr(maps));
+  op.setFactsAttr(builder.getArrayAttr(facts));
+  op.setNamesAttr(builder.getArrayAttr(names));
+}
+
+EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
+                     function_ref<Value(OpBuilder &, ValueRange)> term) {
+  OpBuilder builder(op);
+  auto result =
+      EinsumOp::create(builder, op.getLoc(), op.getType(), op->getOperands(),
+                       op.getProperties(), /*hasRegion=*/true);
+  result.removeScaleAttr();
+  result.removeConditionsAttr();
+  result.removeConditionScaleAttr();
+  setAccesses(result, accesses);
+  Block *block = builder.createBlock(&result.getBodies().front());
+  for (const Access &factor : accesses.getFactors())
+    block->addArgument(factor.type.getElementType(), op.getLoc());
+  YieldOp::create(builder, op.getLoc(), term(builder, block->getArguments()));
+  op->replaceAllUsesWith(result);
+  op.erase();
+  return result;
+}
+
+IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
+                            const Accesses &accesses, Combiner combiner) {
+  IndirectEinsumOp op = createStatement(
+      builder, source.getLoc(), accesses, combiner, [&](ValueRange elements) {
+        return createTerm(builder, source, elements);
+      });
+  if (source.getTermBlock())
+    op.setAsWritten();
+  return op;
+}
+
+IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
+                             Accesses accesses) {
+  accesses.all.erase(accesses.all.begin() + accesses.numTensors,
+                     accesses.all.end() - 1);
+  accesses.guards.clear();
+  accesses.prune();
+  Type sum = accesses.getOutput().type.getElementType();
+  if (getBytes(sum) < 4)
+    sum = sum.isInteger() ? Type(builder.getI32Type()) : builder.getF32Type();
+  return createProduct(builder, loc, accesses, Combiner::Assign, sum, 0);
+}
+
+bool dropsPadding(const Accesses &accesses) {
+  return llvm::none_of(accesses.getTensors(), [](const Access &tensor) {
+    return tensor.facts.getReadsZero();
+  });
+}
+
+std::optional<double> matchProduct(IndirectEinsumOp op) {
+  if (op.isAsWritten() || !dropsPadding(Accesses(op)))
+    return std::nullopt;
+  double scale = 1;
+  llvm::SmallBitVector seen(op.getFactors().size());
+  SmallVector<Value> pending = {op.getTerm()};
+  while (!pending.empty()) {
+    Value value = pending.pop_back_val();
+    if (isa_and_present<arith::MulFOp, arith::MulIOp>(value.getDefiningOp())) {
+      llvm::append_range(pending, value.getDefiningOp()->getOperands());
+      continue;
+    }
+    if (APFloat constant(0.0);
+        matchPattern(value, m_ConstantFloat(&constant))) {
+      scale *= constant.convertToDouble();
+      continue;
+    }
+    if (APInt constant; matchPattern(value, m_ConstantInt(&constant))) {
+      scale *= double(constant.getSExtValue());
+      // Past this, a double would drop the low bits, which are all that count.
+      if (std::abs(scale) >= 0x1p53)
+        return std::nullopt;
+      continue;
+    }
+    if (isa_and_present<arith::ExtFOp, arith::TruncFOp, arith::ExtSIOp,
+                        arith::TruncIOp, arith::SIToFPOp>(
+            value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    auto argument = dyn_cast<BlockArgument>(value);
+    if (!argument || seen[argument.getArgNumber()])
+      return std::nullopt;
+    seen.set(argument.getArgNumber());
+  }
+  return seen.all() && std::isfinite(scale) ? std::optional(scale)
+                                            : std::nullopt;
+}
+
+SmallVector<unsigned> getPartialIndices(const Accesses &accesses) {
+  SmallVector<unsigned> indices;
+  for (const Subscript &subscript : accesses.getOutput().subscripts)
+    if (subscript.index >= 0 && !llvm::is_contained(indices, subscript.index))
+      indices.push_back(subscript.index);
+  return indices;
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,271 @@
+//===- Choose.cpp - Formats and schedules, chosen together ----------------===//
+
+#include "Dialect/Insum/Analysis/Schedules.h"
+#include "Dialect/Insum/Analysis/Statements.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::insum {
+#define GEN_PASS_DEF_CHOOSEPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
+
+/// Groups by a mode that the output has, so that a group's terms share a cell.
+static int64_t chooseMode(const Accesses &plain, const Access &sparse,
+                          const SparseFormat &format) {
+  for (const IndexSet &preferred : {plain.getDirect(), plain.getScattered()})
+    for (int64_t mode = 0; mode < format.getNumModes(); ++mode)
+      if (preferred[sparse.subscripts[mode].index])
+        return mode;
+  return 0;
+}
+
+/// A larger group saves a coordinate and a test for each slot that it gains,
+/// and wastes a step on each slot of padding. `groups[j]` is the number of
+/// groups of `2^j` slots.
+static int64_t chooseGroupSize(ArrayRef<int64_t> groups) {
+  int64_t chosen = 1;
+  for (auto [power, count] : llvm::enumerate(groups.take_front(3)))
+    if (count > 0 && (count << power) <= groups[0] + groups[0] / 4)
+      chosen = 1 << power;
+  return chosen;
+}
+
+/// Whether a group of padding for every empty row keeps the plan small, at
+/// which point it is cheaper than a pass that clears the output.
+static bool canPadEmptyRows(int64_t rows, int64_t occupied, int64_t groups,
+                            bool blocked) {
+  return rows - occupied <= (blocked ? groups / 2 : groups / 4);
+}
+
+static Rows describeRows(StatisticsAttr statistics, const Accesses &plain,
+                         const Access &sparse, const SparseFormat &format) {
+  Rows rows;
+  for (auto [mode, longest] : llvm::enumerate(statistics.getLongest())) {
+    double mean =
+        double(statistics.getGroups()[mode * StatisticsAttr::kGroupSizes]) /
+        std::max<int64_t>(1, statistics.getOccupied()[mode]);
+    if (int64_t(mode) == format.mode) {
+      rows.mean = mean;
+      rows.longest = longest;
+    } else if (int64_t(mode) < format.getNumModes()) {
+      double length = plain.getEstimate(sparse.subscripts[mode].index);
+      if (length > rows.gathered) {
+        rows.gathered = length;
+        rows.hasHubs = longest > 32 * mean;
+      }
+    }
+  }
+  return rows;
+}
+
+static LogicalResult setArgumentType(Value value, Type type) {
+  if (value.getType() == type)
+    return success();
+  auto argument = cast<BlockArgument>(value);
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  if (!function.symbolKnownUseEmpty(function->getParentOp()) ||
+      llvm::any_of(value.getUsers(),
+                   [](Operation *user) { return !isa<EinsumOp>(user); }))
+    return function.emitError("expected an argument without a chosen format to "
+                              "be used by einsums alone, and no callers");
+  argument.setType(type);
+  function.setType(FunctionType::get(type.getContext(),
+                                     function.front().getArgumentTypes(),
+                                     function.getResultTypes()));
+  return success();
+}
+
+static bool isFunctionArgument(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  return argument && argument.getOwner()->isEntryBlock() &&
+         isa<func::FuncOp>(argument.getOwner()->getParentOp());
+}
+
+static bool suits(ScheduleAttr schedule, const Target &target) {
+  return schedule && schedule.isForGpu() == target.isGpu();
+}
+
+/// Leaves `problem` as the format makes it.
+static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
+                                            Problem &problem,
+                                            bool plainFormats) {
+  const Accesses plain = problem.accesses;
+  const Access &access = plain.all[sparse];
+  SparseFormat format = *SparseFormat::of(access.value.getType());
+  bool open = format.mode < 0;
+  if (!format.isChosen() && !isFunctionArgument(access.value))
+    return op.emitError("expected a group size and a mode for '")
+           << access.name.getValue() << "', as it is no function argument";
+  if (open)
+    format.mode = chooseMode(plain, access, format);
+  open &= !plainFormats;
+
+  ArrayRef<int64_t> groups;
+  StatisticsAttr statistics = op.getStatisticsAttr();
+  if (statistics && statistics.getOccupied().size() > size_t(format.mode))
+    groups = statistics.getGroups().slice(
+        format.mode * StatisticsAttr::kGroupSizes, StatisticsAttr::kGroupSizes);
+  // A larger block already amortises its coordinates, and a CPU gains nothing.
+  // A schedule that is given for blocks expects groups of one.
+  bool given = suits(op.getScheduleAttr(), problem.target);
+  bool isSmall =
+      format.block.empty() ||
+      (!given && llvm::product_of(format.block) == format.block[format.mode] &&
+       format.block[format.mode] * format.panel <= 4);
+  if (format.group == 0)
+    format.group = isSmall && format.getNumModes() > 1 && problem.target.isGpu()
+                       ? chooseGroupSize(groups)
+                       : 1;
+  // With one sum to a row, lanes take neighbouring groups and share no run.
+  IndexSet dense = plain.getIndices(plain.getOutput());
+  dense.reset(access.subscripts[format.mode].index);
+  bool byGroups = problem.target.isGpu() && !problem.deterministic &&
+                  problem.product && format.block.empty() &&
+                  plain.getScattered().none() && !op.getScheduleAttr() &&
+                  llvm::all_of(dense.set_bits(), [&](unsigned index) {
+                    return plain.getStaticExtent(index) == 1;
+                  });
+  open &= !byGroups;
+  bool chooseTable = open && format.run == 0;
+  auto substitute = [&] {
+    problem.accesses = substituteFormat(plain, sparse, format);
+    problem.hasRuns = (chooseTable || format.run > 0) &&
+                      problem.accesses.getSortedRowTensor() == 0u;
+    problem.singleRuns = chooseTable || format.run == 1;
+    problem.gang = problem.hasRuns && format.split > 0 ? format.gang : 0;
+  };
+  substitute();
+  if (!groups.empty()) {
+    auto countBlocks = [&](int64_t mode) -> int64_t {
+      return llvm::divideCeil(plain.getEstimate(access.subscripts[mode].index),
+                              format.block.empty() ? 1 : format.block[mode]);
+    };
+    double cells = 1;
+    for (int64_t mode = 0; mode < format.getNumModes(); ++mode)
+      cells *= countBlocks(mode);
+    double density = std::min(1.0, groups[0] / cells);
+    int64_t count = groups[std::min<size_t>(llvm::Log2_64(format.group),
+                                            groups.size() - 1)];
+    problem.accesses.estimates[0] = count;
+    problem.rows = describeRows(statistics, plain, access, format);
+    problem.rows.density = density;
+    if (chooseTable && !format.block.empty() && format.panel == 1 &&
+        !op.getScheduleAttr()) {
+      format.panel =
+          choosePanel(problem, chooseSchedule(problem), format, density);
+      substitute();
+    }
+    if (format.panel > 1)
+      count = std::min<double>(
+          count, std::ceil(cells / format.panel *
+                           (1 - std::pow(1 - density, format.panel))));
+    problem.accesses.estimates[0] = count;
+    int64_t rows = llvm::divideCeil(countBlocks(format.mode), format.panel);
+    problem.rows.count = rows;
+    if (open && op.getCombiner() == Combiner::Assign &&
+        format.getNumModes() > 1 && problem.accesses.getSortedRowTensor())
+      format.complete =
+          canPadEmptyRows(rows, statistics.getOccupied()[format.mode], count,
+                          !format.block.empty());
+  } else if (open && !problem.target.isGpu() && format.block.empty()) {
+    // On a CPU, a row of padding costs no more than clearing that row.
+    format.complete = op.getCombiner() == Combiner::Assign &&
+                      format.getNumModes() > 1 &&
+                      problem.accesses.getSortedRowTensor();
+  }
+
+  if (!given)
+    op.setScheduleAttr(chooseSchedule(problem));
+  size_t scheduled = op.getScheduleAttr().getTile().size();
+  if (scheduled != problem.accesses.getNumIndices())
+    return op.emitError("expected a schedule for the ")
+           << problem.accesses.getNumIndices() << " indices of "
+           << problem.accesses.str(op.getCombiner()) << ", found " << scheduled
+           << "; give that kernel's schedule, and the format that it is for";
+  if (chooseTable && problem.hasRuns)
+    op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
+                                  !given && !format.ordered, format));
+  if (!given)
+    op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
+  format.ordered |=
+      open && problem.deterministic && format.split > 0 && format.gang == 0;
+  return format;
+}
+
+static LogicalResult choose(EinsumOp op, const Target &target,
+                            bool plainFormats) {
+  FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
+  if (failed(sparse))
+    return failure();
+  const Accesses plain(op);
+  bool adds = !isExtreme(op.getCombiner());
+  Problem problem{
+      plain, target, op.getAccumulatorType(),
+      std::abs(op.getScale().convertToDouble()) <
+              (op.getAccumulatorType().isInteger() ? 0x1p31 : HUGE_VAL) &&
+          op.getConditions() == 0 && !op.getTermBlock() &&
+          dropsPadding(plain) && adds,
+      op.getDeterministic() && adds};
+  problem.zeroFill = op.getZeroFill();
+  ScheduleAttr given = op.getScheduleAttr();
+  FailureOr<SparseFormat> format = SparseFormat();
+  if (*sparse)
+    format = chooseSparse(op, **sparse, problem, plainFormats);
+  else if (!suits(given, target))
+    op.setScheduleAttr(chooseSchedule(problem));
+  if (failed(format))
+    return failure();
+
+  // A schedule that was given for tensor cores or for a table needs a product.
+  bool isFixed = suits(given, target) && (given.getFamily() == Family::Tiles ||
+                                          !given.getUnroll().empty());
+  if (adds && problem.sum.isF32() && op.getStatisticsAttr() && !isFixed &&
+      isTooLongForF32(problem, op.getScheduleAttr(), *format)) {
+    op.setScheduleAttr(given);
+    auto widen = [&](OpBuilder &builder, ValueRange elements) {
+      return convertNumber(builder, op.getLoc(),
+                           createTerm(builder, op, elements),
+                           builder.getF64Type());
+    };
+    return choose(replaceTerm(op, plain, widen), target, plainFormats);
+  }
+  return *sparse ? setArgumentType(plain.all[**sparse].value, format->getType())
+                 : success();
+}
+
+static void choose(IndirectEinsumOp op, const Target &target) {
+  if (!suits(op.getScheduleAttr(), target))
+    op.setScheduleAttr(
+        chooseSchedule({Accesses(op),
+                        target,
+                        op.getAccumulatorType(),
+                        !isExtreme(op.getCombiner()) && matchProduct(op),
+                        op.getDeterministic(),
+                        op.isClear(),
+                        bool(op.getRuns()),
+                        op.getSingleRuns(),
+                        op.getZeroFill(),
+                        op.getGang(),
+                        {},
+                        op->hasAttr(kConditionalAttrName)}));
+}
+
+namespace {
+struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
+  using Base::Base;
+  void runOnOperation() override {
+    FailureOr<Target> target = lookUpTarget(arch, getOperation().getLoc());
+    if (failed(target))
+      return signalPassFailure();
+    getOperation().walk([&](IndirectEinsumOp op) { choose(op, *target); });
+    if (getOperation()
+            .walk([&](EinsumOp op) -> WalkResult {
+              return choose(op, *target, plain);
+            })
+            .wasInterrupted())
+      signalPassFailure();
+  }
+};
+} // namespace
+} // namespace mlir::insum

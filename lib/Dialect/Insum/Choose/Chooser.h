@@ -1,0 +1,71 @@
+//===- Chooser.h - A schedule while it is being chosen --------------------===//
+
+#ifndef INSUM_LIB_DIALECT_INSUM_CHOOSE_CHOOSER_H
+#define INSUM_LIB_DIALECT_INSUM_CHOOSE_CHOOSER_H
+
+#include "Dialect/Insum/Analysis/MatrixProduct.h"
+#include "Dialect/Insum/Analysis/Schedules.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
+
+namespace mlir::insum {
+
+inline int64_t roundUp(double value) {
+  return llvm::PowerOf2Ceil(std::clamp(std::ceil(value), 1.0, 0x1p40));
+}
+
+/// Lanes that a multiprocessor keeps resident, under the family `lanes`.
+constexpr int64_t kResidentLanes = 1024;
+
+/// The index along which `access` is contiguous in memory, or -1.
+int64_t getContiguousIndex(const Access &access);
+
+/// The groups in a CPU's run, if each has this many terms.
+int64_t chooseRunOnCores(const Problem &problem, double terms);
+
+/// The fields of a schedule while they are being chosen.
+class Chooser {
+public:
+  /// `cells` is the number of tiles of sums, which only unrolling raises.
+  explicit Chooser(const Problem &problem, int64_t cells = 1);
+  ScheduleAttr choose();
+
+private:
+  bool chooseTensorCores();
+  bool chooseWarpgroups(const MatrixProduct &product);
+  void chooseWarps(const MatrixProduct &product);
+  void chooseUnrolledLanes();
+  void chooseLanes();
+  void chooseCores();
+
+  void chooseVector(const IndexSet &excluded);
+  bool shouldSlice() const;
+  void chooseSampling(double wanted);
+  void fitGang();
+  int64_t chooseReuse();
+  void chooseSegment();
+  void chooseFetch();
+  void splitReduction(double wanted, int64_t shortest);
+
+  int64_t getExtent(unsigned index) const {
+    return accesses.getEstimate(index);
+  }
+  double countValues(const IndexSet &indices) const;
+  double countWorkers() const;
+
+  const Problem &problem;
+  const Accesses &accesses;
+  int64_t cells;
+  IndexSet direct, scattered, reduced;
+  /// The access that moves the most bytes along the vector index.
+  const Access *widest = nullptr;
+
+  Family family = Family::Lanes;
+  SmallVector<int64_t> run, tile, lanes, fetch;
+  int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1,
+          producers = 0, band = 1;
+  bool persistent = false;
+};
+
+} // namespace mlir::insum
+
+#endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_CHOOSER_H

@@ -1,0 +1,416 @@
+//===- Heuristics.cpp - Schedules from structure and statistics -----------===//
+//
+// Nothing here knows a workload. A schedule follows from which indices are
+// direct, scattered or reduced, which axes are contiguous, and the extents.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Chooser.h"
+#include "Dialect/Insum/Analysis/Unrolling.h"
+#include "insum/Support/LongSums.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+namespace mlir::insum {
+
+/// Loads that a lane keeps in flight, to cover the latency of L2.
+static constexpr int64_t kLoadsInFlight = 8;
+/// The part of L2 that a gathered operand can count on.
+static constexpr double kCachedShare = 0.64;
+
+int64_t getContiguousIndex(const Access &access) {
+  MemRefLayoutAttrInterface layout;
+  if (auto buffer = dyn_cast<MemRefType>(access.type))
+    layout = buffer.getLayout();
+  else if (auto argument = dyn_cast_if_present<BlockArgument>(access.value))
+    if (auto function =
+            dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp()))
+      layout = function.getArgAttrOfType<MemRefLayoutAttrInterface>(
+          argument.getArgNumber(), "bufferization.buffer_layout");
+  auto strided = dyn_cast_if_present<StridedLayoutAttr>(layout);
+  for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
+    if (access.type.getDimSize(axis) != 1 &&
+        (!strided || strided.getStrides()[axis] == 1))
+      return access.subscripts[axis].index;
+  return -1;
+}
+
+Chooser::Chooser(const Problem &problem, int64_t cells)
+    : problem(problem), accesses(problem.accesses), cells(cells),
+      direct(accesses.getDirect()), scattered(accesses.getScattered()),
+      reduced(accesses.getReduced()), run(accesses.getNumIndices(), 0),
+      tile(accesses.getNumIndices(), 1), lanes(accesses.getNumIndices(), 1) {
+  if (problem.clear) {
+    direct |= scattered;
+    scattered.reset();
+  }
+}
+
+double Chooser::countValues(const IndexSet &indices) const {
+  double count = 1;
+  for (unsigned index : indices.set_bits())
+    count *= getExtent(index);
+  return count;
+}
+
+double Chooser::countWorkers() const {
+  double count = 1;
+  for (auto [index, length] : llvm::enumerate(run))
+    if (length > 0)
+      count *= llvm::divideCeil(getExtent(index), length);
+  return count;
+}
+
+/// Picks the index along which the most bytes are contiguous.
+void Chooser::chooseVector(const IndexSet &excluded) {
+  SmallVector<double> traffic(accesses.getNumIndices(), 0);
+  auto countBytes = [&](const Access &access) {
+    IndexSet used = accesses.getIndices(access);
+    // Unrolled code loads a table's operands again for each row, even those
+    // that all rows share.
+    for (unsigned index = 0; index < used.size(); ++index)
+      if (!accesses.unrolled.empty() &&
+          ShapedType::isDynamic(accesses.getStaticExtent(index)))
+        used.reset(index);
+    return countValues(used) * getBytes(access.type.getElementType());
+  };
+  for (const Access &access : accesses.all)
+    if (int64_t index = getContiguousIndex(access); index >= 0)
+      traffic[index] += countBytes(access);
+  auto getRank = [&](unsigned index) {
+    return std::pair(traffic[index], getExtent(index));
+  };
+  for (unsigned index = 0; index < traffic.size(); ++index)
+    if (!excluded[index] && getExtent(index) > 1 &&
+        (vector < 0 || getRank(index) > getRank(vector)))
+      vector = index;
+  for (const Access &access : accesses.all)
+    if (vector >= 0 && getContiguousIndex(access) == vector &&
+        (!widest || countBytes(access) > countBytes(*widest)))
+      widest = &access;
+}
+
+/// Tiles one direct index that a wide factor lacks, so that its loads serve
+/// several sums. Returns their number.
+int64_t Chooser::chooseReuse() {
+  if (vector < 0 || reduced.none())
+    return 1;
+  IndexSet candidates(accesses.getNumIndices());
+  for (const Access &factor : accesses.getFactors())
+    if (IndexSet used = accesses.getIndices(factor);
+        used[vector] && used.anyCommon(reduced))
+      candidates |= direct & ~used;
+  // The members of a panel gather only their values.
+  for (const Access &tensor : accesses.getTensors())
+    if (IndexSet used = accesses.getIndices(tensor);
+        !problem.hasRuns || !used[0] || hasBitmap(accesses))
+      candidates.reset(used);
+  int last = candidates.find_last();
+  if (last < 0)
+    return 1;
+  return tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+}
+
+void Chooser::chooseSegment() {
+  int64_t candidate = problem.hasRuns ? 0 : scattered.find_last();
+  if (candidate < 0)
+    return;
+  // A CPU's worker takes every term, so one sum over both kinds of index could
+  // grow too long for f32.
+  if (family == Family::Cores && !problem.hasRuns && reduced.any() &&
+      countValues(scattered | reduced) > ::insum::kMostAdditions)
+    return;
+  for (const Subscript &subscript : accesses.getOutput().subscripts) {
+    if (subscript.tensor < 0)
+      continue;
+    IndexSet used = accesses.getIndices(accesses.all[subscript.tensor]);
+    for (unsigned index : used.set_bits())
+      if (tile[index] > 1)
+        return;
+  }
+  segment = candidate;
+}
+
+/// Lets one coalesced load bring the subscripts of several steps.
+void Chooser::chooseFetch() {
+  int64_t loop = getInnermostLoop(accesses, tile, segment);
+  if (loop < 0 || vector < 0 || loop == vector || hasBitmap(accesses) ||
+      llvm::none_of(
+          accesses.getTensors(),
+          [&](const Access &tensor) {
+            IndexSet used = accesses.getIndices(tensor);
+            return used[loop] && !used[vector];
+          }))
+    return;
+  SmallVector<int64_t> sizes(tile.size(), 1);
+  int64_t room = lanes[vector];
+  for (unsigned index : reduced.set_bits()) {
+    if (index != loop && index != vector) {
+      sizes[index] = tile[index];
+      room /= tile[index];
+    }
+  }
+  // The values of a block of one column make no vector, so they come too.
+  bool isColumn =
+      problem.hasRuns && reduced.any() && getExtent(reduced.find_last()) == 1;
+  for (unsigned index : direct.set_bits()) {
+    if (isColumn && index != vector && room >= tile[index] * tile[loop]) {
+      sizes[index] = tile[index];
+      room /= tile[index];
+    }
+  }
+  sizes[loop] = room;
+  if (room >= tile[loop])
+    fetch = sizes;
+}
+
+/// Splits the longest reduction, at the price of atomics, when the output
+/// alone gives far fewer than `wanted` workers.
+void Chooser::splitReduction(double wanted, int64_t shortest) {
+  if (problem.deterministic || problem.hasRuns || reduced.none() ||
+      4 * countWorkers() > wanted)
+    return;
+  unsigned longest = reduced.find_first();
+  for (unsigned index : reduced.set_bits())
+    if (getExtent(index) > getExtent(longest))
+      longest = index;
+  int64_t length = std::max(
+      roundUp(getExtent(longest) * countWorkers() / wanted),
+      std::max(tile[longest] * 16,
+               roundUp(shortest * getExtent(longest) / countValues(reduced))));
+  if (4 * length <= getExtent(longest))
+    run[longest] = length;
+}
+
+/// Whether to go through the gathered operand in slices of one cache line. That
+/// keeps more of its rows in L2, if hubs are needed again from afar.
+bool Chooser::shouldSlice() const {
+  if (!problem.hasRuns || !problem.rows.hasHubs || !widest || !direct[vector])
+    return false;
+  int64_t bytes = getBytes(widest->type);
+  // A slice of any other row would straddle two lines.
+  int64_t extent = accesses.getStaticExtent(vector);
+  return width * bytes == 16 && ShapedType::isStatic(extent) &&
+         extent * bytes % 128 == 0 &&
+         problem.rows.gathered * getExtent(vector) * bytes >
+             kCachedShare * problem.target.cacheBytes;
+}
+
+/// A gang is a thread block, so a small one needs idle lanes to fill a warp.
+void Chooser::fitGang() {
+  threads =
+      std::max<int64_t>(32, problem.gang * (vector >= 0 ? lanes[vector] : 1));
+  if (vector < 0)
+    return;
+  int64_t team = threads / problem.gang;
+  tile[vector] *= team / lanes[vector];
+  lanes[vector] = team;
+}
+
+void Chooser::chooseLanes() {
+  threads = 128;
+  IndexSet excluded(accesses.getNumIndices());
+  if (problem.hasRuns || problem.deterministic)
+    excluded = scattered;
+  // A few slots are too short a vector, if their groups can be one.
+  else if (accesses.getSortedRowTensor() && reduced.any() &&
+           countValues(reduced) <= 4)
+    excluded = reduced;
+  chooseVector(excluded);
+  if (vector < 0 && problem.gang > 0 && problem.gang < 32)
+    vector = accesses.getNumIndices() - 1;
+  int64_t budget = kLoadsInFlight;
+  if (vector >= 0) {
+    if (widest) {
+      int64_t bytes = std::min(widest->facts.getAlignment(), int64_t(16));
+      width =
+          std::max<int64_t>(1, bytes / getBytes(widest->type.getElementType()));
+    }
+    // An atomic takes one f64, so neighbouring lanes take neighbouring cells.
+    if (problem.conditional && scattered.any())
+      width = 1;
+    // Subscripts along the vector are loaded one to a lane.
+    for (const Access &tensor : accesses.getTensors())
+      if (accesses.getIndices(tensor)[vector])
+        width = 1;
+    int64_t registers = roundUp(double(getExtent(vector)) / width);
+    lanes[vector] = std::min<int64_t>(32, registers);
+    // Lanes along a sum cost shuffles, and eight already read a whole line.
+    if (reduced[vector] && registers <= 64)
+      lanes[vector] = std::clamp<int64_t>(registers / 4,
+                                          std::min<int64_t>(registers, 8), 32);
+    if (problem.gang > 0)
+      lanes[vector] = std::min(lanes[vector], 1024 / problem.gang);
+    int64_t rounds = std::min<int64_t>(
+        registers / lanes[vector], reduced[vector] ? 4 : (3 + width) / width);
+    if (scattered[vector] && reduced.any())
+      rounds = std::min<int64_t>(rounds, std::ceil(4 / countValues(reduced)));
+    rounds = llvm::bit_floor<uint64_t>(rounds);
+    if (shouldSlice()) {
+      lanes[vector] = std::min<int64_t>(lanes[vector], 8);
+      rounds = 1;
+    }
+    // A few more columns are not worth a second pass over the other factors.
+    int64_t extent = accesses.getStaticExtent(vector);
+    int64_t pass = lanes[vector] * width * rounds;
+    if (direct[vector] && extent > pass && extent <= pass + pass / 4) {
+      width = std::clamp<int64_t>(width * rounds / 2, 1, width);
+      rounds = llvm::divideCeil(extent, lanes[vector] * width);
+    }
+    tile[vector] = lanes[vector] * width * rounds;
+    // The narrow loads of an unaligned row count as the wide ones they replace.
+    if (direct[vector] && widest && accesses.numTensors > 0)
+      rounds = std::clamp<int64_t>(rounds * width * getBytes(problem.sum) / 16,
+                                   1, rounds);
+    budget /= llvm::bit_floor<uint64_t>(rounds);
+  }
+  for (int index = reduced.find_last(); index >= 0;
+       index = reduced.find_prev(index)) {
+    if (index != vector) {
+      tile[index] = std::min(budget, roundUp(getExtent(index)));
+      budget /= tile[index];
+    }
+  }
+  if (problem.gang > 0)
+    fitGang();
+  // Several rows' sums take the registers of half the loads.
+  if (chooseReuse() > 1 && problem.hasRuns)
+    budget = std::max<int64_t>(1, budget / 2);
+  chooseSegment();
+  bool loops = getInnermostLoop(accesses, tile, -1) >= 0;
+  // A run of partial sums is one long chain of loads, with no gather to hold.
+  bool merges = problem.hasRuns && accesses.numTensors == 1 && vector >= 0 &&
+                reduced.none();
+  if (segment >= 0 && !loops)
+    tile[segment] = merges ? 2 * budget : budget;
+
+  double wanted = double(problem.target.units) * kResidentLanes /
+                  (vector >= 0 ? lanes[vector] : 1);
+  IndexSet parallel = problem.deterministic ? direct : direct | scattered;
+  for (unsigned index : parallel.set_bits())
+    run[index] = tile[index];
+  if (segment >= 0 && run[segment] > 0 && !problem.hasRuns)
+    run[segment] *= std::min(roundUp(countWorkers() / wanted / 2),
+                             std::max<int64_t>(1, 64 / tile[segment]));
+  // A launch that ends at once takes as long as its blocks take to start.
+  for (unsigned index : parallel.set_bits())
+    if (problem.conditional && index != vector)
+      run[index] *= std::min(roundUp(countWorkers() / wanted / 2),
+                             roundUp(double(getExtent(index)) / run[index]));
+  chooseSampling(wanted);
+  splitReduction(wanted, 256);
+  chooseFetch();
+}
+
+/// A team whose whole sum is one gathered step ends too soon to pay for its
+/// start, so it takes several values of the index that it gathers by. Without
+/// checks, though, one value takes so few registers that more teams gain more.
+void Chooser::chooseSampling(double wanted) {
+  if (vector < 0 || !reduced[vector] || reduced.count() > 1 ||
+      scattered.any() || direct.count() != 1 || accesses.numTensors == 0 ||
+      needsLoop(accesses, vector, tile[vector]))
+    return;
+  // A term that is no product keeps its rows in registers for longer. With
+  // several loads to a row, one value to a team was 2% to 15% faster.
+  if (!problem.product && tile[vector] > lanes[vector] * width)
+    return;
+  unsigned index = direct.find_first();
+  double share = countWorkers() / wanted;
+  if (share < 4 || tile[index] > 1 ||
+      llvm::all_of(accesses.getTensors(), [](const Access &tensor) {
+        return tensor.facts.getInBounds();
+      }))
+    return;
+  if (accesses.getFactors().size() <= 3 && getBytes(problem.sum) == 4)
+    tile[index] = 2;
+  run[index] = std::min<int64_t>(roundUp(share / 2), 8);
+}
+
+/// A lane holds a piece of every cell, and the lanes that the vector leaves
+/// over share the longest sum.
+void Chooser::chooseUnrolledLanes() {
+  constexpr int64_t kBytesHeld = 640;
+  threads = 128;
+  IndexSet excluded(accesses.getNumIndices());
+  for (const Access &tensor : accesses.getTensors())
+    excluded |= accesses.getIndices(tensor);
+  chooseVector(excluded);
+  int64_t room = 32;
+  if (vector >= 0) {
+    if (widest)
+      width = std::max<int64_t>(
+          1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
+                 getBytes(widest->type));
+    int64_t held = cells;
+    for (const Access &factor : accesses.getFactors())
+      held += accesses.getIndices(factor)[vector];
+    int64_t whole = width;
+    while (width > 1 && held * width * getBytes(problem.sum) > kBytesHeld)
+      width /= 2;
+    lanes[vector] = std::min(room, roundUp(double(getExtent(vector)) / width));
+    // Lanes along a sum cost shuffles, and each of their coefficients meets one
+    // element of the wide factor. So a large table gives a lane two sums.
+    if (reduced[vector] && widest && width < whole) {
+      lanes[vector] =
+          std::min(lanes[vector], 128 / (width * getBytes(widest->type)));
+      IndexSet own = direct & accesses.getIndices(*widest);
+      for (const Access &factor : accesses.getFactors())
+        if (factor.value != widest->value)
+          own.reset(accesses.getIndices(factor));
+      own.reset(excluded);
+      if (int last = own.find_last(); last >= 0 && getExtent(last) > 1)
+        tile[last] = 2;
+    }
+    tile[vector] = lanes[vector] * width;
+    room /= lanes[vector];
+  }
+  int64_t longest = -1;
+  for (unsigned index : reduced.set_bits())
+    if (index != vector &&
+        (longest < 0 || getExtent(index) > getExtent(longest)))
+      longest = index;
+  if (longest >= 0 && vector >= 0)
+    tile[longest] = lanes[longest] =
+        std::min(room, roundUp(getExtent(longest)));
+  chooseSegment();
+  IndexSet parallel = problem.deterministic ? direct : direct | scattered;
+  for (unsigned index : parallel.set_bits())
+    run[index] = tile[index];
+  if (segment >= 0 && run[segment] > 0)
+    run[segment] = std::min<int64_t>(
+        16, roundUp(countWorkers() / problem.target.units / 128));
+}
+
+ScheduleAttr Chooser::choose() {
+  bool unrolled = !accesses.unrolled.empty();
+  if (!problem.target.isGpu())
+    chooseCores();
+  else if (unrolled)
+    chooseUnrolledLanes();
+  else if (!chooseTensorCores())
+    chooseLanes();
+  // Each cell already takes a register, and each step is long.
+  if (unrolled && family == Family::Cores)
+    for (auto [index, size] : llvm::enumerate(tile))
+      size = int64_t(index) == vector ? width : 1;
+  MLIRContext *context = problem.sum.getContext();
+  return ScheduleAttr::get(context, family, run, tile,
+                           LayoutAttr::get(context, lanes, vector, width),
+                           segment, fetch, threads, stages, producers,
+                           accesses.unrolled, band, persistent);
+}
+
+ScheduleAttr chooseSchedule(const Problem &problem) {
+  SmallVector<int64_t> indices = findTableIndices(problem.accesses);
+  std::optional<Unrolling> unrolling;
+  if (StringRef obstacle; !indices.empty() && problem.product &&
+                          !problem.clear && !problem.hasRuns &&
+                          !problem.sum.isInteger())
+    unrolling = Unrolling::of(problem.accesses, indices, obstacle);
+  if (!unrolling)
+    return Chooser(problem).choose();
+  Problem unrolled = problem;
+  unrolled.accesses = unrolling->accesses;
+  return Chooser(unrolled, unrolling->cells.size()).choose();
+}
+
+} // namespace mlir::insum

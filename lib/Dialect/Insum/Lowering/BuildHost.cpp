@@ -1,0 +1,566 @@
+//===- BuildHost.cpp - Statements as sequences of launches ----------------===//
+//
+// A kernel can store a cell only if one worker holds its whole sum. Any other
+// cell is cleared first and then added to. Sums are kept in the workspace if
+// something must be done to them once they are whole: rounding, or a division.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Dialect/Insum/Analysis/Schedules.h"
+#include "Dialect/Insum/Analysis/Statements.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Support/LongSums.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::insum {
+#define GEN_PASS_DEF_BUILDHOSTPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
+
+namespace {
+/// An axis of a buffer, or a static length.
+struct Length {
+  int64_t size;
+  Value buffer = {};
+  unsigned axis = 0;
+
+  static Length of(Value buffer, unsigned axis) {
+    // A view of the workspace has the length that it was given.
+    auto type = cast<MemRefType>(buffer.getType());
+    if (auto view = buffer.getDefiningOp<memref::ViewOp>();
+        view && type.isDynamicDim(axis)) {
+      auto size = view.getSizes()[type.getDynamicDimIndex(axis)]
+                      .getDefiningOp<memref::DimOp>();
+      if (size && size.getConstantIndex())
+        return of(size.getSource(), *size.getConstantIndex());
+    }
+    return {cast<ShapedType>(buffer.getType()).getDimSize(axis), buffer, axis};
+  }
+};
+
+class HostBuilder {
+public:
+  explicit HostBuilder(func::FuncOp function)
+      : function(function), builder(function) {}
+  LogicalResult build(ArrayRef<IndirectEinsumOp> ops);
+
+private:
+  LogicalResult expand(IndirectEinsumOp op);
+  void checkIndices(IndirectEinsumOp op);
+  void guard(IndirectEinsumOp op);
+  void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
+  void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses);
+  Access countTerms(IndirectEinsumOp op, Accesses accesses);
+  Access findLongSums(IndirectEinsumOp op, Accesses accesses);
+  void redoLongSums(IndirectEinsumOp op, Accesses accesses);
+  void fill(Location loc, const Access &array, const Accesses &names,
+            double value);
+  Access takeWorkspace(IndirectEinsumOp op, Type sum, ArrayRef<Length> lengths,
+                       ArrayRef<Subscript> subscripts);
+
+  func::FuncOp function, sizeFunction;
+  OpBuilder builder;
+  Value status, workspace, workspaceBytes;
+  /// The bytes that the op at hand has taken, here and in the size function.
+  Value taken, takenInSizer;
+  /// Whether a check on the CPU has come before.
+  bool checked = false;
+};
+} // namespace
+
+/// Views more of the workspace as an array, and makes the size function cover
+/// it. That function knows only the lengths of arguments, so an array of any
+/// other length is a temporary, and so is one that few calls need.
+Access HostBuilder::takeWorkspace(IndirectEinsumOp op, Type sum,
+                                  ArrayRef<Length> lengths,
+                                  ArrayRef<Subscript> subscripts) {
+  Location loc = op.getLoc();
+  SmallVector<int64_t> shape;
+  SmallVector<Value> sizes;
+  bool foreseeable = !op->hasAttr(kRareAttrName);
+  for (const Length &length : lengths) {
+    shape.push_back(length.size);
+    if (ShapedType::isStatic(length.size))
+      continue;
+    sizes.push_back(
+        memref::DimOp::create(builder, loc, length.buffer, length.axis));
+    foreseeable &= llvm::is_contained(function.getArguments(), length.buffer);
+  }
+  auto type = MemRefType::get(shape, sum);
+  auto describe = [&](Value buffer) -> Access {
+    return {buffer, type, llvm::to_vector(subscripts),
+            FactsAttr::getEmpty(op.getContext())
+                .withAlignment(getRowMajorAlignment(type)),
+            builder.getStringAttr("workspace")};
+  };
+  if (!foreseeable)
+    return describe(memref::AllocOp::create(builder, loc, type, sizes));
+
+  auto sizer = OpBuilder::atBlockEnd(&sizeFunction.front());
+  Value bytes = arith::ConstantIndexOp::create(sizer, loc, getBytes(sum));
+  for (const Length &length : lengths) {
+    Value size;
+    if (ShapedType::isDynamic(length.size)) {
+      size = memref::DimOp::create(
+          sizer, loc,
+          sizeFunction.getArgument(
+              cast<BlockArgument>(length.buffer).getArgNumber()),
+          length.axis);
+    } else {
+      size = arith::ConstantIndexOp::create(sizer, loc, length.size);
+    }
+    bytes = sizer.createOrFold<arith::MulIOp>(loc, bytes, size);
+  }
+  Value view =
+      memref::ViewOp::create(builder, loc, type, workspace, taken, sizes);
+  Value here = arith::ConstantIndexOp::create(builder, loc, getBytes(sum));
+  for (int64_t axis = 0; axis < type.getRank(); ++axis)
+    here = builder.createOrFold<arith::MulIOp>(
+        loc, here, builder.createOrFold<memref::DimOp>(loc, view, axis));
+  auto advance = [&](OpBuilder &b, Value &total, Value count) {
+    Value mask = arith::ConstantIndexOp::create(b, loc, -16);
+    count = b.createOrFold<arith::AddIOp>(
+        loc, count, arith::ConstantIndexOp::create(b, loc, 15));
+    total = b.createOrFold<arith::AddIOp>(
+        loc, b.createOrFold<arith::AndIOp>(loc, count, mask), total);
+  };
+  advance(builder, taken, here);
+  advance(sizer, takenInSizer, bytes);
+  workspaceBytes =
+      sizer.createOrFold<arith::MaxUIOp>(loc, workspaceBytes, takenInSizer);
+  return describe(view);
+}
+
+/// `accesses` with `factor` as the only one, and `output` as the output.
+static Accesses getCopy(Accesses accesses, Access factor, Access output) {
+  accesses.all.truncate(accesses.numTensors);
+  accesses.all.append({std::move(factor), std::move(output)});
+  accesses.guards.clear();
+  accesses.prune();
+  return accesses;
+}
+
+/// Sets every cell of an array whose subscripts are indices of `names`.
+void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
+                       double value) {
+  Accesses whole = names;
+  whole.all = {array};
+  whole.numTensors = 0;
+  whole.guards.clear();
+  whole.prune();
+  createProduct(builder, loc, whole, Combiner::Assign,
+                array.type.getElementType(), value);
+}
+
+static void startEarly(IndirectEinsumOp op, bool onlyAtomicsWait) {
+  op->setAttr(kEarlyAttrName, BoolAttr::get(op.getContext(), onlyAtomicsWait));
+}
+
+void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
+  Location loc = op.getLoc();
+  Value shared = op.getShared(), merges = op.getMerges();
+  Combiner combiner = op.getCombiner();
+  Type sum = op.getAccumulatorType();
+  op.getSharedMutable().clear();
+  // The same output cells, but for the shared rows alone.
+  Access &rows = accesses.all[*accesses.getSortedRowTensor()];
+  rows.value = shared;
+  rows.name = builder.getStringAttr("shared");
+  rows.type = cast<ShapedType>(shared.getType());
+  rows.facts = FactsAttr::get(op.getContext(), /*in_bounds=*/true, false,
+                              /*sorted=*/true, /*unique=*/!merges, 1);
+  if (!merges && accesses.getOutput().type.getElementType() == sum) {
+    if (combiner == Combiner::Assign) {
+      createClear(builder, loc, accesses);
+      startEarly(op, /*onlyAtomicsWait=*/true);
+    }
+    return;
+  }
+
+  SmallVector<Length> lengths = {Length::of(shared, 0)};
+  SmallVector<Subscript> subscripts = {{0}};
+  for (unsigned index : getPartialIndices(accesses)) {
+    auto axis = accesses.findAxis(index);
+    lengths.push_back(
+        axis ? Length::of(accesses.all[axis->first].value, axis->second)
+             : Length{accesses.getStaticExtent(index)});
+    subscripts.push_back({index});
+  }
+  Access partials = takeWorkspace(op, sum, lengths, subscripts);
+  if (!merges) {
+    fill(loc, partials, accesses,
+         isExtreme(combiner) ? getIdentity(combiner) : 0);
+    startEarly(op, /*onlyAtomicsWait=*/true);
+  }
+  op.getPartialsMutable().assign(partials.value);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  IndirectEinsumOp merge = createProduct(
+      builder, loc, getCopy(accesses, partials, accesses.getOutput()), combiner,
+      sum);
+  startEarly(merge, /*onlyAtomicsWait=*/false);
+  if (merges) {
+    merge.getRunsMutable().assign(merges);
+    merge.setWholeRuns(true);
+    merge.setDeterministic(true);
+  }
+}
+
+/// A statement with an index for each axis of the output, which it has alone.
+static Accesses getWholeOutput(const Accesses &accesses) {
+  Accesses whole;
+  Access &output = whole.all.emplace_back(accesses.getOutput());
+  for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
+    whole.indexNames.push_back(
+        StringAttr::get(output.name.getContext(), "d" + Twine(axis)));
+    whole.estimates.push_back(subscript.isPlainIndex()
+                                  ? accesses.estimates[subscript.index]
+                                  : ShapedType::kDynamic);
+    subscript = {int64_t(axis)};
+  }
+  return whole;
+}
+
+/// Counts each cell's terms, in f64, which is exact in any order. The counts
+/// have length 1 along an axis that cannot change them, and come with the
+/// subscripts of `getWholeOutput`.
+Access HostBuilder::countTerms(IndirectEinsumOp op, Accesses accesses) {
+  IndexSet free = accesses.getDirect();
+  for (const Access &tensor : accesses.getTensors())
+    free.reset(accesses.getIndices(tensor));
+  Access output = accesses.getOutput();
+  for (const Access &access : accesses.all)
+    for (const Subscript &subscript : access.subscripts)
+      if (subscript.index >= 0 &&
+          (!subscript.isPlainIndex() ||
+           accesses.getStaticExtent(subscript.index) == 0 ||
+           llvm::count(output.subscripts, subscript) > 1))
+        free.reset(subscript.index);
+  auto isFree = [&](const Subscript &subscript) {
+    return subscript.index >= 0 && free[subscript.index];
+  };
+  SmallVector<Length> lengths;
+  SmallVector<Subscript> cells;
+  for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
+    lengths.push_back(isFree(subscript) ? Length{1}
+                                        : Length::of(output.value, axis));
+    cells.push_back(isFree(subscript) ? Subscript() : Subscript{int64_t(axis)});
+  }
+  Access counts = takeWorkspace(op, builder.getF64Type(), lengths, cells);
+  counts.name = builder.getStringAttr("counts");
+  fill(op.getLoc(), counts, getWholeOutput(accesses), 0);
+
+  // The factors are never read, but their subscripts decide which terms exist.
+  accesses.all.back() = counts;
+  accesses.all.back().subscripts = output.subscripts;
+  for (Access &access : accesses.all)
+    for (Subscript &subscript : access.subscripts)
+      if (isFree(subscript))
+        subscript = Subscript();
+  accesses.prune();
+  IndirectEinsumOp count = createStatement(
+      builder, op.getLoc(), accesses, Combiner::Add, [&](ValueRange) {
+        return arith::ConstantOp::create(builder, op.getLoc(),
+                                         builder.getF64FloatAttr(1));
+      });
+  count.getStatusMutable().assign(status);
+  count.getLimitsMutable().assign(op.getLimits());
+  if (op.getGuards())
+    count.setGuardsAttr(
+        AffineMapAttr::get(accesses.getMap(accesses.guards, op.getContext())));
+  return counts;
+}
+
+/// Makes `op` gather its sums in the workspace, and then brings those that it
+/// has touched to the output.
+void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
+                                   const Accesses &accesses) {
+  Location loc = op.getLoc();
+  Type sum = op.getAccumulatorType();
+  bool mean = op.getCombiner() == Combiner::Mean, overwrite = op.getOverwrite();
+  Accesses whole = getWholeOutput(accesses);
+  Access output = whole.all.pop_back_val();
+  SmallVector<Length> lengths;
+  for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
+    lengths.push_back(Length::of(output.value, axis));
+  Access sums = takeWorkspace(op, sum, lengths, output.subscripts);
+  fill(loc, sums, whole, getIdentity(op.getCombiner()));
+  whole.all.push_back(sums);
+  if (mean || overwrite)
+    whole.all.push_back(countTerms(op, accesses));
+  whole.all.push_back(output);
+
+  if (mean)
+    op.setCombiner(Combiner::Add);
+  op.setOverwrite(false);
+  op.getOutputMutable().assign(sums.value);
+  SmallVector<Attribute> facts;
+  for (const Access &access : accesses.all)
+    facts.push_back(access.facts);
+  facts.back() = sums.facts;
+  op.setFactsAttr(builder.getArrayAttr(facts));
+
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  auto finish = [&](ValueRange elements) -> Value {
+    if (elements.size() == 1)
+      return elements[0];
+    Value count = elements[1], value = elements[0];
+    if (!sum.isInteger())
+      count = convertNumber(builder, loc, count, sum);
+    if (mean)
+      value = arith::DivFOp::create(builder, loc, value, count);
+    Value any =
+        arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::OGT, count,
+                              createNumber(builder, loc, count.getType(), 0));
+    return arith::SelectOp::create(
+        builder, loc, any, value,
+        createNumber(builder, loc, sum, mean ? -0.0 : 0.0));
+  };
+  createStatement(builder, loc, whole,
+                  overwrite ? Combiner::Assign : op.getCombiner(), finish)
+      .setSparing(!overwrite);
+}
+
+/// Gives a scalar that is -1 unless too many terms of `op` meet in some cell.
+Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
+  Location loc = op.getLoc();
+  Accesses whole = getWholeOutput(accesses);
+  SmallVector<Length> lengths;
+  SmallVector<Subscript> axes, cells;
+  const Access &output = accesses.getOutput();
+  for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
+    // An unrolled table adds up its terms before it writes.
+    if (subscript.tensor < 0 ||
+        (accesses.all[subscript.tensor].facts.getValues() &&
+         !op.getScheduleAttr().getUnroll().empty()))
+      continue;
+    lengths.push_back(Length::of(output.value, axis));
+    axes.push_back({int64_t(axis)});
+    cells.push_back(subscript);
+  }
+  // A count may stall, but only far above the limit.
+  Access counts = takeWorkspace(op, builder.getF32Type(), lengths, axes);
+  counts.name = builder.getStringAttr("counts");
+  fill(loc, counts, whole, 0);
+  accesses.all.truncate(accesses.numTensors);
+  accesses.all.push_back(counts);
+  accesses.all.back().subscripts = cells;
+  accesses.prune();
+  createProduct(builder, loc, accesses, Combiner::Add, builder.getF32Type())
+      .getStatusMutable()
+      .assign(status);
+
+  Access flag = takeWorkspace(op, builder.getI32Type(), {}, {});
+  flag.name = builder.getStringAttr("long");
+  fill(loc, flag, whole, -1);
+  createStatement(builder, loc, getCopy(whole, counts, flag), Combiner::Max,
+                  [&](ValueRange count) -> Value {
+                    Value isShort = arith::CmpFOp::create(
+                        builder, loc, arith::CmpFPredicate::OLE, count[0],
+                        createNumber(builder, loc, count[0].getType(),
+                                     ::insum::kMostAdditions));
+                    return arith::ExtSIOp::create(
+                        builder, loc, builder.getI32Type(), isShort);
+                  });
+  flag.facts = FactsAttr::getEmpty(op.getContext()).withInBounds();
+  return flag;
+}
+
+/// Surrounds a scatter that adds in f32 with one in f64, whose result replaces
+/// its own. Those launches end at once unless a sum is too long, so the host
+/// never waits to learn whether one is.
+void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
+  Location loc = op.getLoc();
+  Type wide = builder.getF64Type();
+  Access flag = findLongSums(op, accesses);
+  auto createIfLong = [&](Accesses own, Combiner combiner,
+                          function_ref<Value(ValueRange)> term) {
+    own.all.insert(own.all.begin() + own.numTensors++, flag);
+    IndirectEinsumOp made =
+        createStatement(builder, loc, own, combiner, [&](ValueRange elements) {
+          return convertNumber(builder, loc, term(elements), wide);
+        });
+    made->setAttr(kConditionalAttrName, builder.getUnitAttr());
+    made.setAsWritten();
+    return made;
+  };
+  auto copy = [](ValueRange elements) { return elements[0]; };
+  Accesses whole = getWholeOutput(accesses);
+  Access output = whole.getOutput();
+  SmallVector<Length> lengths;
+  for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
+    lengths.push_back(Length::of(output.value, axis));
+  Access sums = takeWorkspace(op, wide, lengths, output.subscripts);
+  createIfLong(getCopy(whole, output, sums), Combiner::Assign, copy);
+
+  SmallVector<Subscript> cells = accesses.getOutput().subscripts;
+  accesses.all.back() = sums;
+  accesses.all.back().subscripts = cells;
+  IndirectEinsumOp again =
+      createIfLong(accesses, Combiner::Add, [&](ValueRange elements) {
+        return cloneTerm(builder, op.getBody().front(), elements);
+      });
+  again.getStatusMutable().assign(status);
+  again.setDeterministic(op.getDeterministic());
+
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  createIfLong(getCopy(whole, sums, output), Combiner::Assign, copy);
+}
+
+static void dropRuns(IndirectEinsumOp op) {
+  op.getRunsMutable().clear();
+  op.getSharedMutable().clear();
+  op.getMergesMutable().clear();
+  op.setGang(0);
+}
+
+static bool hasUnchecked(IndirectEinsumOp op) {
+  return llvm::any_of(Accesses(op).getTensors(), [](const Access &tensor) {
+    return !tensor.facts.getInBounds();
+  });
+}
+
+/// Checks the index values of `op` at the insertion point, so that its kernels
+/// need not.
+void HostBuilder::checkIndices(IndirectEinsumOp op) {
+  if (!op || !op.getScheduleAttr() || op.getScheduleAttr().isForGpu() ||
+      !hasUnchecked(op))
+    return;
+  auto check = cast<IndirectEinsumOp>(builder.clone(*op));
+  check.setCombiner(Combiner::Check);
+  check.setOverwrite(false);
+  check.getStatusMutable().assign(status);
+  dropRuns(check);
+  size_t count = op.getScheduleAttr().getTile().size();
+  SmallVector<int64_t> zeros(count, 0), ones(count, 1);
+  check.setScheduleAttr(ScheduleAttr::get(
+      op.getContext(), Family::Cores, zeros, ones,
+      LayoutAttr::get(op.getContext(), ones, -1, 1), /*threads=*/1));
+  SmallVector<Attribute> facts;
+  for (auto [position, access] : llvm::enumerate(Accesses(op).all))
+    facts.push_back(position < op.getIndices().size()
+                        ? access.facts.withInBounds()
+                        : access.facts);
+  op.setFactsAttr(builder.getArrayAttr(facts));
+  checked = true;
+}
+
+/// Runs `op` only if no check has failed, so that an error leaves the output as
+/// it was.
+void HostBuilder::guard(IndirectEinsumOp op) {
+  Location loc = op.getLoc();
+  Value good = arith::CmpIOp::create(
+      builder, loc, arith::CmpIPredicate::eq,
+      memref::LoadOp::create(builder, loc, status, ValueRange()),
+      arith::ConstantIntOp::create(builder, loc, 0, 64));
+  op->moveBefore(scf::IfOp::create(builder, loc, good).thenYield());
+  builder.setInsertionPoint(op);
+}
+
+LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
+  if (op.getResult())
+    return op.emitError("expected buffers; run insum-bufferize first");
+  if (failed(verifySchedule(op, Accesses(op))))
+    return failure();
+
+  builder.setInsertionPoint(op);
+  checkIndices(op);
+  // The statement that a clear belongs to comes straight after it.
+  if (op.isClear())
+    checkIndices(dyn_cast<IndirectEinsumOp>(op->getNextNode()));
+  if (checked)
+    guard(op);
+  if (hasUnchecked(op))
+    op.getStatusMutable().assign(status);
+  Location loc = op.getLoc();
+  taken = arith::ConstantIndexOp::create(builder, loc, 0);
+  auto sizer = OpBuilder::atBlockEnd(&sizeFunction.front());
+  takenInSizer = arith::ConstantIndexOp::create(sizer, loc, 0);
+
+  Accesses accesses(op);
+  Writes writes = classifyWrites(op, accesses);
+  bool collides = writes != Writes::Once && writes != Writes::Runs;
+  bool mean = op.getCombiner() == Combiner::Mean;
+  if (mean || (collides && op.getCombiner() == Combiner::Assign)) {
+    createClear(builder, loc, accesses).getStatusMutable().assign(status);
+    if (!mean)
+      op.setCombiner(Combiner::Add);
+  }
+  if (mean || op.getOverwrite() ||
+      (collides &&
+       accesses.getOutput().type.getElementType() != op.getAccumulatorType()))
+    prepareWholeSums(op, accesses);
+  if (collides && op.getCombiner() == Combiner::Add && op.getStatisticsAttr() &&
+      op.getAccumulatorType().isF32() &&
+      shouldCountCollisions(accesses, op.getScheduleAttr()))
+    redoLongSums(op, Accesses(op));
+  if (writes == Writes::Runs) {
+    if (op.getShared())
+      prepareSharedRows(op, Accesses(op));
+    return success();
+  }
+  Operation *before = op->getPrevNode();
+  while (before && isPure(before))
+    before = before->getPrevNode();
+  if (auto clear = dyn_cast_if_present<IndirectEinsumOp>(before);
+      writes == Writes::Atomic && clear && clear.isClear() &&
+      clear.getOutput() == op.getOutput())
+    startEarly(op, /*onlyAtomicsWait=*/true);
+  dropRuns(op);
+  return success();
+}
+
+LogicalResult HostBuilder::build(ArrayRef<IndirectEinsumOp> ops) {
+  Location loc = function.getLoc();
+  std::string sizeName = (function.getName() + "_workspace").str();
+  if (!function.symbolKnownUseEmpty(function->getParentOp()) ||
+      SymbolTable::lookupSymbolIn(function->getParentOp(), sizeName))
+    return function.emitError("expected a function with no callers that is not "
+                              "a host function already");
+  auto append = [&](Type type, StringRef role) -> Value {
+    unsigned position = function.getNumArguments();
+    (void)function.insertArgument(
+        position, type,
+        builder.getDictionaryAttr({{role, builder.getUnitAttr()}}), loc);
+    return function.getArgument(position);
+  };
+  status = append(MemRefType::get({}, builder.getI64Type()), "insum.status");
+  workspace =
+      append(MemRefType::get({ShapedType::kDynamic}, builder.getI8Type()),
+             "insum.workspace");
+  append(LLVM::LLVMPointerType::get(builder.getContext()), kStreamAttrName);
+
+  builder.setInsertionPointAfter(function);
+  sizeFunction =
+      func::FuncOp::create(builder, loc, sizeName,
+                           builder.getFunctionType(function.getArgumentTypes(),
+                                                   builder.getIndexType()));
+  builder.setInsertionPointToEnd(sizeFunction.addEntryBlock());
+  workspaceBytes = arith::ConstantIndexOp::create(builder, loc, 0);
+  for (IndirectEinsumOp op : ops)
+    if (failed(expand(op)))
+      return failure();
+  builder.setInsertionPointToEnd(&sizeFunction.front());
+  func::ReturnOp::create(builder, loc, workspaceBytes);
+  return success();
+}
+
+namespace {
+struct BuildHostPass : impl::BuildHostPassBase<BuildHostPass> {
+  void runOnOperation() override {
+    for (func::FuncOp function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      SmallVector<IndirectEinsumOp> ops;
+      function.walk([&](IndirectEinsumOp op) { ops.push_back(op); });
+      if (!ops.empty() && failed(HostBuilder(function).build(ops)))
+        return signalPassFailure();
+    }
+  }
+};
+} // namespace
+} // namespace mlir::insum

@@ -1,0 +1,144 @@
+//===- MatrixTerms.cpp - The terms of a worker on tensor cores ------------===//
+//
+// A mask along one matrix's free index can only zero that matrix, and so an Inf
+// in the other would reach sums that do not have its term. The same goes for an
+// outer factor and a scale. What leaks in this way is always a NaN or an Inf,
+// so a sum that comes out finite is right, and any other is computed again,
+// term by term.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Dialect/Insum/Analysis/Statements.h"
+#include "Terms.h"
+#include "insum/Dialect/Insum/IR/Bitmap.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+namespace mlir::insum {
+
+bool TermBuilder::fitsMatrix(const Mask &mask, const MatrixProduct &product,
+                             unsigned side) {
+  return !accesses.getIndices(mask.subscript)[product.free[1 - side]];
+}
+
+/// Gathers a 2:4 matrix and its bitmap as they are stored, each from a window
+/// that is shorter along the contracted index.
+Value TermBuilder::createExpansion(Window &window, const MatrixProduct &product,
+                                   ValueRange masks) {
+  int64_t k = product.contracted;
+  auto gatherShortened = [&](unsigned position, int64_t cells) {
+    Access access = accesses.all[position];
+    for (Subscript &subscript : access.subscripts)
+      if (accesses.getIndices(subscript)[k])
+        subscript = {k};
+    Window part = window;
+    part.sizes[k] /= cells;
+    for (Value *place : {&part.origin[k], &part.limits[k]})
+      if (*place)
+        *place = b.createOrFold<arith::DivUIOp>(
+            *place, arith::ConstantIndexOp::create(b, cells));
+    return gatherStored(part, position, access, masks);
+  };
+  unsigned factor = product.sides[product.sparseSide][0];
+  Value values = gatherShortened(factor, 2);
+  auto type = cast<ShapedType>(values.getType());
+  SmallVector<int64_t> shape(type.getShape());
+  shape[k] *= 2;
+  return ExpandOp::create(
+      b, type.clone(shape), values,
+      gatherShortened(accesses.all[factor].subscripts.back().tensor,
+                      kBitmapCells),
+      k);
+}
+
+/// Tensor cores read their operands from shared memory. A lone factor can be
+/// copied there without passing through registers, if its gather takes the
+/// masks.
+Value TermBuilder::createMatrix(Window &window, const MatrixProduct &product,
+                                unsigned side) {
+  ArrayRef<unsigned> factors = product.sides[side];
+  bool lone = factors.size() == 1;
+  SmallVector<Value> masks;
+  for (const Mask &mask : getMasks(window, factors, /*always=*/!lone))
+    if (fitsMatrix(mask, product, side))
+      masks.push_back(createMaskTile(window, mask));
+  if (int(side) == product.sparseSide && llvm::none_of(masks, [&](Value mask) {
+        return cast<ShapedType>(mask.getType()).getDimSize(product.contracted) >
+               1;
+      }))
+    return createExpansion(window, product, masks);
+  SmallVector<Value> tiles;
+  for (unsigned factor : factors)
+    tiles.push_back(
+        gather(window, factor, lone ? ValueRange(masks) : ValueRange()));
+  if (lone && getElementTypeOrSelf(tiles[0]) == product.element)
+    return tiles[0];
+  if (!lone)
+    llvm::append_range(tiles, masks);
+  return map(tiles, SmallVector<int64_t>(window.sizes.size(), 1),
+             product.element, [&](ValueRange elements) {
+               return applyMasks(multiply(b, b.getLoc(),
+                                          elements.take_front(factors.size()),
+                                          product.element, 1),
+                                 elements.drop_front(factors.size()));
+             });
+}
+
+Value TermBuilder::multiplyMatrices(Window &window,
+                                    const MatrixProduct &product, Value sums) {
+  SmallVector<Value> matrices = {createMatrix(window, product, 0),
+                                 createMatrix(window, product, 1)};
+  if (product.scales.empty())
+    return sumInto(matrices, sums);
+  SmallVector<int64_t> unit(window.sizes.size(), 1);
+  SmallVector<Value> tiles = {
+      sums, sumInto(matrices,
+                    createStart(cast<ShapedType>(sums.getType()).getShape()))};
+  for (unsigned factor : product.scales) {
+    Value &tile = tiles.emplace_back(gather(window, factor, {}));
+    if (getElementTypeOrSelf(tile) != sum)
+      tile = map(tile, unit, sum, [&](ValueRange element) {
+        return convertNumber(b, b.getLoc(), element[0], sum);
+      });
+  }
+  return map(tiles, unit, sum, [&](ValueRange elements) -> Value {
+    return arith::AddFOp::create(
+        b, elements[0], multiply(b, b.getLoc(), elements.drop_front(), sum, 1));
+  });
+}
+
+bool TermBuilder::mayLeak(const Window &window, const MatrixProduct &product) {
+  if (sum.isInteger())
+    return false;
+  if (!product.outer.empty() || !product.scales.empty() ||
+      std::isinf(float(*matchProduct(op))))
+    return true;
+  for (unsigned side : {0, 1})
+    for (const Mask &mask : getMasks(window, product.sides[side], false))
+      if (!fitsMatrix(mask, product, side))
+        return true;
+  return false;
+}
+
+Value TermBuilder::finishMatrices(Window &window, const MatrixProduct &product,
+                                  Value sums,
+                                  function_ref<Value()> sumExactly) {
+  SmallVector<int64_t> unit(window.sizes.size(), 1);
+  if (double scale = *matchProduct(op); scale != 1 || !product.outer.empty()) {
+    SmallVector<Value> tiles = {sums};
+    for (unsigned factor : product.outer)
+      tiles.push_back(getTile(window, factor));
+    sums = map(tiles, unit, sum, [&](ValueRange elements) {
+      return multiply(b, b.getLoc(), elements, sum, scale);
+    });
+  }
+  if (!mayLeak(window, product))
+    return sums;
+  return map({sums, sumExactly()}, unit, sum, [&](ValueRange both) -> Value {
+    Value zeroOrNaN = arith::SubFOp::create(b, both[0], both[0]);
+    Value suspect = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO,
+                                          zeroOrNaN, zeroOrNaN);
+    return arith::SelectOp::create(b, suspect, both[1], both[0]);
+  });
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,126 @@
+//===- Terms.h - The tiles of one step, and their contraction -------------===//
+
+#ifndef INSUM_LIB_DIALECT_INSUM_LOWERING_TERMS_H
+#define INSUM_LIB_DIALECT_INSUM_LOWERING_TERMS_H
+
+#include "Dialect/Insum/Analysis/MatrixProduct.h"
+#include "Dialect/Insum/Analysis/Unrolling.h"
+#include "mlir/IR/Builders.h"
+
+namespace mlir::insum {
+
+/// A box in the space of the indices, and the tiles already loaded for it.
+struct Window {
+  SmallVector<Value> origin;
+  SmallVector<int64_t> sizes;
+  /// Where an index ends, if the box may reach past that; else null.
+  SmallVector<Value> limits;
+  /// Set on a fetch, whose tiles do not have the schedule's layout.
+  LayoutAttr layout;
+  llvm::SmallDenseMap<unsigned, Value> tiles{0};
+
+  /// The window that this one is part of, from `offset` along `axis`.
+  const Window *parent = nullptr;
+  unsigned axis = 0;
+  Value offset;
+
+  /// The same box without its tiles, which may not dominate a new region.
+  Window getBox() const { return {origin, sizes, limits}; }
+};
+
+/// Emits the tile-level ops of one indirect einsum.
+class TermBuilder {
+public:
+  TermBuilder(ImplicitLocOpBuilder &builder, IndirectEinsumOp op,
+              const Accesses &accesses);
+
+  /// The tile of the access at `position`: sliced from an enclosing window if
+  /// one holds it, else gathered.
+  Value getTile(Window &window, unsigned position);
+  /// Adds the terms of `window` to `sums`.
+  Value accumulate(Window &window, Value sums);
+  /// The same for each cell of `unrolling`, whose accesses this builder has.
+  SmallVector<Value> accumulate(Window &window, const Unrolling &unrolling,
+                                ValueRange sums);
+  /// Adds the product of the two matrices of `window` to `sums`.
+  Value multiplyMatrices(Window &window, const MatrixProduct &product,
+                         Value sums);
+  /// Brings in the outer factors, and falls back on `sumExactly` for the sums
+  /// that may be wrong.
+  Value finishMatrices(Window &window, const MatrixProduct &product, Value sums,
+                       function_ref<Value()> sumExactly);
+  /// As `accumulate`, with one product for each term and no contraction.
+  Value addEachTerm(Window &window, Value sums);
+  /// Adds up the axes of `sums` along which the output does not vary.
+  Value collapse(Value sums);
+  /// Sums that have no term yet.
+  Value createStart(ArrayRef<int64_t> shape);
+
+  /// Writes `sums` to `buffer`. `indices` holds a tile for each index tensor
+  /// that `subscripts` has, in the order of `getTensors`.
+  void scatter(const Window &window, Value sums, Value buffer,
+               ArrayRef<Subscript> subscripts, ValueRange indices,
+               int64_t alignment, Combiner combiner, bool atomic);
+
+  /// The index tensors that `subscripts` has at its top level, each once.
+  static SmallVector<unsigned> getTensors(ArrayRef<Subscript> subscripts);
+
+private:
+  /// Something that can make a term not exist: an index that runs past its
+  /// limit, or a subscript that is padding or outside its axis.
+  struct Mask {
+    Subscript subscript;
+    Value buffer;
+    unsigned axis = 0;
+    /// Set instead of the buffer for a guard of the op.
+    Value limit;
+  };
+  using Body = function_ref<Value(ValueRange)>;
+
+  SmallVector<Mask> getMasks(const Window &window, ArrayRef<unsigned> factors,
+                             bool always);
+  bool isLone();
+  Value addTerms(Window &window, Value sums);
+  bool canFail(const Subscript &subscript) const;
+  Value createMaskTile(Window &window, const Mask &mask);
+  Value createSide(Window &window, ArrayRef<unsigned> factors, bool always,
+                   Body body, SmallVectorImpl<Value> *gates = nullptr);
+  Value applyMasks(Value term, ValueRange masks, Value instead = nullptr);
+  int64_t countElements(const Window &window, unsigned position) const;
+  bool fitsMatrix(const Mask &mask, const MatrixProduct &product,
+                  unsigned side);
+  bool mayLeak(const Window &window, const MatrixProduct &product);
+  Value createMatrix(Window &window, const MatrixProduct &product,
+                     unsigned side);
+  Value createCoefficient(Window &window,
+                          ArrayRef<const Unrolling::Term *> terms,
+                          unsigned wide, ValueRange masks);
+  Value createExpansion(Window &window, const MatrixProduct &product,
+                        ValueRange masks);
+  Value gather(Window &window, unsigned position, ValueRange masks);
+  /// The elements as they are stored, with `access` for that at `position`.
+  Value gatherStored(Window &window, unsigned position, const Access &access,
+                     ValueRange masks);
+  Value getBound(unsigned tensor);
+  Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,
+            Body body);
+  Value sumInto(ValueRange tiles, Value sums);
+  Value sumWhere(ValueRange tiles, Value sums);
+
+  template <typename Op>
+  SmallVector<Value> describeAccess(const Window &window, const IndexSet &used,
+                                    ArrayRef<Subscript> subscripts,
+                                    unsigned numIndexTiles,
+                                    typename Op::Properties &properties);
+
+  ImplicitLocOpBuilder &b;
+  IndirectEinsumOp op;
+  const Accesses &accesses;
+  Type sum;
+  /// What a term that does not exist counts as.
+  double nothing;
+};
+
+} // namespace mlir::insum
+
+#endif // INSUM_LIB_DIALECT_INSUM_LOWERING_TERMS_H

@@ -1,0 +1,377 @@
+//===- Tile.cpp - What one worker sums and writes -------------------------===//
+//
+// With a segment p, a fetch and a table of runs, C[AM[p],n] = AV[p] *
+// B[AK[p],n] becomes
+//
+//     forall worker:                       one run, one tile of n
+//       for each fetch of the run:         gather AM, AK, AV
+//         for each step of the fetch:      gather several rows of B at once
+//           for each p of the step:        unrolled
+//             if AM[p] is a new row:       scatter the sums and restart them
+//             contract
+//       merge the sums of a gang
+//       scatter the sums, with atomics if the row is shared
+//
+// Any other schedule leaves out some of this, or adds plain loops: over the
+// output's indices outside, and over reduced indices inside.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Dialect/Insum/Analysis/Statements.h"
+#include "Loops.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+namespace mlir::insum {
+#define GEN_PASS_DEF_TILEPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
+
+namespace {
+using Values = LoopBuilder::Values;
+using Predicate = arith::CmpIPredicate;
+
+class WorkerBuilder {
+public:
+  WorkerBuilder(IndirectEinsumOp op, std::optional<Unrolling> expanded)
+      : op(op), unrolling(std::move(expanded)),
+        accesses(unrolling ? unrolling->accesses : Accesses(op)),
+        schedule(op.getScheduleAttr()), writes(classifyWrites(op, accesses)),
+        b(op.getLoc(), op), terms(b, op, accesses),
+        loops(b, op, accesses, writes, terms) {}
+  void build();
+
+private:
+  Value constant(int64_t value) {
+    return arith::ConstantIndexOp::create(b, value);
+  }
+  void checkIndices(Window &window);
+  Values createSums();
+  Values reduce(Window &window, ValueRange sums);
+  Value reduceMatrices(Window &window);
+  void reduceSegments(const Window &window);
+  Values flushIfChanged(const Window &window, ValueRange rows,
+                        ValueRange carried);
+  Values gatherRows(Window &window);
+  void write(const Window &window, ValueRange sums, ValueRange rows, bool last);
+  void writeCell(const Window &window, Value sums, ArrayRef<Subscript> cell,
+                 ValueRange rows, bool last);
+
+  IndirectEinsumOp op;
+  std::optional<Unrolling> unrolling;
+  Accesses accesses;
+  ScheduleAttr schedule;
+  Writes writes;
+  ImplicitLocOpBuilder b;
+  TermBuilder terms;
+  LoopBuilder loops;
+};
+} // namespace
+
+/// Lanes and vector elements along a reduced index keep sums of their own,
+/// which meet only once, before the scatter. There is a tile for each unrolled
+/// cell.
+Values WorkerBuilder::createSums() {
+  SmallVector<int64_t> shape(schedule.getTile());
+  LayoutAttr layout = schedule.getLayout();
+  IndexSet reduced = accesses.getReduced();
+  for (unsigned index : reduced.set_bits())
+    if (layout.getLanes()[index] * layout.getWidthAlong(index) == 1)
+      shape[index] = 1;
+  if (schedule.getSegment() >= 0)
+    shape[schedule.getSegment()] = 1;
+  return Values(unrolling ? unrolling->cells.size() : 1,
+                terms.createStart(shape));
+}
+
+Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
+  SmallVector<unsigned> indices;
+  IndexSet reduced = accesses.getReduced();
+  for (unsigned index : reduced.set_bits())
+    if (needsLoop(accesses, index, window.sizes[index]))
+      indices.push_back(index);
+  return loops.nest(
+      window, indices, sums, [&](Window &step, ValueRange current) {
+        return unrolling ? terms.accumulate(step, *unrolling, current)
+                         : Values{terms.accumulate(step, current[0])};
+      });
+}
+
+/// Tensor cores take two loops, which a ring of stages can run ahead in. Index
+/// tensors depend on the outer one alone, so its steps can be skipped whole.
+Value WorkerBuilder::reduceMatrices(Window &window) {
+  MatrixProduct product = *MatrixProduct::of(op, accesses);
+  IndexSet inner = accesses.getReduced();
+  if (writes == Writes::Runs)
+    inner.set(0);
+  IndexSet outer(inner.size());
+  for (const Access &tensor : accesses.getTensors())
+    outer |= accesses.getIndices(tensor) & inner;
+  inner.reset(outer);
+  auto sumOver = [&](const Window &whole,
+                     function_ref<Value(Window &, Value)> add) {
+    return loops.loopOver(
+        whole, outer, createSums(), [&](Window &part, ValueRange sums) {
+          return loops.loopOver(part, inner, sums,
+                                [&](Window &step, ValueRange current) {
+                                  return Values{add(step, current[0])};
+                                });
+        })[0];
+  };
+  Value sums = sumOver(window, [&](Window &step, Value current) {
+    return terms.multiplyMatrices(step, product, current);
+  });
+  return terms.finishMatrices(window, product, sums, [&] {
+    Window thin = window.getBox();
+    thin.sizes[product.contracted] = 1;
+    thin.limits[product.contracted] = nullptr;
+    return sumOver(thin, [&](Window &step, Value current) {
+      return terms.addEachTerm(step, current);
+    });
+  });
+}
+
+Values WorkerBuilder::gatherRows(Window &window) {
+  Values rows;
+  for (unsigned tensor :
+       TermBuilder::getTensors(accesses.getOutput().subscripts))
+    rows.push_back(terms.getTile(window, tensor));
+  return rows;
+}
+
+/// Scatters the sums. Only the `last` row of a run can be shared.
+void WorkerBuilder::write(const Window &window, ValueRange sums,
+                          ValueRange rows, bool last) {
+  for (auto [cell, tile] : llvm::enumerate(sums))
+    writeCell(window, tile,
+              unrolling ? unrolling->cells[cell]
+                        : accesses.getOutput().subscripts,
+              rows, last);
+}
+
+void WorkerBuilder::writeCell(const Window &window, Value sums,
+                              ArrayRef<Subscript> cell, ValueRange rows,
+                              bool last) {
+  const Access &output = accesses.getOutput();
+  sums = terms.collapse(sums);
+  auto scatter = [&](Combiner combiner, bool atomic) {
+    terms.scatter(window, sums, output.value, cell, rows,
+                  output.facts.getAlignment(), combiner, atomic);
+  };
+  Value slot = loops.getSlot();
+  if (!last || !slot)
+    return scatter(op.getCombiner(), writes == Writes::Atomic);
+
+  Combiner merge =
+      isExtreme(op.getCombiner()) ? op.getCombiner() : Combiner::Add;
+  if (op.getGang() > 0) {
+    Value count = arith::MaxSIOp::create(
+        b, arith::IndexCastOp::create(b, b.getIndexType(), slot), constant(1));
+    sums = MergeOp::create(b, sums.getType(), merge, sums, count);
+    Value place = arith::AndIOp::create(
+        b, loops.getRunNumber(), arith::SubIOp::create(b, count, constant(1)));
+    auto first = scf::IfOp::create(
+        b, arith::CmpIOp::create(b, Predicate::eq, place, constant(0)));
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(first.thenYield());
+    return scatter(op.getCombiner(), /*atomic=*/false);
+  }
+
+  Value isShared = arith::CmpIOp::create(
+      b, Predicate::sge, slot,
+      arith::ConstantOp::create(b, b.getZeroAttr(slot.getType())));
+  auto branch = scf::IfOp::create(b, isShared, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(branch.elseYield());
+  scatter(op.getCombiner(), /*atomic=*/false);
+  b.setInsertionPoint(branch.thenYield());
+  if (!op.getPartials())
+    return scatter(merge, /*atomic=*/true);
+  SmallVector<Subscript> subscripts = {{-1, /*tensor=*/0}};
+  for (unsigned index : getPartialIndices(accesses))
+    subscripts.push_back({index});
+  Value slots = tensor::SplatOp::create(
+      b, slot, SmallVector<int64_t>(window.sizes.size(), 1));
+  terms.scatter(window, sums, op.getPartials(), subscripts, slots,
+                getRowMajorAlignment(op.getPartials().getType()),
+                op.getMerges() ? Combiner::Assign : merge,
+                /*atomic=*/!op.getMerges());
+}
+
+/// `carried` is the sums and the row that they belong to. If `rows` is another,
+/// writes the sums and starts them afresh for it.
+Values WorkerBuilder::flushIfChanged(const Window &window, ValueRange rows,
+                                     ValueRange carried) {
+  auto extract = [&](Value tile) -> Value {
+    return tensor::ExtractOp::create(b, tile,
+                                     Values(window.sizes.size(), constant(0)));
+  };
+  Value changed = arith::ConstantIntOp::create(b, 0, 1);
+  for (auto [tile, current] :
+       llvm::zip_equal(rows, carried.take_back(rows.size()))) {
+    Value row = extract(tile);
+    changed = b.createOrFold<arith::OrIOp>(
+        arith::CmpIOp::create(b, Predicate::ne, row, extract(current)),
+        changed);
+    // Past its end a run reads -1, and must keep its row for the last write.
+    if (writes == Writes::Runs && window.limits[0])
+      changed = arith::AndIOp::create(
+          b, changed,
+          arith::CmpIOp::create(
+              b, Predicate::sge, row,
+              arith::ConstantOp::create(b, b.getZeroAttr(row.getType()))));
+  }
+  auto branch = scf::IfOp::create(b, carried.getTypes(), changed,
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.thenBlock());
+  write(window, carried.drop_back(rows.size()), carried.take_back(rows.size()),
+        /*last=*/false);
+  Values restarted = createSums();
+  llvm::append_range(restarted, rows);
+  scf::YieldOp::create(b, restarted);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, carried);
+  return branch.getResults();
+}
+
+void WorkerBuilder::reduceSegments(const Window &window) {
+  unsigned segment = schedule.getSegment();
+  Window first = window.getBox();
+  first.sizes[segment] = 1;
+  first.limits[segment] = loops.getEnd(segment);
+  Values start = createSums();
+  size_t cells = start.size();
+  llvm::append_range(start, gatherRows(first));
+
+  bool loopsInside =
+      getInnermostLoop(accesses, schedule.getTile(), segment) != segment;
+  auto stepOnce = [&](Window &step, ValueRange carried) {
+    // Issue the wide loads of the whole step before the first is needed. A CPU
+    // runs ahead by itself, and would spill them round the test of the row.
+    if (!loopsInside && schedule.isForGpu())
+      for (unsigned factor = accesses.numTensors;
+           factor + 1 < accesses.all.size(); ++factor)
+        if (!step.parent || !step.parent->tiles.contains(factor))
+          terms.getTile(step, factor);
+    if (!step.parent)
+      gatherRows(step);
+    Values state = carried;
+    for (int64_t offset = 0; offset < step.sizes[segment]; ++offset) {
+      Window part = step.getBox();
+      part.parent = &step;
+      part.axis = segment;
+      part.offset = constant(offset);
+      part.sizes[segment] = 1;
+      part.origin[segment] =
+          b.createOrFold<arith::AddIOp>(step.origin[segment], part.offset);
+      state = flushIfChanged(part, gatherRows(part), state);
+      llvm::copy(reduce(part, ArrayRef(state).take_front(cells)),
+                 state.begin());
+    }
+    return state;
+  };
+  Values end = loops.fetchAndLoop(window, segment, start, stepOnce);
+  write(first, ArrayRef(end).take_front(cells), ArrayRef(end).drop_front(cells),
+        /*last=*/true);
+}
+
+/// Reads each unchecked index tensor over its own indices, in order.
+void WorkerBuilder::checkIndices(Window &window) {
+  for (auto [position, tensor] : llvm::enumerate(accesses.getTensors())) {
+    if (tensor.facts.getInBounds())
+      continue;
+    IndexSet used = accesses.getIndices(tensor);
+    loops.nest(window, llvm::to_vector(used.set_bits()), {},
+               [&, position = position](Window &step, ValueRange) {
+                 terms.getTile(step, position);
+                 return Values();
+               });
+  }
+}
+
+void WorkerBuilder::build() {
+  Window window = loops.enterWorker();
+  if (op.getCombiner() == Combiner::Check)
+    return checkIndices(window);
+  if (op->hasAttr(kConditionalAttrName)) {
+    Value flag =
+        memref::LoadOp::create(b, op.getIndices().back(), ValueRange());
+    Value enabled =
+        arith::CmpIOp::create(b, Predicate::sge, flag,
+                              createNumber(b, b.getLoc(), flag.getType(), 0));
+    b.setInsertionPoint(scf::IfOp::create(b, enabled).thenYield());
+  }
+
+  IndexSet outer = ~accesses.getReduced();
+  if (schedule.getSegment() >= 0)
+    outer.reset(schedule.getSegment());
+  if (writes == Writes::Runs)
+    outer.reset(0);
+  loops.nest(window, llvm::to_vector(outer.set_bits()), {},
+             [&](Window &cells, ValueRange) {
+               if (schedule.getSegment() >= 0) {
+                 reduceSegments(cells);
+                 return Values();
+               }
+               Window box = cells.getBox();
+               Values sums = schedule.getFamily() == Family::Tiles
+                                 ? Values{reduceMatrices(cells)}
+                                 : reduce(cells, createSums());
+               write(box, sums, gatherRows(box), /*last=*/true);
+               return Values();
+             });
+}
+
+/// Whether the op is all that a launch has to do.
+static bool isOneLaunch(IndirectEinsumOp op, const Accesses &accesses) {
+  if (op.getResult() || op.getShared() || op.getOverwrite() ||
+      op.getCombiner() == Combiner::Mean ||
+      (!op.getStatus() &&
+       llvm::any_of(accesses.getTensors(), [](const Access &tensor) {
+         return !tensor.facts.getInBounds();
+       })))
+    return false;
+  bool rounds = getElementTypeOrSelf(op.getOutput()) != op.getAccumulatorType();
+  switch (classifyWrites(op, accesses)) {
+  case Writes::Once:
+    return true;
+  case Writes::Runs:
+    return !rounds || op.getWholeRuns() || op.getPartials();
+  default:
+    return !rounds && op.getCombiner() != Combiner::Assign;
+  }
+}
+
+namespace {
+struct TilePass : impl::TilePassBase<TilePass> {
+  void runOnOperation() override {
+    WalkResult result = getOperation()->walk([](IndirectEinsumOp op) {
+      Accesses accesses(op);
+      if (failed(verifySchedule(op, accesses)))
+        return WalkResult::interrupt();
+      if (!isOneLaunch(op, accesses))
+        return WalkResult(op.emitError("expected an op that one launch can do; "
+                                       "run insum-build-host first"));
+      if (op->hasAttr(kConditionalAttrName) &&
+          (accesses.numTensors == 0 ||
+           !accesses.getTensors().back().subscripts.empty()))
+        return WalkResult(op.emitError("expected a conditional op to end its "
+                                       "index tensors with a scalar"));
+      std::optional<Unrolling> unrolling;
+      if (!op.getScheduleAttr().getUnroll().empty())
+        unrolling = Unrolling::of(op);
+      WorkerBuilder(op, std::move(unrolling)).build();
+      op.erase();
+      return WalkResult::advance();
+    });
+    if (result.wasInterrupted())
+      signalPassFailure();
+  }
+};
+} // namespace
+} // namespace mlir::insum

@@ -1,0 +1,190 @@
+//===- PlanSteps.h - Groups and runs of scattered entries -------*- C++ -*-===//
+
+#ifndef INSUM_LIB_RUNTIME_PLANNING_PLANSTEPS_H
+#define INSUM_LIB_RUNTIME_PLANNING_PLANSTEPS_H
+
+#include "PatternSteps.h"
+
+namespace insum::steps {
+
+/// How rows are cut into runs, and the order in which workers start them: first
+/// the pieces of rows, then long runs by falling length, as one that started
+/// last would finish alone, and then the others as they come, which suits the
+/// caches.
+struct Cutting {
+  static constexpr int kPieceRanks = 128, kLastRank = 255;
+
+  bool splits(int64_t groups) const { return split > 0 && groups > split; }
+
+  /// The length of all but the last piece of a row, and their number.
+  struct Pieces {
+    int64_t length, count;
+  };
+  Pieces cut(int64_t groups) const {
+    // A kernel steps through this many groups, so only the last piece is
+    // ragged.
+    constexpr int64_t kStep = 8;
+    int64_t count = gang > 0 ? 1 : (groups + split - 1) / split;
+    while (count < gang && count * split < groups)
+      count *= 2;
+    int64_t length = (groups + count - 1) / count;
+    if (int64_t rounded = (length + kStep - 1) / kStep * kStep;
+        rounded <= split)
+      length = rounded;
+    return {length, gang > 0 ? count : (groups + length - 1) / length};
+  }
+
+  /// Pieces from the same part of their rows gather the same operands. In
+  /// gangs, falling counts keep each row's pieces aligned.
+  int32_t rankPiece(int64_t piece, int64_t count) const {
+    return gang > 0 ? __builtin_clzll(count)
+                    : int32_t(kPieceRanks * (2 * piece + 1) / (2 * count + 1));
+  }
+  int32_t rankWhole(int64_t groups) const {
+    if (groups - run <= run && run > 1)
+      return kLastRank;
+    int64_t most = splits(longest) ? split : longest;
+    return kLastRank - 1 -
+           int32_t((kLastRank - 1 - kPieceRanks) * getLeast(groups, most) /
+                   most);
+  }
+
+  /// With the empty runs that fill the last gang.
+  int64_t countRuns(int64_t listed) const {
+    return gang > 0 ? (listed + gang - 1) / gang * gang : listed;
+  }
+
+  /// As in a format, and the groups of the longest row.
+  int64_t run, split, gang, longest;
+};
+
+/// For each row, and one more.
+struct CountGroups {
+  void operator()(int64_t row) const {
+    int64_t entries = row < rows ? starts[row + 1] - starts[row] : 0;
+    groups[row] =
+        entries > 0 ? (entries + size - 1) / size : complete && row < rows;
+  }
+
+  const int64_t *starts;
+  int64_t rows, size;
+  bool complete;
+  int64_t *groups;
+};
+
+/// For each group.
+struct FillGroups {
+  void operator()(int64_t group) const {
+    int64_t row = findFirst(entries.lengths[mode], [&](int64_t each) {
+      return groupStarts[each + 1] > group;
+    });
+    coordinates[mode][group] = int32_t(row);
+    int64_t at = starts[row] + (group - groupStarts[row]) * size;
+    for (int64_t slot = group * size; slot < (group + 1) * size; ++slot, ++at) {
+      int32_t entry = at < starts[row + 1] ? sorted.getEntry(at) : -1;
+      if (sources)
+        sources[slot] = entry;
+      for (int other = 0; other < entries.modes; ++other)
+        if (other != mode)
+          coordinates[other][slot] = entry < 0 ? -1 : entries.get(other, entry);
+    }
+  }
+
+  Entries entries;
+  Keys sorted;
+  int32_t mode;
+  int64_t size;
+  const int64_t *starts, *groupStarts;
+  int32_t *coordinates[kMostModes], *sources;
+};
+
+/// For each chunk of rows, which no run crosses. It counts the chunk's part of
+/// each list, or once those counts are scanned, writes it.
+struct ListRuns {
+  enum { kRuns, kShared, kMerges, kLists };
+
+  void operator()(int64_t chunk) const {
+    int64_t chunks = (rows + chunkRows - 1) / chunkRows, next[kLists] = {};
+    for (int list = 0; list < kLists && runs; ++list)
+      next[list] = counts[list * chunks + chunk] - counts[list * chunks];
+    auto add = [](int32_t *table, int64_t at, int64_t begin, int64_t end,
+                  int64_t slot) {
+      if (!table)
+        return;
+      table[3 * at] = int32_t(begin);
+      table[3 * at + 1] = int32_t(end);
+      table[3 * at + 2] = int32_t(slot);
+    };
+    int64_t row = chunk * chunkRows, open = groupStarts[row];
+    auto close = [&](int64_t end) {
+      if (end > open && ranks)
+        ranks[next[kRuns]] = cutting.rankWhole(end - open);
+      if (end > open)
+        add(runs, next[kRuns]++, open, end, -1);
+      open = end;
+    };
+    for (; row < getLeast(rows, (chunk + 1) * chunkRows); ++row) {
+      int64_t begin = groupStarts[row], end = groupStarts[row + 1];
+      bool splits = cutting.splits(end - begin);
+      if (splits || end - open > cutting.run)
+        close(begin);
+      if (!splits)
+        continue;
+      auto [length, count] = cutting.cut(end - begin);
+      int64_t first = next[kShared];
+      for (int64_t piece = 0; piece < count; ++piece) {
+        if (cutting.gang == 0 && (piece == 0 || ordered)) {
+          if (runs)
+            shared[next[kShared]] = int32_t(row);
+          ++next[kShared];
+        }
+        if (ranks)
+          ranks[next[kRuns]] = cutting.rankPiece(piece, count);
+        add(runs, next[kRuns]++, getLeast(begin + piece * length, end),
+            getLeast(begin + (piece + 1) * length, end),
+            cutting.gang > 0 ? count : next[kShared] - 1);
+      }
+      add(merges, next[kMerges]++, first, next[kShared], -1);
+      open = end;
+    }
+    close(groupStarts[row]);
+    for (int list = 0; list < kLists && !runs; ++list)
+      counts[list * chunks + chunk] = next[list];
+  }
+
+  const int64_t *groupStarts;
+  int64_t rows, chunkRows;
+  Cutting cutting;
+  bool ordered;
+  int64_t *counts;
+  int32_t *runs, *ranks, *shared, *merges;
+};
+
+/// For each list, and one more for the groups.
+struct TakeTotals {
+  void operator()(int64_t list) const {
+    totals[list] = list == ListRuns::kLists
+                       ? *groups
+                       : counts[(list + 1) * chunks] - counts[list * chunks];
+  }
+
+  const int64_t *counts, *groups;
+  int64_t chunks, *totals;
+};
+
+/// For each run of the table, which has empty ones after the `count` listed.
+struct OrderRuns {
+  void operator()(int64_t at) const {
+    for (int field = 0; field < 3; ++field)
+      table[3 * at + field] =
+          at < count ? listed[3 * int64_t(order[at]) + field] : -(field == 2);
+  }
+
+  const int32_t *listed, *order;
+  int64_t count;
+  int32_t *table;
+};
+
+} // namespace insum::steps
+
+#endif // INSUM_LIB_RUNTIME_PLANNING_PLANSTEPS_H

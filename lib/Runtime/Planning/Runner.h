@@ -1,0 +1,83 @@
+//===- Runner.h - Running steps where a pattern is --------------*- C++ -*-===//
+
+#ifndef INSUM_LIB_RUNTIME_PLANNING_RUNNER_H
+#define INSUM_LIB_RUNTIME_PLANNING_RUNNER_H
+
+#include "Steps.h"
+#include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Kernels.h"
+#include "insum/Runtime/Plan.h"
+
+namespace insum::steps {
+
+template <typename Step>
+inline constexpr const char *kKernelName = nullptr;
+#define INSUM_NAME(Step)                                                       \
+  template <>                                                                  \
+  inline constexpr const char *kKernelName<Step> = "insum_plan_" #Step;
+INSUM_STEPS(INSUM_NAME)
+#undef INSUM_NAME
+
+Entries getEntries(const Pattern &pattern);
+/// `order` may be null.
+Keys getKeys(const Pattern &pattern, int64_t mode, const int32_t *order);
+
+/// Of a list or a matrix of i32 or i64.
+Integers getIntegers(const Array &array);
+
+/// Runs steps one after another, on a GPU's side stream or on the host.
+class Runner {
+public:
+  explicit Runner(int device);
+
+  template <typename Step>
+  void run(int64_t count, Step step) {
+    if (side && count > 0) {
+      static cuda::Kernel *const kernel = findKernel(kKernelName<Step>);
+      void *arguments[] = {&step, &count};
+      cuda::launch(kernel,
+                   kRunsInTeams<Step> ? count : (count - 1) / kTeamSize + 1,
+                   kTeamSize, 0, side->getStream(), arguments);
+    } else if constexpr (kRunsInTeams<Step>) {
+      typename Step::Shared shared;
+      for (int64_t team = 0; team < count; ++team)
+        step(team, shared);
+    } else {
+      for (int64_t number = 0; number < count; ++number)
+        step(number);
+    }
+  }
+
+  /// Memory for as long as this lives.
+  template <typename Element>
+  Element *allocate(int64_t count, bool zeroed = false) {
+    return static_cast<Element *>(
+        allocateBytes(count * sizeof(Element), zeroed));
+  }
+  /// Arrays that last, in one allocation. They are ready after `finish`.
+  std::vector<Array> keep(const std::vector<std::pair<DType, Shape>> &types);
+
+  /// Turns each value into the sum of those before it.
+  void scan(int64_t *values, int64_t count);
+  /// Waits for the steps so far.
+  template <typename Element>
+  std::vector<Element> read(Element *elements, int64_t count) {
+    std::vector<Element> copy(count);
+    readBytes(elements, copy.data(), count * sizeof(Element));
+    return copy;
+  }
+  void finish();
+
+private:
+  static cuda::Kernel *findKernel(const char *name);
+  void *allocateBytes(int64_t bytes, bool zeroed);
+  void readBytes(void *from, void *to, int64_t bytes);
+
+  int device;
+  std::optional<cuda::SideStream> side;
+  std::vector<Array> held;
+};
+
+} // namespace insum::steps
+
+#endif // INSUM_LIB_RUNTIME_PLANNING_RUNNER_H

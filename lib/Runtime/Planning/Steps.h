@@ -1,0 +1,20 @@
+//===- Steps.h - The list of steps ------------------------------*- C++ -*-===//
+
+#ifndef INSUM_LIB_RUNTIME_PLANNING_STEPS_H
+#define INSUM_LIB_RUNTIME_PLANNING_STEPS_H
+
+#include "JoinSteps.h"
+#include "PlanSteps.h"
+#include "SurveySteps.h"
+#include "VoxelSteps.h"
+
+// clang-format off
+#define INSUM_STEPS(F)                                                         \
+  F(CopyCoordinates) F(Tally) F(Summarize) F(ScanTiles) F(SortDigit)           \
+  F(FindStarts) F(CountGroups) F(FillGroups) F(ListRuns) F(CountPairs)         \
+  F(FindFirsts) F(UniteShortRows) F(UniteLongRows) F(PickSamples)              \
+  F(MarkCells) F(CountCells) F(OrderRuns) F(ExpandPointers) F(TakeTotals)      \
+  F(EnterVoxels) F(FindVoxels) F(WeighVoxels)
+// clang-format on
+
+#endif // INSUM_LIB_RUNTIME_PLANNING_STEPS_H
