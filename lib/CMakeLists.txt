@@ -32,11 +32,12 @@ set_source_files_properties(Runtime/Planning/Runner.cpp PROPERTIES
 # The compiler.
 insum_library(InsumIR MLIR FOLDERS Dialect/Insum/IR
   USES InsumFormat InsumTarget)
-insum_library(InsumAnalysis MLIR FOLDERS Dialect/Insum/Analysis USES InsumIR)
+insum_library(InsumAnalysis MLIR FOLDERS Dialect/Insum/Analysis
+  USES InsumIR InsumRuntime)
 insum_library(InsumImport MLIR FOLDERS Conversion/FrontendToInsum
   USES InsumAnalysis InsumFrontend)
 insum_library(InsumAlgebra MLIR FOLDERS Dialect/Insum/Algebra USES InsumImport)
-insum_library(InsumChoose MLIR FOLDERS Dialect/Insum/Choose USES InsumAnalysis)
+insum_library(InsumChoose MLIR FOLDERS Dialect/Insum/Choose USES InsumImport)
 insum_library(InsumLowering MLIR FOLDERS Dialect/Insum/Lowering
   USES InsumChoose)
 insum_library(InsumConversion MLIR FOLDERS Conversion/Common
@@ -49,7 +50,7 @@ insum_library(InsumPipelines MLIR FOLDERS Pipelines
 insum_library(InsumBridges MLIR FOLDERS Conversion/LinalgToInsum
   Conversion/InsumToLoops USES InsumAnalysis)
 insum_library(InsumExport MLIR FOLDERS Export
-  USES InsumPipelines InsumBridges InsumRuntime)
+  USES InsumPipelines InsumBridges)
 insum_library(InsumEmbedding MLIR FOLDERS Embedding USES InsumExport)
 
 target_precompile_headers(InsumAnalysis PRIVATE
@@ -66,7 +67,7 @@ foreach(name IR Import Algebra Choose Lowering Conversion Pipelines Bridges
 endforeach()
 
 insum_library(InsumDriver MLIR FOLDERS Driver
-  USES InsumPipelines InsumRuntime InsumReference)
+  USES InsumPipelines InsumReference)
 insum_library(InsumCAPI MLIR FOLDERS CAPI USES InsumDriver InsumIO)
 foreach(name InsumDriver InsumCAPI)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
@@ -94,7 +95,7 @@ endif()
 # The runtime and the driver again, under ThreadSanitizer, for test/Runtime. The
 # rest is linked as it is: it shares nothing between threads, and the sanitizer
 # cannot follow the simulator's fibers.
-file(GLOB sanitized CONFIGURE_DEPENDS CAPI/*.cpp Driver/*.cpp Driver/*/*.cpp
+file(GLOB sanitized CONFIGURE_DEPENDS CAPI/*.cpp Driver/*.cpp
   Runtime/*/*.cpp Support/*.cpp)
 list(FILTER sanitized EXCLUDE REGEX "/(Compilation|Files|NoExit)[.]cpp$")
 add_library(InsumSanitized OBJECT EXCLUDE_FROM_ALL ${sanitized})

@@ -15,7 +15,9 @@
 extern "C" {
 #endif
 
-/// The arrays of a sparse tensor in one format, on one device. Immutable.
+/// The arrays of a sparse tensor in one format, on one device. Immutable. Under
+/// the format "auto" it is the tensor itself, which makes and keeps the plans
+/// that functions ask it for. A sparse result is such a one.
 typedef struct InsumPlan InsumPlan;
 
 /// `format` is the text that a generated header gives for the argument.
@@ -27,6 +29,11 @@ INSUM_API InsumResult insumPlanCreate(const char *format,
                                       const int64_t *shape,
                                       const InsumArray *values, int32_t device,
                                       InsumPlan **result);
+/// For the format "auto": the coordinates, on the host, and the values, on the
+/// plan's device. Both are as insumPlanCreate takes them, and last as it does.
+INSUM_API InsumResult insumPlanGetEntries(const InsumPlan *plan,
+                                          InsumArray *coords,
+                                          InsumArray *values);
 /// On a GPU, the memory stays until no kernel and no graph can read it.
 INSUM_API void insumPlanDestroy(InsumPlan *plan);
 

@@ -1,6 +1,7 @@
 //===- Gradients.cpp - The C API of derived statements --------------------===//
 
 #include "Handles.h"
+#include "insum/Dialect/Insum/Algebra/Gradient.h"
 #include "insum/Frontend/Derive.h"
 
 using namespace insum;

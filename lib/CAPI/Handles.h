@@ -3,15 +3,15 @@
 #ifndef INSUM_LIB_CAPI_HANDLES_H
 #define INSUM_LIB_CAPI_HANDLES_H
 
-#include "Driver/Expression.h"
+#include "Driver/Program.h"
 #include "Wrap.h"
 
 struct InsumSparse : insum::Sparse {
   using Sparse::Sparse;
 };
 
-struct InsumStatement : insum::Expression {
-  using Expression::Expression;
+struct InsumStatement : insum::Program {
+  using Program::Program;
 };
 
 namespace insum {

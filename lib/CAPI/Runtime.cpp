@@ -3,15 +3,13 @@
 #include "insum-c/Runtime.h"
 #include "Wrap.h"
 #include "insum/Runtime/Cuda.h"
-#include "insum/Runtime/Entry.h"
 #include "insum/Runtime/Exported.h"
+#include "insum/Runtime/Frame.h"
 #include "insum/Runtime/Launch.h"
 #include "insum/Runtime/Levels.h"
 #include "insum/Runtime/Overlap.h"
 #include "insum/Runtime/Pack.h"
 #include "insum/Runtime/Status.h"
-#include "insum/Runtime/Temporaries.h"
-#include "insum/Runtime/Uses.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <cstring>
@@ -53,7 +51,21 @@ struct InsumPlan {
   int device;
   /// In the order of insum.unpack.
   std::vector<Array> arrays;
+  /// Under the format auto, the tensor itself. Its values are the one array.
+  std::unique_ptr<Sparse> whole;
 };
+
+static constexpr const char *kWhole = "auto";
+
+static InsumPlan *createWholePlan(const SparseResult &tensor, bool uniform) {
+  auto whole =
+      std::make_unique<Sparse>(tensor.pattern, tensor.values, /*brief=*/false);
+  whole->uniform = uniform;
+  return new InsumPlan{
+      kWhole,          whole->shape,  tensor.pattern->getNumModes(),
+      whole->dtype,    whole->device, {tensor.values},
+      std::move(whole)};
+}
 
 static Array packValues(const Plan &plan, const Array &values) {
   Shape shape = values.shape;
@@ -75,10 +87,13 @@ packArrays(const Pattern &pattern, const Format &format, const Array &values) {
   if (format.uniform && !areAllEqual(values))
     fail("the format ", format.str(), " needs values that are all the same");
   Plan plan = buildPlan(pattern, format);
-  return plan.listArrays(format, pattern.getNumModes(),
-                         format.uniform
-                             ? clone({values.data, values.dtype, {1}, {1}})
-                             : packValues(plan, values));
+  std::vector<Array> arrays;
+  plan.forEachArray(format, pattern.getNumModes(),
+                    format.uniform
+                        ? clone({values.data, values.dtype, {1}, {1}})
+                        : packValues(plan, values),
+                    [&](const Array &array) { arrays.push_back(array); });
+  return arrays;
 }
 
 InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
@@ -94,11 +109,20 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
       fail("expected coordinates of at most ", INSUM_MAX_RANK,
            " modes by entries, found the shape ", formatShape(given.shape));
     Pattern pattern(given, Shape(shape, shape + given.shape[0]));
-    if (isComplex(entries.dtype) || entries.device != kHost)
-      fail("expected real values on the host");
+    bool isWhole = parsed == Format();
+    if ((isComplex(entries.dtype) && !isWhole) || entries.device != kHost)
+      fail("expected ", isWhole ? "" : "real ", "values on the host");
     if (entries.getRank() == 0 || entries.shape[0] != pattern.getNumEntries())
       fail("expected a value for each of ", pattern.getNumEntries(),
            " entries, found the shape ", formatShape(entries.shape));
+    if (isWhole) {
+      *result = createWholePlan({std::make_shared<SharedPattern>(pattern),
+                                 device == kHost
+                                     ? clone(entries)
+                                     : cuda::transfer(device, clone(entries))},
+                                areAllEqual(entries));
+      return;
+    }
     InsumPlan plan{
         parsed.str(),  pattern.shape, pattern.getNumModes(),
         entries.dtype, device,        packArrays(pattern, parsed, entries)};
@@ -111,6 +135,16 @@ InsumResult insumPlanCreate(const char *format, const InsumArray *coords,
   });
 }
 
+InsumResult insumPlanGetEntries(const InsumPlan *plan, InsumArray *coords,
+                                InsumArray *values) {
+  return guard([&] {
+    if (!plan || !plan->whole || !coords || !values)
+      fail("expected a plan of the format auto, and no null argument");
+    *coords = wrap(plan->whole->pattern->getOnHost().coords);
+    *values = wrap(plan->arrays[0]);
+  });
+}
+
 void insumPlanDestroy(InsumPlan *plan) { delete plan; }
 
 //===----------------------------------------------------------------------===//
@@ -118,29 +152,22 @@ void insumPlanDestroy(InsumPlan *plan) { delete plan; }
 //===----------------------------------------------------------------------===//
 
 namespace {
-/// What the host function of an exported call has in hand, while it runs.
-class Frame {
+/// The tensor that the running host function is assembling.
+class Assembly {
 public:
-  Frame(int device, const InsumQueue &queue)
-      : device(device), queue(queue), allocator(queue),
-        outer(std::exchange(current, this)) {}
-  ~Frame() {
-    insumReleaseFromTemporary(firstTemporary);
-    current = outer;
-  }
-  Frame(const Frame &) = delete;
+  Assembly() : outer(std::exchange(current, this)) {}
+  ~Assembly() { current = outer; }
+  Assembly(const Assembly &) = delete;
 
-  static inline thread_local Frame *current;
-  const int device;
-  const InsumQueue &queue;
+  static inline thread_local Assembly *current;
+  const int device = Frame::getCurrent()->site.device;
+  const InsumQueue &queue = Frame::getCurrent()->site.queue;
   std::vector<Level> levels;
   /// Those of the next level, or the values; and those of the last plan.
   std::vector<Array> given, packed;
 
 private:
-  UsingAllocator allocator;
-  Frame *outer;
-  int64_t firstTemporary = insumGetNextTemporary();
+  Assembly *outer;
 };
 } // namespace
 
@@ -155,47 +182,50 @@ static const char *attempt(Body body) {
 extern "C" {
 INSUM_API void insumPlanAddArray(char *data, int64_t length, int64_t stride,
                                  int64_t dtype) noexcept {
-  Frame &frame = *Frame::current;
-  frame.given.push_back({data, DType(dtype), {length}, {stride}, frame.device});
+  Assembly &assembly = *Assembly::current;
+  assembly.given.push_back(
+      {data, DType(dtype), {length}, {stride}, assembly.device});
 }
 
 INSUM_API void insumPlanAddLevel(int64_t mode, int64_t scale,
                                  int64_t length) noexcept {
-  Frame &frame = *Frame::current;
-  frame.levels.push_back({mode, scale, length, std::exchange(frame.given, {})});
+  Assembly &assembly = *Assembly::current;
+  assembly.levels.push_back(
+      {mode, scale, length, std::exchange(assembly.given, {})});
 }
 
 INSUM_API const char *insumPlanAssemble(const char *format) {
   return attempt([&] {
-    Frame &frame = *Frame::current;
-    if (frame.device != kHost && cuda::isCapturing(frame.queue.stream))
+    Assembly &assembly = *Assembly::current;
+    if (assembly.device != kHost && cuda::isCapturing(assembly.queue.stream))
       fail("a function that assembles a sparse tensor waits for its stream, so "
            "a graph cannot capture it; pass a plan as an argument");
     auto fetch = [&](Array &array) {
       if (array.device != kHost)
-        array = cuda::copyTo(kHost, array, frame.queue);
+        array = cuda::copyTo(kHost, array, assembly.queue);
     };
-    std::vector<Level> levels = std::exchange(frame.levels, {});
+    std::vector<Level> levels = std::exchange(assembly.levels, {});
     for (Level &level : levels)
       std::for_each(level.arrays.begin(), level.arrays.end(), fetch);
-    Array values = std::exchange(frame.given, {}).back();
+    Array values = std::exchange(assembly.given, {}).back();
     fetch(values);
     Pattern pattern(listCoordinates(levels, values.shape[0]), getShape(levels));
     values.shape[0] = pattern.getNumEntries();
-    frame.packed = packArrays(pattern, Format::parse(format), values);
+    assembly.packed = packArrays(pattern, Format::parse(format), values);
   });
 }
 
 INSUM_API int64_t insumPlanGetLength(int64_t array, int64_t axis) {
-  return Frame::current->packed[array].shape[axis];
+  return Assembly::current->packed[array].shape[axis];
 }
 
 INSUM_API const char *insumPlanTakeArray(int64_t array, char *data) {
   return attempt([&] {
-    Frame &frame = *Frame::current;
-    Array from = std::exchange(frame.packed[array], {});
-    cuda::copy(from, {data, from.dtype, from.shape, from.strides, frame.device},
-               frame.queue);
+    Assembly &assembly = *Assembly::current;
+    Array from = std::exchange(assembly.packed[array], {});
+    cuda::copy(from,
+               {data, from.dtype, from.shape, from.strides, assembly.device},
+               assembly.queue);
   });
 }
 }
@@ -219,16 +249,14 @@ static int64_t getAlignment(const Array &array) {
 }
 
 namespace {
-using Entry = void (*)(void **);
-
 /// The lowered arguments of one call of a host function.
-class Call {
+class ExportedCall {
 public:
-  explicit Call(const Exported &function) : function(function) {}
+  explicit ExportedCall(const Exported &function) : function(function) {}
   void add(const Parameter &parameter, const void *argument);
   /// `entries` are the host function and the size of its workspace, for the
   /// general variant and then the aligned one.
-  void run(const Entry *entries, const InsumQueue &queue);
+  void run(const HostFunction *entries, const InsumQueue &queue);
 
 private:
   void check(const Parameter &parameter, DType dtype, const Shape &shape,
@@ -246,18 +274,19 @@ private:
   IndexTensors indexTensors;
   std::vector<std::pair<const Parameter *, Array>> dense;
   std::vector<const InsumPlan *> plans;
+  /// The words that stand for whole sparse tensors.
+  std::vector<std::pair<size_t, const Sparse *>> handles;
+  std::vector<InsumPlan **> results;
 };
 } // namespace
 
-void Call::push(const Array &array) {
-  words.insert(words.end(), {intptr_t(array.data), intptr_t(array.data), 0});
-  words.insert(words.end(), array.shape.begin(), array.shape.end());
-  words.insert(words.end(), array.strides.begin(), array.strides.end());
+void ExportedCall::push(const Array &array) {
+  appendArray(words, array);
   ++position;
 }
 
-void Call::check(const Parameter &parameter, DType dtype, const Shape &shape,
-                 int where) {
+void ExportedCall::check(const Parameter &parameter, DType dtype,
+                         const Shape &shape, int where) {
   const std::string &name = parameter.name;
   if (dtype != parameter.dtype)
     fail("expected '", name, "' to hold ", getName(parameter.dtype), ", found ",
@@ -277,7 +306,7 @@ void Call::check(const Parameter &parameter, DType dtype, const Shape &shape,
   device = where;
 }
 
-void Call::addDense(const Parameter &parameter, Array array) {
+void ExportedCall::addDense(const Parameter &parameter, Array array) {
   const std::string &name = parameter.name;
   check(parameter, array.dtype, array.shape, array.device);
   bool empty = array.getNumElements() == 0;
@@ -310,12 +339,19 @@ void Call::addDense(const Parameter &parameter, Array array) {
   dense.emplace_back(&parameter, std::move(array));
 }
 
-void Call::addSparse(const Parameter &parameter, const InsumPlan &plan) {
+void ExportedCall::addSparse(const Parameter &parameter,
+                             const InsumPlan &plan) {
   check(parameter, plan.dtype, plan.shape, plan.device);
   if (plan.format != parameter.format || plan.modes != parameter.modes)
     fail("expected '", parameter.name, "' to have ", parameter.modes,
          " modes in the format ", parameter.format, ", found ", plan.modes,
          " in ", plan.format);
+  if (plan.whole) {
+    handles.emplace_back(words.size(), plan.whole.get());
+    words.push_back(0);
+    ++position;
+    return;
+  }
   words.insert(words.end(), plan.shape.begin(),
                plan.shape.begin() + plan.modes);
   position += plan.modes;
@@ -324,7 +360,7 @@ void Call::addSparse(const Parameter &parameter, const InsumPlan &plan) {
   plans.push_back(&plan);
 }
 
-void Call::add(const Parameter &parameter, const void *argument) {
+void ExportedCall::add(const Parameter &parameter, const void *argument) {
   if (!argument)
     fail("expected '", parameter.name, "' not to be null");
   if (parameter.kind == Parameter::Dense)
@@ -333,19 +369,24 @@ void Call::add(const Parameter &parameter, const void *argument) {
         unwrap(*static_cast<const InsumArray *>(argument), parameter.name));
   if (parameter.kind == Parameter::Sparse)
     return addSparse(parameter, *static_cast<const InsumPlan *>(argument));
+  if (parameter.kind == Parameter::SparseResult)
+    return results.push_back(
+        static_cast<InsumPlan **>(const_cast<void *>(argument)));
   std::memcpy(&words.emplace_back(), argument, getBytes(parameter.dtype));
   ++position;
 }
 
-void Call::run(const Entry *entries, const InsumQueue &queue) {
+void ExportedCall::run(const HostFunction *entries, const InsumQueue &queue) {
   if (aligned)
     entries += 2;
   int where = function.onGpu ? cuda::chooseGpu(device.value_or(kHost)) : kHost;
   cuda::Scope scope(where);
-  cuda::Uses uses(where, queue.stream);
+  Frame frame(where, queue);
+  for (auto [word, sparse] : handles)
+    words[word] = frame.hold({0, {}, nullptr, sparse});
   for (const InsumPlan *plan : plans)
     for (const Array &array : plan->arrays)
-      uses.add(array.owner);
+      frame.use(array.owner);
   uint64_t status = 0, *word = &status;
   if (function.onGpu) {
     pollGpuStatus();
@@ -353,29 +394,22 @@ void Call::run(const Entry *entries, const InsumQueue &queue) {
   }
   push({reinterpret_cast<char *>(word), DType::I64});
 
-  // The size function takes the same arguments, and reads only their lengths.
-  size_t beforeWorkspace = words.size();
-  words.resize(beforeWorkspace + 6);
-  int64_t bytes = callEntry(entries[1], words);
-  words.resize(beforeWorkspace);
-  Array workspace;
-  if (bytes > 0)
-    workspace = cuda::allocate(where, DType::F32, {(bytes + 3) / 4}, queue,
-                               /*scratch=*/true);
-  push({workspace.data, DType::F32, {bytes}, {1}});
-  words.push_back(intptr_t(queue.stream));
-  Frame frame(where, queue);
-  if (int64_t message = callEntry(entries[0], words))
+  Assembly assembly;
+  if (int64_t message = frame.call(entries[0], entries[1], words))
     fail(reinterpret_cast<const char *>(message));
   if (status != 0)
     raiseStatus(status, indexTensors);
+  for (size_t number = 0; number < results.size(); ++number)
+    *results[number] =
+        createWholePlan(frame.results[number], /*uniform=*/false);
 }
 
 /// The body of every exported function. `cache` starts as null and belongs to
-/// the function. An argument points to a scalar, an InsumArray or an InsumPlan.
+/// the function. An argument points to a scalar, an InsumArray or an InsumPlan,
+/// or to where a sparse result goes.
 extern "C" INSUM_API InsumResult insumCallExported(Exported **cache,
                                                    const char *description,
-                                                   const Entry *entries,
+                                                   const HostFunction *entries,
                                                    const void *const *arguments,
                                                    const InsumQueue *queue) {
   return guard([&] {
@@ -386,7 +420,7 @@ extern "C" INSUM_API InsumResult insumCallExported(Exported **cache,
         __atomic_store_n(cache, new Exported(Exported::parse(description)),
                          __ATOMIC_RELEASE);
     }
-    Call call(**cache);
+    ExportedCall call(**cache);
     const void *const *next = arguments;
     for (const Parameter &parameter : (*cache)->parameters)
       call.add(parameter, *next++);

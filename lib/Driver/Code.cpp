@@ -1,7 +1,7 @@
 //===- Code.cpp - An object file, linked into this process ----------------===//
 
 #include "Code.h"
-#include "insum/Runtime/Entry.h"
+#include "insum/Runtime/Temporaries.h"
 #include "insum/Support/Error.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
@@ -12,13 +12,6 @@
 namespace orc = llvm::orc;
 
 namespace insum {
-
-void Arguments::add(const Array &array) {
-  uses.add(array.owner);
-  words.insert(words.end(), {intptr_t(array.data), intptr_t(array.data), 0});
-  words.insert(words.end(), array.shape.begin(), array.shape.end());
-  words.insert(words.end(), array.strides.begin(), array.strides.end());
-}
 
 /// Both 16-bit types travel in the same register.
 template <typename Wide, DType type>
@@ -47,6 +40,11 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
   add("insumLaunchInSimulator", insumLaunchInSimulator);
   add("insumEncodeTensorMap", insumEncodeTensorMap);
   add("insumCountMultiprocessors", insumCountMultiprocessors);
+  add("insumCompute", insumCompute);
+  add("insumHoldTemporary", insumHoldTemporary);
+  add("insumGetNextTemporary", insumGetNextTemporary);
+  add("insumKeepTemporary", insumKeepTemporary);
+  add("insumReleaseFromTemporary", insumReleaseFromTemporary);
   add("memcpy", std::memcpy);
   add("memmove", std::memmove);
   add("memset", std::memset);
@@ -75,9 +73,6 @@ struct Code::State {
            report);
   }
 
-  /// The cuda::Kernels that its PTX is loaded into.
-  const std::shared_ptr<void> kernels =
-      cuda::track(std::make_shared<cuda::Kernels>());
   std::string report;
   orc::ExecutionSession session;
   orc::ObjectLinkingLayer linker{session};
@@ -101,17 +96,10 @@ Code::Code(const std::string &object) {
 
 Code::~Code() = default;
 
-Entry Code::find(const std::string &function) const {
+HostFunction Code::find(const std::string &function) const {
   auto symbol = state->session.lookup({&state->library}, function + "_packed");
   state->require(symbol.takeError());
-  return {shared_from_this(), symbol->getAddress().toPtr<void(void **)>()};
-}
-
-int64_t Arguments::call(const Entry &entry) {
-  const std::shared_ptr<void> &kernels = entry.code->state->kernels;
-  uses.add(kernels);
-  UsingKernels loading(*static_cast<cuda::Kernels *>(kernels.get()));
-  return callEntry(entry.address, words);
+  return symbol->getAddress().toPtr<void(void **)>();
 }
 
 } // namespace insum

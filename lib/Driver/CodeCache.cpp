@@ -8,8 +8,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "CodeCache.h"
-#include "RecentlyUsed.h"
 #include "insum/Support/Error.h"
+#include "insum/Support/RecentlyUsed.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"

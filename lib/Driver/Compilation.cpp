@@ -1,18 +1,17 @@
 //===- Compilation.cpp - One trip through the MLIR pipeline ---------------===//
 
 #include "Compilation.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "insum/Conversion/Import.h"
 #include "insum/Conversion/Passes.h"
-#include "insum/Dialect/Insum/IR/Accesses.h"
-#include "insum/Dialect/Insum/IR/Join.h"
+#include "insum/Dialect/Insum/Analysis/Oracle.h"
+#include "insum/Dialect/Insum/IR/Insum.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Support/Error.h"
 #include "insum/Target/CodeGen.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ScopedPrinter.h"
 
@@ -38,6 +37,8 @@ struct Compilation::State {
     });
   }
   void require(bool succeeded) const {
+    if (!succeeded && oracle && oracle->failure)
+      std::rethrow_exception(oracle->failure);
     if (!succeeded)
       fail(error.empty() ? "the compiler failed" : error);
   }
@@ -48,17 +49,8 @@ struct Compilation::State {
     require(succeeded(passes.run(*module)));
   }
   void advance(Stage to) {
-    // A join has no stage between its import and its kernels.
-    if (isJoin && stage < Stage::NVGPU) {
-      if (to < Stage::NVGPU)
-        return;
-      run([](mlir::PassManager &passes) {
-        passes.addPass(ir::createDistributeJoinsPass());
-      });
-      stage = Stage::NVGPU;
-    }
     run([&](mlir::PassManager &passes) {
-      ir::addStages(passes, stage, to, machine.arch);
+      ir::addStages(passes, stage, to, machine.target.name);
     });
     stage = std::max(stage, to);
   }
@@ -75,56 +67,77 @@ struct Compilation::State {
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   mlir::OwningOpRef<mlir::ModuleOp> module;
   Stage stage = Stage::Imported;
-  bool isJoin = false;
-  /// That of the statement's own kernel.
-  ir::ScheduleAttr schedule;
+  std::optional<ir::Oracle> oracle;
 };
 
-Compilation::Compilation(const Statement &statement, const Signature &signature,
-                         Machine machine)
-    : state(std::make_unique<State>(std::move(machine))) {
-  state->module = ir::importEinsum(&state->context, statement, signature);
+Compilation::Compilation(const Source &source, const Choices &choices,
+                         bool explains)
+    : state(std::make_unique<State>(source.place.machine)) {
+  state->module =
+      ir::importEinsum(&state->context, source.statement, source.signature);
   state->require(bool(state->module));
-  state->advance(Stage::Chosen);
-  auto function =
-      state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName);
-  for (auto [type, operand] :
-       llvm::zip_equal(function.getArgumentTypes(), signature.operands)) {
-    if (std::optional<ir::SparseFormat> sparse = ir::SparseFormat::of(type))
-      format = *sparse;
-    format.dense |= operand.format.dense;
+  ir::Oracle &oracle = state->oracle.emplace(state->machine.target,
+                                             listArguments(source.operands),
+                                             source.place.getSite());
+  oracle.explains = explains;
+  int first = source.operands[0].kind == InsumOperandAbsent;
+  for (const auto &[name, format] : source.options.formats)
+    oracle.formats[source.statement.findTensor(name) - first] = format;
+  for (const auto &[kernel, choice] : choices)
+    oracle.choices[kernel] = {choice.format, choice.schedule};
+  state->run([&](mlir::PassManager &passes) {
+    passes.addPass(ir::createDecomposePass(oracle));
+    passes.addPass(ir::createChoosePass(oracle));
+  });
+  state->stage = Stage::Chosen;
+  for (mlir::Value argument :
+       state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName)
+           .getArguments()) {
+    std::optional<ir::SparseFormat> sparse =
+        ir::SparseFormat::of(argument.getType());
+    formats.emplace_back();
+    if (sparse && !ir::isPassedWhole(argument))
+      formats.back() = *sparse;
   }
-  function.walk(
-      [&](ir::EinsumOp op) { state->schedule = op.getScheduleAttr(); });
 }
 
-std::string Compilation::getSchedule() const {
-  return llvm::to_string(state->schedule);
+const std::vector<Guard> &Compilation::getGuards() const {
+  return state->oracle->guards;
 }
 
-int64_t Compilation::getGang() const {
-  ir::ScheduleAttr schedule = state->schedule;
+int64_t Compilation::getPlanNanoseconds() const {
+  return state->oracle->nanoseconds;
+}
+
+static int64_t getGang(ir::ScheduleAttr schedule) {
   if (schedule.getFamily() != ir::Family::Lanes)
     return 0;
   int64_t teams = schedule.getThreads() / schedule.getLayout().getTeamSize();
   return llvm::isPowerOf2_64(teams) ? teams : 0;
 }
 
-std::vector<std::string> Compilation::listNeighbours() {
+std::vector<Compilation::Kernel> Compilation::getKernels() const {
+  std::vector<Kernel> kernels;
+  for (const ir::Oracle::Kernel &each : state->oracle->kernels)
+    kernels.push_back({{each.format, llvm::to_string(each.schedule)},
+                       each.open,
+                       each.modes,
+                       each.isNarrow,
+                       getGang(each.schedule)});
+  return kernels;
+}
+
+std::vector<std::string> Compilation::listNeighbours(size_t kernel) {
   state->advance(Stage::Scheduled);
+  const ir::Oracle::Kernel &chosen = state->oracle->kernels[kernel];
   std::vector<std::string> texts;
   state->module->walk([&](ir::IndirectEinsumOp op) {
-    if (op.getScheduleAttr() == state->schedule && texts.empty())
+    if (op.getLoc() == chosen.loc && op.getScheduleAttr() == chosen.schedule &&
+        texts.empty())
       for (ir::ScheduleAttr neighbour : ir::listNeighbours(op))
         texts.push_back(llvm::to_string(neighbour));
   });
   return texts;
-}
-
-Compilation::Compilation(JoinSignature signature, Machine machine)
-    : state(std::make_unique<State>(std::move(machine))) {
-  state->module = ir::importJoin(&state->context, signature);
-  state->isJoin = true;
 }
 
 Compilation::Compilation(const std::string &text, Machine machine)
@@ -136,31 +149,6 @@ Compilation::Compilation(const std::string &text, Machine machine)
 }
 
 Compilation::~Compilation() = default;
-
-Statement differentiateEinsum(const Statement &statement, size_t factor) {
-  // The gradient is the same whatever the types and the lengths are.
-  Signature signature;
-  signature.operands.resize(statement.tensors.size());
-  auto declare = [&](const Statement::Access &access, DType dtype) {
-    signature.operands[access.tensor] = {
-        {dtype, Shape(access.subscripts.size(), OperandType::kUnknown)}};
-  };
-  for (const Statement::Access &lookup : statement.lookups)
-    declare(lookup, DType::I64);
-  for (const Statement::Access &access : statement.factors)
-    declare(access, DType::F64);
-  declare(statement.output, DType::F64);
-
-  Compilation::State state({"cpu"});
-  state.module = ir::importEinsum(&state.context, statement, signature);
-  state.require(bool(state.module));
-  state.run([&](mlir::PassManager &passes) {
-    passes.addPass(ir::createDifferentiatePass({unsigned(factor)}));
-  });
-  Statement gradient;
-  state.module->walk([&](ir::EinsumOp op) { gradient = ir::exportEinsum(op); });
-  return gradient;
-}
 
 std::string Compilation::emit(std::string_view name) {
   static constexpr std::pair<std::string_view, Stage> kStages[] = {
@@ -177,39 +165,20 @@ std::string Compilation::emit(std::string_view name) {
   state->advance(found->second);
   if (name != "ptx")
     return state->print();
-  mlir::FailureOr<std::string> ptx = ir::translateToPTX(
-      *state->module->getOps<mlir::gpu::GPUModuleOp>().begin());
+  auto kernels = state->module->getOps<mlir::gpu::GPUModuleOp>();
+  if (kernels.empty())
+    return "";
+  mlir::FailureOr<std::string> ptx = ir::translateToPTX(*kernels.begin());
   state->require(succeeded(ptx));
   return *ptx;
 }
 
-std::string Compilation::explain() {
+std::string Compilation::explain(const std::vector<std::string> &tuning) {
   state->advance(Stage::Scheduled);
-  std::string text;
-  state->module->walk([&](ir::IndirectEinsumOp op) {
-    ir::Accesses accesses(op);
-    if (op.getCombiner() == ir::Combiner::Check) {
-      text += "kernel: check the index values\n";
-      return;
-    }
-    text += "kernel: " + accesses.str(op.getCombiner(), !op.isAsWritten());
-    if (llvm::APFloat constant(0.0);
-        mlir::matchPattern(op.getTerm(), mlir::m_ConstantFloat(&constant)))
-      text.replace(text.rfind("= ") + 2, text.size(),
-                   concat(constant.convertToDouble()));
-    if (std::optional<int64_t> constant =
-            mlir::getConstantIntValue(op.getTerm()))
-      text.replace(text.rfind("= ") + 2, text.size(), concat(*constant));
-    if (op.getAccumulatorType().isF64() && op.isAsWritten())
-      text += "\n  sums: f64";
-    text += "\n  indices:";
-    for (mlir::StringAttr name : accesses.indexNames)
-      text += " " + name.str();
-    text += "\n  schedule: " + llvm::to_string(op.getScheduleAttr()) + "\n";
-    if (std::string used = ir::describeInstruction(op); !used.empty())
-      text += "  tensor cores: " + used + "\n";
-  });
-  return text;
+  ir::Oracle &oracle = *state->oracle;
+  for (auto [kernel, line] : llvm::zip(oracle.kernels, tuning))
+    oracle.notes[kernel.loc].details += "tuning: " + line + "\n";
+  return ir::explain(*state->module, oracle);
 }
 
 std::string Compilation::identify() {
@@ -217,7 +186,7 @@ std::string Compilation::identify() {
   // Statistics have had all their effect, and differ with every graph.
   state->module->walk(
       [](ir::IndirectEinsumOp op) { op.removeStatisticsAttr(); });
-  return concat(state->machine.arch, state->machine.simulated, "\n",
+  return concat(state->machine.target.name, state->machine.simulated, "\n",
                 ir::describeHostProcessor(), "\n", state->print());
 }
 

@@ -3,18 +3,26 @@
 #ifndef INSUM_LIB_DRIVER_COMPILATION_H
 #define INSUM_LIB_DRIVER_COMPILATION_H
 
-#include "insum/Frontend/Signature.h"
+#include "Place.h"
 
 namespace insum {
 
-/// What code is compiled for.
-struct Machine {
-  /// "cpu", or a GPU's architecture.
-  std::string arch;
-  bool simulated = false;
+/// A format and a schedule for one kernel. An empty schedule is left to the
+/// compiler.
+struct Choice {
+  Format format;
+  std::string schedule;
+};
+/// By the position in Compilation::getKernels.
+using Choices = std::map<size_t, Choice>;
 
-  bool isCpu() const { return arch == "cpu"; }
-  bool isRealGpu() const { return !isCpu() && !simulated; }
+/// What a compilation starts from.
+struct Source {
+  const Statement &statement;
+  const Options &options;
+  const Signature &signature;
+  const Operands &operands;
+  const Place &place;
 };
 
 /// A module on its way down, in a context of its own, so that a stream of
@@ -22,25 +30,44 @@ struct Machine {
 /// thrown as an Error.
 class Compilation {
 public:
-  /// Imports the statement, and chooses its formats and its schedule.
-  Compilation(const Statement &statement, const Signature &signature,
-              Machine machine);
-  Compilation(JoinSignature signature, Machine machine);
+  /// Imports the statement, decomposes it, and chooses its formats and
+  /// schedules. Only one that `explains` can do so.
+  Compilation(const Source &source, const Choices &choices = {},
+              bool explains = false);
   /// Parses a module that has been distributed already.
   Compilation(const std::string &ir, Machine machine);
   ~Compilation();
 
-  /// The chosen format of the sparse operand, if there is one.
-  const Format &getFormat() const { return format; }
-  /// The chosen schedule, and those that differ from it by one step.
-  std::string getSchedule() const;
-  std::vector<std::string> listNeighbours();
-  /// The gang that the schedule's thread block is, or 0 if it cannot be one.
-  int64_t getGang() const;
+  /// For each argument, the format whose fields it is passed as, if any.
+  const std::vector<std::optional<Format>> &getFormats() const {
+    return formats;
+  }
+  /// What other operands with this signature must meet to use the code.
+  const std::vector<Guard> &getGuards() const;
+  /// The part of the time so far that went on the operands' patterns.
+  int64_t getPlanNanoseconds() const;
+
+  /// An einsum whose schedule has been chosen.
+  struct Kernel {
+    Choice choice;
+    /// What the compiler started from, and the modes of the sparse factor, or
+    /// 0.
+    Format open;
+    int64_t modes;
+    /// Whether 16 bits would hold its slot coordinates.
+    bool isNarrow;
+    /// The gang that its thread block is, or 0 if it cannot be one.
+    int64_t gang;
+  };
+  std::vector<Kernel> getKernels() const;
+  /// The schedules that differ from that of a kernel by one step.
+  std::vector<std::string> listNeighbours(size_t kernel);
+
   /// The module at a stage that insumStatementEmit names.
   std::string emit(std::string_view stage);
-  /// Lines that give each launch's statement and schedule.
-  std::string explain();
+  /// Lines on each step, its format and its launches. `tuning` has one more for
+  /// each kernel, or is empty.
+  std::string explain(const std::vector<std::string> &tuning);
   /// A text that is the same for two compilations only if their code is.
   std::string identify();
   /// Throws unless the function `main` takes these arrays and a stream.
@@ -49,16 +76,10 @@ public:
   std::string compile();
 
 private:
-  friend Statement differentiateEinsum(const Statement &, size_t);
   struct State;
   std::unique_ptr<State> state;
-  Format format;
+  std::vector<std::optional<Format>> formats;
 };
-
-/// What insum-differentiate makes of a statement that one einsum can hold.
-Statement differentiateEinsum(const Statement &statement, size_t factor);
-/// The gradient of any statement with respect to one factor.
-Statement differentiate(const Statement &statement, size_t factor);
 
 } // namespace insum
 

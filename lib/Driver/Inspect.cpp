@@ -1,6 +1,6 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
-#include "Driver/Steps/Steps.h"
+#include "Program.h"
 #include "Tuner.h"
 #include "insum/Reference/Reference.h"
 #include "insum/Runtime/Cuda.h"
@@ -12,14 +12,15 @@
 namespace insum {
 
 /// Naming an architecture asks about a GPU, wherever the operands are.
-Machine Expression::getInspectedMachine(const Operands &operands) const {
+Machine Program::getInspectedMachine(const Operands &operands) const {
   int device = findDevice(statement, operands);
-  if (options.target == "auto" && !options.arch.empty())
-    return {options.arch};
+  if (device == kHost && options.arch &&
+      (options.target == "auto" || options.target == "cuda"))
+    return {*options.arch};
   return options.getMachine(device);
 }
 
-Operands Expression::withOwnOutput(Operands operands) const {
+Operands Program::withOwnOutput(Operands operands) const {
   int device = findDevice(statement, operands);
   OperandType type = infer(statement, options, operands).output;
   Operand &output = operands[0];
@@ -28,109 +29,57 @@ Operands Expression::withOwnOutput(Operands operands) const {
   else if (type.modes == 0)
     output = {InsumOperandFresh,
               cuda::allocate(device, type.dtype, type.shape, {})};
+  output.array.dtype = type.dtype;
+  output.typed = true;
   return operands;
 }
 
 /// The GPU that a call would run on, if one would.
-static int findGpu(const Einsum &einsum, const Operands &operands) {
+static int findGpu(const Options &options, const Operands &operands) {
   int device = kHost;
   for (const Operand &operand : operands)
     device = std::max(device, operand.sparse ? operand.sparse->device
                                              : operand.array.device);
-  return einsum.options.target == "cuda" && einsum.options.arch.empty()
-             ? cuda::chooseGpu(device)
-             : device;
+  return options.target == "cuda" && !options.arch ? cuda::chooseGpu(device)
+                                                   : device;
 }
 
-std::string Einsum::emit(const Operands &operands, const Machine &machine,
-                         std::string_view stage) const {
-  return Compilation(statement,
-                     recallTuning(*this, getSignature(operands, machine),
-                                  machine, findGpu(*this, operands)),
-                     machine)
-      .emit(stage);
-}
-
-static std::string describePlan(const std::string &name, const Sparse &sparse,
-                                const Format &format) {
-  Plan plan = buildPlan(sparse.pattern->getOnHost(), format);
-  int64_t slots = countElements(plan.valueShape);
-  int64_t entries = sparse.pattern->getNumEntries();
-  std::string text = concat(
-      "format of ", name, ": ", format.str(), "\n  entries: ", entries,
-      format.dense ? "" : concat("\n  groups: ", plan.coordinates[0].shape[0]),
-      "\n  padding: ", slots > entries ? 100 * (slots - entries) / slots : 0,
-      "%\n");
-  if (plan.runs)
-    text += concat("  runs: ", plan.runs->shape[0], "\n  shared rows: ",
-                   plan.merges.value_or(*plan.shared).shape[0], "\n");
-  return text;
-}
-
-std::string Einsum::explain(const Operands &operands,
-                            const Machine &machine) const {
-  std::string text, reason, tuning;
-  Compilation compilation(
-      statement,
-      recallTuning(*this, getSignature(operands, machine, &reason), machine,
-                   findGpu(*this, operands), &tuning),
-      machine);
-  for (size_t tensor = 0; tensor < operands.size(); ++tensor)
-    if (const Sparse *sparse = operands[tensor].sparse)
-      text += describePlan(statement.tensors[tensor], *sparse,
-                           compilation.getFormat()) +
-              "  reason: " + reason + "\n";
-  if (!tuning.empty())
-    text += "tuning: " + tuning + "\n";
-  return text + compilation.explain();
-}
-
-std::pair<std::string, bool> Expression::inspect(const Operands &given,
-                                                 const Machine &machine,
-                                                 std::string_view stage) const {
+std::string Program::inspect(const Operands &given, const Machine &machine,
+                             std::optional<std::string_view> stage) const {
   OperandType type = infer(statement, options, given).output;
   Operands operands = given;
   if (type.modes == 0 && operands[0].kind == InsumOperandAbsent)
     operands[0] = {
         InsumOperandFresh,
         {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
+  operands[0].array.dtype = type.dtype;
   const InsumQueue queue{};
   Conversions held;
-  operands =
-      convertIntegers(operands, type.dtype, queue, held).value_or(operands);
-  if (type.modes == 0 && isOneEinsum(operands, machine))
-    return {stage.empty() ? whole.explain(operands, machine)
-                          : whole.emit(operands, machine, stage),
-            true};
+  operands = convertIntegers(operands, queue, held).value_or(operands);
+  Signature signature = specialize(statement, options, operands);
   Place place{machine, kHost, queue};
-  Workspace workspace(*this, operands, place, type.dtype);
-  workspace.inspection = {stage};
-  if (type.modes == 0)
-    computeDense(workspace);
-  else
-    workspace.remark(concat("entries of the result: ",
-                            computeSparse(workspace).pattern->getNumEntries()));
-  return {workspace.inspection->text, false};
+  Source source{statement, options, signature, operands, place};
+  Tuning tuning = recallTuning(source, findGpu(options, operands));
+  Compilation compilation(source, tuning.choices, /*explains=*/!stage);
+  return stage ? compilation.emit(*stage)
+               : compilation.explain(tuning.summaries);
 }
 
-std::string Expression::emit(const Operands &operands,
-                             std::string_view stage) const {
-  return inspect(operands, getInspectedMachine(operands),
-                 stage.empty() ? " " : stage)
-      .first;
+std::string Program::emit(const Operands &operands,
+                          std::string_view stage) const {
+  return inspect(operands, getInspectedMachine(operands), stage);
 }
 
-std::string Expression::explain(const Operands &operands) const {
+std::string Program::explain(const Operands &operands) const {
   Machine machine = getInspectedMachine(operands);
   OperandType output = infer(statement, options, operands).output;
   std::string text = concat(
-      "target: ", machine.arch, machine.simulated ? ", simulated" : "",
+      "target: ", machine.target.name, machine.simulated ? ", simulated" : "",
       "\noutput: ", formatShape(output.shape), " ", getName(output.dtype),
       output.modes ? concat(", sparse in ", output.modes, " of its axes") : "",
       "\n");
-  auto [explanation, isWhole] = inspect(operands, machine, "");
-  text += explanation;
-  if (!isWhole || !machine.simulated)
+  text += inspect(operands, machine, std::nullopt);
+  if (output.modes > 0 || !machine.simulated)
     return text;
   sim::Counters counters;
   run(withOwnOutput(operands), {}, &counters);
@@ -141,7 +90,7 @@ std::string Expression::explain(const Operands &operands) const {
                 "\n");
 }
 
-double Expression::time(const Operands &given) const {
+double Program::time(const Operands &given) const {
   Operands operands = withOwnOutput(given);
   int home = findDevice(statement, operands);
   Machine machine = options.getMachine(home);
@@ -153,6 +102,7 @@ double Expression::time(const Operands &given) const {
     for (Operand &operand : operands)
       if (needsStaging(operand, device))
         operand.array = stage(operand.array, device, {});
+    operands[0].array.device = device;
     double seconds = cuda::time(device, [&](const InsumQueue &queue) {
       launch(operands, {machine, device, queue});
     });
@@ -179,8 +129,8 @@ double Expression::time(const Operands &given) const {
   return samples[samples.size() / 2];
 }
 
-void Expression::evaluate(const Operands &operands, DType dtype, void *values,
-                          double *tolerances) const {
+void Program::evaluate(const Operands &operands, DType dtype, void *values,
+                       double *tolerances) const {
   if (findDevice(statement, operands) != kHost)
     fail("the reference evaluator needs operands on the host");
   OperandType output = infer(statement, options, operands).output;

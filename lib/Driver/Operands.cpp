@@ -86,7 +86,7 @@ Inference infer(const Statement &statement, const Options &options,
   if (output.kind == InsumOperandAbsent)
     return infer(
         statement, getTypes(operands),
-        {options.outputType,
+        {output.typed ? output.array.dtype : options.outputType,
          output.shaped ? std::optional(output.array.shape) : std::nullopt,
          options.sparseResult});
   if (options.sparseResult == true)
@@ -109,13 +109,6 @@ void checkOverlap(const Statement &statement, const Operands &operands) {
 //===----------------------------------------------------------------------===//
 // Specialisation
 //===----------------------------------------------------------------------===//
-
-/// Rounds up to `bits` significant bits.
-static int64_t coarsen(int64_t value, int bits) {
-  value = std::min(value, int64_t(1) << 60);
-  int dropped = std::max(0, 64 - __builtin_clzll(value | 1) - bits);
-  return (((value - 1) >> dropped) + 1) << dropped;
-}
 
 template <typename Visit>
 static void forEachAccess(const Statement &statement, Visit visit) {
@@ -214,105 +207,88 @@ static void describeMemory(const Array &array, bool isIndexTensor,
     operand.alignment = alignment;
 }
 
-/// Stands in for the array that the format `dense` packs a sparse operand into.
-static Operands makeDense(Operands operands) {
-  for (Operand &operand : operands)
-    if (const Sparse *sparse = operand.sparse)
-      operand = {InsumOperandDense,
-                 {nullptr, sparse->dtype, sparse->shape,
-                  getRowMajorStrides(sparse->shape)}};
-  return operands;
+/// Nothing but its type gives a sparse output a length that no input has.
+static void fixOwnLengths(const Statement &statement,
+                          const Inference &inference, Shape &shape) {
+  Indices measured;
+  for (const auto *accesses : {&statement.lookups, &statement.factors})
+    for (const Statement::Access &access : *accesses)
+      for (auto [kind, index] : access.subscripts)
+        if (kind == Subscript::Index)
+          measured.insert(index);
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (!measured.count(statement.output.subscripts[axis].value))
+      shape[axis] = inference.output.shape[axis];
 }
 
 Signature specialize(const Statement &statement, const Options &options,
-                     const Operands &given, const Inference &inference,
-                     const Format &format) {
-  const Operands operands = format.dense ? makeDense(given) : given;
+                     const Operands &operands) {
+  Inference inference = infer(statement, options, operands);
   Signature signature;
   signature.fresh = operands[0].kind != InsumOperandDense;
   signature.fast = options.fast;
   signature.deterministic = options.deterministic;
   signature.schedule = options.schedule;
-  // A sparse index is compared with counts of groups, so it needs as many bits.
-  constexpr int kStatisticBits = 5;
-  std::set<int64_t> sparseIndices = getSparseIndices(statement, operands);
-  // So does a width beside blocks, whose tiles are counted against the GPU's.
-  bool hasBlocks = !format.block.empty() && !format.dense;
-  for (size_t index = 0; index < inference.extents.size(); ++index)
-    signature.estimates.push_back(
-        coarsen(inference.extents[index],
-                sparseIndices.count(index) || hasBlocks ? kStatisticBits : 1));
-  for (int64_t index : getConstantIndices(statement, operands))
-    if (!sparseIndices.count(index))
-      signature.estimates[index] = inference.extents[index];
-
-  for (size_t axis = 0; axis < inference.output.shape.size(); ++axis)
-    if (statement.output.subscripts[axis].kind == Subscript::Indirect)
-      signature.targets = std::max<int64_t>(signature.targets, 1) *
-                          inference.output.shape[axis];
-  signature.targets = coarsen(signature.targets, 1);
-
   std::vector<Shape> shapes = getStaticShapes(statement, operands, inference);
+  for (const Statement::Measure &measure : statement.measures)
+    shapes[measure.tensor].resize(measure.rank, kUnknown);
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
     const Operand &operand = operands[tensor];
     const std::string &name = statement.tensors[tensor];
     OperandSignature &result = signature.operands.emplace_back();
     result.shape = shapes[tensor];
-    if (given[tensor].sparse)
-      result.format = format;
-    else if (options.formats.count(name))
-      fail("'", name, "' is dense, so it takes no format");
-    if (!operand.sparse) {
-      Array array = operand.array;
-      if (operand.kind == InsumOperandAbsent)
-        array = {nullptr, inference.output.dtype, inference.output.shape,
-                 getRowMajorStrides(inference.output.shape)};
-      result.dtype = array.dtype;
-      result.unique = options.unique.count(name);
-      result.inBounds = options.inBounds.count(name);
-      result.padded = options.withPadding.count(name) ||
-                      (options.padded && !result.inBounds);
-      if (operand.constant)
-        result.values = array;
-      describeMemory(array, statement.isIndexTensor(tensor), result);
+    if (operand.sparse) {
+      result.dtype = operand.sparse->dtype;
+      result.modes = countModes(operand);
       continue;
     }
-    SharedPattern &pattern = *operand.sparse->pattern;
-    result.dtype = operand.sparse->dtype;
-    result.modes = pattern.getNumModes();
-    signature.statistics = pattern.getStatistics(result.format.block);
-    for (Shape *counts :
-         {&signature.statistics.occupied, &signature.statistics.groups})
-      for (int64_t &count : *counts)
-        count = coarsen(count, kStatisticBits);
-    // The order of a matrix's blocks turns on how uneven its rows are.
-    for (int64_t &count : signature.statistics.longest)
-      count = coarsen(count, format.block.empty() ? 2 : 4);
+    if (options.formats.count(name))
+      fail("'", name, "' is dense, so it takes no format");
+    if (operand.kind == InsumOperandAbsent) {
+      if (inference.output.modes == 0)
+        fail("the output '", name, "' is dense");
+      result.dtype = inference.output.dtype;
+      result.modes = inference.output.modes;
+      fixOwnLengths(statement, inference, result.shape);
+      continue;
+    }
+    result.dtype = operand.array.dtype;
+    result.unique = options.unique.count(name);
+    result.padded = options.padded;
+    if (operand.constant && !isComplex(result.dtype))
+      result.values = operand.array;
+    describeMemory(operand.array, statement.isIndexTensor(tensor), result);
   }
   return signature;
 }
 
+Data listArguments(const Operands &operands) {
+  Data arguments;
+  for (const Operand &operand : operands) {
+    if (operand.kind == InsumOperandAbsent)
+      continue;
+    Datum &argument = arguments.emplace_back();
+    argument.sparse = operand.sparse;
+    if (operand.sparse)
+      argument.pattern = operand.sparse->pattern;
+    argument.array.shape = operand.sparse ? operand.sparse->shape
+                                          : viewAsReal(operand.array).shape;
+  }
+  return arguments;
+}
+
 Shape getKey(const Signature &signature, const Operands &operands) {
-  Shape key = {signature.fresh, signature.targets};
+  Shape key = {signature.fresh};
   for (const Operand &operand : operands)
     key.push_back(operand.constant ? operand.constant->serial : 0);
   auto append = [&](const Shape &list) {
     key.push_back(list.size());
     key.insert(key.end(), list.begin(), list.end());
   };
-  append(signature.estimates);
-  append(signature.statistics.occupied);
-  append(signature.statistics.groups);
-  append(signature.statistics.longest);
-  // The options are the statement's, and settle the rest of a format.
   for (const OperandSignature &operand : signature.operands) {
-    const Format &format = operand.format;
-    append({int64_t(operand.dtype), operand.modes, operand.alignment,
-            format.bits, format.group, format.twoOfFour, format.uniform,
-            format.dense, format.reordered});
+    append({int64_t(operand.dtype), operand.modes, operand.alignment});
     append(operand.shape);
     append(operand.strides);
-    append(format.block);
   }
   return key;
 }

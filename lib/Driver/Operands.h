@@ -4,7 +4,7 @@
 #define INSUM_LIB_DRIVER_OPERANDS_H
 
 #include "Options.h"
-#include "Sparse.h"
+#include "insum/Runtime/Routines.h"
 
 namespace insum {
 
@@ -16,6 +16,8 @@ struct Operand {
   bool shaped = false;
   /// If not null, `array` is its values on the host.
   const Constant *constant = nullptr;
+  /// Whether an absent output comes with its type.
+  bool typed = false;
 };
 inline int countModes(const Operand &operand) {
   return operand.sparse ? operand.sparse->pattern->getNumModes() : 0;
@@ -38,11 +40,14 @@ Shape describe(const Operands &operands);
 /// Refuses an output that overlaps itself or an input.
 void checkOverlap(const Statement &statement, const Operands &operands);
 
-/// Keeps what code may depend on, and coarsens the rest, so that the graphs of
-/// one workload share a few signatures. `format` is the sparse operand's.
+/// The types to import the statement with. They leave out the lengths that
+/// count rows or entries, so that the graphs of one workload share their code.
+/// An absent output is sparse.
 Signature specialize(const Statement &statement, const Options &options,
-                     const Operands &operands, const Inference &inference,
-                     const Format &format);
+                     const Operands &operands);
+
+/// The arguments of the imported function, as an Oracle and a Guard take them.
+Data listArguments(const Operands &operands);
 
 /// A key that is equal only for equal signatures of one statement.
 Shape getKey(const Signature &signature, const Operands &operands);

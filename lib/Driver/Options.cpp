@@ -22,7 +22,7 @@ void Options::set(std::string_view name, std::string_view value) {
   if (name == "target") {
     target = choose({"auto", "cpu", "cuda", "sim"});
   } else if (name == "arch") {
-    arch = Target::lookUpGpu(value).name;
+    arch = Target::lookUpGpu(value);
   } else if (name == "precision") {
     fast = choose({"exact", "fast"}) == "fast";
   } else if (name == "deterministic") {
@@ -86,12 +86,11 @@ Machine Options::getMachine(int device) const {
          "GPU ",
          device);
   if (target == "sim")
-    return {arch.empty() ? "sm_90a" : arch, /*simulated=*/true};
+    return {arch ? *arch : Target::lookUp("sm_90a"), /*simulated=*/true};
   if (device == kHost && target != "cuda")
-    return {"cpu"};
-  return {arch.empty()
-              ? std::string(cuda::getGpu(cuda::chooseGpu(device)).target.name)
-              : arch};
+    return {Target::lookUp("cpu")};
+  const Target &own = cuda::getGpu(cuda::chooseGpu(device)).target;
+  return {arch && arch->name != own.name ? *arch : own};
 }
 
 } // namespace insum

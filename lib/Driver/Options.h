@@ -3,16 +3,27 @@
 #ifndef INSUM_LIB_DRIVER_OPTIONS_H
 #define INSUM_LIB_DRIVER_OPTIONS_H
 
-#include "Compilation.h"
-#include "Constant.h"
+#include "insum/Frontend/Signature.h"
+#include "insum/Runtime/Constant.h"
+#include "insum/Target/Target.h"
 #include <map>
 #include <set>
 
 namespace insum {
 
+/// What code is compiled for.
+struct Machine {
+  Target target;
+  bool simulated = false;
+
+  bool isCpu() const { return !target.isGpu(); }
+  bool isRealGpu() const { return !isCpu() && !simulated; }
+};
+
 /// See InsumOption.
 struct Options {
-  std::string target = "auto", arch, schedule;
+  std::string target = "auto", schedule;
+  std::optional<Target> arch;
   std::map<std::string, Format> formats;
   std::optional<DType> outputType;
   /// Whether an omitted output is sparse, if that is not left to its operands.
@@ -20,11 +31,6 @@ struct Options {
   bool deterministic = false, padded = false, fast = false;
   /// The index tensors that hold no value twice.
   std::set<std::string> unique;
-  /// Those that Insum made, and knows to be within the axes that they
-  /// subscript.
-  std::set<std::string> inBounds;
-  /// Those of them that also hold -1 for "no term".
-  std::set<std::string> withPadding;
   std::map<std::string, std::shared_ptr<const Constant>> constants;
   uint64_t seed = 0;
   /// The seconds for which each kernel is tuned.

@@ -20,6 +20,8 @@ struct Place {
   bool waits = false;
   /// Where a simulated launch leaves its counters, if anywhere.
   sim::Counters *counters = nullptr;
+
+  Site getSite() const { return {device, machine.simulated, queue}; }
 };
 
 inline bool isUsable(const Array &array, int device) {

@@ -11,9 +11,9 @@ namespace insum {
 /// A list on the host of -2, -1, 1 and 2.
 static Array drawValues(DType dtype, int64_t count, uint32_t seed) {
   int64_t bytes = getBytes(dtype);
-  char choices[4][8];
+  char choices[4][16] = {};
   for (int choice = 0; choice < 4; ++choice)
-    storeFloat(choices[choice], dtype, choice - 1 - (choice < 2));
+    storeFloat(choices[choice], getRealType(dtype), choice - 1 - (choice < 2));
   Array values = Array::allocate(dtype, {count});
   std::mt19937 random(seed);
   uint32_t bits = 0;
@@ -35,13 +35,14 @@ Trial::Trial(const Statement &statement, Operands given, const Place &where)
       Shape shape(original->shape.begin() + pattern.getNumModes() - 1,
                   original->shape.end());
       shape[0] = pattern.getNumEntries();
-      values = reshape(
+      Array &values = sparse[tensor].first = reshape(
           drawValues(original->dtype, countElements(shape), tensor), 1, shape);
       if (original->uniform)
         values.strides = {0};
       continue;
     }
-    if (operand.constant || statement.isIndexTensor(tensor))
+    if (operand.kind == InsumOperandAbsent || operand.constant ||
+        statement.isIndexTensor(tensor))
       continue;
     Array &array = operand.array;
     auto [low, high] = array.getSpan();
@@ -58,12 +59,16 @@ Trial::Trial(const Statement &statement, Operands given, const Place &where)
 }
 
 void Trial::forgetPlans() {
-  for (Operand &operand : operands) {
-    if (!operand.sparse)
-      continue;
-    sparse = std::make_unique<Sparse>(operand.sparse->pattern->copy(), values,
-                                      queue);
-    operand.sparse = sparse.get();
+  // Operands that share a pattern must go on doing so.
+  std::map<std::shared_ptr<SharedPattern>, std::shared_ptr<SharedPattern>>
+      copies;
+  for (auto &[tensor, own] : sparse) {
+    const auto &pattern = operands[tensor].sparse->pattern;
+    auto &copy = copies[pattern];
+    if (!copy)
+      copy = pattern->copy();
+    own.second = std::make_unique<Sparse>(copy, own.first, queue);
+    operands[tensor].sparse = own.second.get();
   }
 }
 
@@ -92,25 +97,28 @@ static bool agree(const Array &found, const Array &expected) {
   return true;
 }
 
-bool Trial::check(const Einsum &einsum) {
-  cuda::copy(start, memory, queue);
-  einsum.launch(operands, place);
-  Array found = memory.device == kHost && expected
-                    ? memory
-                    : cuda::copyTo(kHost, memory, queue);
+bool Trial::check(const Call &call) {
+  bool isDense = operands[0].kind != InsumOperandAbsent;
+  if (isDense)
+    cuda::copy(start, memory, queue);
+  SparseResult result = call.run(operands, place);
+  Array found = viewAsReal(isDense ? memory : result.values);
+  if (found.device != kHost || !expected)
+    found = cuda::copyTo(kHost, found, queue);
+  found = reshape(found, found.getRank(), {found.getNumElements()});
   if (!expected)
     expected = found;
   return agree(found, *expected);
 }
 
-double Trial::time(const Einsum &einsum) {
+double Trial::time(const Call &call) {
   if (place.machine.isRealGpu())
     return cuda::time(place.device, [&](const InsumQueue &own) {
-      einsum.launch(operands, {place.machine, place.device, own});
+      call.run(operands, {place.machine, place.device, own});
     });
   if (place.machine.simulated) {
     sim::Counters counters;
-    einsum.launch(operands, {place.machine, kHost, queue, false, &counters});
+    call.run(operands, {place.machine, kHost, queue, false, &counters});
     return double(1 + counters.sectorsRead + counters.sectorsWritten +
                   counters.atomics + counters.bankConflicts);
   }
@@ -119,7 +127,7 @@ double Trial::time(const Einsum &einsum) {
   double least = HUGE_VAL, total = 0;
   for (int runs = 0; runs < 2 || total < 0.02; ++runs) {
     Clock::time_point begin = Clock::now();
-    einsum.launch(operands, place);
+    call.run(operands, place);
     double seconds =
         std::chrono::duration<double>(Clock::now() - begin).count();
     least = std::min(least, seconds);

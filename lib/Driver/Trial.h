@@ -3,7 +3,7 @@
 #ifndef INSUM_LIB_DRIVER_TRIAL_H
 #define INSUM_LIB_DRIVER_TRIAL_H
 
-#include "Einsum.h"
+#include "Call.h"
 
 namespace insum {
 
@@ -14,13 +14,12 @@ class Trial {
 public:
   Trial(const Statement &statement, Operands operands, const Place &place);
 
-  /// Runs a kernel. Returns whether it gives what the first one did.
-  bool check(const Einsum &einsum);
+  /// Runs the code. Returns whether it gives what the first one did.
+  bool check(const Call &call);
   /// Seconds; in the simulator, a count of its traffic.
-  double time(const Einsum &einsum);
+  double time(const Call &call);
   /// Drops the plans of the formats that have been tried.
   void forgetPlans();
-  const Operands &getOperands() const { return operands; }
 
 private:
   Operands operands;
@@ -29,8 +28,8 @@ private:
   /// All the memory that the output spans: its start, now, and the right end.
   Array start, memory;
   std::optional<Array> expected;
-  Array values;
-  std::unique_ptr<Sparse> sparse;
+  /// The values and the tensor of each sparse operand, by its position.
+  std::map<size_t, std::pair<Array, std::unique_ptr<Sparse>>> sparse;
 };
 
 } // namespace insum

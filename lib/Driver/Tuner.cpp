@@ -1,7 +1,8 @@
-//===- Tuner.cpp - A search among the schedules of one kernel -------------===//
+//===- Tuner.cpp - A search among the schedules of each kernel ------------===//
 //
 // It starts from the compiler's choice, and moves to the first neighbour that
-// is faster, until none is or time is up.
+// is faster, until none is or time is up. It changes one kernel at a time, and
+// times the whole statement.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,16 +20,10 @@ namespace insum {
 static constexpr double kLeastGain = 1.02;
 
 namespace {
-struct Choice {
-  Format format;
-  /// Empty to have the compiler choose.
-  std::string schedule;
-};
-
 class Search {
 public:
-  Search(const Einsum &einsum, const Signature &signature,
-         const Operands &operands, const Place &place);
+  /// Adds the winner for `kernel` to `choices`.
+  Search(const Source &source, Trial &trial, Choices &choices, size_t kernel);
   /// The winner's format and schedule and a summary, a line each.
   std::string run();
 
@@ -36,7 +31,8 @@ private:
   std::vector<Choice> listMoves();
   std::vector<Choice> listFormats() const;
   bool attempt(const Choice &choice);
-  std::unique_ptr<Einsum> build(const Choice &choice) const;
+  Compilation compile(const Choice &choice) const;
+  Call build(const Choice &choice);
   double getElapsed() const {
     return std::chrono::duration<double>(Clock::now() - begin).count();
   }
@@ -44,60 +40,49 @@ private:
   using Clock = std::chrono::steady_clock;
   const Clock::time_point begin = Clock::now();
   Progress progress{"tuning"};
-  const Einsum &einsum;
-  const Signature &signature;
+  const Source &source;
   const Machine &machine;
-  Trial trial;
-  /// The sparse operand, or 0.
-  size_t sparse = 0;
-  Choice best;
-  Format lastFormat;
+  Trial &trial;
+  Choices &choices;
+  size_t kernel;
+  const Compilation::Kernel usual;
+  Choice best = usual.choice;
+  Format lastFormat = best.format;
   double bestTime = 0;
   std::set<std::string> seen;
   int timed = 0, wrong = 0;
+  Costs costs;
 };
 } // namespace
 
-static size_t findSparse(const Signature &signature) {
-  for (size_t tensor = 1; tensor < signature.operands.size(); ++tensor)
-    if (signature.operands[tensor].modes > 0 ||
-        signature.operands[tensor].format.dense)
-      return tensor;
-  return 0;
+Search::Search(const Source &source, Trial &trial, Choices &choices,
+               size_t kernel)
+    : source(source), machine(source.place.machine), trial(trial),
+      choices(choices), kernel(kernel),
+      usual(Compilation(source, choices).getKernels()[kernel]) {}
+
+Compilation Search::compile(const Choice &choice) const {
+  Choices all = choices;
+  all[kernel] = choice;
+  return Compilation(source, all);
 }
 
-static Signature apply(Signature signature, const Choice &choice) {
-  signature.schedule = choice.schedule;
-  if (size_t sparse = findSparse(signature))
-    signature.operands[sparse].format = choice.format;
-  return signature;
-}
-
-Search::Search(const Einsum &einsum, const Signature &signature,
-               const Operands &operands, const Place &place)
-    : einsum(einsum), signature(signature), machine(place.machine),
-      trial(einsum.statement, operands, place), sparse(findSparse(signature)) {
-  Compilation usual(einsum.statement, signature, machine);
-  best = {usual.getFormat(), usual.getSchedule()};
-  lastFormat = best.format;
-}
-
-std::unique_ptr<Einsum> Search::build(const Choice &choice) const {
-  Options options = einsum.options;
-  options.tuning = 0;
-  options.schedule = choice.schedule;
-  if (sparse)
-    options.formats[einsum.statement.tensors[sparse]] = choice.format;
-  return std::make_unique<Einsum>(einsum.statement, options);
+Call Search::build(const Choice &choice) {
+  Compilation compilation = compile(choice);
+  return {source.statement,
+          source.options,
+          costs,
+          std::make_shared<Executable>(compilation, costs),
+          source.operands,
+          machine};
 }
 
 /// Changes to what the caller has left open. Each must suit every pattern with
 /// this signature, so the blocks stay as they are.
 std::vector<Choice> Search::listFormats() const {
-  const OperandSignature &operand = signature.operands[sparse];
-  const Format &given = operand.format, &format = best.format;
+  const Format &given = usual.open, &format = best.format;
   std::vector<Choice> all;
-  if (operand.modes < 2 || given.mode >= 0)
+  if (usual.modes < 2 || given.mode >= 0)
     return all;
   auto add = [&](int64_t Format::*field, int64_t value) -> Choice & {
     Choice &choice = all.emplace_back(best);
@@ -127,21 +112,14 @@ std::vector<Choice> Search::listFormats() const {
   if (!format.block.empty())
     return all;
   all.emplace_back(best).format.reordered = !format.reordered;
-  bool fits = format.bits == 32;
-  for (const Statement::Access &factor : einsum.statement.factors)
-    for (int mode = 0; factor.tensor == sparse && mode < operand.modes; ++mode)
-      fits &= mode == format.mode ||
-              signature.estimates[factor.subscripts[mode].value] <= 1 << 15;
-  if (fits)
+  if (format.bits == 32 && usual.isNarrow)
     add(&Format::bits, 16);
   return all;
 }
 
 std::vector<Choice> Search::listMoves() {
   std::vector<Choice> all;
-  for (std::string &schedule :
-       Compilation(einsum.statement, apply(signature, best), machine)
-           .listNeighbours())
+  for (std::string &schedule : compile(best).listNeighbours(kernel))
     all.push_back({best.format, std::move(schedule)});
   for (Choice &choice : listFormats())
     all.push_back(std::move(choice));
@@ -153,23 +131,23 @@ bool Search::attempt(const Choice &open) {
   Choice choice;
   double time = 0;
   try {
-    Compilation completed(einsum.statement, apply(signature, open), machine);
-    choice = {completed.getFormat(), completed.getSchedule()};
-    if (choice.format.gang > 0 && signature.operands[sparse].format.gang == 0)
-      choice.format.gang = completed.getGang();
+    Compilation::Kernel completed = compile(open).getKernels()[kernel];
+    choice = completed.choice;
+    if (choice.format.gang > 0 && usual.open.gang == 0)
+      choice.format.gang = completed.gang;
     if (!seen.insert(choice.format.str() + choice.schedule).second)
       return false;
     if (!(std::exchange(lastFormat, choice.format) == choice.format))
       trial.forgetPlans();
-    std::unique_ptr<Einsum> candidate = build(choice);
-    if (!trial.check(*candidate)) {
+    Call candidate = build(choice);
+    if (!trial.check(candidate)) {
       ++wrong;
       return false;
     }
     ++timed;
-    time = trial.time(*candidate);
+    time = trial.time(candidate);
     if (time * kLeastGain < bestTime && !machine.simulated)
-      time = std::max(time, trial.time(*candidate));
+      time = std::max(time, trial.time(candidate));
   } catch (const Error &) {
     // The schedule does not suit, unless the GPU has failed, which this
     // reports.
@@ -185,14 +163,13 @@ bool Search::attempt(const Choice &open) {
 }
 
 std::string Search::run() {
-  std::unique_ptr<Einsum> usual = build(best);
-  trial.check(*usual);
-  double usualTime = bestTime =
-      std::min(trial.time(*usual), trial.time(*usual));
+  Call first = build(best);
+  trial.check(first);
+  double usualTime = bestTime = std::min(trial.time(first), trial.time(first));
   seen.insert(best.format.str() + best.schedule);
   // After a gain, the search goes on from the same kind of move.
   std::vector<Choice> moves = listMoves();
-  double budget = einsum.options.tuning;
+  double budget = source.options.tuning;
   size_t failures = 0;
   for (size_t next = 0; failures < moves.size() && getElapsed() < budget;) {
     next %= moves.size();
@@ -205,6 +182,7 @@ std::string Search::run() {
     }
     progress.update(getElapsed() / budget);
   }
+  choices[kernel] = best;
   std::string gain = concat("the best of ", timed + 1, " is ");
   if (bestTime == usualTime)
     gain += "the usual choice";
@@ -219,31 +197,26 @@ std::string Search::run() {
                 "\n");
 }
 
-static std::string identify(const Einsum &einsum, const Signature &signature,
-                            const Machine &machine, int device) {
-  // A step has other names when it is explained than when it runs.
-  Statement nameless = einsum.statement;
-  nameless.text.clear();
-  for (auto *names : {&nameless.tensors, &nameless.indices})
-    for (size_t number = 0; number < names->size(); ++number)
-      (*names)[number] = concat("#", number);
-  Compilation usual(nameless, signature, machine);
-  return concat("tuned for ", einsum.options.tuning, " s on ",
-                device == kHost ? "" : cuda::getGpu(device).name, " ",
-                formatShape(signature.estimates), " ",
-                formatShape(signature.statistics.groups), " ",
-                signature.operands[findSparse(signature)].format.str(), " ",
-                usual.getFormat().str(), "\n", usual.identify());
+static std::string identify(const Source &source, Compilation &usual,
+                            int device) {
+  std::string text = concat("tuned for ", source.options.tuning, " s on ",
+                            device == kHost ? "" : cuda::getGpu(device).name);
+  for (const Compilation::Kernel &kernel : usual.getKernels())
+    text += " " + kernel.open.str();
+  // The statistics are still there at this stage.
+  text += "\n" + usual.emit("insum");
+  return text + usual.identify();
 }
 
-static Signature applyRecord(const Signature &signature,
-                             const std::string &record, std::string *summary) {
+static Tuning parseRecord(const std::string &record) {
+  Tuning tuning;
   std::istringstream lines(record);
-  std::string format, schedule;
-  std::getline(std::getline(lines, format), schedule);
-  if (summary)
-    std::getline(lines, *summary);
-  return apply(signature, {Format::parse(format), schedule});
+  for (std::string format, schedule, summary; std::getline(lines, format);) {
+    std::getline(std::getline(lines, schedule), summary);
+    tuning.choices[tuning.summaries.size()] = {Format::parse(format), schedule};
+    tuning.summaries.push_back(summary);
+  }
+  return tuning;
 }
 
 /// Winners stay in memory too, as there may be no disk cache.
@@ -261,27 +234,25 @@ getRecord(const std::string &identity,
   });
 }
 
-Signature recallTuning(const Einsum &einsum, Signature signature,
-                       const Machine &machine, int device,
-                       std::string *summary) {
-  if (einsum.options.tuning == 0)
-    return signature;
+Tuning recallTuning(const Source &source, int device) {
+  if (source.options.tuning == 0)
+    return {};
+  Compilation usual(source);
+  size_t count = usual.getKernels().size();
   // Which schedule wins, and so the order of the sums, varies from run to run.
-  if (summary)
-    *summary = signature.deterministic
-                   ? "none, as the statement is deterministic"
-                   : "none yet; the first call searches";
-  if (signature.deterministic)
-    return signature;
-  auto record =
-      getRecord(identify(einsum, signature, machine, device), nullptr);
-  return record ? applyRecord(signature, *record, summary) : signature;
+  if (source.options.deterministic)
+    return {{}, {count, "none, as the statement is deterministic"}};
+  if (auto record = getRecord(identify(source, usual, device), nullptr))
+    return parseRecord(*record);
+  return {{}, {count, "none yet; the first call searches"}};
 }
 
-Signature tune(const Einsum &einsum, const Signature &signature,
-               const Operands &operands, const Place &place) {
-  if (einsum.options.tuning == 0 || signature.deterministic)
-    return signature;
+Choices tune(const Source &source) {
+  if (source.options.tuning == 0 || source.options.deterministic)
+    return {};
+  const Place &place = source.place;
+  Compilation usual(source);
+  size_t count = usual.getKernels().size();
   auto search = [&] {
     if (place.device != kHost) {
       if (cuda::isCapturing(place.queue.stream))
@@ -290,13 +261,15 @@ Signature tune(const Einsum &einsum, const Signature &signature,
       cuda::synchronizeAll();
       pollGpuStatus();
     }
-    return Search(einsum, signature, operands, place).run();
+    Trial trial(source.statement, source.operands, place);
+    Choices choices;
+    std::string record;
+    for (size_t kernel = 0; kernel < count; ++kernel)
+      record += Search(source, trial, choices, kernel).run();
+    return record;
   };
-  return applyRecord(
-      signature,
-      *getRecord(identify(einsum, signature, place.machine, place.device),
-                 search),
-      nullptr);
+  return parseRecord(*getRecord(identify(source, usual, place.device), search))
+      .choices;
 }
 
 } // namespace insum

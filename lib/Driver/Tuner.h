@@ -1,21 +1,22 @@
-//===- Tuner.h - A search among the schedules of one kernel ---------------===//
+//===- Tuner.h - A search among the schedules of each kernel --------------===//
 
 #ifndef INSUM_LIB_DRIVER_TUNER_H
 #define INSUM_LIB_DRIVER_TUNER_H
 
-#include "Einsum.h"
+#include "Compilation.h"
 
 namespace insum {
 
-/// The signature with the format and the schedule that an earlier search chose,
-/// if the einsum is to be tuned. `summary` is set to a line about that.
-Signature recallTuning(const Einsum &einsum, Signature signature,
-                       const Machine &machine, int device,
-                       std::string *summary = nullptr);
+struct Tuning {
+  Choices choices;
+  /// A line for each kernel, unless the statement is not to be tuned.
+  std::vector<std::string> summaries;
+};
+/// What an earlier search on `device` chose, if there was one.
+Tuning recallTuning(const Source &source, int device);
 
 /// The same, but it searches if need be. It writes to no operand.
-Signature tune(const Einsum &einsum, const Signature &signature,
-               const Operands &operands, const Place &place);
+Choices tune(const Source &source);
 
 } // namespace insum
 

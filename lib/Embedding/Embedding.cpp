@@ -28,6 +28,7 @@ void registerEverything(DialectRegistry &registry) {
 
 void buildUpstreamPipeline(OpPassManager &passes) {
   passes.addPass(createInlinerPass());
+  passes.addPass(createDecomposePass());
   // The caller builds the arrays by hand, so they must promise nothing more.
   passes.addPass(createChoosePass({"cpu", /*plain=*/true}));
   passes.addPass(createApplyFormatsPass());

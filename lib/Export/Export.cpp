@@ -24,7 +24,6 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/ScopedPrinter.h"
 
-using insum::DType;
 using insum::Parameter;
 using mlir::bufferization::BufferizationDialect;
 
@@ -156,14 +155,6 @@ static LogicalResult bufferize(ModuleOp module) {
 // Parameters
 //===----------------------------------------------------------------------===//
 
-std::optional<DType> findDType(Type element) {
-  if (element.isIndex())
-    return DType::I64;
-  if (isa<Float8E4M3FNType, Float8E5M2Type>(element))
-    return isa<Float8E5M2Type>(element) ? DType::F8E5M2 : DType::F8E4M3;
-  return ::insum::parseDType(llvm::to_string(element));
-}
-
 static LogicalResult addParameter(ExportedFunction &function, Type type,
                                   std::string name) {
   Parameter parameter;
@@ -177,7 +168,7 @@ static LogicalResult addParameter(ExportedFunction &function, Type type,
   auto tensor = dyn_cast<RankedTensorType>(type);
   bool suits = shaped ? format || tensor || isa<MemRefType>(type)
                       : dtype && ::insum::getBytes(*dtype) >= 4;
-  if (!dtype || !suits)
+  if (!dtype || !suits || dtype == DType::I16 || (isComplex(*dtype) && !format))
     return emitError(function.loc, "expected '")
            << name
            << "' to be a scalar of 32 or 64 bits, or a ranked array of f16, "
@@ -199,7 +190,7 @@ static std::string findName(func::FuncOp function, BlockArgument argument) {
   forEachEinsum(function, [&](auto op) {
     for (const Access &access : Accesses(op).all)
       if (op.getNamesAttr() && getBufferOrigin(access.value) == argument)
-        name = access.name.str();
+        name = access.name.getValue().rtrim('\'').str();
   });
   return name;
 }
@@ -253,9 +244,12 @@ static LogicalResult describeBuffers(ExportedFunction &function,
        llvm::zip_equal(function.description.parameters, function.types)) {
     unsigned position = names.size();
     std::optional<SparseFormat> format = SparseFormat::of(type);
-    names.append(format ? format->getPartTypes().size() : 1, parameter.name);
+    bool isWhole =
+        format && SparseFormat::of(general.getArgumentTypes()[position]);
+    names.append(format && !isWhole ? format->getPartTypes().size() : 1,
+                 parameter.name);
     if (format) {
-      parameter.format = format->str();
+      parameter.format = isWhole ? "auto" : format->str();
       parameter.modes = format->getNumModes();
     }
     if (parameter.kind != Parameter::Dense)
@@ -277,6 +271,11 @@ static LogicalResult describeBuffers(ExportedFunction &function,
     parameter.generalAlignment = getPromisedAlignment(general, buffer);
     parameter.alignedAlignment =
         getPromisedAlignment(aligned, aligned.getArgument(position));
+  }
+  for (auto [number, type] : llvm::enumerate(function.sparseResults)) {
+    if (failed(addParameter(function, type, "sparse" + std::to_string(number))))
+      return failure();
+    function.description.parameters.back().kind = Parameter::SparseResult;
   }
   for (func::FuncOp variant : variants) {
     checkLengths(variant, names);
@@ -372,6 +371,9 @@ ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
       if (failed(addParameter(function, argument.getType(),
                               findName(op, argument))))
         return failure();
+    llvm::append_range(
+        function.sparseResults,
+        llvm::make_filter_range(op.getResultTypes(), SparseFormat::of));
     protectInputs(op);
     symbols.remove(op);
     op.setName(function.symbol + ".host");
@@ -421,9 +423,9 @@ LogicalResult ExportPass::run() {
                      "expected a prefix that is a C identifier, found '")
            << prefix.getValue() << "'";
   SmallVector<ExportedFunction, 1> functions;
-  if (failed(runPasses(createInlinerPass(),
-                       createConvertElementwiseToLinalgPass(),
-                       createCanonicalizerPass())) ||
+  if (failed(
+          runPasses(createInlinerPass(), createConvertElementwiseToLinalgPass(),
+                    createCanonicalizerPass(), createDecomposePass({arch}))) ||
       failed(collect(functions)) || failed(addVariants(functions)) ||
       failed(runPasses(createChoosePass({arch}), createApplyFormatsPass())) ||
       failed(bufferize(module)) || failed(runPasses(createCanonicalizerPass())))

@@ -24,13 +24,12 @@ struct ExportedFunction {
   SmallVector<Type> types;
   /// Likewise, one for each sparse tensor that the function assembles.
   SmallVector<Type> assemblies;
+  SmallVector<Type> sparseResults;
   ::insum::Exported description;
 };
 
 /// Says what is wrong with a public function on tensors, if anything is.
 LogicalResult checkExportable(func::FuncOp function);
-/// What holds `element` in the C API.
-std::optional<::insum::DType> findDType(Type element);
 /// Whether `op` runs on the calling thread, and not in a kernel.
 bool isHostCode(Operation *op);
 

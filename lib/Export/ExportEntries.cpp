@@ -59,6 +59,8 @@ void defineEntry(SymbolTable &symbols, const ExportedFunction &function) {
 }
 
 static const char *getCType(const Parameter &parameter) {
+  if (parameter.kind == Parameter::SparseResult)
+    return "InsumPlan **";
   if (parameter.kind != Parameter::Scalar)
     return parameter.kind == Parameter::Dense ? "const InsumArray *"
                                               : "const InsumPlan *";

@@ -29,7 +29,13 @@ static WalkResult checkOp(Operation *op) {
     return emitError(op->getLoc(), "expected no tensor with an encoding to be "
                                    "left, found one in ")
            << op->getName() << kRaiseAdvice;
-  if (has([](Type type) { return SparseFormat::of(type).has_value(); }))
+  bool returnsMade = isa<func::ReturnOp>(op) &&
+                     llvm::all_of(op->getOperands(), [](Value result) {
+                       return !SparseFormat::of(result.getType()) ||
+                              result.getDefiningOp<AssembleOp>();
+                     });
+  if (!returnsMade &&
+      has([](Type type) { return SparseFormat::of(type).has_value(); }))
     return emitError(op->getLoc(),
                      "expected only ops of this dialect to use or "
                      "give a sparse tensor, found ")
@@ -74,7 +80,7 @@ LogicalResult checkExportable(func::FuncOp function) {
   }
   bool hasEinsum = false, hasLinalg = false;
   function.walk([&](Operation *op) {
-    hasEinsum |= isa<EinsumOp, IndirectEinsumOp>(op);
+    hasEinsum |= isa<EinsumOp, IndirectEinsumOp, AssembleOp>(op);
     hasLinalg |= isa<linalg::LinalgOp>(op);
   });
   if (!hasEinsum)

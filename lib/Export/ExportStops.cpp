@@ -70,7 +70,7 @@ static void lowerStops(LLVM::LLVMFuncOp function, SymbolTable &symbols) {
     StringRef name = call.getCallee().value_or("");
     b.setInsertionPointAfter(call);
     if (name == "insumHoldTemporary" || name == "insumLaunchOnCpu" ||
-        name == "insumRequireLength")
+        name == "insumRequireLength" || name == "insumCompute")
       returnIf(b, ask("insumFinishLaunches", b.getI32Type()),
                [&] { return ask("insumGetLastError", pointer); });
     if (name == "insumLaunchOnCpu")

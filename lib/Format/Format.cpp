@@ -144,20 +144,8 @@ Format Format::parse(std::string_view text) {
 }
 
 std::vector<Field> Format::listFields(int64_t modes) const {
-  if (dense)
-    return {Field::Values};
-  std::vector<Field> fields(modes, Field::Extent);
-  fields.push_back(Field::GroupCoordinates);
-  fields.insert(fields.end(), modes - 1, Field::SlotCoordinates);
-  if (twoOfFour)
-    fields.push_back(Field::Bitmap);
-  if (panel > 1)
-    fields.push_back(Field::PanelBlocks);
-  fields.push_back(Field::Values);
-  if (run > 0)
-    fields.insert(fields.end(), {Field::Runs, Field::Shared});
-  if (run > 0 && ordered)
-    fields.push_back(Field::Merges);
+  std::vector<Field> fields;
+  forEachField(modes, [&](Field field) { fields.push_back(field); });
   return fields;
 }
 

@@ -2,6 +2,7 @@
 
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Embedding.h"
 #include "insum/Embedding/Passes.h"
@@ -14,8 +15,10 @@ namespace mlir::insum {
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
   auto has = [&](Stage stage) { return from < stage && stage <= to; };
   bool onGpu = arch != "cpu";
-  if (has(Stage::Chosen))
+  if (has(Stage::Chosen)) {
+    passes.addPass(createDecomposePass({arch.str()}));
     passes.addPass(createChoosePass({arch.str()}));
+  }
   if (has(Stage::Scheduled)) {
     passes.addPass(createApplyFormatsPass());
     // An op that clears the output has no schedule yet.
@@ -25,6 +28,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
     passes.addPass(createChoosePass({arch.str()}));
     passes.addPass(createBuildHostPass());
     passes.addPass(createChoosePass({arch.str()}));
+    passes.addPass(createPlaceNeighboursPass({arch.str()}));
   }
   if (has(Stage::Linalg)) {
     passes.addPass(createTilePass());
@@ -42,6 +46,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
     passes.addPass(createCSEPass());
     if (!onGpu)
       passes.addPass(createStreamStoresPass());
+    passes.addPass(createDistributeJoinsPass());
   }
   if (has(Stage::NVVM) && onGpu)
     passes.addPass(createConvertInsumToNVVMPass({arch.str()}));
@@ -52,7 +57,6 @@ void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
   passes.addPass(createInlinerPass());
   passes.addPass(createCheckLowerablePass());
   addStages(passes, Stage::Imported, Stage::Scheduled, arch);
-  passes.addPass(createPlaceNeighboursPass({arch.str()}));
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
   addStages(passes, Stage::Scheduled, Stage::NVVM, arch);

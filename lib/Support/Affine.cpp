@@ -20,4 +20,25 @@ Affine::getRange(const Shape &extents) const {
   return std::pair(low, high);
 }
 
+Shape encode(const std::vector<Affine> &subscripts) {
+  Shape numbers;
+  for (const auto &[steps, offset] : subscripts) {
+    numbers.insert(numbers.end(), {offset, int64_t(steps.size())});
+    for (auto [index, size] : steps)
+      numbers.insert(numbers.end(), {index, size});
+  }
+  return numbers;
+}
+
+std::vector<Affine> decodeAffines(const Shape &numbers, size_t first) {
+  std::vector<Affine> subscripts;
+  for (size_t at = first; at < numbers.size();) {
+    Affine &subscript = subscripts.emplace_back();
+    subscript.offset = numbers[at++];
+    for (int64_t steps = numbers[at++]; steps > 0; --steps, at += 2)
+      subscript.steps.push_back({numbers[at], numbers[at + 1]});
+  }
+  return subscripts;
+}
+
 } // namespace insum

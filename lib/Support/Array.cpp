@@ -224,6 +224,15 @@ Array getPart(Array array, int part) {
   return array;
 }
 
+Array viewAsReal(Array array) {
+  if (!isComplex(array.dtype))
+    return array;
+  array = getPart(std::move(array), 0);
+  array.shape.push_back(2);
+  array.strides.push_back(1);
+  return array;
+}
+
 std::string describeBadIndex(const std::string &tensor, const Shape &position) {
   std::string subscripts;
   for (int64_t coordinate : position)

@@ -12,10 +12,9 @@ namespace mlir::insum {
 /// The name of the function that an import defines.
 constexpr llvm::StringLiteral kImportedName = "einsum";
 
-/// Defines a function that takes the statement's tensors, in their order, and
-/// returns the output. The signature must have passed inference, and the
-/// statement must be simple and real. Gives null
-/// after a diagnostic.
+/// Defines a function of one einsum, which takes the statement's tensors, in
+/// their order, and returns the output. A sparse output is no argument. The
+/// signature must have passed inference. Gives null after a diagnostic.
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
                                    const ::insum::Statement &statement,
                                    const ::insum::Signature &signature);
@@ -30,15 +29,8 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
                                    StringRef fileName);
 
-/// Defines a function that takes the operands of an insum.join, in their order,
-/// and a stream.
-OwningOpRef<ModuleOp> importJoin(MLIRContext *context,
-                                 ::insum::JoinSignature signature);
-
-/// The inverse of an import, for an op whose operands have different names,
-/// that has no conditions and no subscript within a block, and whose region
-/// only adds, subtracts and multiplies floats. The term leaves its sum unsaid.
-::insum::Statement exportEinsum(EinsumOp op);
+/// Gives null after a diagnostic at `loc`.
+ScheduleAttr parseSchedule(StringRef text, Location loc);
 
 } // namespace mlir::insum
 

@@ -61,7 +61,25 @@ struct Format {
   Format getStorage() const;
   /// Whether nothing is left for the compiler to choose.
   bool isChosen() const { return group > 0 && mode >= 0; }
-  /// What a tensor with this many modes is passed as, in order.
+  /// Visits what a tensor with this many modes is passed as, in order.
+  template <typename Visit>
+  void forEachField(int64_t modes, Visit visit) const {
+    auto repeat = [&](int64_t count, Field field) {
+      while (count-- > 0)
+        visit(field);
+    };
+    if (dense)
+      return repeat(1, Field::Values);
+    repeat(modes, Field::Extent);
+    repeat(1, Field::GroupCoordinates);
+    repeat(modes - 1, Field::SlotCoordinates);
+    repeat(twoOfFour, Field::Bitmap);
+    repeat(panel > 1, Field::PanelBlocks);
+    repeat(1, Field::Values);
+    repeat(run > 0, Field::Runs);
+    repeat(run > 0, Field::Shared);
+    repeat(run > 0 && ordered, Field::Merges);
+  }
   std::vector<Field> listFields(int64_t modes) const;
   /// The position of the first `field` in that list.
   size_t find(Field field, int64_t modes) const;

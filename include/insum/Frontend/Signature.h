@@ -1,10 +1,10 @@
-//===- Signature.h - All that a statement's kernel may depend on ----------===//
+//===- Signature.h - The types that a statement is imported with ----------===//
 
 #ifndef INSUM_FRONTEND_SIGNATURE_H
 #define INSUM_FRONTEND_SIGNATURE_H
 
+#include "insum/Format/Format.h"
 #include "insum/Frontend/Statement.h"
-#include "insum/Runtime/Plan.h"
 
 namespace insum {
 
@@ -20,8 +20,6 @@ struct OperandSignature : OperandType {
   bool unique = false;
   /// Of a constant: its elements, row-major and on the host.
   std::optional<Array> values;
-  /// Of an index tensor: each value lies within the axes that it subscripts.
-  bool inBounds = false;
   /// Of an index tensor: a value of -1 means "no term".
   bool padded = false;
 };
@@ -29,11 +27,6 @@ struct OperandSignature : OperandType {
 struct Signature {
   /// One for each tensor.
   std::vector<OperandSignature> operands;
-  /// One for each index, or none.
-  Shape estimates;
-  PatternStatistics statistics;
-  /// As in #insum.statistics.
-  int64_t targets = 0;
   /// The output's contents mean nothing, and every cell must be written.
   bool fresh = false;
   bool deterministic = false;
@@ -41,13 +34,6 @@ struct Signature {
   bool fast = false;
   /// An #insum.schedule, or empty to have one chosen.
   std::string schedule;
-};
-
-/// All that the kernel of an insum.join depends on.
-struct JoinSignature {
-  DType dtype;
-  /// How its work is dealt.
-  enum Parts { Workers, Chunks, Rows } parts;
 };
 
 } // namespace insum

@@ -3,6 +3,7 @@
 #ifndef INSUM_PIPELINES_PIPELINES_H
 #define INSUM_PIPELINES_PIPELINES_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::insum {
@@ -22,6 +23,11 @@ enum class Stage {
 
 /// Adds the passes between two stages. `arch` is "cpu" or a GPU's.
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch);
+
+class Oracle;
+/// Lines on each step and each launch of a module at Stage::Scheduled, with the
+/// notes that its passes have left.
+std::string explain(ModuleOp module, const Oracle &oracle);
 
 /// Registers the dialects that the pipelines read or write, with the models of
 /// their interfaces.

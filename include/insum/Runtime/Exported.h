@@ -13,7 +13,7 @@
 namespace insum {
 
 struct Parameter {
-  enum Kind { Scalar, Dense, Sparse };
+  enum Kind { Scalar, Dense, Sparse, SparseResult };
   /// A length or a stride that is a run-time value.
   static constexpr int64_t kAny = INT64_MIN;
 

@@ -58,9 +58,21 @@ struct Plan {
   /// Whether any entries share a position.
   bool merged = false;
 
-  /// The arrays among the fields of its format, with these packed values.
-  std::vector<Array> listArrays(const Format &format, int64_t modes,
-                                const Array &values) const;
+  /// Visits the arrays among the fields of its format, with these packed
+  /// values.
+  template <typename Visit>
+  void forEachArray(const Format &format, int64_t modes, const Array &values,
+                    Visit visit) const {
+    auto next = coordinates.begin();
+    format.forEachField(modes, [&](Field field) {
+      if (field != Field::Extent)
+        visit(field == Field::Values   ? values
+              : field == Field::Runs   ? *runs
+              : field == Field::Shared ? *shared
+              : field == Field::Merges ? *merges
+                                       : *next++);
+    });
+  }
 };
 /// Time and memory follow the entries, never the shape, unless the format is
 /// `complete` or `dense`.

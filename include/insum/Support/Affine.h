@@ -16,7 +16,7 @@ struct Affine {
       return index == other.index && size == other.size;
     }
   };
-  /// At least one, of different indices, and none of size 0.
+  /// Of different indices, and none of size 0.
   std::vector<Step> steps;
   int64_t offset = 0;
 
@@ -28,6 +28,10 @@ struct Affine {
   std::optional<std::pair<int64_t, int64_t>>
   getRange(const Shape &extents) const;
 };
+
+/// Subscripts as a list of numbers, and back.
+Shape encode(const std::vector<Affine> &subscripts);
+std::vector<Affine> decodeAffines(const Shape &numbers, size_t first = 0);
 
 } // namespace insum
 

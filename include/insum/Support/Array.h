@@ -133,6 +133,8 @@ void copyElements(const Array &from, const Array &to);
 Array clone(const Array &array);
 /// A view of the real (0) or the imaginary (1) parts of a complex array.
 Array getPart(Array array, int part);
+/// A view of a complex array whose last axis has those two, or else `array`.
+Array viewAsReal(Array array);
 
 } // namespace insum
 

@@ -6,7 +6,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Calls.h"
 #include "Conversion/Common/Lowering.h"
+#include "Conversion/Common/RuntimeCalls.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -351,6 +353,20 @@ LogicalResult HostLowering::run() {
 
   LLVMTypeConverter converter(module.getContext());
   RewritePatternSet patterns(module.getContext());
+  DenseMap<StringAttr, LLVM::GlobalOp> texts;
+  LLVM::LLVMFuncOp compute;
+  SmallVector<CallOp> calls;
+  module.walk([&](CallOp op) { calls.push_back(op); });
+  for (CallOp op : calls)
+    if (StringAttr text = op.getTextAttr(); text && !texts.contains(text))
+      texts[text] = createString(text);
+  if (!calls.empty()) {
+    SymbolTable symbols(module);
+    compute = declareRuntime(symbols, "insumCompute",
+                             LLVM::LLVMVoidType::get(b.getContext()),
+                             {pointer, pointer});
+  }
+  populateCallPatterns(converter, patterns, compute, texts);
   ConversionTarget target(*module.getContext());
   target.addLegalOp<ModuleOp>();
   if (failed(lowerToLLVM(module, converter, patterns, target)))

@@ -312,6 +312,10 @@ struct ConvertInsumToLoopsPass
         emitWarning(op->getLoc(),
                     "the ops on this assembled tensor are left for upstream's "
                     "sparsifier; only --insum-export compiles them as einsums");
+      if (isa<CallOp, MultiplyOp>(op))
+        return op->emitError(
+            "expected a statement that needs no runtime, but this "
+            "one has patterns, plans or views; use insum-export");
       if (!isa_and_present<InsumDialect>(op->getDialect()) || isa<YieldOp>(op))
         return success();
       return op->emitError("expected what insum-apply-formats leaves, found ")

@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Embedding/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -421,16 +422,7 @@ static bool isCandidate(LinalgOp op) {
 
 static void retype(BlockArgument argument) {
   auto type = cast<RankedTensorType>(argument.getType());
-  SparseFormat format{{}, type.dropEncoding()};
-  if (AffineMap levels =
-          sparse_tensor::getSparseTensorEncoding(type).getDimToLvl();
-      levels && sparse_tensor::isBlockSparsity(levels)) {
-    format.block.assign(type.getRank(), 1);
-    for (AffineExpr level : levels.getResults())
-      if (auto within = dyn_cast<AffineBinaryOpExpr>(level))
-        format.block[cast<AffineDimExpr>(within.getLHS()).getPosition()] =
-            cast<AffineConstantExpr>(within.getRHS()).getValue();
-  }
+  SparseFormat format = *findFormatOfEncoding(type);
   auto dims =
       llvm::filter_to_vector(argument.getUsers(), llvm::IsaPred<tensor::DimOp>);
   // Only a chosen format can be unpacked for its extents.

@@ -8,6 +8,7 @@
 
 #include "Conversion/Common/RuntimeCalls.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
+#include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Passes.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
@@ -262,7 +263,8 @@ static LogicalResult placeBuffers(func::FuncOp function, Value stream,
 
 /// Refuses an op that needs a buffer in the host's memory.
 static WalkResult checkHostOp(Operation *op) {
-  if (isa<IndirectEinsumOp>(op) || op->hasAttr(kScheduleAttrName))
+  if (isa<IndirectEinsumOp, CallOp, JoinOp>(op) ||
+      op->hasAttr(kScheduleAttrName))
     return WalkResult::skip();
   bool hasBuffer =
       llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BaseMemRefType>) ||

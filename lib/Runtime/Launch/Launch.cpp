@@ -5,6 +5,7 @@
 #include "ThreadPool.h"
 #include "insum-c/Runtime.h"
 #include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Frame.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Stopwatch.h"
 #include <exception>
@@ -61,10 +62,14 @@ void *insumAllocateTemporary(int64_t bytes, int32_t onGpu, void *stream) {
   void *memory = nullptr;
   auto allocate = [&] {
     InsumQueue queue = temporaryQueue;
-    queue.stream = stream;
+    Frame *frame = Frame::getCurrent();
+    onGpu = onGpu && !(frame && frame->site.simulated);
+    queue.stream = onGpu ? stream : nullptr;
     Array array = cuda::allocate(onGpu ? cuda::chooseGpu(kHost) : kHost,
                                  DType::I32, {(bytes + 3) / 4}, queue,
                                  /*scratch=*/true);
+    if (frame)
+      frame->use(array, "temporary", /*writable=*/true);
     std::lock_guard lock(temporariesMutex);
     memory = getTemporaries().emplace(array.data, array).first->first;
   };
@@ -91,6 +96,16 @@ void insumRequireLength(const char *what, int64_t found, int64_t expected,
       fail("expected ", what, " to have length ", expected,
            orMore ? " or more" : "", ", found ", found);
     });
+}
+
+void insumCompute(int64_t *words, const char *text) {
+  attempt(1, [&] {
+    if (!Frame::getCurrent())
+      fail(
+          "a host function that computes with patterns or views must be called "
+          "through the C function that insum-export makes of it");
+    Frame::getCurrent()->compute(words, text);
+  });
 }
 
 void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,

@@ -294,20 +294,6 @@ static Plan planReordered(const Pattern &pattern, Format format) {
   return plan;
 }
 
-std::vector<Array> Plan::listArrays(const Format &format, int64_t modes,
-                                    const Array &values) const {
-  std::vector<Array> arrays;
-  auto next = coordinates.begin();
-  for (Field field : format.listFields(modes))
-    if (field != Field::Extent)
-      arrays.push_back(field == Field::Values   ? values
-                       : field == Field::Runs   ? *runs
-                       : field == Field::Shared ? *shared
-                       : field == Field::Merges ? *merges
-                                                : *next++);
-  return arrays;
-}
-
 void packFromWhole(Plan &plan, const Array &entries, int64_t count) {
   if (plan.positions) {
     Array all = allocatePadding(plan.positions->dtype, {count});

@@ -5,11 +5,15 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Conversion/FrontendToInsum/Einsums.h"
 #include "Derivative.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "insum/Dialect/Insum/Algebra/Gradient.h"
+#include "insum/Dialect/Insum/Analysis/Oracle.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_DIFFERENTIATEPASS
@@ -85,6 +89,44 @@ static EinsumOp differentiateRegion(func::FuncOp function, EinsumOp op,
   return gradient;
 }
 
+/// The new arguments are as for any other einsum.
+static FailureOr<Value> differentiateExpression(func::FuncOp function,
+                                                EinsumOp op, unsigned factor) {
+  FailureOr<LiftedEinsum> lifted = liftEinsum(op);
+  if (failed(lifted))
+    return failure();
+  const ::insum::Statement &source = lifted->statement;
+  if (op.getTermBlock()->getArgument(factor).use_empty() ||
+      source.conditions > 0)
+    return op.emitError(
+        "expected an expression that uses the factor, and has no "
+        "insum.equal");
+  ::insum::Statement gradient;
+  if (failed(catchErrors(op.getLoc(), nullptr, [&] {
+        gradient = differentiate(source, factor);
+        return success();
+      })))
+    return failure();
+  Accesses accesses(op);
+  auto add = [&](const Access &model) {
+    Access added = addArgument(function, accesses, model);
+    return Binding{added.value, added.facts};
+  };
+  Binding result = source.isExtreme() ? add(accesses.getOutput()) : Binding();
+  std::vector<Binding> tensors = {add(accesses.getFactors()[factor])};
+  for (const std::string &name : llvm::drop_begin(gradient.tensors)) {
+    int known = source.findTensor(name);
+    tensors.push_back(known < 0 ? result : lifted->tensors[known]);
+  }
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  EinsumOp made = importStatement(b, gradient, tensors, /*isFresh=*/false);
+  made.setZeroFill(op.getZeroFill());
+  made.setDeterministic(op.getDeterministic());
+  op->replaceAllUsesWith(made);
+  op.erase();
+  return made.getResult();
+}
+
 static Value differentiate(func::FuncOp function, EinsumOp op,
                            unsigned position) {
   bool extreme = isExtreme(op.getCombiner());
@@ -148,8 +190,9 @@ static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
     return op->emitError("expected a factor below ")
            << count << ", found " << factor;
   unsigned position = accesses.numTensors + factor;
-  if (getElementTypeOrSelf(op->getResult(0)).isInteger())
-    return op->emitError("expected an output of floats");
+  if (!isa<TensorType>(op->getResult(0).getType()) ||
+      !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
+    return op->emitError("expected an output of floats that is dense");
   if (Type element = accesses.all[position].type.getElementType();
       element.isInteger() || getBytes(element) == 1)
     return op->emitError("expected a factor of f16, bf16, f32 or f64, found ")
@@ -161,12 +204,17 @@ static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
     return op->emitError(
         "expected a dense factor; run insum-apply-formats first");
   if (Block *block = plain ? plain.getTermBlock() : nullptr;
-      block && failed(checkDifferentiable(block->getArgument(factor))))
+      block && !plain.hasExpression() &&
+      failed(checkDifferentiable(block->getArgument(factor))))
     return failure();
-  Value gradient = plain ? differentiate(function, plain, position)
-                         : differentiate(function, indirect, position);
+  FailureOr<Value> gradient =
+      !plain                  ? differentiate(function, indirect, position)
+      : plain.hasExpression() ? differentiateExpression(function, plain, factor)
+                              : differentiate(function, plain, position);
+  if (failed(gradient))
+    return failure();
   function.setType(FunctionType::get(
-      function.getContext(), function.getArgumentTypes(), gradient.getType()));
+      function.getContext(), function.getArgumentTypes(), gradient->getType()));
   return success();
 }
 

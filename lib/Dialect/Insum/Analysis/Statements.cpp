@@ -4,40 +4,81 @@
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include <numeric>
 
 namespace mlir::insum {
 
-FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op) {
+std::string findObstacleInOperands(EinsumOp op) {
   Accesses accesses(op);
-  std::optional<unsigned> found;
-  for (auto [position, access] : llvm::enumerate(accesses.all)) {
+  if (!isa<TensorType>(op.getType()))
+    return "a dense output";
+  const Access *found = nullptr;
+  for (const Access &access : accesses.all) {
+    std::string name = "'" + access.name.str() + "'";
+    if (isa<ComplexType>(access.type.getElementType()))
+      return name + " to be real";
+    if (cast<RankedTensorType>(access.type).getEncoding())
+      return name + " to have no encoding";
+    if (llvm::any_of(access.subscripts,
+                     [](const Subscript &each) { return each.arithmetic; }))
+      return "no arithmetic in the subscripts of " + name;
     auto format = SparseFormat::of(access.value.getType());
     if (!format)
       continue;
-    StringRef name = access.name.getValue();
     if (found)
-      return op.emitError("expected at most one sparse factor, found '")
-             << accesses.all[*found].name.getValue() << "' and '" << name
-             << "'";
-    found = position;
+      return "at most one sparse factor, found '" + found->name.str() +
+             "' and " + name;
+    found = &access;
     IndexSet seen(accesses.getNumIndices());
     for (const Subscript &subscript :
          ArrayRef(access.subscripts).drop_back(format->denseAxes)) {
       if (!subscript.isPlainIndex() || seen[subscript.index])
-        return op.emitError("expected a different index on each sparse axis "
-                            "of '")
-               << name << "'";
+        return "a different index on each sparse axis of " + name;
       seen.set(subscript.index);
     }
     for (const Access &other : accesses.all)
       for (const Subscript &subscript : other.subscripts)
         if (subscript.isBlocked() && seen[subscript.index])
-          return op.emitError("expected no sparse index within a block");
+          return "no sparse index within a block";
   }
-  return found;
+  return "";
+}
+
+std::string findObstacle(EinsumOp op) {
+  if (op.hasExpression())
+    return "scalar ops in place of an expression";
+  if (op.getOverwrite() && !isExtreme(op.getCombiner()))
+    return "only max and min to overwrite";
+  return findObstacleInOperands(op);
+}
+
+std::optional<SparseFormat> findFormatOfEncoding(RankedTensorType type) {
+  auto encoding = sparse_tensor::getSparseTensorEncoding(type);
+  if (!encoding || encoding.isSlice())
+    return std::nullopt;
+  SparseFormat format{{}, type.dropEncoding()};
+  if (AffineMap levels = encoding.getDimToLvl();
+      levels && sparse_tensor::isBlockSparsity(levels)) {
+    format.block.assign(type.getRank(), 1);
+    for (AffineExpr level : levels.getResults())
+      if (auto within = dyn_cast<AffineBinaryOpExpr>(level))
+        format.block[cast<AffineDimExpr>(within.getLHS()).getPosition()] =
+            cast<AffineConstantExpr>(within.getRHS()).getValue();
+  }
+  return format;
+}
+
+FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op) {
+  if (std::string obstacle = findObstacle(op); !obstacle.empty())
+    return op.emitError("expected ")
+           << obstacle << "; run insum-decompose first";
+  for (OpOperand &factor : op.getFactorsMutable())
+    if (SparseFormat::of(factor.get().getType()))
+      return std::optional(factor.getOperandNumber());
+  return std::optional<unsigned>();
 }
 
 SmallVector<unsigned> getModeOrder(const SparseFormat &format) {
@@ -139,7 +180,7 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
          {group, slot, words, stored[2]},
          FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
                         false, getRowMajorAlignment(type), nullptr,
-                        /*bitmap=*/true, /*reads_zero=*/false),
+                        /*bitmap=*/true, /*reads_zero=*/false, {}),
          getName("E")});
   }
   if (format.uniform)

@@ -8,8 +8,16 @@
 
 namespace mlir::insum {
 
+/// What one kernel would need of the op and does not find, or else nothing.
+std::string findObstacle(EinsumOp op);
+/// The same, apart from its term.
+std::string findObstacleInOperands(EinsumOp op);
+
+/// What an encoding of the sparse_tensor dialect stands for, if it is one.
+std::optional<SparseFormat> findFormatOfEncoding(RankedTensorType type);
+
 /// The position among the accesses of the op's sparse factor, if it has one.
-/// Fails with a diagnostic if the formats cannot express the statement.
+/// Fails with a diagnostic unless one kernel can compute the op.
 FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op);
 
 /// The indirect statement that `plain` becomes when the access at `sparse` is

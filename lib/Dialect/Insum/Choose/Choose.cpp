@@ -2,9 +2,13 @@
 
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "Measurements.h"
+#include "Plans.h"
+#include "Storage.h"
+#include "insum/Conversion/Import.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_CHOOSEPASS
@@ -59,42 +63,19 @@ static Rows describeRows(StatisticsAttr statistics, const Accesses &plain,
   return rows;
 }
 
-static LogicalResult setArgumentType(Value value, Type type) {
-  if (value.getType() == type)
-    return success();
-  auto argument = cast<BlockArgument>(value);
-  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  if (!function.symbolKnownUseEmpty(function->getParentOp()) ||
-      llvm::any_of(value.getUsers(),
-                   [](Operation *user) { return !isa<EinsumOp>(user); }))
-    return function.emitError("expected an argument without a chosen format to "
-                              "be used by einsums alone, and no callers");
-  argument.setType(type);
-  function.setType(FunctionType::get(type.getContext(),
-                                     function.front().getArgumentTypes(),
-                                     function.getResultTypes()));
-  return success();
-}
-
-static bool isFunctionArgument(Value value) {
-  auto argument = dyn_cast<BlockArgument>(value);
-  return argument && argument.getOwner()->isEntryBlock() &&
-         isa<func::FuncOp>(argument.getOwner()->getParentOp());
-}
-
 static bool suits(ScheduleAttr schedule, const Target &target) {
   return schedule && schedule.isForGpu() == target.isGpu();
 }
 
 /// Leaves `problem` as the format makes it.
 static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
+                                            SparseFormat format,
                                             Problem &problem,
                                             bool plainFormats) {
   const Accesses plain = problem.accesses;
   const Access &access = plain.all[sparse];
-  SparseFormat format = *SparseFormat::of(access.value.getType());
   bool open = format.mode < 0;
-  if (!format.isChosen() && !isFunctionArgument(access.value))
+  if (!format.isChosen() && !canPlan(access.value))
     return op.emitError("expected a group size and a mode for '")
            << access.name.getValue() << "', as it is no function argument";
   if (open)
@@ -193,11 +174,13 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   return format;
 }
 
-static LogicalResult choose(EinsumOp op, const Target &target,
-                            bool plainFormats) {
-  FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
-  if (failed(sparse))
-    return failure();
+/// Completes the format `open` of the sparse factor, if there is one, and gives
+/// that. May replace the op.
+static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
+                                            std::optional<unsigned> sparse,
+                                            const SparseFormat &open,
+                                            const Target &target,
+                                            bool plainFormats) {
   const Accesses plain(op);
   bool adds = !isExtreme(op.getCombiner());
   Problem problem{
@@ -210,8 +193,8 @@ static LogicalResult choose(EinsumOp op, const Target &target,
   problem.zeroFill = op.getZeroFill();
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
-  if (*sparse)
-    format = chooseSparse(op, **sparse, problem, plainFormats);
+  if (sparse)
+    format = chooseSparse(op, *sparse, open, problem, plainFormats);
   else if (!suits(given, target))
     op.setScheduleAttr(chooseSchedule(problem));
   if (failed(format))
@@ -228,10 +211,128 @@ static LogicalResult choose(EinsumOp op, const Target &target,
                            createTerm(builder, op, elements),
                            builder.getF64Type());
     };
-    return choose(replaceTerm(op, plain, widen), target, plainFormats);
+    op = replaceTerm(op, plain, widen);
+    return chooseKernel(op, sparse, open, target, plainFormats);
   }
-  return *sparse ? setArgumentType(plain.all[**sparse].value, format->getType())
-                 : success();
+  if (sparse && failed(setFormat(op, *sparse, *format)))
+    return failure();
+  return format;
+}
+
+static LogicalResult choose(EinsumOp op, const Target &target,
+                            bool plainFormats) {
+  FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
+  if (failed(sparse))
+    return failure();
+  SparseFormat open;
+  if (*sparse)
+    open = *SparseFormat::of(op->getOperand(**sparse).getType());
+  return chooseKernel(op, *sparse, open, target, plainFormats);
+}
+
+/// What the caller has asked for, if `sparse` is one of its tensors.
+static ::insum::Format findWantedFormat(Value sparse, const Oracle &oracle) {
+  if (auto assembled = sparse.getDefiningOp<AssembleOp>())
+    sparse = assembled.getValues();
+  auto argument = dyn_cast<BlockArgument>(sparse);
+  auto found = argument ? oracle.formats.find(argument.getArgNumber())
+                        : oracle.formats.end();
+  return found == oracle.formats.end() ? ::insum::Format() : found->second;
+}
+
+/// Chooses all that is left once the storage is known, and logs it.
+static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
+                                    SparseFormat open, Oracle &oracle) {
+  op.setStatisticsAttr(measureStatistics(op, sparse, open.block, oracle));
+  ::insum::Format usual = open;
+  if (auto choice = oracle.choices.find(oracle.kernels.size());
+      choice != oracle.choices.end()) {
+    auto &[format, schedule] = choice->second;
+    if (sparse)
+      static_cast<::insum::Format &>(open) = format;
+    if (!schedule.empty())
+      op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
+  }
+  FailureOr<SparseFormat> format =
+      chooseKernel(op, sparse, open, oracle.target, /*plainFormats=*/false);
+  if (failed(format))
+    return failure();
+  Accesses accesses(op);
+  int64_t modes = sparse ? format->getNumModes() : 0;
+  bool isNarrow = llvm::all_of(llvm::seq(modes), [&](int64_t mode) {
+    return mode == format->mode ||
+           accesses.estimates[accesses.all[*sparse].subscripts[mode].index] <=
+               1 << 15;
+  });
+  oracle.kernels.push_back(
+      {op.getLoc(), usual, *format, modes, isNarrow, op.getScheduleAttr()});
+  return success();
+}
+
+/// `part` is the format of a part of a tensor, if the op has one of those.
+static LogicalResult
+choose(EinsumOp op, Oracle &oracle,
+       std::optional<::insum::Format> part = std::nullopt) {
+  FailureOr<std::optional<unsigned>> found = findSparseFactor(op);
+  if (failed(found))
+    return failure();
+  // The clearing of a new output is not worth a kernel for each size.
+  if (op.getFactors().empty() && op.getScale().isZero() &&
+      llvm::any_of(op->getUsers(), [&](Operation *user) {
+        return isa<EinsumOp>(user) && user->getLoc() == op.getLoc();
+      }))
+    return choose(op, oracle.target, /*plainFormats=*/false);
+  if (!*found)
+    return chooseMeasured(op, std::nullopt, {}, oracle);
+
+  unsigned sparse = **found;
+  const Access access = Accesses(op).all[sparse];
+  ::insum::Format wanted =
+      part.value_or(findWantedFormat(access.value, oracle));
+  auto [format, reason] = chooseStorage(op, sparse, wanted, !part, oracle);
+  Location loc = op.getLoc();
+  if (format.fill > 0) {
+    SmallVector<EinsumOp> steps =
+        separateRemainder(op, sparse, format, oracle.target);
+    std::string before = std::exchange(oracle.notes[loc].before, "");
+    oracle.notes[steps[0].getLoc()].before =
+        before + "format of " + access.name.str() + ": " + format.str() +
+        "\n  reason: " + reason + "\n";
+    format.fill = 0;
+    for (EinsumOp step : steps)
+      if (failed(choose(step, oracle, std::exchange(format, {}))))
+        return failure();
+    return success();
+  }
+
+  auto pattern = oracle.look({access.value})[0].pattern;
+  SparseFormat open = *SparseFormat::of(access.value.getType());
+  static_cast<::insum::Format &>(open) = format;
+  if (format.dense)
+    densify(op, sparse, !wanted.dense && !op.getZeroFill(), oracle);
+  if (failed(format.dense ? chooseMeasured(op, std::nullopt, {}, oracle)
+                          : chooseMeasured(op, sparse, open, oracle)))
+    return failure();
+  if (oracle.explains)
+    oracle.notes[loc].details +=
+        describePlan(access.name, *pattern,
+                     format.dense ? format : oracle.kernels.back().format) +
+        "  reason: " + reason + "\n";
+  return success();
+}
+
+static void choose(MultiplyOp op, const Target &target, Oracle *oracle) {
+  // Integers add up to the same bits in any order.
+  bool ordered = op.getDeterministic() && !getElementTypeOrSelf(op).isInteger();
+  if (!op.getWork() || (op.getWork() == JoinWork::Workers) == target.isGpu())
+    op.setWork(!target.isGpu() ? JoinWork::Workers
+               : ordered       ? JoinWork::Rows
+                               : JoinWork::Chunks);
+  if (oracle && oracle->explains)
+    oracle->notes[op.getLoc()].details =
+        "kernel: join, with " +
+        describePairs(*oracle->look({op.getPairs()})[0].pairs,
+                      ::insum::JoinWork(*op.getWork()));
 }
 
 static void choose(IndirectEinsumOp op, const Target &target) {
@@ -255,17 +356,36 @@ namespace {
 struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
   using Base::Base;
   void runOnOperation() override {
-    FailureOr<Target> target = lookUpTarget(arch, getOperation().getLoc());
+    FailureOr<Target> target =
+        oracle ? oracle->target : lookUpTarget(arch, getOperation().getLoc());
     if (failed(target))
       return signalPassFailure();
     getOperation().walk([&](IndirectEinsumOp op) { choose(op, *target); });
-    if (getOperation()
-            .walk([&](EinsumOp op) -> WalkResult {
-              return choose(op, *target, plain);
-            })
-            .wasInterrupted())
-      signalPassFailure();
+    SmallVector<Operation *> ops;
+    getOperation().walk([&](Operation *op) {
+      if (isa<EinsumOp, MultiplyOp>(op))
+        ops.push_back(op);
+    });
+    for (Operation *op : ops) {
+      auto chooseOne = [&] {
+        if (auto einsum = dyn_cast<EinsumOp>(op))
+          return oracle ? choose(einsum, *oracle)
+                        : choose(einsum, *target, plain);
+        choose(cast<MultiplyOp>(op), *target, oracle);
+        return success();
+      };
+      if (failed(catchErrors(op->getLoc(), oracle, chooseOne)))
+        return signalPassFailure();
+    }
   }
+  Oracle *oracle = nullptr;
 };
 } // namespace
+
+std::unique_ptr<Pass> createChoosePass(Oracle &oracle) {
+  auto pass = std::make_unique<ChoosePass>();
+  pass->oracle = &oracle;
+  return pass;
+}
+
 } // namespace mlir::insum

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Dialect/Insum/Analysis/Unrolling.h"
 #include "insum/Support/LongSums.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -18,15 +19,11 @@ static constexpr int64_t kLoadsInFlight = 8;
 static constexpr double kCachedShare = 0.64;
 
 int64_t getContiguousIndex(const Access &access) {
-  MemRefLayoutAttrInterface layout;
+  StridedLayoutAttr strided;
   if (auto buffer = dyn_cast<MemRefType>(access.type))
-    layout = buffer.getLayout();
-  else if (auto argument = dyn_cast_if_present<BlockArgument>(access.value))
-    if (auto function =
-            dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp()))
-      layout = function.getArgAttrOfType<MemRefLayoutAttrInterface>(
-          argument.getArgNumber(), "bufferization.buffer_layout");
-  auto strided = dyn_cast_if_present<StridedLayoutAttr>(layout);
+    strided = dyn_cast<StridedLayoutAttr>(buffer.getLayout());
+  else if (access.value)
+    strided = findLayout(access.value);
   for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
     if (access.type.getDimSize(axis) != 1 &&
         (!strided || strided.getStrides()[axis] == 1))

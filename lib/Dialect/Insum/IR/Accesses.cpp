@@ -50,6 +50,8 @@ std::optional<Subscript> Subscript::of(AffineExpr expr, bool mayCut) {
 }
 
 AffineExpr Subscript::getExpr(MLIRContext *context) const {
+  if (arithmetic)
+    return arithmetic;
   AffineExpr expr = getAffineConstantExpr(constant, context);
   if (tensor >= 0)
     expr = expr + getAffineSymbolExpr(tensor, context) * scale;
@@ -60,10 +62,61 @@ AffineExpr Subscript::getExpr(MLIRContext *context) const {
   return modulus > 0 ? expr % modulus : expr;
 }
 
+/// Adds `times` the expression to `affine`.
+static bool accumulate(AffineExpr expr, int64_t times,
+                       ::insum::Affine &affine) {
+  auto add = [](int64_t &total, int64_t left, int64_t right) {
+    int64_t product = 0;
+    return !llvm::MulOverflow(left, right, product) &&
+           !llvm::AddOverflow(total, product, total);
+  };
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return add(affine.offset, times, constant.getValue());
+  if (auto dim = dyn_cast<AffineDimExpr>(expr)) {
+    for (auto &[index, size] : affine.steps)
+      if (index == dim.getPosition())
+        return add(size, times, 1);
+    affine.steps.push_back({dim.getPosition(), times});
+    return true;
+  }
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (expr.getKind() == AffineExprKind::Add)
+    return accumulate(binary.getLHS(), times, affine) &&
+           accumulate(binary.getRHS(), times, affine);
+  if (expr.getKind() != AffineExprKind::Mul)
+    return false;
+  auto factor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  int64_t scale = 0;
+  return factor && add(scale, times, factor.getValue()) &&
+         accumulate(binary.getLHS(), scale, affine);
+}
+
+std::optional<::insum::Affine> toAffine(AffineExpr expr) {
+  ::insum::Affine affine;
+  if (!accumulate(expr, 1, affine))
+    return std::nullopt;
+  llvm::erase_if(affine.steps, [](auto step) { return step.size == 0; });
+  return affine;
+}
+
+AffineExpr toExpr(const ::insum::Affine &affine, MLIRContext *context) {
+  AffineExpr expr = getAffineConstantExpr(0, context);
+  for (auto [index, size] : affine.steps)
+    expr = expr + getAffineDimExpr(index, context) * size;
+  return expr + affine.offset;
+}
+
+static Subscript getArithmetic(AffineExpr expr) {
+  Subscript subscript;
+  subscript.arithmetic = expr;
+  return subscript;
+}
+
 SmallVector<Subscript> getSubscripts(AffineMap map) {
   SmallVector<Subscript> subscripts;
   for (AffineExpr expr : map.getResults())
-    subscripts.push_back(*Subscript::of(expr, /*mayCut=*/true));
+    subscripts.push_back(
+        Subscript::of(expr, /*mayCut=*/true).value_or(getArithmetic(expr)));
   return subscripts;
 }
 
@@ -93,6 +146,11 @@ static void readAccesses(Op op, Accesses &accesses) {
          op.getFactsAttr() ? cast<FactsAttr>(op.getFactsAttr()[position])
                            : FactsAttr::getEmpty(context),
          getName(op.getNamesAttr(), position, "T")});
+    Access &access = accesses.all.back();
+    for (int64_t axis : access.facts.getLonger())
+      if (size_t(axis) < access.subscripts.size() &&
+          access.subscripts[axis].isPlainIndex())
+        access.subscripts[axis] = getArithmetic(map.getResult(axis));
     numIndices = map.getNumDims();
   }
   for (unsigned index = 0; index < numIndices; ++index) {

@@ -6,7 +6,6 @@
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "insum/Dialect/Insum/IR/Join.h"
-#include "insum/Support/Error.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -77,7 +76,7 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
                                 int64_t alignment, DenseElementsAttr, bool,
-                                bool) {
+                                bool, ArrayRef<int64_t>) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -90,22 +89,34 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             alignment, getValues(), getBitmap(), getReadsZero());
+             alignment, getValues(), getBitmap(), getReadsZero(), getLonger());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues(), getBitmap(), getReadsZero());
+             getAlignment(), getValues(), getBitmap(), getReadsZero(),
+             getLonger());
 }
 
 FactsAttr FactsAttr::withReadsZero() const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues(), getBitmap(), true);
+             getAlignment(), getValues(), getBitmap(), true, getLonger());
+}
+
+FactsAttr FactsAttr::withLonger(ArrayRef<int64_t> axes) const {
+  return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
+             getAlignment(), getValues(), getBitmap(), getReadsZero(), axes);
+}
+
+FactsAttr FactsAttr::withoutOrder() const {
+  return get(getContext(), getInBounds(), getPadded(), false, false,
+             getAlignment(), getValues(), getBitmap(), getReadsZero(),
+             getLonger());
 }
 
 FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), values, getBitmap(), getReadsZero());
+             getAlignment(), values, getBitmap(), getReadsZero(), getLonger());
 }
 
 LogicalResult
@@ -238,12 +249,9 @@ static LogicalResult verifySparse(EmitError emitError, RankedTensorType tensor,
                                   int64_t split, bool ordered, int64_t gang) {
   int64_t modes = tensor.getRank() - dense;
   Type element = tensor.getElementType();
-  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type,
-           Float8E4M3FNType, Float8E5M2Type>(element) &&
-      !element.isSignlessInteger(8) && !element.isSignlessInteger(32) &&
-      !element.isSignlessInteger(64))
-    return emitError() << "expected f16, bf16, f32, f64, fp8, i8, i32 or i64 "
-                          "values, found "
+  if (!findDType(element) || element.isIndex() || element.isInteger(16))
+    return emitError() << "expected f16, bf16, f32, f64, fp8, i8, i32, i64 or "
+                          "complex values, found "
                        << element;
   if (dense < 0 || modes < 1)
     return emitError() << "expected at least one mode, found " << dense
@@ -300,95 +308,6 @@ LogicalResult BlockGroupCOOType::verify(
                           "blocks have a multiple of 32 columns";
   return verifySparse(emitError, tensor, dense, group, mode, bits, complete,
                       run, split, ordered, gang);
-}
-
-std::optional<SparseFormat> SparseFormat::of(Type type) {
-  auto read = [](auto sparse) {
-    SparseFormat format{{}, sparse.getTensor(), sparse.getDense()};
-    format.group = sparse.getGroup();
-    format.mode = sparse.getMode();
-    format.bits = sparse.getBits();
-    format.complete = sparse.getComplete();
-    format.run = sparse.getRun();
-    format.split = sparse.getSplit();
-    format.ordered = sparse.getOrdered();
-    format.gang = sparse.getGang();
-    format.reordered = sparse.getReordered();
-    return format;
-  };
-  std::optional<SparseFormat> format;
-  if (auto sparse = dyn_cast<GroupCOOType>(type)) {
-    format = read(sparse);
-    format->uniform = sparse.getUniform();
-  } else if (auto blocks = dyn_cast<BlockGroupCOOType>(type)) {
-    format = read(blocks);
-    format->block = blocks.getBlock();
-    format->panel = blocks.getPanel();
-    format->twoOfFour = blocks.getTwoOfFour();
-    format->wave = blocks.getWave();
-  }
-  return format;
-}
-
-Type SparseFormat::getType() const {
-  MLIRContext *context = tensor.getContext();
-  if (block.empty())
-    return GroupCOOType::get(context, tensor, denseAxes, group, mode, bits,
-                             complete, run, split, ordered, uniform, gang,
-                             reordered);
-  return BlockGroupCOOType::get(context, tensor, block, denseAxes, group, mode,
-                                bits, complete, run, split, ordered, panel,
-                                twoOfFour, wave, gang, reordered);
-}
-
-SmallVector<Type> SparseFormat::getPartTypes() const {
-  MLIRContext *context = tensor.getContext();
-  Type coordinate = IntegerType::get(context, std::max<int64_t>(bits, 32));
-  constexpr int64_t kAny = ShapedType::kDynamic;
-  auto getValuesType = [&] {
-    SmallVector<int64_t> shape = {kAny};
-    if (panel == 1)
-      shape.push_back(group);
-    llvm::append_range(shape, block);
-    llvm::append_range(shape, tensor.getShape().take_back(denseAxes));
-    if (twoOfFour)
-      shape.back() /= 2;
-    return uniform ? tensor.clone({1}) : tensor.clone(shape);
-  };
-  return llvm::map_to_vector<6>(
-      listFields(getNumModes()), [&](Field field) -> Type {
-        switch (field) {
-        case Field::Extent:
-          return IndexType::get(context);
-        case Field::GroupCoordinates:
-        case Field::Shared:
-          return RankedTensorType::get({kAny}, coordinate);
-        case Field::SlotCoordinates:
-          return RankedTensorType::get({kAny, group},
-                                       IntegerType::get(context, bits));
-        case Field::Bitmap:
-          return RankedTensorType::get(
-              {kAny, group, block[1] / kBitmapCells, block[0]},
-              IntegerType::get(context, 32));
-        case Field::PanelBlocks:
-          return RankedTensorType::get({kAny, group, panel}, coordinate);
-        case Field::Values:
-          return getValuesType();
-        case Field::Runs:
-        case Field::Merges:
-          return RankedTensorType::get({kAny, 3}, coordinate);
-        }
-        llvm_unreachable("no other field");
-      });
-}
-
-FailureOr<Target> mlir::insum::lookUpTarget(StringRef name, Location loc,
-                                            bool mayBeCpu) {
-  try {
-    return mayBeCpu ? Target::lookUp(name) : Target::lookUpGpu(name);
-  } catch (const ::insum::Error &error) {
-    return emitError(loc, error.what());
-  }
 }
 
 double mlir::insum::getIdentity(Combiner combiner) {

@@ -25,12 +25,16 @@ static LogicalResult verifyMap(Operation *op, const Twine &what, AffineMap map,
            << what << " to have " << dims << " dimensions, " << symbols
            << " symbols and " << results << " results, found "
            << AffineMapAttr::get(map);
-  for (auto [axis, expr] : llvm::enumerate(map.getResults()))
-    if (!Subscript::of(expr, /*mayCut=*/!isa<EinsumOp>(op)))
+  bool isPlain = isa<EinsumOp>(op);
+  for (auto [axis, expr] : llvm::enumerate(map.getResults())) {
+    std::optional<::insum::Affine> affine = toAffine(expr);
+    if (!Subscript::of(expr, /*mayCut=*/!isPlain) &&
+        !(isPlain && affine && !affine->steps.empty()))
       return op->emitOpError("expected subscript ")
-             << axis << " of " << what
-             << " to be a constant, d, s or s * c + d, found "
-             << AffineMapAttr::get(map);
+             << axis << " of " << what << " to be a constant, d, s"
+             << (isPlain ? ", multiples of indices plus a constant," : "")
+             << " or s * c + d, found " << AffineMapAttr::get(map);
+  }
   return success();
 }
 
@@ -49,9 +53,7 @@ static LogicalResult verifyLength(Operation *op, StringRef what, size_t found,
 /// Constraints 1, 2 and 5, which must hold before `Accesses` can be read.
 template <typename Op>
 static LogicalResult verifyMaps(Op op) {
-  if (op.getOverwrite() && !isExtreme(op.getCombiner()))
-    return op.emitOpError("expected only max and min to overwrite");
-  if (getElementTypeOrSelf(op.getOutput()).isInteger() &&
+  if (getShapedType(op.getOutput().getType()).getElementType().isInteger() &&
       op.getCombiner() == Combiner::Mean)
     return op.emitOpError("expected a float output under mean");
   size_t count = op.getIndices().size() + op.getFactors().size() + 1;
@@ -95,6 +97,8 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
                    values.getElementType() != access.type.getElementType()))
       return op->emitOpError("expected the values of operand ")
              << position << " to have its shape and element type";
+    if (!access.facts.getLonger().empty() && !isa<EinsumOp>(op))
+      return op->emitOpError("expected no axis to be longer than its index");
     bool isIndex = position < accesses.numTensors;
     if (access.facts.getBitmap() &&
         (!isIndex || access.getBitmapIndex() < 0 || access.facts.getValues() ||
@@ -129,7 +133,7 @@ static LogicalResult verifyAccesses(Operation *op, const Accesses &accesses) {
                << axis << " of operand " << position
                << " to be an input's, and to hold whole parts of a block";
       if (access.type.isDynamicDim(axis) || subscript.tensor >= 0 ||
-          subscript.isCut())
+          subscript.isCut() || subscript.arithmetic)
         continue;
       int64_t size = access.type.getDimSize(axis);
       if (subscript.index < 0 && subscript.constant >= size)
@@ -160,6 +164,15 @@ static LogicalResult verifyTerm(Op op, Block &block) {
         "expected the region to take an element of each factor");
   if (!isa<YieldOp>(block.back()))
     return op.emitOpError("expected the region to end in insum.yield");
+  if (isa<TermType>(block.back().getOperand(0).getType())) {
+    if (isa<EinsumOp>(op) &&
+        llvm::all_of(block.without_terminator(), [](Operation &inner) {
+          return isa<ProductOp, AddOp, SumOp, EqualOp>(inner);
+        }))
+      return success();
+    return op.emitOpError("expected an expression to be that of an "
+                          "insum.einsum, and to have no other ops");
+  }
   for (Operation &inner : block.without_terminator()) {
     bool scalar = inner.getNumResults() == 1 &&
                   inner.getResult(0).getType().isIntOrFloat();
@@ -168,7 +181,9 @@ static LogicalResult verifyTerm(Op op, Block &block) {
       return op.emitOpError("expected elementwise scalar ops, found ")
              << inner.getName();
   }
-  Type cell = getElementTypeOrSelf(op.getOutput());
+  Type cell = getShapedType(op.getOutput().getType()).getElementType();
+  if (isa<ComplexType>(cell))
+    return op.emitOpError("expected an expression for a complex output");
   if (getBytes(cell) > getBytes(op.getAccumulatorType()))
     return op.emitOpError("expected a term at least as wide as the output");
   if (cell.isInteger() != op.getAccumulatorType().isInteger())
@@ -188,7 +203,8 @@ LogicalResult EinsumOp::verify() {
     return emitOpError("expected no more conditions than factors");
   if (failed(verifyMaps(*this)))
     return failure();
-  if (!getTermBlock() && getElementTypeOrSelf(getOutput()).isInteger() &&
+  if (!getTermBlock() &&
+      getShapedType(getType()).getElementType().isInteger() &&
       (!getScale().isInteger() || getConditions() > 0 ||
        llvm::any_of(getFactors().getTypes(), [](Type type) {
          return !getShapedType(type).getElementType().isInteger();
@@ -204,6 +220,16 @@ LogicalResult EinsumOp::verifyRegions() {
 
 Block *EinsumOp::getTermBlock() {
   return getBodies().empty() ? nullptr : &getBodies().front().front();
+}
+
+bool EinsumOp::hasExpression() {
+  Block *block = getTermBlock();
+  return block && isa<TermType>(block->back().getOperand(0).getType());
+}
+
+MutableOperandRange EinsumOp::getDpsInitsMutable() {
+  MutableOperandRange output = getOutputMutable();
+  return output.slice(0, isa<TensorType>(getOutput().getType()));
 }
 
 Type EinsumOp::getAccumulatorType() {
@@ -246,6 +272,8 @@ void IndirectEinsumOp::setGang(int64_t gang) {
 }
 
 LogicalResult IndirectEinsumOp::verify() {
+  if (getOverwrite() && !isExtreme(getCombiner()))
+    return emitOpError("expected only max and min to overwrite");
   if (failed(verifyMaps(*this)))
     return failure();
   unsigned dims = cast<AffineMapAttr>(getMaps()[0]).getValue().getNumDims();

@@ -9,8 +9,8 @@ namespace mlir::insum {
 /// Attributes and types are stored as text, and an op's attributes by position.
 /// A release that changes the latter, or writes what an older one would
 /// misread, raises this, reads the older form too, and adds a sample to
-/// test/Dialect/Inputs. Version 2 has gangs and waves, and version 3 the region
-/// of an insum.einsum.
+/// test/Dialect/Inputs. Version 2 has gangs and waves, and version 3 the
+/// regions of an insum.einsum, and patterns.
 static constexpr uint64_t kBytecodeVersion = 3;
 
 namespace {

@@ -1,6 +1,8 @@
 //===- ApplyFormats.cpp - From einsums to indirect einsums ----------------===//
 
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "RuntimeCalls.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -96,7 +98,8 @@ static LogicalResult expandArguments(func::FuncOp function) {
   for (unsigned position :
        llvm::reverse(llvm::seq(function.getNumArguments()))) {
     auto format = SparseFormat::of(function.getArgumentTypes()[position]);
-    if (!format)
+    if (!format || (!function.isExternal() &&
+                    isPassedWhole(function.getArgument(position))))
       continue;
     if (!format->isChosen())
       return function.emitError("expected a chosen format for argument ")
@@ -112,6 +115,12 @@ static LogicalResult expandArguments(func::FuncOp function) {
       if (failed(function.insertArgument(next, type, {}, sparse.getLoc())))
         return failure();
       parts.push_back(function.getArgument(next));
+    }
+    for (Operation *user : llvm::make_early_inc_range(sparse.getUsers())) {
+      if (auto dim = dyn_cast<DimOp>(user)) {
+        dim.replaceAllUsesWith(parts[dim.getAxis()]);
+        dim.erase();
+      }
     }
     auto builder = OpBuilder::atBlockBegin(&function.front());
     sparse.replaceAllUsesWith(
@@ -144,6 +153,8 @@ struct ApplyFormatsPass : impl::ApplyFormatsPassBase<ApplyFormatsPass> {
       if (op.use_empty())
         op.erase();
     });
+    if (failed(lowerToRuntimeCalls(module)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -1,6 +1,7 @@
 //===- Bufferize.cpp - Functions that update their outputs in place -------===//
 
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"

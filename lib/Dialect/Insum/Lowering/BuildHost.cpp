@@ -557,7 +557,11 @@ struct BuildHostPass : impl::BuildHostPassBase<BuildHostPass> {
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
       SmallVector<IndirectEinsumOp> ops;
       function.walk([&](IndirectEinsumOp op) { ops.push_back(op); });
-      if (!ops.empty() && failed(HostBuilder(function).build(ops)))
+      bool callsRuntime =
+          function.walk([](CallOp) { return WalkResult::interrupt(); })
+              .wasInterrupted();
+      if ((!ops.empty() || callsRuntime) &&
+          failed(HostBuilder(function).build(ops)))
         return signalPassFailure();
     }
   }

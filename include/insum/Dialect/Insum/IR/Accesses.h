@@ -14,6 +14,7 @@
 #define INSUM_DIALECT_INSUM_IR_ACCESSES_H
 
 #include "insum/Dialect/Insum/IR/Formats.h"
+#include "insum/Support/Affine.h"
 #include "llvm/ADT/SmallBitVector.h"
 
 namespace mlir::insum {
@@ -35,6 +36,9 @@ struct Subscript {
   int64_t constant = 0;
   int64_t divisor = 0;
   int64_t modulus = 0;
+  /// Any other multiples of indices plus a constant, which only an einsum that
+  /// is yet to be decomposed has. The other fields are then unset.
+  AffineExpr arithmetic = nullptr;
 
   /// Returns nothing for a form that `insum.einsum` does not allow, unless it
   /// cuts an index into parts and `mayCut`.
@@ -48,9 +52,14 @@ struct Subscript {
   bool operator==(const Subscript &other) const {
     return index == other.index && tensor == other.tensor &&
            scale == other.scale && constant == other.constant &&
-           divisor == other.divisor && modulus == other.modulus;
+           divisor == other.divisor && modulus == other.modulus &&
+           arithmetic == other.arithmetic;
   }
 };
+
+/// Returns nothing unless `expr` is a constant plus multiples of dimensions.
+std::optional<::insum::Affine> toAffine(AffineExpr expr);
+AffineExpr toExpr(const ::insum::Affine &affine, MLIRContext *context);
 
 /// The subscripts of a verified map.
 SmallVector<Subscript> getSubscripts(AffineMap map);

@@ -14,7 +14,13 @@
 
 namespace mlir::insum {
 
+using ::insum::DType;
 using ::insum::Field;
+
+/// A boolean is an i8.
+Type getElementType(MLIRContext *context, DType dtype);
+/// What holds `element` at run time, if anything does.
+std::optional<DType> findDType(Type element);
 
 /// The parameters of either sparse type; `block` is empty for GroupCOO.
 struct SparseFormat : ::insum::Format {

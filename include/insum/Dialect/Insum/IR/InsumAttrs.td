@@ -45,6 +45,21 @@ def Insum_Family : I32EnumAttr<"Family", "what executes a worker", [
   let cppNamespace = "::mlir::insum";
 }
 
+def Insum_Property : I32EnumAttr<"Property", "what a pattern is like", [
+    I32EnumAttrCase<"Canonical", 0, "canonical">,
+    I32EnumAttrCase<"Distinct", 1, "distinct">,
+    I32EnumAttrCase<"Full", 2, "full">,
+    I32EnumAttrCase<"Same", 3, "same">]> {
+  let cppNamespace = "::mlir::insum";
+}
+
+def Insum_JoinWork : I32EnumAttr<"JoinWork", "what a worker of a join takes", [
+    I32EnumAttrCase<"Workers", 0, "workers">,
+    I32EnumAttrCase<"Chunks", 1, "chunks">,
+    I32EnumAttrCase<"Rows", 2, "rows">]> {
+  let cppNamespace = "::mlir::insum";
+}
+
 def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
   let summary = "Promises about the values and the memory of one operand";
   let description = [{
@@ -60,6 +75,8 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     - `unique`: no two positions of this index tensor hold the same value.
     - `alignment`: the address, the length of the contiguous axis and every
       other stride are multiples of this many bytes, a power of two.
+    - `longer`: these axes, each subscripted by an index alone, may be longer than
+      its extent. That is `x[i+0]`, which an affine map cannot tell from `x[i]`.
     - `values`: the operand holds these elements.
     - `bitmap`: this index tensor holds words of 32 bits, with at most two bits
       set in each four, and has one subscript `d floordiv 32`. Its value is -1
@@ -74,11 +91,12 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
                         Insum_Flag<"">:$sorted, Insum_Flag<"">:$unique,
                         DefaultValuedParameter<"int64_t", "1">:$alignment,
                         OptionalParameter<"DenseElementsAttr">:$values,
-                        Insum_Flag<"">:$bitmap, Insum_Flag<"">:$reads_zero);
+                        Insum_Flag<"">:$bitmap, Insum_Flag<"">:$reads_zero,
+                        Insum_OptionalList<"">:$longer);
   let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
       "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
     return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
-                 DenseElementsAttr(), false, false);
+                 DenseElementsAttr(), false, false, ArrayRef<int64_t>());
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -86,6 +104,9 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     FactsAttr withAlignment(int64_t alignment) const;
     FactsAttr withInBounds() const;
     FactsAttr withReadsZero() const;
+    FactsAttr withLonger(ArrayRef<int64_t> axes) const;
+    /// Without `sorted` and `unique`.
+    FactsAttr withoutOrder() const;
     FactsAttr withValues(DenseElementsAttr values) const;
   }];
 }

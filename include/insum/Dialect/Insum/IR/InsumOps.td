@@ -24,6 +24,7 @@ defvar Insum_Cells = !listconcat(Insum_Floats, Insum_Integers, [I8]);
 defvar Insum_Elements = !listconcat(Insum_Cells, [F8E4M3FN, F8E5M2]);
 defvar Insum_Loaded = !listconcat(Insum_Elements, [I16]);
 defvar Insum_Sums = [F32, F64, I32, I64];
+defvar Insum_Complex = [Complex<F32>, Complex<F64>];
 def Insum_Status : MemRefRankOf<[I64], [0]>;
 def Insum_FactsArray : TypedArrayAttrBase<Insum_FactsAttr, "array of facts">;
 
@@ -45,6 +46,9 @@ defvar Insum_StatementOperands = [{
   `outs` `(` $output `:` type($output) `)` `maps` $maps
 }];
 
+class Insum_OperandOf<list<Type> types> : AnyTypeOf<[
+    RankedTensorOf<!listconcat(types, Insum_Complex)>, Insum_AnySparse]>;
+
 def Insum_EinsumOp : Insum_Op<"einsum", [
     AttrSizedOperandSegments, Pure, DestinationStyleOpInterface,
     IsolatedFromAbove, AllTypesMatch<["output", "result"]>]> {
@@ -53,6 +57,13 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     At every value of the indices, a term contributes to one cell of the output.
     The region computes it from one element of each factor, as it is written.
     Without a region it is `scale * factor * ...`, multiplied in any order.
+
+    The op holds any statement of the language: several sparse factors, complex
+    numbers, arithmetic in subscripts, and a sparse output, which starts as
+    `insum.empty`. A region may also be an *expression* of `insum.product`,
+    `insum.add`, `insum.sum` and `insum.equal`, with sums and absent values inside
+    it. `insum-decompose` rewrites all that as einsums that one kernel can
+    compute, which the later passes expect.
 
     `maps` holds the subscripts of the index tensors,
     the factors and the output, in that order, as do `facts` and `names`.
@@ -69,8 +80,8 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     is too long for f32 is taken in pieces or in f64.
 
     `mean` is `assign` with each sum divided by its number of terms. `max` and
-    `min` combine the terms and the output, and keep any NaN. With `overwrite`
-    they ignore the old output, and every cell with no term becomes 0.
+    `min` combine the terms and the output, and keep any NaN. With `overwrite`,
+    the old output is ignored, and every cell with no term becomes 0.
 
     The last `conditions` factors are not multiplied in. A term exists only where
     the first of them equals `condition_scale` times the others, rounded to its
@@ -87,16 +98,16 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
 
     1. There is one map for each operand, with one result for each axis, and all
        maps have the same dimensions and one symbol for each index tensor.
-    2. A subscript is a constant, `d`, `s`, or `s * c + d` where `d` has the
-       extent `c`. The last form gives no term past the end of its axis.
+    2. A subscript is `s`, a constant plus multiples of indices, or `s * c + d`
+       where `d` has the extent `c`. The last form gives no term past the end of
+       its axis.
     3. An index tensor is subscripted by earlier ones only.
     4. Every index has an extent, and static extents agree.
     5. Facts, names, statistics and the schedule have the right lengths, there
-       are no more conditions than factors, only `max` and `min` overwrite, and
-       a `mean` is of floats.
+       are no more conditions than factors, and a `mean` is of floats.
     6. A region takes one element of each factor, has only elementwise ops, and
-       yields f32 or f64, or for an integer output, i32 or i64. It leaves no use
-       for `scale` or `conditions`.
+       yields f32 or f64, or for an integer output, i32 or i64. Or it is an
+       expression. Either leaves no use for `scale` or `conditions`.
 
     ```mlir
     %r = insum.einsum assign
@@ -122,14 +133,13 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
   }];
   let arguments = !con((ins
       Variadic<RankedTensorOf<Insum_Integers>>:$indices,
-      Variadic<AnyTypeOf<[RankedTensorOf<Insum_Elements>, Insum_AnySparse]>>
-          :$factors,
-      RankedTensorOf<Insum_Cells>:$output,
+      Variadic<Insum_OperandOf<Insum_Elements>>:$factors,
+      Insum_OperandOf<Insum_Cells>:$output,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$scale,
       DefaultValuedOptionalAttr<I64Attr, "0">:$conditions,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$condition_scale),
       Insum_StatementAttrs);
-  let results = (outs AnyRankedTensor:$result);
+  let results = (outs Insum_OperandOf<Insum_Cells>:$result);
   let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
   let assemblyFormat =
       Insum_StatementOperands # " (`term` $bodies^)? attr-dict";
@@ -139,9 +149,13 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     build($_builder, $_state, type, operands, properties, {}, hasRegion);
   }]>];
   let extraClassDeclaration = [{
-    MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
+    /// A sparse output is no destination.
+    MutableOperandRange getDpsInitsMutable();
     /// The block of the region, or null.
     Block *getTermBlock();
+    /// Whether that yields an !insum.term.
+    bool hasExpression();
+    /// Expects real operands and no expression.
     Type getAccumulatorType();
   }];
 }
@@ -185,7 +199,8 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
 
     Further constraints:
 
-    7. The operands are all tensors, with one result, or all buffers.
+    7. The operands are all tensors, with one result, or all buffers. Subscripts
+       have no other arithmetic, and only `max` and `min` overwrite.
     8. There is one limit for each guard.
     9. `runs` has three columns and suits the output as described.
     10. An index tensor of 16 bits, and a `bitmap`, are `in_bounds`.
@@ -245,7 +260,7 @@ def Insum_YieldOp
     : Insum_Op<"yield", [Pure, Terminator,
                          ParentOneOf<["EinsumOp", "IndirectEinsumOp"]>]> {
   let summary = "Gives the value of one term";
-  let arguments = (ins AnyTypeOf<Insum_Sums>:$term);
+  let arguments = (ins AnyTypeOf<!listconcat(Insum_Sums, [Insum_TermType])>:$term);
   let assemblyFormat = "$term attr-dict `:` type($term)";
   let hasVerifier = 0;
 }
@@ -560,5 +575,8 @@ def Insum_TensorMapOp : Insum_Op<"tensor_map"> {
     $buffer `box` $box attr-dict `:` type($buffer) `->` type($map)
   }];
 }
+
+include "insum/Dialect/Insum/IR/ExpressionOps.td"
+include "insum/Dialect/Insum/IR/PatternOps.td"
 
 #endif // INSUM_OPS

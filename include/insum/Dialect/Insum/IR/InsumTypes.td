@@ -103,4 +103,30 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
 def Insum_AnySparse
     : AnyTypeOf<[Insum_GroupCOOType, Insum_BlockGroupCOOType]>;
 
+def Insum_PatternType : TypeDef<Insum_Dialect, "Pattern"> {
+  let mnemonic = "pattern";
+  let summary = "The coordinates of a sparse tensor's entries, in order";
+  let description = [{
+    A pattern has a length for each of its modes, and a list of entries, which
+    may repeat. It is *canonical* if they are sorted by the modes in their order
+    and do not repeat. A result that would have no modes has one of length 1.
+
+    ```mlir
+    !insum.pattern<2>
+    ```
+  }];
+  let parameters = (ins "int64_t":$modes);
+  let assemblyFormat = "`<` $modes `>`";
+}
+
+def Insum_PairsType : TypeDef<Insum_Dialect, "Pairs"> {
+  let mnemonic = "pairs";
+  let summary = "The entries of two patterns that meet in their product";
+}
+
+def Insum_TermType : TypeDef<Insum_Dialect, "Term"> {
+  let mnemonic = "term";
+  let summary = "A part of an einsum's expression: a number, which may be absent";
+}
+
 #endif // INSUM_TYPES

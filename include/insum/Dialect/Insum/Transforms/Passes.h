@@ -35,6 +35,12 @@ constexpr llvm::StringLiteral kResidentAttrName = "insum.resident";
 
 constexpr int64_t kCacheLineBytes = 64;
 
+class Oracle;
+/// These ask about the operands of a call, and take its machine as their
+/// target.
+std::unique_ptr<Pass> createDecomposePass(Oracle &oracle);
+std::unique_ptr<Pass> createChoosePass(Oracle &oracle);
+
 class IndirectEinsumOp;
 /// The matrix instruction that the op's schedule uses, or why it uses none. It
 /// is empty for the CPU, and for an op that multiplies nothing.

@@ -8,6 +8,30 @@ include "mlir/Pass/PassBase.td"
 defvar Insum_ArchOption = Option<"arch", "arch", "std::string", [{"cpu"}],
     "cpu for this machine, or a GPU such as sm_90a">;
 
+def DecomposePass : Pass<"insum-decompose", "::mlir::ModuleOp"> {
+  let summary = "Rewrite any einsum as ones that a kernel can compute";
+  let description = [{
+    Leaves einsums of real tensors with a dense output, plain subscripts, at most
+    one sparse factor, and a term of scalar ops. Between them are temporaries,
+    views, pattern ops and `insum.multiply`. docs/steps.md lists the rewrites. A
+    product of three or more factors is split where summing an index early saves
+    work.
+
+    A complex argument or result becomes a real one with a last axis of its two
+    parts, and a `sparse_tensor` argument gets one of our sparse types.
+
+    The choices follow from static shapes and statistics, and the result suits
+    any operands. A caller that has the operands can give the pass an oracle
+    instead. It then saves steps where they allow, and checks that with
+    `insum.assume`.
+  }];
+  let options = [Insum_ArchOption];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::insum::InsumDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
   let summary = "Choose the formats and the schedule of each statement";
   let description = [{
@@ -15,14 +39,19 @@ def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
     size and its runs, and each einsum op its schedule, from the op's structure
     and statistics. What is already set is kept, except a CPU schedule when the
     target is a GPU and the reverse. A schedule is fitted to a format's gang. If
-    its pieces would be too long for a sum in f32, the term is widened to f64. No
-    other pass chooses.
+    its pieces would be too long for a sum in f32, the term is widened to f64.
+
+    A sparse factor that is no argument, or one that is passed whole, gets an
+    `insum.assemble` for each use. With an oracle, the pass also measures the
+    statistics, and weighs scattered entries against blocks, blocks with a
+    remainder, and a dense array.
   }];
   let options = [Insum_ArchOption,
                  Option<"plain", "plain", "bool", "false",
                         "choose no padding rows and no table of runs">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
-                           "::mlir::insum::InsumDialect"];
+                           "::mlir::insum::InsumDialect",
+                           "::mlir::tensor::TensorDialect"];
 }
 
 def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
@@ -33,8 +62,8 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
     the output trade places, so a gather becomes a scatter and the reverse. The
     output's argument now takes the gradient of the output, and the function adds
     the factor's gradient to a new last argument. A region is differentiated
-    too, and may add, subtract, multiply, divide, select and convert what
-    depends on the factor.
+    too. It is an expression, or else may add, subtract, multiply, divide, select
+    and convert what depends on the factor.
 
     Under `mean`, `max` and `min`, the output's gradient must already be divided
     by the number of terms that share it. Under `max` and `min`, one more
@@ -43,7 +72,8 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
   }];
   let options = [Option<"factor", "factor", "unsigned", "0",
                         "the factor's position among the factors">];
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::tensor::TensorDialect"];
 }
 
 def ApplyFormatsPass : Pass<"insum-apply-formats", "::mlir::ModuleOp"> {
@@ -52,7 +82,8 @@ def ApplyFormatsPass : Pass<"insum-apply-formats", "::mlir::ModuleOp"> {
     Replaces each `insum.einsum` by an `insum.indirect_einsum`, preceded by one
     that clears the output if the format does not reach every cell that the
     statement assigns. Each sparse function argument becomes the parts that
-    `insum.unpack` lists, so no sparse type remains.
+    `insum.unpack` lists, unless it is passed whole. Pattern ops, plans, views and
+    sparse results become `insum.call`.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect"];
@@ -66,6 +97,7 @@ def BufferizePass : Pass<"insum-bufferize", "::mlir::ModuleOp"> {
     function without callers stops returning the arguments that it updates.
   }];
   let dependentDialects = ["::mlir::bufferization::BufferizationDialect",
+                           "::mlir::arith::ArithDialect",
                            "::mlir::memref::MemRefDialect"];
 }
 

@@ -1,0 +1,323 @@
+//===- PatternOps.td - Patterns, plans and views ------------*- tablegen -*-===//
+//
+// A part of InsumOps.td.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_PATTERN_OPS
+#define INSUM_PATTERN_OPS
+
+/// The runtime computes these. It keeps what follows from patterns alone, so only
+/// the first call with a pattern pays for it.
+class Insum_RuntimeOp<string mnemonic, list<Trait> traits = [Pure]>
+    : Insum_Op<mnemonic, traits> {
+  let assemblyFormat =
+      "`(` operands `)` attr-dict `:` functional-type(operands, results)";
+}
+
+def Insum_Positions : TensorRankOf<Insum_Integers, [1]>;
+def Insum_Rows : RankedTensorOf<Insum_Elements>;
+def Insum_Stored : AnyTypeOf<[Insum_Rows, Insum_AnySparse]>;
+
+//===----------------------------------------------------------------------===//
+// Sparse tensors as a pattern and values
+//===----------------------------------------------------------------------===//
+
+def Insum_EmptyOp : Op<Insum_Dialect, "empty", [Pure]> {
+  let summary = "The output of an einsum whose result is sparse";
+  let description = [{
+    It has no entries, and its axes have the extents of their indices.
+
+    ```mlir
+    %C = insum.empty : !insum.group_coo<tensor<?x?xf32>>
+    ```
+  }];
+  let results = (outs Insum_AnySparse:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Insum_PatternOp : Insum_RuntimeOp<"pattern"> {
+  let summary = "The pattern of a sparse argument";
+  let description = [{
+    An argument whose pattern or values are taken is passed whole, in no format.
+
+    ```mlir
+    %p = insum.pattern(%A) : (!insum.group_coo<tensor<?x?xf32>>) -> !insum.pattern<2>
+    ```
+  }];
+  let arguments = (ins Insum_AnySparse:$source);
+  let results = (outs Insum_PatternType:$result);
+}
+
+def Insum_ValuesOp : Insum_RuntimeOp<"values"> {
+  let summary = "The values of a sparse argument, with a row for each entry";
+  let description = [{
+    Its dense axes follow. Complex values have a last axis of their two parts.
+  }];
+  let arguments = (ins Insum_AnySparse:$source);
+  let results = (outs Insum_Rows:$result);
+}
+
+def Insum_DimOp : Insum_RuntimeOp<"dim"> {
+  let summary = "The length of an axis of a sparse argument or a pattern";
+  let arguments = (ins AnyTypeOf<[Insum_AnySparse, Insum_PatternType]>:$source,
+                       I64Attr:$axis);
+  let results = (outs Index:$result);
+}
+
+def Insum_AssembleOp : Insum_RuntimeOp<"assemble"> {
+  let summary = "A sparse tensor with a pattern and values";
+  let description = [{
+    `values` are laid out as `insum.values` gives them, or are a sparse argument,
+    which keeps each layout of its values between calls. With a chosen format,
+    this is a *plan*, so one pattern may have several.
+
+    ```mlir
+    %T = insum.assemble(%p, %v) : (!insum.pattern<2>, tensor<?xf32>)
+        -> !insum.group_coo<tensor<?x?xf32>, group = 1, mode = 1>
+    ```
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, Insum_Stored:$values);
+  let results = (outs Insum_AnySparse:$result);
+}
+
+def Insum_DensifyOp : Insum_RuntimeOp<"densify"> {
+  let summary = "As insum.assemble, but gives a dense tensor with zeros";
+  let description = [{
+    The call fails unless its rows are a multiple of `alignment` bytes long.
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, Insum_Stored:$values,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$alignment);
+  let results = (outs Insum_Rows:$result);
+}
+
+//===----------------------------------------------------------------------===//
+// Patterns
+//===----------------------------------------------------------------------===//
+
+def Insum_CountOp : Insum_RuntimeOp<"pattern.count"> {
+  let summary = "The number of entries";
+  let arguments = (ins Insum_PatternType:$pattern);
+  let results = (outs Index:$result);
+  let hasVerifier = 0;
+}
+
+def Insum_CoordinatesOp : Insum_RuntimeOp<"pattern.coordinates"> {
+  let summary = "The coordinate of each entry in one mode";
+  let description = [{
+    Here and below, a list is of i32 unless the pattern is too large for that, and
+    the call fails if the op has the other type.
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, I64Attr:$mode);
+  let results = (outs Insum_Positions:$result);
+}
+
+def Insum_SelectOp : Insum_RuntimeOp<"pattern.select"> {
+  let summary = "The entries that some subscripts reach";
+  let description = [{
+    The result has each point inside `lengths` that `map` takes to an entry, and
+    `sources` says which. A diagonal is
+
+    ```mlir
+    %d, %sources = insum.pattern.select(%p, %n) {map = affine_map<(i) -> (i, i)>}
+        : (!insum.pattern<2>, index) -> (!insum.pattern<1>, tensor<?xi32>)
+    ```
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, Variadic<Index>:$lengths,
+                       AffineMapAttr:$map);
+  let results = (outs Insum_PatternType:$result, Insum_Positions:$sources);
+}
+
+def Insum_MatchOp : Insum_RuntimeOp<"pattern.match"> {
+  let summary = "The entries whose keys are an entry of a table";
+  let description = [{
+    `keys` are modes, and `table` is canonical. Each entry of the result has one
+    more mode, its position in the table.
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, Insum_PatternType:$table,
+                       DenseI64ArrayAttr:$keys);
+  let results = (outs Insum_PatternType:$result, Insum_Positions:$sources);
+}
+
+def Insum_RepeatOp : Insum_RuntimeOp<"pattern.expand"> {
+  let summary = "Each entry once for each position along further modes";
+  let arguments = (ins Insum_PatternType:$pattern, Variadic<Index>:$lengths);
+  let results = (outs Insum_PatternType:$result);
+}
+
+def Insum_UnionOp : Insum_RuntimeOp<"pattern.union"> {
+  let summary = "The canonical pattern of the entries of several";
+  let description = [{
+    `modes` lists, for one pattern after another, the modes that are kept, in
+    their new order. `positions` says where each of their entries went. The
+    pattern of `A[i,j] + B[j,i]` is
+
+    ```mlir
+    %c, %from_a, %from_b = insum.pattern.union(%a, %b)
+        {modes = array<i64: 0, 1, 1, 0>} : (!insum.pattern<2>, !insum.pattern<2>)
+        -> (!insum.pattern<2>, tensor<?xi32>, tensor<?xi32>)
+    ```
+  }];
+  let arguments = (ins Variadic<Insum_PatternType>:$patterns,
+                       DenseI64ArrayAttr:$modes);
+  let results = (outs Insum_PatternType:$result,
+                      Variadic<Insum_Positions>:$positions);
+}
+
+def Insum_SortOp : Insum_RuntimeOp<"pattern.sort"> {
+  let summary = "The union of one pattern, and where each entry came from";
+  let description = [{ The call fails if two entries coincide in `modes`. }];
+  let arguments = (ins Insum_PatternType:$pattern, DenseI64ArrayAttr:$modes);
+  let results = (outs Insum_PatternType:$result, Insum_Positions:$sources);
+}
+
+def Insum_LabelOp : Insum_RuntimeOp<"pattern.label"> {
+  let summary = "The same entries, with a number as their first mode";
+  let description = [{
+    That is the position of the entry's `keys` in `table`, or without one, its own
+    position. The `kept` modes follow.
+  }];
+  let arguments = (ins Insum_PatternType:$pattern,
+                       Optional<Insum_PatternType>:$table,
+                       DenseI64ArrayAttr:$keys, DenseI64ArrayAttr:$kept);
+  let results = (outs Insum_PatternType:$result);
+}
+
+def Insum_PairOp : Insum_RuntimeOp<"pattern.product"> {
+  let summary = "The pattern of sparse times sparse, and its pairs of entries";
+  let description = [{
+    The operands are canonical. The first `rows` modes of `left` give a row. Its
+    `keys` meet the leading modes of `right`, whose others give a column. The
+    result has the modes of a row and of a column, and no entry outside `mask`.
+    One that could not be held at `bytes` for each value is refused.
+  }];
+  let arguments = (ins Insum_PatternType:$left, Insum_PatternType:$right,
+                       Optional<Insum_PatternType>:$mask, I64Attr:$rows,
+                       DenseI64ArrayAttr:$keys, I64Attr:$bytes);
+  let results = (outs Insum_PatternType:$result, Insum_PairsType:$pairs);
+}
+
+def Insum_SplitOp : Insum_RuntimeOp<"pattern.split"> {
+  let summary = "The entries in blocks that are full enough, and the others";
+  let description = [{
+    `format` gives the blocks and the percentage, as in `block:32x32,fill:50`.
+    Both parts are assembled with the values of the whole.
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, StrAttr:$format);
+  let results = (outs Insum_PatternType:$blocks, Insum_PatternType:$rest);
+}
+
+def Insum_MultiplyOp : Insum_Op<"multiply", [
+    Pure, AllElementTypesMatch<["left", "right", "output"]>,
+    AllTypesMatch<["output", "result"]>]> {
+  let summary = "The values of sparse times sparse";
+  let description = [{
+    Overwrites `output`, which has a value for each entry of the product's
+    pattern. `insum-choose` sets `work`, and the op bufferizes to `insum.join`.
+
+    ```mlir
+    %c = insum.multiply %pairs, %a, %b into %empty
+        : tensor<?xf32>, tensor<?xf32>, tensor<?xf32>
+    ```
+  }];
+  let arguments = (ins Insum_PairsType:$pairs,
+                       TensorRankOf<Insum_Sums, [1]>:$left,
+                       TensorRankOf<Insum_Sums, [1]>:$right,
+                       TensorRankOf<Insum_Sums, [1]>:$output,
+                       UnitAttr:$deterministic,
+                       OptionalAttr<Insum_JoinWork>:$work);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $pairs `,` $left `,` $right `into` $output (`by` $work^)? attr-dict `:`
+    type($left) `,` type($right) `,` type($output)
+  }];
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Checks
+//===----------------------------------------------------------------------===//
+
+def Insum_AssumeOp : Insum_RuntimeOp<"assume", []> {
+  let summary = "Fails the call unless a pattern has a property";
+  let description = [{
+    Code that was specialised for some operands says so with this, so that other
+    operands get an error and not a wrong result. `distinct` says that no two
+    entries coincide in `modes`, and `full` that they leave no cell of those out.
+    `same` takes two patterns, and says that they have the same list of entries.
+
+    ```mlir
+    insum.assume canonical(%p) {modes = array<i64>} : !insum.pattern<2>
+    ```
+  }];
+  let arguments = (ins Insum_Property:$property,
+                       Variadic<Insum_PatternType>:$patterns,
+                       DenseI64ArrayAttr:$modes);
+  let assemblyFormat =
+      "$property `(` $patterns `)` attr-dict `:` qualified(type($patterns))";
+}
+
+def Insum_RequireLengthOp : Insum_RuntimeOp<"require_length", []> {
+  let summary = "Fails the call unless the axis `what` is as long as expected";
+  let arguments = (ins Index:$found, Index:$expected, StrAttr:$what);
+  let assemblyFormat = "$what `,` $found `,` $expected attr-dict";
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+def Insum_ViewOp : Insum_RuntimeOp<"view"> {
+  let summary = "A tensor whose element at d is that of another at map(d)";
+  let description = [{
+    Nothing is copied, and unlike a slice, it may reach an element several times.
+    The call fails if the map leaves the source, or if the axis `contiguous`,
+    unless that is -1, does not have the stride 1.
+
+    ```mlir
+    %windows = insum.view(%x, %n, %c3)
+        {map = affine_map<(i, r) -> (2 * i + r)>, contiguous = 1}
+        : (tensor<?xf32>, index, index) -> tensor<?x3xf32>
+    ```
+  }];
+  let arguments = (ins Insum_Rows:$source, Variadic<Index>:$lengths,
+                       AffineMapAttr:$map, I64Attr:$contiguous);
+  let results = (outs Insum_Rows:$result);
+  let extraClassDeclaration = [{
+    StridedLayoutAttr getLayout();
+  }];
+}
+
+def Insum_FlattenOp : Insum_RuntimeOp<"flatten"> {
+  let summary = "A row-major tensor with one axis in place of its first few";
+  let arguments = (ins Insum_Rows:$source, I64Attr:$axes);
+  let results = (outs Insum_Rows:$result);
+}
+
+def Insum_Strides : Attr<CPred<"::llvm::isa<::mlir::StridedLayoutAttr>($_self)">,
+                         "strided layout"> {
+  let storageType = "::mlir::StridedLayoutAttr";
+  let returnType = storageType;
+  let convertFromStorage = "$_self";
+}
+
+def Insum_CallOp : Insum_Op<"call"> {
+  let summary = "Asks the runtime for one of its routines";
+  let description = [{
+    What `insum-apply-formats` makes of the ops above, on tensors or buffers.
+    insum/Runtime/Request.h numbers the routines. Result `shares` may share the
+    memory of an operand, and has `layout`. Any other array is row-major.
+  }];
+  let arguments = (ins Variadic<AnyType>:$inputs, I64Attr:$routine,
+                       DenseI64ArrayAttr:$parameters, OptionalAttr<StrAttr>:$text,
+                       OptionalAttr<I64Attr>:$shares,
+                       OptionalAttr<Insum_Strides>:$layout);
+  let results = (outs Variadic<AnyType>:$outputs);
+  let assemblyFormat = [{
+    $routine $parameters `(` operands `)` attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+#endif // INSUM_PATTERN_OPS

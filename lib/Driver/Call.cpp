@@ -1,0 +1,141 @@
+//===- Call.cpp - Compiled code, and passing operands to it ---------------===//
+
+#include "Call.h"
+#include "CodeCache.h"
+#include "insum/Support/Progress.h"
+#include "insum/Support/Stopwatch.h"
+
+namespace insum {
+
+Executable::Executable(Compilation &compilation, Costs &costs)
+    : code(getCode(compilation.identify(),
+                   [&] {
+                     Progress progress("compiling");
+                     ++costs.compilations;
+                     return compilation.compile();
+                   })),
+      function(code->find("einsum")),
+      getWorkspace(code->find("einsum_workspace")),
+      formats(compilation.getFormats()), guards(compilation.getGuards()) {}
+
+bool Executable::suits(const Data &arguments, const Site &site) const {
+  return std::all_of(guards.begin(), guards.end(), [&](const Guard &guard) {
+    return guard(arguments, site);
+  });
+}
+
+Call::Call(const Statement &statement, const Options &options, Costs &costs,
+           std::shared_ptr<const Executable> compiled, const Operands &operands,
+           const Machine &machine)
+    : statement(statement), options(options), costs(costs),
+      executable(std::move(compiled)) {
+  int position = 0;
+  size_t tensor = operands[0].kind == InsumOperandAbsent;
+  for (const std::optional<Format> &format : executable->formats) {
+    const Operand &operand = operands[tensor];
+    if (statement.isIndexTensor(tensor))
+      indexTensors[position] =
+          describeIndexTensor(statement.tensors[tensor], operand.array.shape);
+    position += format ? format->listFields(countModes(operand)).size() : 1;
+    planFormats.emplace_back(format.value_or(Format())).uniform = false;
+    ++tensor;
+  }
+  if (machine.isRealGpu() && !indexTensors.empty())
+    status = getGpuStatus(indexTensors);
+}
+
+void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
+                   const Sparse &sparse, size_t argument) const {
+  Stopwatch stopwatch(frame.planNanoseconds);
+  auto [device, simulated, queue] = frame.site;
+  std::shared_ptr<const PlacedPlan> plan =
+      sparse.pattern->getPlan(planFormats[argument], device);
+  Array values = executable->formats[argument]->uniform
+                     ? reshape(sparse.lendValues(device, queue), 1, {1})
+                     : sparse.getPacked(plan, queue);
+  const Shape &extents = sparse.pattern->shape;
+  words.insert(words.end(), extents.begin(), extents.end());
+  plan->forEachArray(plan->format, extents.size(), values,
+                     [&](const Array &array) {
+                       frame.use(array, name, /*writable=*/false);
+                       appendArray(words, array);
+                     });
+  frame.hold(Datum::of(std::move(values), std::move(plan)));
+}
+
+SparseResult Call::run(const Operands &operands, const Place &place) const {
+  SimulatedStream simulated{{}, options.seed};
+  Frame frame(place.device, place.queue,
+              place.machine.simulated ? &simulated : nullptr);
+  Shape words;
+  words.reserve(64);
+  auto add = [&](const Array &array, const std::string &name, bool writable) {
+    frame.use(array, name, writable);
+    if (isComplex(array.dtype))
+      return appendArray(words, viewAsReal(array));
+    appendArray(words, array);
+  };
+  size_t first = operands[0].kind == InsumOperandAbsent;
+  for (size_t tensor = first; tensor < operands.size(); ++tensor) {
+    const auto &[kind, array, sparse, shaped, constant, typed] =
+        operands[tensor];
+    const std::string &name = statement.tensors[tensor];
+    if (executable->formats[tensor - first])
+      addPlan(frame, words, name, *sparse, tensor - first);
+    else if (sparse)
+      words.push_back(frame.hold({0, {}, nullptr, sparse}));
+    else
+      add(constant ? constant->getOn(place.device) : array, name, tensor == 0);
+  }
+  uint64_t found = 0;
+  const Array ownStatus{reinterpret_cast<char *>(&found), DType::I64};
+  Array word = ownStatus;
+  // No other thread may take the error of a call that waits for its result.
+  if (status && place.waits)
+    word = stage(ownStatus, place.device, place.queue);
+  else if (status)
+    word.data = reinterpret_cast<char *>(status);
+  add(word, "status", true);
+
+  UsingCode loading(*executable->code, frame);
+  frame.call(executable->function, executable->getWorkspace, words);
+  costs.planNanoseconds += frame.planNanoseconds;
+  if (place.device != kHost)
+    costs.compileNanoseconds += takeLoadNanoseconds();
+  if (status && place.waits)
+    cuda::copy(word, ownStatus, place.queue);
+  if (place.counters)
+    *place.counters = simulated.counters;
+  if (found != 0)
+    raiseStatus(found, indexTensors);
+  return first ? std::move(frame.results[0]) : SparseResult();
+}
+
+void runProgram(const std::string &ir, const Options &options,
+                const std::vector<Array> &arrays) {
+  Machine machine = options.getMachine(kHost);
+  if (machine.isCpu())
+    fail("a program needs the target cuda or sim");
+  Compilation compilation(ir, machine);
+  compilation.checkEntry(arrays);
+  Code code(compilation.compile());
+  int device = machine.simulated ? kHost : cuda::chooseGpu(kHost);
+  cuda::Scope scope(device);
+  SimulatedStream simulated{{}, options.seed};
+  const InsumQueue queue{};
+  Frame frame(device, queue, machine.simulated ? &simulated : nullptr);
+  Shape words;
+  std::vector<Array> copies;
+  for (const Array &array : arrays) {
+    const Array &copy = copies.emplace_back(cuda::copyTo(device, array, queue));
+    frame.use(copy, concat("argument ", copies.size() - 1), /*writable=*/true);
+    appendArray(words, copy);
+  }
+  words.push_back(machine.simulated ? intptr_t(&simulated) : 0);
+  UsingCode loading(code, frame);
+  Frame::call(code.find("main"), words);
+  for (size_t position = 0; position < arrays.size(); ++position)
+    cuda::copy(copies[position], arrays[position], queue);
+}
+
+} // namespace insum

@@ -1,0 +1,146 @@
+//===- Program.cpp - A statement that can be called -----------------------===//
+
+#include "Program.h"
+#include "Tuner.h"
+#include "insum/Support/Stopwatch.h"
+
+namespace insum {
+
+using Term = Statement::Term;
+
+static constexpr size_t kMostExecutables = 256;
+
+static bool findBracket(const Term &term) {
+  std::vector<Term> summands = term.getSummands();
+  return std::any_of(summands.begin(), summands.end(), [](const Term &each) {
+    return !each.getBody().isPlainProduct();
+  });
+}
+
+/// Whether its first addition is exact, even in a result of floats.
+static bool startsWithIntegers(const Term &term,
+                               const std::vector<OperandType> &types) {
+  auto hasFloats = [&](const Term &node) {
+    return !node.scale.isInteger() ||
+           (node.kind == Term::Factor &&
+            !isInteger(types[node.access.tensor].dtype));
+  };
+  return term.kind == Term::Add && !term.operands[0].any(hasFloats) &&
+         !term.operands[1].any(hasFloats);
+}
+
+Program::Program(Statement parsed, Options given)
+    : statement(std::move(parsed)), options(std::move(given)),
+      hasBrackets(findBracket(statement.term)) {
+  options.check(statement);
+}
+
+InsumCosts Program::getCosts() const {
+  return {costs.compileNanoseconds / 1e9, costs.planNanoseconds / 1e9,
+          costs.compilations};
+}
+
+std::optional<Operands> Program::convertIntegers(const Operands &operands,
+                                                 const InsumQueue &queue,
+                                                 Conversions &held) const {
+  std::optional<Operands> converted;
+  DType output = operands[0].array.dtype;
+  for (size_t tensor = 1; tensor < operands.size() && !isInteger(output);
+       ++tensor) {
+    const Sparse *sparse = operands[tensor].sparse;
+    if (!sparse || !isInteger(sparse->dtype) || hasBrackets ||
+        startsWithIntegers(statement.term, getTypes(operands)))
+      continue;
+    // Both kinds of 16-bit float hold every integer of 8 bits.
+    DType type =
+        getBytes(sparse->dtype) == 1 && getBytes(output) == 2
+            ? output
+            : getAccumulatorType(statement, getTypes(operands), output);
+    if (!converted)
+      converted = operands;
+    (*converted)[tensor].sparse =
+        held.emplace_back(sparse->convert(type, queue)).get();
+  }
+  return converted;
+}
+
+std::shared_ptr<const Executable>
+Program::findExecutable(const Operands &operands, const Place &place) const {
+  Signature signature = specialize(statement, options, operands);
+  Shape key = getKey(signature, operands);
+  key.push_back(place.device);
+  auto lock = lockBriefly();
+  std::vector<std::shared_ptr<const Executable>> candidates;
+  for (const auto &[own, executable] : executables)
+    if (own == key)
+      candidates.push_back(executable);
+  lock.unlock();
+
+  std::shared_ptr<const Executable> found;
+  {
+    Stopwatch stopwatch(costs.planNanoseconds);
+    Data arguments = listArguments(operands);
+    for (size_t at = 0; at < candidates.size() && !found; ++at)
+      if (candidates[at]->suits(arguments, place.getSite()))
+        found = candidates[at];
+  }
+  if (!found) {
+    Stopwatch stopwatch(costs.compileNanoseconds);
+    Source source{statement, options, signature, operands, place};
+    Compilation compilation(source, tune(source));
+    found = std::make_shared<Executable>(compilation, costs);
+    costs.planNanoseconds += compilation.getPlanNanoseconds();
+    costs.compileNanoseconds -= compilation.getPlanNanoseconds();
+  }
+
+  // Destroyed after the lock has gone.
+  decltype(executables) dropped;
+  auto again = lockBriefly();
+  executables.remove({key, found});
+  executables.emplace_front(key, found);
+  if (executables.size() > kMostExecutables)
+    dropped.splice(dropped.end(), executables, std::prev(executables.end()));
+  return found;
+}
+
+SparseResult Program::launch(const Operands &given, const Place &place) const {
+  Conversions held;
+  std::optional<Operands> converted = convertIntegers(given, place.queue, held);
+  const Operands &operands = converted ? *converted : given;
+  std::shared_ptr<const Call> call = calls.get(describe(operands), [&] {
+    return std::make_shared<Call>(statement, options, costs,
+                                  findExecutable(operands, place), operands,
+                                  place.machine);
+  });
+  return call->run(operands, place);
+}
+
+void Program::run(const Operands &operands, const InsumQueue &queue,
+                  sim::Counters *counters) const {
+  if (operands[0].kind == InsumOperandAbsent)
+    fail("the output '", statement.tensors[0], "' has no memory");
+  runInPlace(statement, options, operands, queue,
+             [&](const Operands &staged, Place &place) {
+               place.counters = counters;
+               launch(staged, place);
+             });
+}
+
+SparseResult Program::runSparse(Operands operands, DType dtype,
+                                const InsumQueue &queue) const {
+  if (operands[0].kind != InsumOperandAbsent)
+    fail("the output '", statement.tensors[0], "' is dense");
+  operands[0].array.dtype = dtype;
+  operands[0].typed = true;
+  SparseResult result;
+  runInPlace(statement, options, operands, queue,
+             [&](Operands staged, const Place &place) {
+               staged[0].array.device = place.device;
+               result = launch(staged, place);
+               if (place.waits)
+                 result.values = cuda::copyTo(kHost, result.values, queue);
+             });
+  return result;
+}
+
+} // namespace insum

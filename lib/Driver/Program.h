@@ -1,0 +1,61 @@
+//===- Program.h - A statement that can be called -------------------------===//
+
+#ifndef INSUM_LIB_DRIVER_PROGRAM_H
+#define INSUM_LIB_DRIVER_PROGRAM_H
+
+#include "Call.h"
+#include "insum/Support/RecentlyUsed.h"
+#include <list>
+
+namespace insum {
+
+/// The C API's InsumStatement, which documents these functions. It compiles one
+/// function for each kind of operands that it meets, and keeps the latest.
+class Program {
+public:
+  Program(Statement statement, Options options);
+
+  void run(const Operands &operands, const InsumQueue &queue,
+           sim::Counters *counters = nullptr) const;
+  SparseResult runSparse(Operands operands, DType dtype,
+                         const InsumQueue &queue) const;
+  std::string emit(const Operands &operands, std::string_view stage) const;
+  std::string explain(const Operands &operands) const;
+  double time(const Operands &operands) const;
+  void evaluate(const Operands &operands, DType dtype, void *values,
+                double *tolerances) const;
+  InsumCosts getCosts() const;
+
+  const Statement statement;
+  const Options options;
+
+private:
+  using Conversions = std::vector<std::shared_ptr<const Sparse>>;
+  /// The operands with floats in place of a sparse tensor's integers, if every
+  /// kernel would convert those anyway. They last as long as `held`.
+  std::optional<Operands> convertIntegers(const Operands &operands,
+                                          const InsumQueue &queue,
+                                          Conversions &held) const;
+  std::shared_ptr<const Executable> findExecutable(const Operands &operands,
+                                                   const Place &place) const;
+  /// As Call::run. An absent output must be typed, and on the place's device.
+  SparseResult launch(const Operands &operands, const Place &place) const;
+  /// The code at `stage`, or without one, an explanation.
+  std::string inspect(const Operands &operands, const Machine &machine,
+                      std::optional<std::string_view> stage) const;
+  /// The operands, with a new output that starts as theirs would, if it is
+  /// dense.
+  Operands withOwnOutput(Operands operands) const;
+  Machine getInspectedMachine(const Operands &operands) const;
+
+  const bool hasBrackets;
+  mutable Costs costs;
+  /// With the key of each one's signature. The latest to be used is first.
+  mutable std::list<std::pair<Shape, std::shared_ptr<const Executable>>>
+      executables;
+  mutable RecentlyUsed<Shape, Call> calls{16};
+};
+
+} // namespace insum
+
+#endif // INSUM_LIB_DRIVER_PROGRAM_H

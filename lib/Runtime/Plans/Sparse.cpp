@@ -1,0 +1,239 @@
+//===- Sparse.cpp - Sparse tensors, with their plans and packed values ----===//
+
+#include "insum/Runtime/Sparse.h"
+#include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Pack.h"
+#include "insum/Support/BriefLock.h"
+#include "insum/Support/Error.h"
+
+namespace insum {
+
+Array reshape(Array array, int64_t axes, Shape leading) {
+  leading.insert(leading.end(), array.shape.begin() + axes, array.shape.end());
+  array.strides = getRowMajorStrides(leading);
+  array.shape = std::move(leading);
+  return array;
+}
+
+static RowMover mover;
+
+void setRowMover(RowMover given) { mover = given; }
+
+/// `to[r] = from[map[r]]`, or with `scatters`, `to[map[r]] = from[r]`. Other
+/// rows of `to` become 0 if `clears`.
+static void moveRows(const Array &to, const Array &from, const Array &map,
+                     bool scatters, bool clears, const InsumQueue &queue) {
+  mover({to, from, reshape(map, map.getRank(), {map.getNumElements()}),
+         scatters, clears},
+        queue);
+}
+
+/// Whether a kernel can write values of this type.
+static bool canMove(DType type) {
+  return mover && (isFloat(type) || isIndex(type));
+}
+
+/// The plan, with the arrays that packing reads on the host.
+static Plan fetchMaps(Plan plan, const InsumQueue &queue) {
+  for (std::optional<Array> *map : {&plan.sources, &plan.positions})
+    if (*map && (*map)->device != kHost)
+      *map = cuda::copyTo(kHost, **map, queue);
+  return plan;
+}
+
+Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
+           bool scratch) {
+  if (!plan.sources && !plan.positions)
+    return reshape(values, 1, plan.valueShape);
+  Shape shape = values.shape;
+  shape[0] = countElements(plan.valueShape);
+  bool onHost = plan.device == kHost || plan.merged || !canMove(values.dtype);
+  Array slots = cuda::allocate(onHost ? kHost : plan.device, values.dtype,
+                               shape, queue, scratch);
+  if (onHost)
+    packOnHost(fetchMaps(plan, queue),
+               values.device == kHost ? values
+                                      : cuda::copyTo(kHost, values, queue),
+               slots);
+  else
+    moveRows(slots, values, plan.sources ? *plan.sources : *plan.positions,
+             /*scatters=*/!plan.sources, /*clears=*/true, queue);
+  if (slots.device != plan.device)
+    slots = cuda::copyTo(plan.device, slots, queue);
+  return reshape(slots, 1, plan.valueShape);
+}
+
+/// A GPU's copy of a strided array would pass through the host.
+static Array copyValues(const Array &values, const InsumQueue &queue) {
+  if (values.device == kHost || values.isRowMajor() || !canMove(values.dtype))
+    return cuda::copyTo(values.device, values, queue);
+  Array copy = cuda::allocate(values.device, values.dtype, values.shape, queue);
+  mover({copy, values}, queue);
+  return copy;
+}
+
+Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
+               const InsumQueue &queue)
+    : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
+      device(given.device) {
+  if (given.getRank() == 0 || given.shape[0] != pattern->getNumEntries())
+    fail("expected a value for each of ", pattern->getNumEntries(),
+         " entries, found the shape ", formatShape(given.shape));
+  shape.insert(shape.end(), given.shape.begin() + 1, given.shape.end());
+  if (shape.size() > INSUM_MAX_RANK)
+    fail("the tensor has ", shape.size(), " axes, and the limit is ",
+         INSUM_MAX_RANK);
+  uniform = areAllEqual(given);
+  if (device != kHost)
+    pattern->placeOn(device);
+  auto plan = uniform ? nullptr : pattern->getLastPlan();
+  if (plan && plan->device == device && (plan->sources || plan->positions) &&
+      !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1) {
+    snapshotPlan = plan;
+    packed.push_back({plan, pack(*plan, given, queue)});
+  } else {
+    values = copyValues(given, queue);
+  }
+}
+
+Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, bool brief)
+    : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
+      device(given.device), values(std::move(given)), brief(brief) {
+  shape.insert(shape.end(), values->shape.begin() + 1, values->shape.end());
+}
+
+Array Sparse::lendValues(int place, const InsumQueue &queue) const {
+  if (place == device)
+    return getValues(queue, /*scratch=*/true);
+  auto lock = lockBriefly();
+  if (!lent) {
+    lock.unlock();
+    Array onHost = getValues({});
+    lock.lock();
+    if (!lent)
+      lent.emplace(onHost);
+  }
+  lock.unlock();
+  return lent->getOn(place);
+}
+
+Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
+  if (values)
+    return *values;
+  auto lock = lockBriefly();
+  Array snapshot = packed.front().values;
+  lock.unlock();
+  const PlacedPlan &plan = *snapshotPlan;
+  Array slots = reshape(snapshot, plan.valueShape.size(),
+                        {countElements(plan.valueShape)});
+  Shape rows = slots.shape;
+  rows[0] = pattern->getNumEntries();
+  Array result = cuda::allocate(device, dtype, rows, queue, scratch);
+  moveRows(result, slots, plan.sources ? *plan.sources : *plan.positions,
+           /*scatters=*/bool(plan.sources), /*clears=*/false, queue);
+  return result;
+}
+
+struct Sparse::Readiness {
+  explicit Readiness(void *stream) : event(cuda::recordEvent(stream)) {}
+  /// Orders `stream` after the work.
+  void precede(void *stream) {
+    if (!passed && cuda::follow(event.get(), stream))
+      passed = true;
+  }
+
+  const std::shared_ptr<void> event;
+  std::atomic<bool> passed = false;
+};
+
+std::optional<Array>
+Sparse::findPacked(const std::shared_ptr<const PlacedPlan> &plan,
+                   void *stream) const {
+  auto lock = lockBriefly();
+  for (const Packed &known : packed) {
+    if (!known.isFor(plan))
+      continue;
+    Array result = known.values;
+    std::shared_ptr<Readiness> readiness = known.readiness;
+    lock.unlock();
+    if (readiness)
+      readiness->precede(stream);
+    return result;
+  }
+  return std::nullopt;
+}
+
+Array Sparse::getPacked(const std::shared_ptr<const PlacedPlan> &planned,
+                        const InsumQueue &queue) const {
+  if (std::optional<Array> known = findPacked(planned, queue.stream))
+    return std::move(*known);
+  const PlacedPlan &plan = *planned;
+  Array source = getValues(queue);
+  cuda::Scope scope(plan.device);
+  if (source.device != plan.device)
+    source = source.device == kHost ? cuda::transfer(plan.device, source)
+                                    : cuda::copyTo(plan.device, source, queue);
+  bool launches =
+      plan.device != kHost && (plan.sources || plan.positions || !values);
+  // A captured kernel has not run, so its result is the graph's alone.
+  bool captured = launches && cuda::isCapturing(queue.stream);
+  if (captured && device != plan.device)
+    fail("run this statement once before capturing it, so that its plan is "
+         "built");
+  Packed result{planned,
+                pack(plan, source, queue, /*scratch=*/captured || brief)};
+  if (captured)
+    return result.values;
+  if (launches && !brief)
+    result.readiness = std::make_shared<Readiness>(queue.stream);
+  // Those for plans that have been dropped, and another thread's for this one.
+  std::list<Packed> dropped;
+  auto lock = lockBriefly();
+  for (auto next = packed.begin(); next != packed.end();) {
+    auto known = next++;
+    if (known->plan.expired() || known->isFor(planned))
+      dropped.splice(dropped.end(), packed, known);
+  }
+  packed.push_back(result);
+  return result.values;
+}
+
+std::shared_ptr<const Sparse> Sparse::convert(DType type,
+                                              const InsumQueue &queue) const {
+  cuda::Scope scope(device);
+  auto make = [&] {
+    Array from = getValues(queue, /*scratch=*/true);
+    Array to = cuda::allocate(device, type, from.shape, queue);
+    mover({to, from}, queue);
+    auto tensor = std::make_shared<Sparse>(pattern, to, /*brief=*/false);
+    tensor->uniform = uniform;
+    return tensor;
+  };
+  std::shared_ptr<const Sparse> captured;
+  auto known = conversions.get(type, [&]() -> std::shared_ptr<Conversion> {
+    if (device == kHost)
+      return std::make_shared<Conversion>(Conversion{make()});
+    if (cuda::isCapturing(queue.stream)) {
+      captured = make();
+      return nullptr;
+    }
+    return std::make_shared<Conversion>(
+        Conversion{make(), std::make_shared<Readiness>(queue.stream)});
+  });
+  if (!known)
+    return captured;
+  if (known->readiness)
+    known->readiness->precede(queue.stream);
+  return known->tensor;
+}
+
+int64_t Sparse::getPackedBytes() const {
+  auto lock = lockBriefly();
+  int64_t bytes = 0;
+  for (const Packed &each : packed)
+    if (!values || each.values.data != values->data)
+      bytes += each.values.getNumBytes();
+  return bytes;
+}
+
+} // namespace insum

@@ -1,0 +1,165 @@
+//===- Routines.cpp - The routines that give views and values -------------===//
+
+#include "Derivations.h"
+#include "insum/Support/Affine.h"
+#include "insum/Support/Error.h"
+#include <algorithm>
+#include <utility>
+
+namespace insum {
+
+/// The parameters are the contiguous axis, or -1, and the subscripts.
+static Array view(const Shape &parameters, const Data &operands) {
+  const Array &source = operands[0].array;
+  Array view = source;
+  view.shape.clear();
+  for (size_t at = 1; at < operands.size(); ++at)
+    view.shape.push_back(operands[at].number);
+  view.strides.assign(view.shape.size(), 0);
+  if (std::any_of(view.shape.begin(), view.shape.end(),
+                  [](int64_t length) { return length <= 0; }))
+    return view;
+  std::vector<Affine> subscripts = decodeAffines(parameters, 1);
+  for (size_t axis = 0; axis < subscripts.size(); ++axis) {
+    auto [least, most] = *subscripts[axis].getRange(view.shape);
+    if (least < 0 || most >= source.shape[axis])
+      fail("a subscript reaches ", least < 0 ? least : most, ", outside axis ",
+           axis, " of a tensor, which has length ", source.shape[axis]);
+    int64_t stride = source.strides[axis];
+    view.data += subscripts[axis].offset * stride * getBytes(source.dtype);
+    // Only the steps that are taken have been checked against the axis.
+    for (auto [index, size] : subscripts[axis].steps)
+      if (view.shape[index] > 1)
+        view.strides[index] += size * stride;
+  }
+  if (int64_t axis = parameters[0]; axis >= 0) {
+    if (view.shape[axis] > 1 && view.strides[axis] != 1)
+      fail("expected axis ", axis, " of a view to be contiguous");
+    view.strides[axis] = 1;
+  }
+  return view;
+}
+
+static Array flatten(const Array &source, int64_t axes) {
+  if (!source.isRowMajor())
+    fail("expected a row-major tensor to flatten");
+  return reshape(
+      source, axes,
+      {countElements({source.shape.begin(), source.shape.begin() + axes})});
+}
+
+/// The values are a sparse tensor, or else an array with a row for each entry.
+static Data plan(Format format, const Data &operands, const Site &site) {
+  const auto &pattern = operands[0].pattern;
+  std::optional<Sparse> temporary;
+  const Sparse *values = operands[1].sparse;
+  if (!values) {
+    const Array &rows = operands[1].array;
+    if (!rows.isRowMajor() || rows.shape[0] != pattern->countValues())
+      fail("expected a row-major tensor with a value for each of ",
+           pattern->countValues(), " entries, found the shape ",
+           formatShape(rows.shape));
+    values = &temporary.emplace(pattern, rows, /*brief=*/true);
+  } else if (values->pattern->getNumEntries() != pattern->countValues()) {
+    fail("expected a sparse tensor with ", pattern->countValues(), " values");
+  }
+  bool uniform = std::exchange(format.uniform, false);
+  if (uniform && !values->uniform)
+    fail("this code was compiled for a sparse tensor whose values are all the "
+         "same");
+  std::shared_ptr<const PlacedPlan> plan =
+      pattern->getPlan(format, site.device);
+  Array packed =
+      uniform ? reshape(values->lendValues(site.device, site.queue), 1, {1})
+              : values->getPacked(plan, site.queue);
+  Data fields;
+  for (size_t mode = 0; !format.dense && mode < pattern->shape.size(); ++mode)
+    fields.push_back({pattern->shape[mode]});
+  plan->forEachArray(
+      format, pattern->getNumModes(), packed,
+      [&](const Array &array) { fields.push_back(Datum::of(array, plan)); });
+  return fields;
+}
+
+/// The parameter is the alignment that the rows must have.
+static Data densify(const Shape &parameters, const Data &operands,
+                    const Site &site) {
+  Format dense;
+  dense.dense = true;
+  Data results = plan(dense, operands, site);
+  const Array &array = results[0].array;
+  if (array.shape.back() * getBytes(array.dtype) % parameters[0] != 0)
+    fail("this code was compiled for rows that are a multiple of ",
+         parameters[0], " bytes long");
+  return results;
+}
+
+static void assume(const Shape &parameters, const Data &operands) {
+  static constexpr const char *kExpected[] = {
+      "a sparse tensor that is sorted and has no duplicates",
+      "a sparse tensor whose entries do not coincide",
+      "a sparse tensor that has an entry in every row or cell",
+      "sparse tensors that have the same entries in the same order"};
+  if (!hasProperty(Property(parameters[0]),
+                   {parameters.begin() + 1, parameters.end()}, operands))
+    fail("this code was compiled for ", kExpected[parameters[0]]);
+}
+
+Data compute(const Request &request, const Data &operands, const Site &site) {
+  const Shape &parameters = request.parameters;
+  const Datum &first = operands[0];
+  switch (request.routine) {
+  case Routine::Pattern:
+    return {Datum::of(first.sparse->pattern)};
+  case Routine::Values:
+    return {Datum::of(
+        viewAsReal(first.sparse->lendValues(site.device, site.queue)))};
+  case Routine::Dim:
+    return {{(first.sparse ? first.sparse->shape
+                           : first.pattern->shape)[parameters[0]]}};
+  case Routine::Count:
+    return {{first.pattern->getNumEntries()}};
+  case Routine::Coordinates:
+    return computeCoordinates(parameters, operands, site);
+  case Routine::Select:
+    return computeSelect(parameters, operands, site);
+  case Routine::Match:
+    return computeMatch(parameters, operands, site);
+  case Routine::Expand:
+    return computeExpand(operands);
+  case Routine::Union:
+    return computeUnion(parameters, operands, site);
+  case Routine::Sort:
+    return computeSort(parameters, operands, site);
+  case Routine::Label:
+    return computeLabel(parameters, operands);
+  case Routine::Product:
+    return computeProduct(parameters, operands, site);
+  case Routine::Split:
+    return computeSplit(Format::parse(request.text), operands);
+  case Routine::Assume:
+    assume(parameters, operands);
+    return {};
+  case Routine::RequireLength:
+    if (first.number != operands[1].number)
+      fail("expected ", request.text, " to have length ", operands[1].number,
+           ", found ", first.number);
+    return {};
+  case Routine::View:
+    return {Datum::of(view(parameters, operands))};
+  case Routine::Flatten:
+    return {Datum::of(flatten(first.array, parameters[0]))};
+  case Routine::Densify:
+    return densify(parameters, operands, site);
+  case Routine::Plan:
+    return plan(Format::parse(request.text), operands, site);
+  case Routine::Deal:
+    return computeDeal(JoinWork(parameters[0]), *first.pairs, site);
+  case Routine::Allocate:
+  case Routine::Return:
+    break;
+  }
+  fail("this code needs a newer runtime");
+}
+
+} // namespace insum
