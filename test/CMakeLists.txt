@@ -11,6 +11,7 @@ set_target_properties(insum-mock-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
 file(GLOB sources CONFIGURE_DEPENDS Runtime/*Test.cpp)
 add_executable(insum-runtime-tests EXCLUDE_FROM_ALL ${sources})
+target_include_directories(insum-runtime-tests PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 target_compile_options(insum-runtime-tests PRIVATE -O0 -g1)
 target_link_libraries(insum-runtime-tests PRIVATE InsumSanitized
   insum-mock-driver GTest::gtest_main)

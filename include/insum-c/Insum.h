@@ -307,8 +307,8 @@ INSUM_API InsumResult insumStatementRunSparse(InsumStatement *statement,
                                               InsumSparse **result);
 
 /// Gives the code at `stage`: insum, linalg, vector, nvgpu, nvvm or ptx. With
-/// the option `arch` it needs no GPU. The output may be absent. A statement
-/// that is computed in steps gives one after another, with `// -----` between.
+/// the option `arch` it needs no GPU. The output may be absent. It is one
+/// module, however many kernels the statement takes.
 INSUM_API InsumResult insumStatementEmit(InsumStatement *statement,
                                          const InsumOperand *operands,
                                          const char *stage,
@@ -316,8 +316,8 @@ INSUM_API InsumResult insumStatementEmit(InsumStatement *statement,
                                          void *context);
 
 /// Gives lines of `name: value` on the formats and the schedule. Under the
-/// target sim, a statement of one step also runs on a copy of the output and
-/// gives the counters. The output may be absent.
+/// target sim, a statement with a dense output also runs on a copy of the
+/// output and gives the counters. The output may be absent.
 INSUM_API InsumResult insumStatementExplain(InsumStatement *statement,
                                             const InsumOperand *operands,
                                             InsumTextCallback callback,
@@ -327,7 +327,7 @@ typedef struct {
   /// What this statement has spent so far, in all its calls.
   double compileSeconds;
   double planSeconds;
-  /// The kernels that no cache held.
+  /// The functions that no cache held. One has all the kernels of a call.
   int64_t compilations;
   int64_t reserved[5];
 } InsumCosts;

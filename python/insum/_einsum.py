@@ -5,6 +5,7 @@ from typing import Any
 
 from insum import _subscripts
 from insum._errors import Error, describe_type
+from insum._products import Multiplies
 from insum._statement import Statement, compile
 from insum._tracing import is_compiling
 
@@ -18,10 +19,6 @@ def _compile_subscripts(
     subscripts: str, shapes: tuple[tuple[int, ...], ...]
 ) -> Statement:
     return compile(_subscripts.rewrite(subscripts, shapes))
-
-
-def _find(text: str, shapes: tuple[tuple[int, ...], ...] | None) -> Statement:
-    return _compile(text) if shapes is None else _compile_subscripts(text, shapes)
 
 
 def _run(
@@ -49,7 +46,7 @@ def _run(
         if drops_unused:
             tensors = {name: tensors[name] for name in names if name in tensors}
         return _torch.call(recipe, tensors, None)
-    statement = _find(text, shapes)
+    statement = _compile(text) if shapes is None else _compile_subscripts(text, shapes)
     if drops_unused:
         tensors = {name: tensors[name] for name in statement.tensors if name in tensors}
     return statement(**tensors)
@@ -82,6 +79,9 @@ def einsum(statement: str, /, *operands: Any, **tensors: Any) -> Any:
         Error: If the text is not understood or an operand does not fit it.
     """
     return _run(statement, operands, tensors, False)
+
+
+Multiplies._einsum = staticmethod(einsum)
 
 
 def Insum(expression: str, **tensors: Any) -> Any:

@@ -1,12 +1,16 @@
 """The operator @ of sparse tensors."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from insum._dtypes import DType
 
 
 class Multiplies:
     """Products with vectors and matrices, for either kind of sparse tensor."""
+
+    _einsum: ClassVar[Callable[..., Any]]
+    """`insum.einsum`, which stands on the sparse tensors, and so sets this itself."""
 
     def matvec(self, x: Any) -> Any:
         """`A @ x`, under the name that SciPy's iterative solvers call."""
@@ -31,6 +35,4 @@ class Multiplies:
 
     def _multiply(self, x: Any, with_vector: str, with_matrix: str) -> Any:
         statement = with_vector if getattr(x, "ndim", 1) == 1 else with_matrix
-        from insum._einsum import einsum
-
-        return einsum(statement, A=self, x=x)
+        return Multiplies._einsum(statement, A=self, x=x)

@@ -21,7 +21,7 @@ class Costs:
     compile_seconds: float
     plan_seconds: float
     compilations: int
-    """The kernels that neither the memory nor the disk cache held."""
+    """The functions that neither the memory nor the disk cache held."""
 
 
 class Reference(NamedTuple):

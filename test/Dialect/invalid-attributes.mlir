@@ -95,7 +95,7 @@
 
 // -----
 
-// expected-error @below {{i32 or i64 values}}
+// expected-error @below {{i64 or complex values}}
 !type = !insum.group_coo<tensor<?xi16>>
 
 // -----

@@ -19,9 +19,9 @@ func.func @one_result_for_each_axis(%x: tensor<4xf32>, %y: tensor<4xf32>) {
 // -----
 
 func.func @subscript_forms(%x: tensor<4xf32>, %y: tensor<4xf32>) {
-  // expected-error @below {{a constant, d, s or s * c + d}}
+  // expected-error @below {{a constant, d, s, multiples of indices plus a constant, or s * c + d}}
   %r = insum.einsum add ins(%x : tensor<4xf32>) outs(%y : tensor<4xf32>)
-      maps [affine_map<(i) -> (2 * i)>, affine_map<(i) -> (i)>]
+      maps [affine_map<(i) -> (i mod 2)>, affine_map<(i) -> (i)>]
   return
 }
 

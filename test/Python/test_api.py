@@ -291,7 +291,10 @@ def test_everything_public_has_a_docstring():
     ("typo", "message"),
     [
         ("persistent", "line 2, column 11, expected '='"),
-        ("persistent = True", "line 2, column 14, expected true or false; .*'persistent'"),
+        (
+            "persistent = True",
+            "line 2, column 14, expected true or false; .*'persistent'",
+        ),
         ("persistent = 1", "line 2, column 14, expected true or false; .*'persistent'"),
     ],
 )

@@ -1,11 +1,14 @@
 """Imports, threads, forks, exits, memory and the disk cache."""
 
+import ast
+import graphlib
 import importlib.util
 import os
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +44,31 @@ def run(*parts, **environment):
 def require(package):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
+
+
+def test_its_modules_import_each_other_in_no_circle():
+    root = Path(insum.__file__).parent
+    files = {
+        ".".join(["insum", *path.relative_to(root).with_suffix("").parts]).removesuffix(
+            ".__init__"
+        ): path
+        for path in root.rglob("*.py")
+    }
+
+    def list_imports(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    inner = f"{node.module}.{alias.name}"
+                    yield (
+                        inner
+                        if inner in files or node.module == "insum"
+                        else node.module
+                    )
+
+    uses = {name: set(list_imports(path)) for name, path in files.items()}
+    order = list(graphlib.TopologicalSorter(uses).static_order())
+    assert order.index("insum._sparse") < order.index("insum._torch")
 
 
 def test_it_imports_no_optional_package():

@@ -383,6 +383,11 @@ def test_a_masked_product_computes_only_the_mask():
     assert A.plan_bytes < 1_000_000
 
 
+SERIAL = (
+    "#insum.schedule<family = cores, run = [0], tile = [1], layout = <lanes = [1]>>"
+)
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
@@ -390,7 +395,7 @@ def test_a_masked_product_computes_only_the_mask():
         ("y[p] = A[I[p],k]", {}, r"sparse axis of 'A' has the subscript I\[p\]"),
         ("y[i] = A[i,k] + x[i]", {"result": "sparse"}, "none of its indices"),
         ("y[i] = A[i,k] * A[k,j] * x[j]", {"formats": {"x": "coo"}}, "takes no format"),
-        ("y[i] = A[i,k] + x[i]", {"schedule": "any"}, "a schedule is for one kernel"),
+        ("y[i] = A[i,k] + x[i]", {"schedule": SERIAL}, "a schedule is for one kernel"),
     ],
 )
 def test_refusals(text, options, message):

@@ -31,6 +31,8 @@ func.func @blocks(%A: !blocks, %x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?
 // -----
 
 // expected-error @below {{expected a chosen format for argument 0}}
-func.func @unchosen(%A: !insum.group_coo<tensor<?xf32>>) {
+func.func @unchosen(%A: !insum.group_coo<tensor<?xf32>>, %y: tensor<?xf32>) {
+  %r = insum.einsum add ins(%A : !insum.group_coo<tensor<?xf32>>) outs(%y : tensor<?xf32>)
+      maps [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>]
   return
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from insum import _constants, _convert, _core, _einsum
+from insum import _constants, _convert, _core, _subscripts
 from insum._errors import Error, describe_bad_names
 from insum._sparse import Follower, SparseTensor
 from insum._torch import eager, handles, recipes
@@ -19,8 +19,8 @@ from insum._tracing import TracedSparse, is_exporting
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def look_up(text: str, shapes: Any) -> tuple[str, tuple[str, ...]]:
     """The recipe and the tensors of what `einsum` would run."""
-    statement = _einsum._find(text, shapes)
-    return statement._recipe, statement.tensors
+    recipe = repr((text if shapes is None else _subscripts.rewrite(text, shapes), []))
+    return recipe, recipes.build(recipe).names
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -12,6 +12,7 @@ SPLIT = "\n// -----\n"
 ARCHS = ["sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"]
 # These get the same instructions as one of those, so one program shows them.
 SIMILAR_ARCHS = ["sm_86", "sm_87", "sm_90", "sm_103", "sm_110", "sm_121"]
+FOR_GPUS = "--insum-distribute", "--convert-insum-to-nvvm"
 
 
 def run(text, *command):
@@ -54,6 +55,7 @@ def assemble():
 def get_passes(arch):
     choose = f"--insum-choose=arch={arch}"
     passes = [
+        f"--insum-decompose=arch={arch}",
         choose,
         "--insum-apply-formats",
         choose,
@@ -62,6 +64,7 @@ def get_passes(arch):
     ]
     passes += [choose, f"--insum-place-neighbours=arch={arch}"]
     passes += ["--insum-tile", "--insum-vectorize", "--insum-distribute"]
+    passes += ["--insum-distribute-joins"]
     passes += ["--convert-insum-to-nvvm", "--convert-nvvm-to-simulator"]
     return [*passes, "--convert-host-to-llvm"]
 
@@ -81,6 +84,7 @@ def run_alone():
             ("edges", "cpu"),
             ("graph", "sm_80"),
             ("blocks-f16", "sm_80"),
+            ("steps", "sm_80"),
         ]
     ]
     raised = require(LAYER.read_text(), "insum-opt", "--insum-raise-linalg").stdout
@@ -127,6 +131,22 @@ def replay():
         assert require(text, "insum-opt", *flags).stdout == first.stdout, flag
 
 
+def tidy():
+    """Canonicalization and CSE may come between any two passes."""
+    for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
+        for arch in "cpu", "sm_90a":
+            passes = [
+                flag + f"=arch={arch}" * (flag in FOR_GPUS and arch != "cpu")
+                for flag in get_passes(arch)
+                if arch != "cpu" or "nvvm" not in flag
+            ]
+            flags = [
+                each for flag in passes for each in (flag, "--canonicalize", "--cse")
+            ]
+            if arch != "cpu" or "blocks" not in path.name:
+                assert "_packed" in require(load(path), "insum-opt", *flags).stdout
+
+
 def run_threaded():
     """Modules that are compiled at once give what they do in turn."""
     for arch, pipeline in [
@@ -137,7 +157,8 @@ def run_threaded():
         modules = [
             require(load(path), "insum-opt", "--mlir-print-local-scope").stdout
             for path in STATEMENTS
-            if arch != "cpu" or "blocks" not in path.name
+            if (arch != "cpu" or "blocks" not in path.name)
+            and (path.stem != "steps" or "export" in pipeline)
         ]
         flag = f"--pass-pipeline=builtin.module(builtin.module({pipeline}))"
         text = "".join(modules * 2)
@@ -149,6 +170,7 @@ CHECKS = {
     "alone": run_alone,
     "assemble": assemble,
     "replay": replay,
+    "tidy": tidy,
     "threads": run_threaded,
 }
 CHECKS[sys.argv[1]]()

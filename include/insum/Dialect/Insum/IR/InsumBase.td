@@ -33,6 +33,9 @@ def Insum_Dialect : Dialect {
       one axis for each index of the statement, of size 1 where the operand does
       not depend on the index, so no operand is ever expanded.
 
+    An `insum.einsum` holds a whole statement. Passes rewrite it as kernels, with
+    ops on *patterns* between them, which are values like any other.
+
     Accesses are affine maps, as in `linalg.generic`, with one symbol for each
     index tensor. An expression tree as an attribute was rejected: upstream can
     already print, compose and rewrite maps, and a block subscript is affine.
