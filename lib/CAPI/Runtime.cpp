@@ -288,7 +288,7 @@ void ExportedCall::push(const Array &array) {
 void ExportedCall::check(const Parameter &parameter, DType dtype,
                          const Shape &shape, int where) {
   const std::string &name = parameter.name;
-  if (dtype != parameter.dtype)
+  if ((dtype == DType::Bool ? DType::I8 : dtype) != parameter.dtype)
     fail("expected '", name, "' to hold ", getName(parameter.dtype), ", found ",
          getName(dtype));
   if (shape.size() != parameter.shape.size())
@@ -324,7 +324,8 @@ void ExportedCall::addDense(const Parameter &parameter, Array array) {
   int64_t needed = std::max(parameter.generalAlignment, getBytes(array.dtype));
   if (!empty && alignment < needed)
     fail("expected '", name, "' to be aligned to ", needed, " bytes, found ",
-         alignment);
+         alignment,
+         ": its address, its strides and the length of its rows all count");
   aligned &= alignment >= parameter.alignedAlignment;
 
   if (parameter.written && overlapsItself(array))
@@ -342,10 +343,13 @@ void ExportedCall::addDense(const Parameter &parameter, Array array) {
 void ExportedCall::addSparse(const Parameter &parameter,
                              const InsumPlan &plan) {
   check(parameter, plan.dtype, plan.shape, plan.device);
-  if (plan.format != parameter.format || plan.modes != parameter.modes)
+  if (plan.modes != parameter.modes)
     fail("expected '", parameter.name, "' to have ", parameter.modes,
-         " modes in the format ", parameter.format, ", found ", plan.modes,
-         " in ", plan.format);
+         " sparse modes, found ", plan.modes);
+  if (plan.format != parameter.format)
+    fail("expected '", parameter.name, "' in the format ", parameter.format,
+         ", found ", plan.format,
+         "; insumPlanCreate makes a plan in any format");
   if (plan.whole) {
     handles.emplace_back(words.size(), plan.whole.get());
     words.push_back(0);

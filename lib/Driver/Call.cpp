@@ -16,12 +16,42 @@ Executable::Executable(Compilation &compilation, Costs &costs)
                    })),
       function(code->find("einsum")),
       getWorkspace(code->find("einsum_workspace")),
-      formats(compilation.getFormats()), guards(compilation.getGuards()) {}
+      formats(compilation.getFormats()), guards(compilation.getGuards()) {
+  for (const Compilation::Kernel &kernel : compilation.getKernels())
+    statistics.push_back({kernel.hasStatistics});
+}
 
-bool Executable::suits(const Data &arguments, const Site &site) const {
+bool Executable::hasSameSteps(const Data &arguments, const Site &site) const {
   return std::all_of(guards.begin(), guards.end(), [&](const Guard &guard) {
     return guard(arguments, site);
   });
+}
+
+static bool anyHolds(const std::vector<Guard> &guards, const Data &arguments,
+                     const Site &site) {
+  return std::any_of(guards.begin(), guards.end(), [&](const Guard &guard) {
+    return guard(arguments, site);
+  });
+}
+
+bool Executable::suits(const Data &arguments, const Site &site) const {
+  return hasSameSteps(arguments, site) &&
+         std::all_of(statistics.begin(), statistics.end(),
+                     [&](const std::vector<Guard> &known) {
+                       return anyHolds(known, arguments, site);
+                     });
+}
+
+void Executable::absorb(const Executable &other, const Data &arguments,
+                        const Site &site) {
+  constexpr size_t kMostKnown = 256;
+  for (size_t kernel = 0; kernel < statistics.size(); ++kernel) {
+    std::vector<Guard> known = other.statistics[kernel];
+    if (!anyHolds(known, arguments, site))
+      known.insert(known.begin(), statistics[kernel][0]);
+    known.resize(std::min(known.size(), kMostKnown));
+    statistics[kernel] = std::move(known);
+  }
 }
 
 Call::Call(const Statement &statement, const Options &options, Costs &costs,
@@ -40,7 +70,9 @@ Call::Call(const Statement &statement, const Options &options, Costs &costs,
     planFormats.emplace_back(format.value_or(Format())).uniform = false;
     ++tensor;
   }
-  if (machine.isRealGpu() && !indexTensors.empty())
+  // An affine subscript may become an index tensor.
+  if (machine.isRealGpu() &&
+      (!indexTensors.empty() || !statement.affines.empty()))
     status = getGpuStatus(indexTensors);
 }
 

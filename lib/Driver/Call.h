@@ -18,14 +18,21 @@ struct Costs {
 struct Executable {
   /// Looks in the caches of code first.
   Executable(Compilation &compilation, Costs &costs);
-  /// Whether it suits other operands of its signature.
+  /// Whether other operands of its signature would get the same steps.
+  bool hasSameSteps(const Data &arguments, const Site &site) const;
+  /// Whether they would also get the same kernels.
   bool suits(const Data &arguments, const Site &site) const;
+  /// Takes on the statistics of `other`, which has the same steps and code.
+  void absorb(const Executable &other, const Data &arguments, const Site &site);
 
   std::shared_ptr<const Code> code;
   HostFunction function, getWorkspace;
   /// As Compilation has them.
   std::vector<std::optional<Format>> formats;
   std::vector<Guard> guards;
+  /// For each kernel, the statistics that are known to give it. The kernels are
+  /// chosen apart, so any mix of these gives this code.
+  std::vector<std::vector<Guard>> statistics;
 };
 
 /// What all calls with the same shapes, strides and patterns share.

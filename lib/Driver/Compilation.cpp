@@ -50,7 +50,8 @@ struct Compilation::State {
   }
   void advance(Stage to) {
     run([&](mlir::PassManager &passes) {
-      ir::addStages(passes, stage, to, machine.target.name);
+      ir::addStages(passes, stage, to, machine.target.name,
+                    /*guarded=*/true);
     });
     stage = std::max(stage, to);
   }
@@ -123,7 +124,8 @@ std::vector<Compilation::Kernel> Compilation::getKernels() const {
                        each.open,
                        each.modes,
                        each.isNarrow,
-                       getGang(each.schedule)});
+                       getGang(each.schedule),
+                       each.hasStatistics});
   return kernels;
 }
 

@@ -42,7 +42,8 @@ public:
   const std::vector<std::optional<Format>> &getFormats() const {
     return formats;
   }
-  /// What other operands with this signature must meet to use the code.
+  /// What other operands with this signature must meet to use the code, beside
+  /// each kernel's statistics.
   const std::vector<Guard> &getGuards() const;
   /// The part of the time so far that went on the operands' patterns.
   int64_t getPlanNanoseconds() const;
@@ -58,6 +59,8 @@ public:
     bool isNarrow;
     /// The gang that its thread block is, or 0 if it cannot be one.
     int64_t gang;
+    /// Whether other operands give it the same statistics.
+    Guard hasStatistics;
   };
   std::vector<Kernel> getKernels() const;
   /// The schedules that differ from that of a kernel by one step.

@@ -76,10 +76,10 @@ Program::findExecutable(const Operands &operands, const Place &place) const {
       candidates.push_back(executable);
   lock.unlock();
 
-  std::shared_ptr<const Executable> found;
+  std::shared_ptr<const Executable> found, replaced;
+  Data arguments = listArguments(operands);
   {
     Stopwatch stopwatch(costs.planNanoseconds);
-    Data arguments = listArguments(operands);
     for (size_t at = 0; at < candidates.size() && !found; ++at)
       if (candidates[at]->suits(arguments, place.getSite()))
         found = candidates[at];
@@ -88,7 +88,17 @@ Program::findExecutable(const Operands &operands, const Place &place) const {
     Stopwatch stopwatch(costs.compileNanoseconds);
     Source source{statement, options, signature, operands, place};
     Compilation compilation(source, tune(source));
-    found = std::make_shared<Executable>(compilation, costs);
+    auto made = std::make_shared<Executable>(compilation, costs);
+    for (const auto &known : candidates) {
+      if (!replaced && known->code == made->code &&
+          known->formats == made->formats &&
+          known->statistics.size() == made->statistics.size() &&
+          known->hasSameSteps(arguments, place.getSite())) {
+        made->absorb(*known, arguments, place.getSite());
+        replaced = known;
+      }
+    }
+    found = made;
     costs.planNanoseconds += compilation.getPlanNanoseconds();
     costs.compileNanoseconds -= compilation.getPlanNanoseconds();
   }
@@ -96,7 +106,7 @@ Program::findExecutable(const Operands &operands, const Place &place) const {
   // Destroyed after the lock has gone.
   decltype(executables) dropped;
   auto again = lockBriefly();
-  executables.remove({key, found});
+  executables.remove({key, replaced ? replaced : found});
   executables.emplace_front(key, found);
   if (executables.size() > kMostExecutables)
     dropped.splice(dropped.end(), executables, std::prev(executables.end()));

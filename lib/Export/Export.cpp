@@ -186,11 +186,14 @@ static LogicalResult addParameter(ExportedFunction &function, Type type,
 
 /// The name that an einsum has for an argument, else its position.
 static std::string findName(func::FuncOp function, BlockArgument argument) {
+  if (auto kept = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
+                                                        kNameAttrName))
+    return kept.str();
   std::string name = "arg" + std::to_string(argument.getArgNumber());
   forEachEinsum(function, [&](auto op) {
     for (const Access &access : Accesses(op).all)
       if (op.getNamesAttr() && getBufferOrigin(access.value) == argument)
-        name = access.name.getValue().rtrim('\'').str();
+        name = access.name.str();
   });
   return name;
 }
@@ -202,6 +205,9 @@ static int64_t getPromisedAlignment(func::FuncOp function, Value buffer) {
       Value value = access.value;
       while (auto view = value.getDefiningOp<ViewLikeOpInterface>())
         value = view.getViewSource();
+      if (auto view = value.getDefiningOp<CallOp>();
+          view && view.getLayoutAttr())
+        value = view.getInputs()[0];
       if (value == buffer)
         alignment = std::max(alignment, access.facts.getAlignment());
     }
@@ -375,6 +381,8 @@ ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
         function.sparseResults,
         llvm::make_filter_range(op.getResultTypes(), SparseFormat::of));
     protectInputs(op);
+    // An object file gets the kernels for longer sums too.
+    op->removeAttr(kMeasuredAttrName);
     symbols.remove(op);
     op.setName(function.symbol + ".host");
     function.general = function.aligned = symbols.insert(op).str();

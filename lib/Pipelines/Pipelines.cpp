@@ -12,7 +12,8 @@
 
 namespace mlir::insum {
 
-void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
+void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
+               bool guarded) {
   auto has = [&](Stage stage) { return from < stage && stage <= to; };
   bool onGpu = arch != "cpu";
   if (has(Stage::Chosen)) {
@@ -24,7 +25,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch) {
     // An op that clears the output has no schedule yet.
     passes.addPass(createChoosePass({arch.str()}));
     passes.addPass(createBufferizePass());
-    passes.addPass(createWidenSumsPass());
+    passes.addPass(createWidenSumsPass({guarded}));
     passes.addPass(createChoosePass({arch.str()}));
     passes.addPass(createBuildHostPass());
     passes.addPass(createChoosePass({arch.str()}));
@@ -56,10 +57,10 @@ void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
   // Formats and host functions change signatures, so calls must go first.
   passes.addPass(createInlinerPass());
   passes.addPass(createCheckLowerablePass());
-  addStages(passes, Stage::Imported, Stage::Scheduled, arch);
+  addStages(passes, Stage::Imported, Stage::Scheduled, arch, /*guarded=*/false);
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
-  addStages(passes, Stage::Scheduled, Stage::NVVM, arch);
+  addStages(passes, Stage::Scheduled, Stage::NVVM, arch, /*guarded=*/false);
   if (arch == "cpu")
     passes.addPass(createConvertHostToLLVMPass());
 }

@@ -22,3 +22,18 @@ func.func @convolution(%x: tensor<4xf32>, %y: tensor<4xf32>, %in: tensor<?xf32>,
   %s = linalg.conv_1d ins(%in, %w : tensor<?xf32>, tensor<?xf32>) outs(%r : tensor<4xf32>) -> tensor<4xf32>
   return %s : tensor<4xf32>
 }
+
+// -----
+
+!rows = tensor<?x64xf32>
+#aligned = #insum.facts<alignment = 16>
+
+// A factor that is read through a view keeps its name and its alignment.
+// CHECK: \22X\22: tensor<?x64xf32>, aligned to 16 bytes
+func.func @windows(%Y: !rows, %X: !rows, %W: tensor<3x64xf32>) -> !rows {
+  %r = insum.einsum add ins(%X, %W : !rows, tensor<3x64xf32>) outs(%Y : !rows)
+      maps [affine_map<(i, c, r) -> (i + r, c)>, affine_map<(i, c, r) -> (r, c)>,
+            affine_map<(i, c, r) -> (i, c)>]
+      {facts = [#aligned, #aligned, #aligned], names = ["X", "W", "Y"]}
+  return %r : !rows
+}

@@ -8,7 +8,8 @@
 #aligned = #insum.facts<alignment = 16>
 
 func.func @runs(%C: tensor<?x128xf32>, %AM: tensor<?xi32>, %AK: tensor<?xi32>, %AV: tensor<?xf32>,
-                %runs: tensor<?x3xi32>, %B: tensor<?x128xf32>) -> tensor<?x128xf32> {
+                %runs: tensor<?x3xi32>, %B: tensor<?x128xf32>) -> tensor<?x128xf32>
+    attributes {insum.measured} {
   %result = insum.indirect_einsum add indices(%AM, %AK : tensor<?xi32>, tensor<?xi32>)
       ins(%AV, %B : tensor<?xf32>, tensor<?x128xf32>) outs(%C : tensor<?x128xf32>)
       maps [#entry, #entry, #entry, affine_map<(p, n)[i, k] -> (k, n)>,

@@ -22,7 +22,9 @@ enum class Stage {
 };
 
 /// Adds the passes between two stages. `arch` is "cpu" or a GPU's.
-void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch);
+/// `guarded` is the option of insum-widen-sums.
+void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
+               bool guarded);
 
 class Oracle;
 /// Lines on each step and each launch of a module at Stage::Scheduled, with the

@@ -61,7 +61,7 @@ void *insumAllocateTemporary(int64_t bytes, int32_t onGpu, void *stream);
 /// `orMore`, longer.
 void insumRequireLength(const char *what, int64_t found, int64_t expected,
                         int32_t orMore);
-/// Runs a routine, as Request.h says. After a failure, it writes no result.
+/// Runs a routine, as Request.h says. A failure leaves results unwritten.
 void insumCompute(int64_t *words, const char *text);
 /// Calls `entry` for each worker, on all cores, and returns when all are done.
 void insumLaunchOnCpu(void (*entry)(int64_t, void **), int64_t workers,

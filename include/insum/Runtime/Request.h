@@ -17,11 +17,13 @@ enum class Routine {
   Coordinates,
   Select,
   Match,
-  Expand,
+  Repeat,
   Union,
+  Positions,
   Sort,
   Label,
-  Product,
+  Number,
+  Join,
   Split,
   Assume,
   RequireLength,
@@ -39,7 +41,7 @@ enum class Routine {
 };
 
 /// What insum.assume can say of a pattern, in the order of its attribute.
-enum class Property { Canonical, Distinct, Full, Same };
+enum class Property { Canonical, Distinct, Full, Same, Short };
 
 /// What a worker of insum.join takes, in the order of its attribute.
 enum class JoinWork { Workers, Chunks, Rows };

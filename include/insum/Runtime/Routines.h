@@ -52,6 +52,11 @@ Data compute(const Request &request, const Data &operands, const Site &site);
 /// Whether the first operand has a property, when only its `modes` count.
 bool hasProperty(Property property, const Shape &modes, const Data &operands);
 
+/// Whether the entries of one operand all have different positions in the
+/// union.
+bool areDistinctInUnion(const Shape &modes, const Data &operands,
+                        size_t source);
+
 /// Lines for explain on how some pairs are dealt, and how many they are.
 std::string describePairs(const Pairs &pairs, JoinWork work);
 

@@ -33,9 +33,6 @@ enum class DType {
 
 /// The floats of 16 bits or more, which an output may have.
 inline bool isFloat(DType type) { return type <= DType::F64; }
-inline bool isFloat8(DType type) {
-  return type == DType::F8E4M3 || type == DType::F8E5M2;
-}
 /// The integers that an index tensor or an output may have.
 inline bool isIndex(DType type) {
   return type == DType::I32 || type == DType::I64;

@@ -1,6 +1,7 @@
 //===- Einsums.cpp - A syntax tree as an einsum ---------------------------===//
 
 #include "Einsums.h"
+#include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -159,25 +160,29 @@ EinsumOp importStatement(ImplicitLocOpBuilder &b, Statement statement,
     scale.reset();
   for (const Statement::Measure &measure : statement.measures)
     addMeasure(b, statement, tensors, measure);
-  isFresh &= isa<TensorType>(output);
-  // Where there are several steps, the first one can do the clearing.
-  bool overwrites =
-      isFresh && (statement.isExtreme() || !scale || isa<ComplexType>(cell));
-  if (isFresh && !overwrites)
-    prepareFreshOutput(b, statement, tensors[0]);
   EinsumOp op = createEinsum(b, statement, tensors, /*hasRegion=*/!scale);
-  op.setOverwrite(overwrites);
-  if (scale) {
-    if (*scale != 1)
-      op.setScaleAttr(b.getF64FloatAttr(*scale));
+  if (scale && *scale != 1)
+    op.setScaleAttr(b.getF64FloatAttr(*scale));
+  if (!scale) {
+    auto inner =
+        ImplicitLocOpBuilder::atBlockEnd(b.getLoc(), op.getTermBlock());
+    const Term &body = statement.term.getBody();
+    YieldOp::create(inner,
+                    importExpression(inner, body.kind == Term::Factor
+                                                ? Term{Term::Product, {body}}
+                                                : body));
+  }
+  if (!isFresh || !isa<TensorType>(output))
+    return op;
+  // Where there will be several steps, the first to write can do the clearing.
+  if (statement.isExtreme() || !findObstacle(op).empty()) {
+    op.setOverwrite(true);
     return op;
   }
-  auto inner = ImplicitLocOpBuilder::atBlockEnd(b.getLoc(), op.getTermBlock());
-  const Term &body = statement.term.getBody();
-  YieldOp::create(inner,
-                  importExpression(inner, body.kind == Term::Factor
-                                              ? Term{Term::Product, {body}}
-                                              : body));
+  ImplicitLocOpBuilder before(b.getLoc(), op);
+  prepareFreshOutput(before, statement, tensors[0]);
+  op.getOutputMutable().assign(tensors[0].value);
+  op.setCombiner(kCombiners[statement.combiner]);
   return op;
 }
 

@@ -119,6 +119,8 @@ static OperandSignature parseOperand(MLIRContext *context, StringRef text) {
       (alignment.trim().getAsInteger(10, operand.alignment) ||
        operand.alignment > 4096 || !llvm::isPowerOf2_64(operand.alignment)))
     fail("expected an alignment that is a power of two");
+  if (spelling.contains("#sparse_tensor"))
+    fail("expected a sparse tensor as !insum.group_coo<tensor<...>>");
   Type type;
   std::string problem = "expected a tensor or a sparse type";
   {

@@ -203,18 +203,18 @@ void ElementDistributor::repeat(int64_t count, function_ref<void(Value)> body) {
 /// In a round, a warp takes `down` rows of `across` pieces. It goes along its
 /// rows and then down, in batches of at most 32 rows. All are powers of two.
 void ElementDistributor::forEachPiece(
-    const Plane &plane, Dealing dealing, Crew crew, ValueRange needed,
+    const Plane &plane, Dealing dealing, ThreadRange range, ValueRange needed,
     function_ref<Finish(ArrayRef<Value>)> start) {
   int64_t width = dealing.width;
   int64_t across = std::min(std::max(dealing.across, 32 / plane.rows),
                             plane.columns / width);
   int64_t down = 32 / across, along = plane.columns / width / across;
-  int64_t rounds = plane.rows / down * along, warps = crew.size / 32;
+  int64_t rounds = plane.rows / down * along, warps = range.size / 32;
   int64_t share = std::max<int64_t>(1, rounds / warps);
   int64_t batch = std::min(share, across * along);
   int64_t group = std::min(batch, dealing.atOnce);
   int64_t batchRows = std::max<int64_t>(1, batch / along) * down;
-  Value warp = b.div(crew.lane, 32), lane = b.rem(crew.lane, 32);
+  Value warp = b.div(range.lane, 32), lane = b.rem(range.lane, 32);
   SetVector<Value> rowTiles;
   for (Value tile : needed)
     findRowGathers(tile, plane.columnAxis, rowTiles);

@@ -29,7 +29,7 @@ struct Dealing {
 };
 
 /// Whole warps that share a job, and this lane's number among them.
-struct Crew {
+struct ThreadRange {
   Value lane;
   int64_t size;
 };
@@ -61,9 +61,9 @@ protected:
     return Values(layout.getLanes().size(), b.index(0));
   }
 
-  /// Deals the pieces of a plane to the crew. What `needed` gathers for whole
+  /// Deals the pieces of a plane to the range. What `needed` gathers for whole
   /// rows is loaded once, a row to a lane.
-  void forEachPiece(const Plane &plane, Dealing dealing, Crew crew,
+  void forEachPiece(const Plane &plane, Dealing dealing, ThreadRange range,
                     ValueRange needed,
                     function_ref<Finish(ArrayRef<Value>)> start);
   /// Whether `getPiece` has this tile at hand, and need not gather it.

@@ -59,8 +59,8 @@ void WarpgroupDistributor::planTable() {
       findChecks(tile, tabled);
     }
   }
-  for (const Rider &rider : riders)
-    findChecks(rider.tile, checks);
+  for (const SideOperand &operand : sideOperands)
+    findChecks(operand.tile, checks);
   // A bad index value must be reported even in a step that has no term.
   skipsSteps = tabled.size() == checks.size();
   tableSteps = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(
@@ -75,7 +75,8 @@ void WarpgroupDistributor::planTable() {
 
 /// Copies the tiles of the outer steps from `first`, with `atOnce` loads in
 /// flight in each lane.
-void WarpgroupDistributor::fillTable(Value first, Crew crew, int64_t atOnce) {
+void WarpgroupDistributor::fillTable(Value first, ThreadRange range,
+                                     int64_t atOnce) {
   if (table.empty())
     return;
   Value steps = arith::MinUIOp::create(
@@ -87,8 +88,8 @@ void WarpgroupDistributor::fillTable(Value first, Crew crew, int64_t atOnce) {
       })->count;
   // A lane keeps to one place in the tiles, and goes through the steps.
   int64_t across =
-      std::min<int64_t>(samples, llvm::bit_floor<uint64_t>(crew.size));
-  int64_t down = crew.size / across;
+      std::min<int64_t>(samples, llvm::bit_floor<uint64_t>(range.size));
+  int64_t down = range.size / across;
   atOnce = std::min<int64_t>(atOnce, llvm::divideCeil(tableSteps, down));
   auto read = [&](Value step, Value sample) {
     enter(outer, b.add(first, step));
@@ -137,10 +138,10 @@ void WarpgroupDistributor::fillTable(Value first, Crew crew, int64_t atOnce) {
       });
     });
   };
-  b.when(b.less(crew.lane, b.index(across * down)), [&] {
+  b.when(b.less(range.lane, b.index(across * down)), [&] {
     repeat(samples / across, [&](Value part) {
-      Value sample = b.add(b.mul(part, across), b.rem(crew.lane, across));
-      b.loop(b.div(crew.lane, across), steps, b.index(atOnce * down), {},
+      Value sample = b.add(b.mul(part, across), b.rem(range.lane, across));
+      b.loop(b.div(range.lane, across), steps, b.index(atOnce * down), {},
              [&](Value start, ValueRange) {
                copySome(start, sample);
                return Values();

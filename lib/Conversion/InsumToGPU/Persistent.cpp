@@ -17,8 +17,8 @@ namespace mlir::insum {
 /// The M and the largest N of a part.
 static constexpr int64_t kPartHeight = 16, kPartWidth = 32;
 
-/// Three warpgroups start with 168 registers a lane, which they can deal anew.
-bool WarpgroupDistributor::canLendRegisters() const {
+/// Three warpgroups start with 168 registers a lane, which setmaxnreg can move.
+bool WarpgroupDistributor::canMoveRegisters() const {
   return schedule.getPersistent() && schedule.getThreads() == 256 &&
          schedule.getProducers() == 128;
 }
@@ -50,7 +50,7 @@ LogicalResult WarpgroupDistributor::emitPersistently(Block &worker) {
     b.loop(b.index(0), kernel.workers, blocks, {b.i32(0), block, opposite},
            takeWorker);
   }
-  if (canLendRegisters() && kernel.sumRegisters > 128) {
+  if (canMoveRegisters() && kernel.sumRegisters > 128) {
     b.setInsertionPointToStart(roles.thenBlock());
     NVVM::SetMaxRegisterOp::create(b, 224,
                                    NVVM::SetMaxRegisterAction::increase);

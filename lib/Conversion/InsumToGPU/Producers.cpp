@@ -64,8 +64,8 @@ void WarpgroupDistributor::planCopies() {
     if (!planned.map)
       (copiesAsynchronously(matrix) ? hasAsyncCopies : hasStores) = true;
   }
-  for (const Rider &rider : riders)
-    (copiesAsynchronously(rider) ? hasAsyncCopies : hasStores) = true;
+  for (const SideOperand &operand : sideOperands)
+    (copiesAsynchronously(operand) ? hasAsyncCopies : hasStores) = true;
 }
 
 /// Starts the copies of one matrix, adds their size to `bytes`, and gives a bit
@@ -168,8 +168,9 @@ void WarpgroupDistributor::fill(Value ticket, bool isEnd) {
   for (unsigned side : {0, 1})
     if (!boxes[side].map && !isEnd && good)
       copy(matrices[side], getStage(ticket), getProducers());
-  for (const Rider &rider : isEnd ? ArrayRef<Rider>() : ArrayRef(riders))
-    copy(rider, getStage(ticket), getProducers());
+  for (const SideOperand &operand :
+       isEnd ? ArrayRef<SideOperand>() : ArrayRef(sideOperands))
+    copy(operand, getStage(ticket), getProducers());
   if (hasAsyncCopies)
     NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
   if (hasStores) {

@@ -33,10 +33,10 @@ void MatrixDistributor::createRing() {
         llvm::alignTo(matrix.getSize(), 8 * kLineBytes / getBytes(element));
   }
   ring = viewShared(element, schedule.getStages() * stageSize);
-  placeRiders();
+  placeSideOperands();
 }
 
-/// Swizzles chunks as wgmma and the tensor memory accelerator do, so that those
+/// Swizzles chunks as wgmma and TMA do, so that those
 /// of eight rows lie in eight different groups of banks.
 Value MatrixDistributor::getAddress(const Matrix &matrix, Value stage,
                                     Value row, Value column) {
@@ -90,14 +90,15 @@ bool MatrixDistributor::copiesAsynchronously(const Matrix &matrix) {
              std::max<int64_t>(4, 2 * getBytes(element));
 }
 
-void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
+void MatrixDistributor::copy(const Matrix &matrix, Value stage,
+                             ThreadRange range) {
   b.setLoc(matrix.tile.getLoc());
   int64_t chunk = kChunkBytes / getBytes(element);
   if (GatherOp gather = matrix.gather; copiesAsynchronously(matrix)) {
     Addressing addressing(b, gather, scalars, /*onGpu=*/true);
     addressing.widen(matrix.columnAxis, chunk);
     int64_t width = addressing.getWidth();
-    return forEachPiece(matrix, {width, 32, 16}, crew, gather.getIndices(),
+    return forEachPiece(matrix, {width, 32, 16}, range, gather.getIndices(),
                         [&](ArrayRef<Value> offsets) {
                           Site site = getSite(gather.getIndices(), offsets);
                           return [&, site] {
@@ -122,7 +123,7 @@ void MatrixDistributor::copy(const Matrix &matrix, Value stage, Crew crew) {
        GatherOp(matrix.gather).getAlignment() <= getBytes(element)))
     width = 1;
   forEachPiece(
-      plane, {width, turns ? 4 : 32}, crew, matrix.tile,
+      plane, {width, turns ? 4 : 32}, range, matrix.tile,
       [&](ArrayRef<Value> offsets) {
         Value piece = getPiece(matrix.tile, offsets, plane.columnAxis, width);
         Value row = offsets[matrix.rowAxis],
@@ -193,7 +194,7 @@ Value MatrixDistributor::getPiece(Value tile, ArrayRef<Value> offsets,
 
 /// Pieces with a sum that must be computed again wait for a second pass, which
 /// keeps the first one short and straight.
-void MatrixDistributor::scatterPieces(ScatterOp op, Crew crew) {
+void MatrixDistributor::scatterPieces(ScatterOp op, ThreadRange range) {
   Addressing addressing(b, op, scalars, /*onGpu=*/true);
   addressing.widen(op, sumPlane.columnAxis, kChunkBytes / getBytes(sum));
   int64_t width = addressing.getWidth();
@@ -208,7 +209,7 @@ void MatrixDistributor::scatterPieces(ScatterOp op, Crew crew) {
                                         MemRefType::get({}, b.getI32Type()));
   memref::StoreOp::create(b, b.i32(0), flag, ValueRange());
   bool hasRareCase = false;
-  forEachPiece(sumPlane, {width}, crew, needed, [&](ArrayRef<Value> offsets) {
+  forEachPiece(sumPlane, {width}, range, needed, [&](ArrayRef<Value> offsets) {
     Site site = getSite(op.getIndices(), offsets);
     sawRareCase = no;
     Value sums = getSums(offsets), rare = std::exchange(sawRareCase, Value());
@@ -238,7 +239,7 @@ void MatrixDistributor::scatterPieces(ScatterOp op, Crew crew) {
   };
   b.when(voteAny(b, b.less(b.i32(0),
                            memref::LoadOp::create(b, flag, ValueRange()))),
-         [&] { forEachPiece(sumPlane, {width, 32, 1}, crew, needed, redo); });
+         [&] { forEachPiece(sumPlane, {width, 32, 1}, range, needed, redo); });
 }
 
 void MatrixDistributor::scatterSums(ScatterOp op) {
@@ -374,9 +375,9 @@ LogicalResult MatrixDistributor::matchLoops(scf::ForOp loop) {
   bool secondIsSparse = bool(getExpansion(1));
   if (isSparse)
     scales.insert(scales.begin(), getExpansion(secondIsSparse).getBitmap());
-  riders.clear();
+  sideOperands.clear();
   for (Value tile : scales)
-    if (failed(matchRider(tile)))
+    if (failed(matchSideOperand(tile)))
       return failure();
 
   int64_t rowAxis = matrices[0].freeAxis, columnAxis = matrices[1].freeAxis;

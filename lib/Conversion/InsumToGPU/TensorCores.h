@@ -37,7 +37,7 @@ struct Matrix : Plane {
 };
 
 /// A small tile of 32-bit words that each stage holds beside its matrices.
-struct Rider {
+struct SideOperand {
   Value tile;
   /// The free axis along which it varies, or -1.
   int64_t axis = -1;
@@ -70,12 +70,12 @@ protected:
   Value loadFragment(unsigned side, Value stage, Value first, int64_t depth);
   /// Whether `copy` uses asynchronous copies, as opposed to stores.
   bool copiesAsynchronously(const Matrix &matrix);
-  void copy(const Matrix &matrix, Value stage, Crew crew);
+  void copy(const Matrix &matrix, Value stage, ThreadRange range);
 
-  // Riders.cpp
-  void placeRiders();
-  bool copiesAsynchronously(const Rider &rider) const;
-  void copy(const Rider &rider, Value stage, Crew crew);
+  // SideOperands.cpp
+  void placeSideOperands();
+  bool copiesAsynchronously(const SideOperand &operand) const;
+  void copy(const SideOperand &operand, Value stage, ThreadRange range);
   /// This lane's metadata for the 16 rows from `m`, and 32 values from `depth`.
   /// With `andNext`, the last two lanes of each four have the 32 after those.
   Value loadMetadata(Value stage, Value m, int64_t depth, bool andNext = false);
@@ -88,7 +88,7 @@ protected:
   void placeSums(int64_t m, int64_t n, int64_t copies, int64_t firstByte);
   virtual void scatterSums(ScatterOp op);
   /// Scatters the sums that are in shared memory.
-  void scatterPieces(ScatterOp op, Crew crew);
+  void scatterPieces(ScatterOp op, ThreadRange range);
   /// Stores the two sums that a lane holds of the 8x8 square at (m, n).
   void stageSums(Value m, Value n, Value first, Value second);
   int64_t getWarps(int64_t axis) const {
@@ -106,7 +106,7 @@ protected:
   int64_t contracted = -1;
   Type element, sum;
   /// The bitmap of A if `isSparse`, and then the scales.
-  SmallVector<Rider> riders;
+  SmallVector<SideOperand> sideOperands;
   bool isSparse = false;
   /// Whether each step has sums of its own.
   bool hasStepSums = false;
@@ -119,8 +119,9 @@ private:
   LogicalResult emit(Operation *op) override;
   LogicalResult matchLoops(scf::ForOp loop);
   LogicalResult matchMatrix(Value tile, Matrix &matrix);
-  LogicalResult matchRider(Value tile);
-  Value locate(const Rider &rider, Value stage, Value offset, int64_t row = 0);
+  LogicalResult matchSideOperand(Value tile);
+  Value locate(const SideOperand &operand, Value stage, Value offset,
+               int64_t row = 0);
   bool isContiguous(Value tile, int64_t axis);
   Value locateSum(Value row, Value column);
 

@@ -126,7 +126,7 @@ void WarpgroupDistributor::planProducts() {
       getShare(matrices[0].freeAxis) * schedule.getTile()[contracted] / 64;
   holdsLeft = skipsParts && getShare(right.freeAxis) > instructionWidth &&
               getBytes(element) == 2 && !hasStepSums && !isSparse &&
-              canLendRegisters() && held <= kMostHeld &&
+              canMoveRegisters() && held <= kMostHeld &&
               kernel.sumRegisters <= kMostSums;
   if (holdsLeft)
     kernel.sumRegisters += held;

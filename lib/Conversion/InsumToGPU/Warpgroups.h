@@ -25,7 +25,7 @@
 
 namespace mlir::insum {
 
-/// Lets wgmma and the accelerator see what ordinary accesses have written.
+/// Lets wgmma and TMA see what ordinary accesses have written.
 void fenceAsyncProxy(Emit &b);
 
 /// How many neighbours along `axis` are sure to be equal in each of the tiles.
@@ -41,7 +41,7 @@ public:
 private:
   static constexpr int64_t kMostParts = 16;
 
-  /// How the tensor memory accelerator copies one matrix, if it can.
+  /// How TMA copies one matrix, if it can.
   struct Boxes {
     Value map;
     /// The size of a box along the free and the contracted axis.
@@ -82,13 +82,13 @@ private:
   void fill(Value ticket, bool isEnd);
   Value loadBoxes(unsigned side, Value ticket, Value &bytes);
   void acquire(Value ticket);
-  Crew getProducers() {
+  ThreadRange getProducers() {
     return {b.add(thread, -schedule.getThreads()), schedule.getProducers()};
   }
 
   // IndexTable.cpp
   void planTable();
-  void fillTable(Value first, Crew crew, int64_t atOnce);
+  void fillTable(Value first, ThreadRange range, int64_t atOnce);
   Value hasTerms();
   bool isAtHand(Value tile) const override;
   Value getPiece(Value tile, ArrayRef<Value> offsets, int64_t axis = -1,
@@ -113,7 +113,7 @@ private:
 
   // Persistent.cpp
   void passRing();
-  bool canLendRegisters() const;
+  bool canMoveRegisters() const;
   void scatterSums(ScatterOp op) override;
 
   Boxes boxes[2];

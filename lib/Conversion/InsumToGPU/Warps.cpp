@@ -51,8 +51,8 @@ Value WarpDistributor::startStep(Value step, Value stage) {
     for (const Matrix &matrix : matrices)
       if (good)
         copy(matrix, stage, {thread, schedule.getThreads()});
-    for (const Rider &rider : riders)
-      copy(rider, stage, {thread, schedule.getThreads()});
+    for (const SideOperand &operand : sideOperands)
+      copy(operand, stage, {thread, schedule.getThreads()});
   });
   auto group = nvgpu::DeviceAsyncCreateGroupOp::create(
       b, b.getType<nvgpu::DeviceAsyncTokenType>(), ValueRange());

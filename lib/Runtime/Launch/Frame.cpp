@@ -114,7 +114,6 @@ void Frame::keepResult(bool isComplex, const Data &operands) {
 }
 
 void Frame::compute(int64_t *words, const char *text) {
-  Stopwatch stopwatch(planNanoseconds);
   auto take = [&](int64_t count) {
     words += count;
     return Shape(words - count, words);
@@ -137,8 +136,13 @@ void Frame::compute(int64_t *words, const char *text) {
   if (request.routine == Routine::Return)
     return keepResult(request.parameters[0], operands);
   bool allocates = request.routine == Routine::Allocate;
-  Data made = allocates ? allocate(DType(request.parameters[0]), operands)
-                        : insum::compute(request, operands, site);
+  Data made;
+  if (allocates) {
+    made = allocate(DType(request.parameters[0]), operands);
+  } else {
+    Stopwatch stopwatch(planNanoseconds);
+    made = insum::compute(request, operands, site);
+  }
   if (request.routine == Routine::Split)
     operands[0].pattern->setLastFormat(Format::parse(request.text));
   if (made.size() != size_t(*words++))

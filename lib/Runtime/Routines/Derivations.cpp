@@ -3,6 +3,7 @@
 #include "Derivations.h"
 #include "insum/Runtime/Patterns.h"
 #include "insum/Support/Error.h"
+#include "insum/Support/LongSums.h"
 
 namespace insum {
 
@@ -35,13 +36,6 @@ static Shape getLengths(const SharedPattern &pattern, const Shape &modes) {
   for (int64_t mode : modes)
     lengths.push_back(pattern.shape[mode]);
   return lengths;
-}
-
-/// A table for no modes has one of length 1.
-static void checkTable(const SharedPattern &pattern, const Shape &modes,
-                       const SharedPattern &table) {
-  requireEqualLengths(modes.empty() ? Shape{1} : getLengths(pattern, modes),
-                      table.shape);
 }
 
 Data computeCoordinates(const Shape &parameters, const Data &operands,
@@ -89,16 +83,19 @@ Data computeMatch(const Shape &parameters, const Data &operands,
   const auto &pattern = operands[0].pattern, &table = operands[1].pattern;
   return keepSelection(
       {pattern, table}, makeKey(kMatch, parameters), site, [&] {
-        checkTable(*pattern, parameters, *table);
+        // A table for no modes has one of length 1.
+        requireEqualLengths(
+            parameters.empty() ? Shape{1} : getLengths(*pattern, parameters),
+            table->shape);
         return match({pattern->getOnHost(), parameters}, table->getOnHost());
       });
 }
 
-Data computeExpand(const Data &operands) {
+Data computeRepeat(const Data &operands) {
   const auto &pattern = operands[0].pattern;
   Shape lengths = getNumbers(operands, 1);
   Derived expanded = SharedPattern::derive(
-      {pattern}, makeKey(kExpand, lengths), [&](Derivation &result) {
+      {pattern}, makeKey(kRepeat, lengths), [&](Derivation &result) {
         result.setPattern(expand(pattern->getOnHost(), lengths), {});
       });
   return {Datum::of(expanded->pattern, expanded)};
@@ -126,16 +123,33 @@ static Derived deriveUnion(const Patterns &sources, const Shape &modes) {
   return united;
 }
 
-Data computeUnion(const Shape &parameters, const Data &operands,
-                  const Site &site) {
-  Patterns sources;
+static Patterns getPatterns(const Data &operands) {
+  Patterns patterns;
   for (const Datum &operand : operands)
-    sources.push_back(operand.pattern);
+    patterns.push_back(operand.pattern);
+  return patterns;
+}
+
+Data computeUnion(const Shape &parameters, const Data &operands) {
+  Patterns sources = getPatterns(operands);
   Derived united = deriveUnion(sources, parameters);
-  Data results = {Datum::of(united->getPattern(sources), united)};
-  for (size_t source = 0; source < sources.size(); ++source)
-    results.push_back(getArray(united, source, site));
-  return results;
+  return {Datum::of(united->getPattern(sources), united)};
+}
+
+bool areDistinctInUnion(const Shape &modes, const Data &operands,
+                        size_t source) {
+  return deriveUnion(getPatterns(operands), modes)->numbers[source];
+}
+
+/// The parameters are the source and the modes.
+Data computePositions(const Shape &parameters, const Data &operands,
+                      const Site &site) {
+  Derived united = deriveUnion(getPatterns(operands),
+                               {parameters.begin() + 1, parameters.end()});
+  if (!united->numbers[parameters[0]])
+    fail("this code was compiled for a sparse tensor whose entries do not "
+         "coincide");
+  return {getArray(united, parameters[0], site)};
 }
 
 Data computeSort(const Shape &parameters, const Data &operands,
@@ -153,30 +167,33 @@ Data computeSort(const Shape &parameters, const Data &operands,
           getArray(backward, 0, site)};
 }
 
-/// The parameters are the number of keys, the keys and the kept modes.
+/// The parameters are the source, the number of kept modes, those, and the
+/// modes of the union.
 Data computeLabel(const Shape &parameters, const Data &operands) {
-  Patterns sources = {operands[0].pattern};
-  if (operands.size() > 1)
-    sources.push_back(operands[1].pattern);
+  Patterns sources = getPatterns(operands);
   Derived labelled = SharedPattern::derive(
-      sources, makeKey(sources.size() > 1 ? kLabel : kNumber, parameters),
-      [&](Derivation &result) {
-        const Pattern &pattern = sources[0]->getOnHost();
-        auto middle = parameters.begin() + 1 + parameters[0];
-        Shape keys(parameters.begin() + 1, middle);
-        Array labels = countUpTo(pattern.getNumEntries());
-        if (sources.size() > 1) {
-          checkTable(*sources[0], keys, *sources[1]);
-          Selection found = match({pattern, keys}, sources[1]->getOnHost());
-          if (found.pattern.getNumEntries() < pattern.getNumEntries())
-            fail("expected a table that has every entry to label");
-          labels = viewMode(found.pattern, pattern.getNumModes());
-        }
-        result.setPattern(label(labels, sources.back()->getNumEntries(),
-                                {pattern, {middle, parameters.end()}}),
-                          {});
+      sources, makeKey(kLabel, parameters), [&](Derivation &result) {
+        auto kept = parameters.begin() + 2, modes = kept + parameters[1];
+        Derived united = deriveUnion(sources, {modes, parameters.end()});
+        result.setPattern(
+            label(united->arrays[parameters[0]].values,
+                  united->getPattern(sources)->getNumEntries(),
+                  {sources[parameters[0]]->getOnHost(), {kept, modes}}),
+            {});
       });
   return {Datum::of(labelled->pattern, labelled)};
+}
+
+Data computeNumber(const Shape &parameters, const Data &operands) {
+  const auto &pattern = operands[0].pattern;
+  Derived numbered = SharedPattern::derive(
+      {pattern}, makeKey(kNumber, parameters), [&](Derivation &result) {
+        int64_t entries = pattern->getNumEntries();
+        result.setPattern(label(countUpTo(entries), entries,
+                                {pattern->getOnHost(), parameters}),
+                          {});
+      });
+  return {Datum::of(numbered->pattern, numbered)};
 }
 
 Data computeSplit(const Format &format, const Data &operands) {
@@ -207,10 +224,24 @@ static bool isCanonical(const std::shared_ptr<SharedPattern> &pattern) {
   return pattern->isCanonical();
 }
 
+/// The cheaper bounds come first, as a GPU must be waited for to count a row.
+static bool isShort(SharedPattern &pattern, const Shape &rows) {
+  double terms = 1;
+  for (int64_t mode = 0; mode < pattern.getNumModes(); ++mode)
+    if (!std::count(rows.begin(), rows.end(), mode))
+      terms *= pattern.shape[mode];
+  return std::min<double>(terms, pattern.getNumEntries()) <= kMostCollisions ||
+         std::any_of(rows.begin(), rows.end(), [&](int64_t mode) {
+           return pattern.getStatistics({}).longest[mode] <= kMostCollisions;
+         });
+}
+
 bool hasProperty(Property property, const Shape &modes, const Data &operands) {
   const auto &pattern = operands[0].pattern;
   if (property == Property::Canonical)
     return isCanonical(pattern);
+  if (property == Property::Short)
+    return isShort(*pattern, modes);
   if (property == Property::Same) {
     const auto &other = operands[1].pattern;
     return pattern == other ||

@@ -19,7 +19,7 @@ enum DerivationKind {
   kCoordinates,
   kSelect,
   kMatch,
-  kExpand,
+  kRepeat,
   kLabel,
   kNumber,
   kUnite,
@@ -44,15 +44,17 @@ Data computeSelect(const Shape &parameters, const Data &operands,
                    const Site &site);
 Data computeMatch(const Shape &parameters, const Data &operands,
                   const Site &site);
-Data computeExpand(const Data &operands);
-Data computeUnion(const Shape &parameters, const Data &operands,
-                  const Site &site);
+Data computeRepeat(const Data &operands);
+Data computeUnion(const Shape &parameters, const Data &operands);
+Data computePositions(const Shape &parameters, const Data &operands,
+                      const Site &site);
 Data computeSort(const Shape &parameters, const Data &operands,
                  const Site &site);
 Data computeLabel(const Shape &parameters, const Data &operands);
+Data computeNumber(const Shape &parameters, const Data &operands);
 Data computeSplit(const Format &format, const Data &operands);
-Data computeProduct(const Shape &parameters, const Data &operands,
-                    const Site &site);
+Data computeJoin(const Shape &parameters, const Data &operands,
+                 const Site &site);
 Data computeDeal(JoinWork work, const Pairs &pairs, const Site &site);
 
 } // namespace insum

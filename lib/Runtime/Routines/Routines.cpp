@@ -94,15 +94,18 @@ static Data densify(const Shape &parameters, const Data &operands,
   return results;
 }
 
-static void assume(const Shape &parameters, const Data &operands) {
+static void assume(const Request &request, const Data &operands) {
   static constexpr const char *kExpected[] = {
-      "a sparse tensor that is sorted and has no duplicates",
-      "a sparse tensor whose entries do not coincide",
-      "a sparse tensor that has an entry in every row or cell",
-      "sparse tensors that have the same entries in the same order"};
+      "is sorted and has no duplicates", "has no duplicates",
+      "has an entry in every row or cell",
+      "has the same entries as another, in the same order",
+      "has rows short enough to sum in f32"};
+  const Shape &parameters = request.parameters;
   if (!hasProperty(Property(parameters[0]),
                    {parameters.begin() + 1, parameters.end()}, operands))
-    fail("this code was compiled for ", kExpected[parameters[0]]);
+    fail("this code was compiled for a sparse tensor ",
+         request.text.empty() ? "" : concat("'", request.text, "' "), "that ",
+         kExpected[parameters[0]]);
 }
 
 Data compute(const Request &request, const Data &operands, const Site &site) {
@@ -125,20 +128,24 @@ Data compute(const Request &request, const Data &operands, const Site &site) {
     return computeSelect(parameters, operands, site);
   case Routine::Match:
     return computeMatch(parameters, operands, site);
-  case Routine::Expand:
-    return computeExpand(operands);
+  case Routine::Repeat:
+    return computeRepeat(operands);
   case Routine::Union:
-    return computeUnion(parameters, operands, site);
+    return computeUnion(parameters, operands);
+  case Routine::Positions:
+    return computePositions(parameters, operands, site);
+  case Routine::Number:
+    return computeNumber(parameters, operands);
   case Routine::Sort:
     return computeSort(parameters, operands, site);
   case Routine::Label:
     return computeLabel(parameters, operands);
-  case Routine::Product:
-    return computeProduct(parameters, operands, site);
+  case Routine::Join:
+    return computeJoin(parameters, operands, site);
   case Routine::Split:
     return computeSplit(Format::parse(request.text), operands);
   case Routine::Assume:
-    assume(parameters, operands);
+    assume(request, operands);
     return {};
   case Routine::RequireLength:
     if (first.number != operands[1].number)

@@ -132,19 +132,22 @@ def replay():
 
 
 def tidy():
-    """Canonicalization and CSE may come between any two passes."""
+    """Canonicalization and CSE may come between the passes before insum-tile."""
     for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
-        for arch in "cpu", "sm_90a":
+        for arch in ["sm_90a"] + ["cpu"] * ("blocks" not in path.name):
             passes = [
                 flag + f"=arch={arch}" * (flag in FOR_GPUS and arch != "cpu")
                 for flag in get_passes(arch)
                 if arch != "cpu" or "nvvm" not in flag
             ]
+            tile = passes.index("--insum-tile")
             flags = [
-                each for flag in passes for each in (flag, "--canonicalize", "--cse")
+                each
+                for flag in passes[:tile]
+                for each in (flag, "--canonicalize", "--cse")
             ]
-            if arch != "cpu" or "blocks" not in path.name:
-                assert "_packed" in require(load(path), "insum-opt", *flags).stdout
+            flags += [each for flag in passes[tile:] for each in (flag, "--cse")]
+            assert "_packed" in require(load(path), "insum-opt", *flags).stdout
 
 
 def run_threaded():

@@ -106,7 +106,7 @@ class Array(ctypes.Structure):
     )
 
 
-DTYPES = {"float64": 3, "int32": 4, "int64": 5, "complex128": 10}
+DTYPES = {"float32": 2, "float64": 3, "int32": 4, "int64": 5, "complex128": 10}
 
 
 def wrap(array):
@@ -200,7 +200,9 @@ def export():
         )
         for module in general, f.emit("insum", **tensors):
             output = tensors.get(names[0], np.full_like(expected, np.nan)).copy()
-            Exported(module)(output, [tensors[name] for name in names[1:]])
+            function = Exported(module)
+            function(output, [tensors[name] for name in names[1:]])
+            assert all(f'"{name}"' in function.header for name in names[1:]), text
             np.testing.assert_allclose(output, expected, atol=1e-12, err_msg=text)
 
     # Code for some operands refuses others that it would get wrong.
@@ -216,11 +218,43 @@ def export():
     eye = scipy.sparse.eye_array(N, format="coo")
     messy = make_operands("s = A[i,j]", ["s", "A"])["A"]
     square, sampled = "C[i,j] = A[i,k] * A[k,j]", "C[i,j] = A[i,j] * x[j]"
-    assert refuses(square, {"A": eye}, {"A": messy}, "sorted and has no duplicates")
+    assert refuses(square, {"A": eye}, {"A": messy}, "'A' that is sorted")
     wide = scipy.sparse.eye_array(N, N + 1, format="coo")
     assert refuses(square, {"A": eye}, {"A": wide}, "of 'A' to have length")
     ones = {"A": eye, "x": np.ones(N)}
     assert refuses(sampled, ones, {"x": np.ones(2)}, "axis 1 of 'A' to have length 2")
 
 
-{"replay": replay, "export": export}[sys.argv[1]]()
+def outgrow():
+    """Code that was emitted for short sums does not lose long ones."""
+
+    def run(text, made_for, shape, *inputs):
+        output = np.zeros(shape, np.float32)
+        function = Exported(insum.compile(text).emit("insum", **made_for))
+        function(output, inputs)
+        return output.flat[0]
+
+    def ones(*shape):
+        return np.ones(shape, np.float32)
+
+    count = 1 << 21
+    tenths = ones(count) / 10
+    zeros, steps = np.zeros(count, np.int32), np.arange(count, dtype=np.int32)
+    row = scipy.sparse.coo_array((tenths, (zeros, steps)), (4, count))
+    small = scipy.sparse.csr_array(rng.random((8, 8), np.float32).round(0))
+    small.data *= rng.random(small.nnz, np.float32)
+    scatter = {"y": ones(4), "I": zeros[:8], "v": ones(8)}
+    product = {"b": ones(8), "A": small, "x": ones(8)}
+    sums = [
+        run("y[I[p]] += v[p]", scatter, 4, zeros, tenths),
+        run("y[i] = b[i] + A[i,k] * x[k]", product, 4, 0 * ones(4), row, ones(count)),
+        run("s = v[p] * v[p]", {"v": ones(8)}, (), np.sqrt(tenths)),
+    ]
+    np.testing.assert_allclose(sums, count / 10, rtol=1e-3)
+    column = scipy.sparse.coo_array((ones(count), (steps, zeros)), (count, 4))
+    with np.testing.assert_raises_regex(insum.Error, "'A' that has rows short enough"):
+        made_for = {"A": small, "B": small.copy()}
+        run("C[i,j] = A[i,k] * B[k,j]", made_for, (4, 4), row, column)
+
+
+{"outgrow": outgrow, "replay": replay, "export": export}[sys.argv[1]]()

@@ -245,9 +245,8 @@ Term BracketLowering::atEntries(Term term, Mask &mask) {
   if (shared.empty())
     return term;
   substitute(work.tables, term.access.subscripts, renamed);
-  Value numbered = work.create<LabelOp>(
+  Value numbered = work.create<NumberOp>(
       work.getPatternType(subscripts.size()), work.getPattern(mask.factor),
-      /*table=*/Value(), ArrayRef<int64_t>(),
       algebra::findModes(mask.factor, shared));
   Term ones = Term::of(addOnes(numbered, {}, subscripts));
   return Term::sum(summed, Term::multiply(1, {ones, term}));

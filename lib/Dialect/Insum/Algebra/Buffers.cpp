@@ -53,8 +53,8 @@ Buffer Decomposition::getBuffer(const Access &access) {
 
 Buffer Decomposition::allocate(DType dtype, Lengths shape,
                                const std::string &purpose) {
-  // A sparse result has a message of its own, and a GPU may hold more than its
-  // host does.
+  // No size may overflow. One with a `purpose` is also held to the host's
+  // memory, so that the message can say what it is for.
   double limit = purpose.empty() || target.isGpu() || explains()
                      ? 0x1p56
                      : ::insum::getMemoryLimit();

@@ -84,14 +84,17 @@ static void retypeAsPairs(Value value) {
   builder.setInsertionPointAfterValue(value);
   auto cast = UnrealizedConversionCastOp::create(builder, value.getLoc(),
                                                  complex, value);
-  value.replaceAllUsesExcept(cast.getResult(0), cast);
+  value.replaceUsesWithIf(cast.getResult(0), [&](OpOperand &use) {
+    return use.getOwner() != cast && !isa<tensor::DimOp>(use.getOwner());
+  });
 }
 
 static void retypeComplex(func::FuncOp function) {
   constexpr llvm::StringLiteral kLayout = "bufferization.buffer_layout";
   auto isForEinsums = [](Value value) {
     return isComplexTensor(value.getType()) &&
-           llvm::any_of(value.getUsers(), llvm::IsaPred<EinsumOp>);
+           llvm::any_of(value.getUsers(),
+                        llvm::IsaPred<EinsumOp, tensor::DimOp>);
   };
   for (BlockArgument argument : function.getArguments()) {
     if (!isForEinsums(argument))
@@ -159,12 +162,27 @@ static LogicalResult adoptEncodings(EinsumOp op) {
   return success();
 }
 
+/// The names that a function's einsums give its arguments.
+static llvm::MapVector<unsigned, StringAttr> listNames(func::FuncOp function) {
+  llvm::MapVector<unsigned, StringAttr> names;
+  function.walk([&](EinsumOp op) {
+    if (!op.getNamesAttr())
+      return;
+    for (auto [operand, name] : llvm::zip(op->getOperands(), op.getNamesAttr()))
+      if (llvm::is_contained(function.getArguments(), operand))
+        names.try_emplace(cast<BlockArgument>(operand).getArgNumber(),
+                          cast<StringAttr>(name));
+  });
+  return names;
+}
+
 static LogicalResult decompose(func::FuncOp function, const Target &target,
                                Oracle *oracle) {
   SmallVector<EinsumOp> ops;
   function.walk([&](EinsumOp op) { ops.push_back(op); });
   if (ops.empty())
     return success();
+  auto names = listNames(function);
   retypeComplex(function);
   for (EinsumOp op : ops)
     if (failed(adoptEncodings(op)) ||
@@ -174,6 +192,11 @@ static LogicalResult decompose(func::FuncOp function, const Target &target,
       return failure();
   if (failed(finishComplex(function)))
     return failure();
+  auto shown = listNames(function);
+  for (auto [position, name] : names)
+    if (shown.lookup(position) != name &&
+        !function.getArgAttr(position, kNameAttrName))
+      function.setArgAttr(position, kNameAttrName, name);
   FunctionType type = function.getFunctionType();
   function.walk([&](func::ReturnOp end) {
     type =

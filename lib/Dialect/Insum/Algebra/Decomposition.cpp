@@ -194,9 +194,10 @@ void Decomposition::finish(Value result) {
   };
   // Where only kernels are left, they check their own lengths.
   eraseUnused();
-  if (llvm::none_of(
-          listNewOps(),
-          llvm::IsaPred<CountOp, UnionOp, PairOp, ValuesOp, CoordinatesOp>)) {
+  if (llvm::all_of(listNewOps(), [](Operation *made) {
+        return !getRequest(made) ||
+               isa<DimOp, RequireLengthOp, ViewOp, PatternOp>(made);
+      })) {
     for (Operation *made : listNewOps())
       if (isa<RequireLengthOp>(made))
         made->erase();

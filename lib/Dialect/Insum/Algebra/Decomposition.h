@@ -163,6 +163,8 @@ public:
   /// Whether the pattern is known to have the property. If only the oracle
   /// knows, the code will check.
   bool assume(Property property, Value pattern, ArrayRef<int64_t> modes = {});
+  /// Adds that check.
+  void require(Property property, Value pattern, ArrayRef<int64_t> modes);
 
   /// What `choose` makes of the product of each list of lengths. They are exact
   /// with an oracle, and are otherwise estimates. It must own all that it uses.
@@ -177,7 +179,7 @@ public:
   /// its contents mean nothing.
   void emit(const Access &output, Statement::Combiner combiner,
             const Product &product, bool fresh);
-  /// Builds the whole statement as one kernel, which is no step.
+  /// Builds the statement as it stands, for one that a kernel can compute.
   void emitWhole();
   /// Converts each element.
   void copy(const std::string &fromName, const Buffer &from,

@@ -123,7 +123,7 @@ static Access sumSide(Decomposition &work, const Product &product,
     part.factors.push_back(product.factors[position]);
   // Values that are already in order are used in their own type.
   bool asTheyAre = !converts && part.factors.size() == 1 &&
-                   placeEntries(work, part.factors, modes).positions.empty();
+                   placeEntries(work, part.factors, modes).sources.empty();
   Access result =
       sumToSparse(work, {part}, modes, axes,
                   asTheyAre ? work.getType(factor) : work.accumulator);
@@ -219,6 +219,9 @@ static Access multiplyMatrices(Decomposition &work, const Product &product,
     work.accumulator = DType::F64;
   Subscripts modes[] = {pair.rows + pair.summed, pair.keys + pair.columns};
   Access left = sumSide(work, product, pair, 0, modes[0], /*converts=*/true);
+  if (work.oracle && work.accumulator == DType::F32)
+    work.require(Property::Short, work.getPattern(left),
+                 findModes(left, pair.rows));
   const Access &first = product.factors[pair.left],
                &second = product.factors[pair.right];
   // A square sorts and converts its values once.
@@ -233,7 +236,7 @@ static Access multiplyMatrices(Decomposition &work, const Product &product,
       pair.mask
           ? placeEntries(work, {product.factors[*pair.mask]}, kept).pattern
           : Value();
-  auto planned = work.create<PairOp>(
+  auto planned = work.create<PatternJoinOp>(
       work.getPatternType(kept.size()), work.b.getType<PairsType>(),
       work.getPattern(left), work.getPattern(right), mask, pair.rows.size(),
       findModes(left, pair.keys), ::insum::getBytes(work.accumulator));

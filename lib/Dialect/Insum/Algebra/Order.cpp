@@ -135,10 +135,9 @@ static std::pair<Lengths, Lengths> measureRest(Decomposition &work,
   Lengths elements = work.getShape(group.dense);
   if (!group.sparse.empty()) {
     rest.modes = work.getIndices({0, group.modes});
-    rest.pattern = work.create<UnionOp>(work.getPatternType(group.modes.size()),
-                                        work.getListType(), group.space.pattern,
-                                        findModes(group.sparse[0], group.modes))
-                       .getResult();
+    rest.pattern = work.create<UnionOp>(
+        work.getPatternType(group.modes.size()), group.space.pattern,
+        findModes(group.sparse[0], group.modes));
     elements.push_back(work.countEntries(rest.pattern));
   }
   return {rest.getLengths(work), elements};

@@ -51,7 +51,7 @@ Value Decomposition::getPattern(const Access &access) {
           return both[0].pattern == both[1].pattern;
         })) {
       create<AssumeOp>(Property::Same, ValueRange{own, other.pattern},
-                       ArrayRef<int64_t>());
+                       ArrayRef<int64_t>(), b.getStringAttr(getName(access)));
       return tensor.pattern = other.pattern;
     }
   }
@@ -98,7 +98,7 @@ Value Decomposition::assemble(const SparseValue &tensor, Type type) {
 bool Decomposition::assume(Property property, Value pattern,
                            ArrayRef<int64_t> modes) {
   bool isCanonical =
-      isa_and_present<UnionOp, SortOp, PairOp>(pattern.getDefiningOp());
+      isa_and_present<UnionOp, SortOp, PatternJoinOp>(pattern.getDefiningOp());
   bool keepsAll =
       int64_t(modes.size()) == cast<PatternType>(pattern.getType()).getModes();
   if (isCanonical && (property == Property::Canonical ||
@@ -109,8 +109,17 @@ bool Decomposition::assume(Property property, Value pattern,
         return hasProperty(::insum::Property(property), own, found);
       }))
     return false;
-  create<AssumeOp>(property, pattern, modes);
+  require(property, pattern, modes);
   return true;
+}
+
+void Decomposition::require(Property property, Value pattern,
+                            ArrayRef<int64_t> modes) {
+  StringAttr name;
+  for (auto [tensor, named] : llvm::zip(tensors, statement.tensors))
+    if (!name && tensor.pattern == pattern)
+      name = b.getStringAttr(named);
+  create<AssumeOp>(property, pattern, modes, name);
 }
 
 double Decomposition::estimate(OpFoldResult length) const {

@@ -118,9 +118,9 @@ Shape findModes(const Access &factor, const Subscripts &indices);
 /// Where the entries of some sparse factors fall in a canonical pattern.
 struct Placement {
   Value pattern;
-  /// Those of each factor's entries. Empty if every factor has `pattern`
-  /// already.
-  SmallVector<Value> positions;
+  /// The operands of its union. Empty if every factor has `pattern` already.
+  SmallVector<Value> sources;
+  Shape modes;
 };
 /// The pattern has a mode for each of `modes`, which every factor has.
 Placement placeEntries(Decomposition &work, const std::vector<Access> &factors,

@@ -187,10 +187,9 @@ Placement placeEntries(Decomposition &work, const std::vector<Access> &factors,
   if (shareModes(work, factors, modes) &&
       work.assume(Property::Canonical, sources[0]))
     return {sources[0]};
-  auto united = work.create<UnionOp>(
-      work.getPatternType(modes.size()),
-      SmallVector<Type>(sources.size(), work.getListType()), sources, kept);
-  return {united.getResult(), united.getPositions()};
+  return {
+      work.create<UnionOp>(work.getPatternType(modes.size()), sources, kept),
+      sources, kept};
 }
 
 SparseValue takeEntries(Decomposition &work, const Buffer &values,
@@ -200,23 +199,36 @@ SparseValue takeEntries(Decomposition &work, const Buffer &values,
       work.gather(values, work.wrap(sources, {work.countEntries(pattern)}))};
 }
 
+/// Whether the entries of factor `number` are known to go to different
+/// positions.
+static bool areDistinct(Decomposition &work, const Placement &placement,
+                        size_t number) {
+  const auto &[pattern, sources, modes] = placement;
+  if (!work.oracle) {
+    size_t each = modes.size() / sources.size();
+    return work.assume(Property::Distinct, sources[number],
+                       ArrayRef(modes).slice(number * each, each));
+  }
+  // insum.pattern.positions checks it.
+  return work.oracle->ask(getAsOpFoldResult(sources),
+                          [number, own = modes](const ::insum::Data &found) {
+                            return areDistinctInUnion(own, found, number);
+                          });
+}
+
 /// Rewrites product `number` of a placement to go to the result's values.
 static Contribution aim(Decomposition &work, Product product, size_t number,
-                        const Placement &placement, const Subscripts &modes,
-                        const Subscripts &dense) {
+                        const Placement &placement, const Subscripts &dense) {
   size_t position = findSparseFactor(work, product);
   Access factor = product.factors[position];
   std::string name = work.getName(factor);
   Buffer values = work.getBuffer(factor);
   Subscripts axes = work.getDenseAxes(factor);
-  Value pattern = work.getPattern(factor);
-  Value positions =
-      placement.positions.empty() ? Value() : placement.positions[number];
-  Shape keys = findModes(factor, modes);
+  bool moves = !placement.sources.empty();
   Contribution result{dense, std::move(product)};
   Access &replaced = result.product.factors[position];
 
-  if (!positions || work.assume(Property::Distinct, pattern, keys)) {
+  if (!moves || areDistinct(work, placement, number)) {
     EntryList entries(work, factor);
     Subscript entry = entries.entry;
     axes.insert(axes.begin(), entry);
@@ -226,10 +238,13 @@ static Contribution aim(Decomposition &work, Product product, size_t number,
     result.cells = cells.subscripts;
     for (Access &other : result.product.factors)
       entries.replace(other);
-    if (positions)
+    if (moves) {
+      Value positions = work.create<PositionsOp>(
+          work.getListType(), placement.sources, placement.modes, number);
       entry = work.addLookup(name + "_positions",
                              work.wrap(positions, {values->shape[0]}), {entry},
                              {/*inBounds=*/true, /*unique=*/true});
+    }
     result.cells.insert(result.cells.begin(), entry);
     return result;
   }
@@ -240,9 +255,9 @@ static Contribution aim(Decomposition &work, Product product, size_t number,
   for (const Subscript &mode : work.getModes(factor))
     if (used.count(mode.value))
       kept.push_back(mode);
-  Value labelled =
-      work.create<LabelOp>(work.getPatternType(1 + kept.size()), pattern,
-                           placement.pattern, keys, findModes(factor, kept));
+  Value labelled = work.create<LabelOp>(work.getPatternType(1 + kept.size()),
+                                        placement.sources, placement.modes,
+                                        number, findModes(factor, kept));
   Subscript entry = work.addIndex("p", work.countEntries(placement.pattern));
   kept.insert(kept.begin(), entry);
   kept.insert(kept.end(), axes.begin(), axes.end());
@@ -274,7 +289,7 @@ static std::optional<SparseValue> reuse(Decomposition &work,
       work.getDenseAxes(factor) != target.dense ||
       !hasPlainModes(factor, factor.subscripts.size()))
     return std::nullopt;
-  if (placement.positions.empty())
+  if (placement.sources.empty())
     return SparseValue{placement.pattern, work.getBuffer(factor)};
   Value pattern = work.getPattern(factor);
   Shape modes = findModes(factor, target.modes);
@@ -315,8 +330,7 @@ static SparseValue collect(Decomposition &work, const std::vector<Sum> &parts,
   for (size_t part = 0; part < parts.size(); ++part) {
     std::vector<Contribution> all;
     for (const Product &product : parts[part])
-      all.push_back(
-          aim(work, product, number++, placement, target.modes, target.dense));
+      all.push_back(aim(work, product, number++, placement, target.dense));
     if (all.empty())
       all.push_back({work.addIndices(shape), {0}});
     auto [name, array] = getPart(target.name + "_values", values, part);

@@ -38,23 +38,30 @@ std::optional<Request> getRequest(Operation *any) {
         return request(Routine::Select, encode(op.getMap()));
       })
       .Case([](MatchOp op) { return request(Routine::Match, op.getKeys()); })
-      .Case([](RepeatOp) { return request(Routine::Expand); })
+      .Case([](RepeatOp) { return request(Routine::Repeat); })
       .Case([](UnionOp op) { return request(Routine::Union, op.getModes()); })
       .Case([](SortOp op) { return request(Routine::Sort, op.getModes()); })
-      .Case([](LabelOp op) {
-        return request(Routine::Label, op.getKeys().size(), op.getKeys(),
-                       op.getKept());
+      .Case([](PositionsOp op) {
+        return request(Routine::Positions, op.getSource(), op.getModes());
       })
-      .Case([](PairOp op) {
-        return request(Routine::Product, op.getBytes(), op.getRows(),
+      .Case([](LabelOp op) {
+        return request(Routine::Label,
+                       {int64_t(op.getSource()), int64_t(op.getKept().size())},
+                       op.getKept(), op.getModes());
+      })
+      .Case([](NumberOp op) { return request(Routine::Number, op.getKept()); })
+      .Case([](PatternJoinOp op) {
+        return request(Routine::Join, op.getBytes(), op.getRows(),
                        op.getKeys());
       })
       .Case([](SplitOp op) {
         return Request{Routine::Split, {}, op.getFormat().str()};
       })
       .Case([](AssumeOp op) {
-        return request(Routine::Assume, int64_t(op.getProperty()),
-                       op.getModes());
+        Request made =
+            request(Routine::Assume, int64_t(op.getProperty()), op.getModes());
+        made.text = op.getTensor().value_or("");
+        return made;
       })
       .Case([](RequireLengthOp op) {
         return Request{Routine::RequireLength, {}, op.getWhat().str()};

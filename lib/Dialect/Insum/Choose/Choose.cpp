@@ -244,6 +244,8 @@ static ::insum::Format findWantedFormat(Value sparse, const Oracle &oracle) {
 static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                                     SparseFormat open, Oracle &oracle) {
   op.setStatisticsAttr(measureStatistics(op, sparse, open.block, oracle));
+  ::insum::Guard hasStatistics = std::move(oracle.guards.back());
+  oracle.guards.pop_back();
   ::insum::Format usual = open;
   if (auto choice = oracle.choices.find(oracle.kernels.size());
       choice != oracle.choices.end()) {
@@ -264,8 +266,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
            accesses.estimates[accesses.all[*sparse].subscripts[mode].index] <=
                1 << 15;
   });
-  oracle.kernels.push_back(
-      {op.getLoc(), usual, *format, modes, isNarrow, op.getScheduleAttr()});
+  oracle.kernels.push_back({op.getLoc(), usual, *format, modes, isNarrow,
+                            op.getScheduleAttr(), std::move(hasStatistics)});
   return success();
 }
 
@@ -367,6 +369,9 @@ struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
         ops.push_back(op);
     });
     for (Operation *op : ops) {
+      if (oracle)
+        op->getParentOp()->setAttr(kMeasuredAttrName,
+                                   UnitAttr::get(&getContext()));
       auto chooseOne = [&] {
         if (auto einsum = dyn_cast<EinsumOp>(op))
           return oracle ? choose(einsum, *oracle)

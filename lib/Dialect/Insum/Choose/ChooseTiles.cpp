@@ -20,7 +20,7 @@ static bool isCut(const Accesses &accesses, unsigned index) {
   return getCut(accesses, index) > 0;
 }
 
-/// Whether the tensor memory accelerator is likely to copy this matrix.
+/// Whether TMA is likely to copy this matrix.
 static bool isBox(const Accesses &accesses, const MatrixProduct &product,
                   unsigned side) {
   const Access &factor = accesses.all[product.sides[side][0]];

@@ -3,8 +3,8 @@
 // A schedule cuts a cell's sum into pieces: each lane adds its share in a
 // register, and the pieces then meet in memory. If either count is too large,
 // the sum is kept in f64. Statistics settle that when the schedule is chosen.
-// Without them, each call does. Only the data can tell how many terms of a
-// scatter meet, so insum-build-host has a large one count them.
+// Without them, or far beyond them, each call does. Only the data can tell how
+// many terms of a scatter meet, so insum-build-host has a large one count them.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,6 +13,7 @@
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -152,24 +153,30 @@ static Value createTest(ImplicitLocOpBuilder &b, IndirectEinsumOp op) {
       limit /= std::max<int64_t>(extent, 1);
   }
   if (dynamic.empty())
-    return limit < 1 ? arith::ConstantIntOp::create(b, 1, 1) : Value();
+    return limit < 1 && !op.getStatisticsAttr()
+               ? arith::ConstantIntOp::create(b, 1, 1)
+               : Value();
   Value terms;
+  // The schedule suits as many terms as the statistics allow, and padding.
+  double foreseen = op.getStatisticsAttr() ? 2 : 0;
   for (unsigned index : dynamic) {
     auto [position, axis] = *accesses.findAxis(index);
+    bool isRun = index == 0 && op.getRuns() && !schedule.isForGpu();
+    foreseen *= isRun ? 1 : accesses.getEstimate(index);
     Value extent =
-        index == 0 && op.getRuns() && !schedule.isForGpu()
-            ? findLongestRun(b, op.getRuns())
-            : memref::DimOp::create(b, accesses.all[position].value, axis);
+        isRun ? findLongestRun(b, op.getRuns())
+              : memref::DimOp::create(b, accesses.all[position].value, axis);
     terms = terms ? arith::MulIOp::create(b, terms, extent) : extent;
   }
   return arith::CmpIOp::create(
       b, arith::CmpIPredicate::ugt, terms,
-      arith::ConstantIndexOp::create(b, int64_t(limit)));
+      arith::ConstantIndexOp::create(
+          b, int64_t(std::clamp(foreseen, limit, 0x1p62))));
 }
 
 static void widen(IndirectEinsumOp op) {
   // Rows that a table splits are in pieces already.
-  if (op.getStatisticsAttr() || !op.getAccumulatorType().isF32() ||
+  if (op->hasAttr(kRareAttrName) || !op.getAccumulatorType().isF32() ||
       isExtreme(op.getCombiner()) || op.getCombiner() == Combiner::Check ||
       op.isClear() || op.getShared() || op.getPartials() || op.getGang() > 0)
     return;
@@ -181,6 +188,13 @@ static void widen(IndirectEinsumOp op) {
   Value isLong = createTest(b, op);
   if (!isLong)
     return;
+  if (op.getStatisticsAttr() && op->getParentOp()->hasAttr(kMeasuredAttrName)) {
+    cf::AssertOp::create(
+        b,
+        arith::XOrIOp::create(b, isLong, arith::ConstantIntOp::create(b, 1, 1)),
+        "this code was compiled for sums that are short enough for f32");
+    return;
+  }
   auto branch = scf::IfOp::create(b, isLong, /*withElseRegion=*/true);
   b.setInsertionPoint(branch.thenYield());
   if (clear) {
@@ -202,6 +216,7 @@ static void widen(IndirectEinsumOp op) {
     return wide.setStatisticsAttr(
         StatisticsAttr::get(b.getContext(), accesses.estimates, {}, {}, {}, 0));
   wide.removeScheduleAttr();
+  wide.removeStatisticsAttr();
   wide.setAsWritten();
   Operation &yield = wide.getBody().front().back();
   b.setInsertionPoint(&yield);
@@ -211,6 +226,7 @@ static void widen(IndirectEinsumOp op) {
 
 namespace {
 struct WidenSumsPass : impl::WidenSumsPassBase<WidenSumsPass> {
+  using Base::Base;
   void runOnOperation() override {
     SmallVector<IndirectEinsumOp> ops;
     getOperation()->walk([&](IndirectEinsumOp op) { ops.push_back(op); });
@@ -220,7 +236,8 @@ struct WidenSumsPass : impl::WidenSumsPassBase<WidenSumsPass> {
                      "insum-bufferize first");
         return signalPassFailure();
       }
-      widen(op);
+      if (!guarded || !op.getStatisticsAttr())
+        widen(op);
     }
   }
 };

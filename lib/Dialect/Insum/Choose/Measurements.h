@@ -19,7 +19,8 @@ private:
 };
 
 /// They are rounded, so that the graphs of one workload share their code. The
-/// sparse factor, if there is one, is counted in these blocks.
+/// sparse factor, if there is one, is counted in these blocks. It asks the
+/// oracle one question.
 StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
                                  const ::insum::Shape &block, Oracle &oracle);
 

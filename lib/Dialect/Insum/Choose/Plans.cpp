@@ -84,7 +84,8 @@ void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle) {
   auto [pattern, values] = takeApart(b, access.value);
   if (mustBeFull)
     AssumeOp::create(b, Property::Full, pattern,
-                     llvm::to_vector(llvm::seq(access.type.getRank())));
+                     llvm::to_vector(llvm::seq(access.type.getRank())),
+                     access.name);
   access.value = DensifyOp::create(b, access.type, pattern, values, alignment);
   access.facts = access.facts.withAlignment(alignment);
   replaceOperand(op, sparse, access.value);

@@ -113,18 +113,27 @@ LogicalResult RepeatOp::verify() {
                      countModes(getPattern()) + getLengths().size());
 }
 
-LogicalResult UnionOp::verify() {
-  size_t count = getPatterns().size();
-  if (count == 0 || getPositions().size() != count ||
-      getModes().size() % count != 0)
-    return emitOpError("expected at least one pattern, and for each, a list of "
-                       "positions and the same number of modes");
-  size_t each = getModes().size() / count;
-  for (auto [number, pattern] : llvm::enumerate(getPatterns()))
-    if (failed(
-            verifyModes(*this, pattern, getModes().slice(number * each, each))))
+static LogicalResult verifyUnion(Operation *op, ArrayRef<int64_t> modes,
+                                 uint64_t source) {
+  size_t count = op->getNumOperands();
+  if (source >= count || modes.size() % count != 0)
+    return op->emitOpError("expected more than ")
+           << source << " patterns, and the same number of modes for each";
+  size_t each = modes.size() / count;
+  for (auto [number, pattern] : llvm::enumerate(op->getOperands()))
+    if (failed(verifyModes(op, pattern, modes.slice(number * each, each))))
       return failure();
-  return verifyCount(*this, getResult(), each);
+  return success();
+}
+
+LogicalResult UnionOp::verify() {
+  return success(succeeded(verifyUnion(*this, getModes(), 0)) &&
+                 succeeded(verifyCount(*this, getResult(),
+                                       getModes().size() / getNumOperands())));
+}
+
+LogicalResult PositionsOp::verify() {
+  return verifyUnion(*this, getModes(), getSource());
 }
 
 LogicalResult SortOp::verify() {
@@ -134,14 +143,18 @@ LogicalResult SortOp::verify() {
 
 LogicalResult LabelOp::verify() {
   return success(
-      succeeded(verifyModes(*this, getPattern(), getKeys())) &&
-      succeeded(verifyModes(*this, getPattern(), getKept())) &&
-      (!getTable() ||
-       succeeded(verifyCount(*this, getTable(), getKeys().size()))) &&
+      succeeded(verifyUnion(*this, getModes(), getSource())) &&
+      succeeded(verifyModes(*this, getOperand(getSource()), getKept())) &&
       succeeded(verifyCount(*this, getResult(), getKept().size() + 1)));
 }
 
-LogicalResult PairOp::verify() {
+LogicalResult NumberOp::verify() {
+  return success(
+      succeeded(verifyModes(*this, getPattern(), getKept())) &&
+      succeeded(verifyCount(*this, getResult(), getKept().size() + 1)));
+}
+
+LogicalResult PatternJoinOp::verify() {
   int64_t columns = countModes(getRight()) - getKeys().size();
   if (getRows() > uint64_t(countModes(getLeft())) || columns < 1)
     return emitOpError("expected no more rows than the left has modes, and "

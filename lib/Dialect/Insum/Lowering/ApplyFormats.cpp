@@ -2,7 +2,7 @@
 
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "Dialect/Insum/Analysis/Statements.h"
-#include "RuntimeCalls.h"
+#include "LowerPatterns.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -103,7 +103,9 @@ static LogicalResult expandArguments(func::FuncOp function) {
       continue;
     if (!format->isChosen())
       return function.emitError("expected a chosen format for argument ")
-             << position << "; run insum-choose first";
+             << position
+             << "; run insum-choose first, which finds one if einsums use the "
+                "argument directly, not through a loop or a select";
     if (function.isExternal() ||
         !function.symbolKnownUseEmpty(function->getParentOp()))
       return function.emitError("expected a function with sparse arguments to "

@@ -49,7 +49,8 @@ public:
 
   /// The machine at hand, in place of the one that a pass's options name.
   const Target target;
-  /// Whether the code would be the same for other arguments of these types.
+  /// What other arguments of these types must pass, to be given the same steps
+  /// and the same storage.
   std::vector<::insum::Guard> guards;
   /// The time that the answers have taken.
   std::atomic<int64_t> nanoseconds = 0;
@@ -77,6 +78,9 @@ public:
     /// Whether 16 bits would hold its slot coordinates.
     bool isNarrow;
     ScheduleAttr schedule;
+    /// Whether other arguments give it the same statistics. Nothing but this
+    /// kernel's choices turns on that, so it is not among the `guards`.
+    ::insum::Guard hasStatistics;
   };
   std::vector<Kernel> kernels;
 

@@ -49,7 +49,8 @@ def Insum_Property : I32EnumAttr<"Property", "what a pattern is like", [
     I32EnumAttrCase<"Canonical", 0, "canonical">,
     I32EnumAttrCase<"Distinct", 1, "distinct">,
     I32EnumAttrCase<"Full", 2, "full">,
-    I32EnumAttrCase<"Same", 3, "same">]> {
+    I32EnumAttrCase<"Same", 3, "same">,
+    I32EnumAttrCase<"Short", 4, "short">]> {
   let cppNamespace = "::mlir::insum";
 }
 
@@ -123,7 +124,7 @@ def Insum_StatisticsAttr : Insum_Attr<"Statistics", "statistics"> {
     that its index tensors choose from, or 0 if that is not known.
 
     They affect a result only in its rounding: a sum that they show to be short
-    stays in f32, so none may be far too low.
+    stays in f32, unless a call's operands are far larger than they say.
 
     ```mlir
     #insum.statistics<extents = [4, 4, 128], occupied = [3, 4],

@@ -139,29 +139,38 @@ def Insum_MatchOp : Insum_RuntimeOp<"pattern.match"> {
   let results = (outs Insum_PatternType:$result, Insum_Positions:$sources);
 }
 
-def Insum_RepeatOp : Insum_RuntimeOp<"pattern.expand"> {
+def Insum_RepeatOp : Insum_RuntimeOp<"pattern.repeat"> {
   let summary = "Each entry once for each position along further modes";
   let arguments = (ins Insum_PatternType:$pattern, Variadic<Index>:$lengths);
   let results = (outs Insum_PatternType:$result);
 }
 
+defvar Insum_UnionArguments = (ins Variadic<Insum_PatternType>:$patterns,
+                                   DenseI64ArrayAttr:$modes);
+
 def Insum_UnionOp : Insum_RuntimeOp<"pattern.union"> {
   let summary = "The canonical pattern of the entries of several";
   let description = [{
     `modes` lists, for one pattern after another, the modes that are kept, in
-    their new order. `positions` says where each of their entries went. The
-    pattern of `A[i,j] + B[j,i]` is
+    their new order. The pattern of `A[i,j] + B[j,i]` is
 
     ```mlir
-    %c, %from_a, %from_b = insum.pattern.union(%a, %b)
-        {modes = array<i64: 0, 1, 1, 0>} : (!insum.pattern<2>, !insum.pattern<2>)
-        -> (!insum.pattern<2>, tensor<?xi32>, tensor<?xi32>)
+    %c = insum.pattern.union(%a, %b) {modes = array<i64: 0, 1, 1, 0>}
+        : (!insum.pattern<2>, !insum.pattern<2>) -> !insum.pattern<2>
     ```
   }];
-  let arguments = (ins Variadic<Insum_PatternType>:$patterns,
-                       DenseI64ArrayAttr:$modes);
-  let results = (outs Insum_PatternType:$result,
-                      Variadic<Insum_Positions>:$positions);
+  let arguments = Insum_UnionArguments;
+  let results = (outs Insum_PatternType:$result);
+}
+
+def Insum_PositionsOp : Insum_RuntimeOp<"pattern.positions"> {
+  let summary = "Where the entries of one pattern are in a union";
+  let description = [{
+    `source` says which of the patterns. The call fails if two of its entries go
+    to one position.
+  }];
+  let arguments = !con(Insum_UnionArguments, (ins I64Attr:$source));
+  let results = (outs Insum_Positions:$result);
 }
 
 def Insum_SortOp : Insum_RuntimeOp<"pattern.sort"> {
@@ -172,18 +181,21 @@ def Insum_SortOp : Insum_RuntimeOp<"pattern.sort"> {
 }
 
 def Insum_LabelOp : Insum_RuntimeOp<"pattern.label"> {
-  let summary = "The same entries, with a number as their first mode";
-  let description = [{
-    That is the position of the entry's `keys` in `table`, or without one, its own
-    position. The `kept` modes follow.
-  }];
-  let arguments = (ins Insum_PatternType:$pattern,
-                       Optional<Insum_PatternType>:$table,
-                       DenseI64ArrayAttr:$keys, DenseI64ArrayAttr:$kept);
+  let summary = "One pattern, with its positions in a union as a first mode";
+  let description = [{ Its `kept` modes follow. Several entries may share one. }];
+  let arguments = !con(Insum_UnionArguments,
+                       (ins I64Attr:$source, DenseI64ArrayAttr:$kept));
   let results = (outs Insum_PatternType:$result);
 }
 
-def Insum_PairOp : Insum_RuntimeOp<"pattern.product"> {
+def Insum_NumberOp : Insum_RuntimeOp<"pattern.number"> {
+  let summary = "A pattern with each entry's own position as a first mode";
+  let description = [{ Its `kept` modes follow. }];
+  let arguments = (ins Insum_PatternType:$pattern, DenseI64ArrayAttr:$kept);
+  let results = (outs Insum_PatternType:$result);
+}
+
+def Insum_PatternJoinOp : Insum_RuntimeOp<"pattern.join"> {
   let summary = "The pattern of sparse times sparse, and its pairs of entries";
   let description = [{
     The operands are canonical. The first `rows` modes of `left` give a row. Its
@@ -245,6 +257,8 @@ def Insum_AssumeOp : Insum_RuntimeOp<"assume", []> {
     operands get an error and not a wrong result. `distinct` says that no two
     entries coincide in `modes`, and `full` that they leave no cell of those out.
     `same` takes two patterns, and says that they have the same list of entries.
+    `short` says that at most 2^20 entries coincide in `modes`, so that their sum
+    may be f32. `tensor` is a name for the error.
 
     ```mlir
     insum.assume canonical(%p) {modes = array<i64>} : !insum.pattern<2>
@@ -252,7 +266,7 @@ def Insum_AssumeOp : Insum_RuntimeOp<"assume", []> {
   }];
   let arguments = (ins Insum_Property:$property,
                        Variadic<Insum_PatternType>:$patterns,
-                       DenseI64ArrayAttr:$modes);
+                       DenseI64ArrayAttr:$modes, OptionalAttr<StrAttr>:$tensor);
   let assemblyFormat =
       "$property `(` $patterns `)` attr-dict `:` qualified(type($patterns))";
 }

@@ -16,6 +16,10 @@ namespace mlir::insum {
 constexpr llvm::StringLiteral kScheduleAttrName = "insum.schedule";
 /// Marks the argument of a host function that is its stream.
 constexpr llvm::StringLiteral kStreamAttrName = "insum.stream";
+/// Marks a function whose statistics come from a call's operands.
+constexpr llvm::StringLiteral kMeasuredAttrName = "insum.measured";
+/// The name of an argument that its function's steps no longer show.
+constexpr llvm::StringLiteral kNameAttrName = "insum.name";
 /// Marks a kernel that writes no buffer which another argument overlaps.
 constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch

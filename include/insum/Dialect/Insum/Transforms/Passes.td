@@ -104,13 +104,23 @@ def BufferizePass : Pass<"insum-bufferize", "::mlir::ModuleOp"> {
 def WidenSumsPass : Pass<"insum-widen-sums"> {
   let summary = "Keep sums in f64 in the calls that make them too long for f32";
   let description = [{
-    Expects scheduled `insum.indirect_einsum` ops on buffers. Nothing bounds the
-    sums of an op without statistics, so it gets a branch: if the operands allow
-    more than 2^20 terms in a cell, a copy runs. Its term is f64 and it has no
+    Expects scheduled `insum.indirect_einsum` ops on buffers. Each gets a branch:
+    if the operands allow more than 2^20 terms in a cell, and more than twice as
+    many as its statistics do, a copy runs. Its term is f64 and it has no
     schedule yet, or if it scatters wide rows, it has statistics that make
     `insum-build-host` count the terms.
+
+    A function with the attribute `insum.measured` is for operands like those
+    that gave its statistics. It gets a `cf.assert` in place of the copy, and so
+    no further kernels.
   }];
+  let options = [
+    Option<"guarded", "guarded", "bool", "false",
+           "The caller keeps operands within the statistics, so an op that has "
+           "them needs no test">
+  ];
   let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::cf::ControlFlowDialect",
                            "::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect"];
 }

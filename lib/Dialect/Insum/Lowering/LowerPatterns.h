@@ -1,7 +1,7 @@
-//===- RuntimeCalls.h - Patterns, plans and views as insum.call -----------===//
+//===- LowerPatterns.h - Patterns, plans and views as insum.call ----------===//
 
-#ifndef INSUM_LIB_DIALECT_INSUM_LOWERING_RUNTIMECALLS_H
-#define INSUM_LIB_DIALECT_INSUM_LOWERING_RUNTIMECALLS_H
+#ifndef INSUM_LIB_DIALECT_INSUM_LOWERING_LOWERPATTERNS_H
+#define INSUM_LIB_DIALECT_INSUM_LOWERING_LOWERPATTERNS_H
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -13,4 +13,4 @@ LogicalResult lowerToRuntimeCalls(ModuleOp module);
 
 } // namespace mlir::insum
 
-#endif // INSUM_LIB_DIALECT_INSUM_LOWERING_RUNTIMECALLS_H
+#endif // INSUM_LIB_DIALECT_INSUM_LOWERING_LOWERPATTERNS_H

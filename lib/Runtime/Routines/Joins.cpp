@@ -1,4 +1,4 @@
-//===- Products.cpp - The routines that plan sparse times sparse ----------===//
+//===- Joins.cpp - The routines that plan sparse times sparse -------------===//
 
 #include "Derivations.h"
 #include "insum/Runtime/Join.h"
@@ -51,8 +51,8 @@ static void keep(Derivation &derivation, const JoinChunks &chunks) {
 
 /// The parameters are the bytes of a value, the number of row modes, and the
 /// key modes.
-Data computeProduct(const Shape &parameters, const Data &operands,
-                    const Site &site) {
+Data computeJoin(const Shape &parameters, const Data &operands,
+                 const Site &site) {
   Patterns sources;
   for (const Datum &operand : operands)
     sources.push_back(operand.pattern);

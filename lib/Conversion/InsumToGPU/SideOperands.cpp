@@ -1,4 +1,4 @@
-//===- Riders.cpp - Bitmaps and scales, beside the matrices ---------------===//
+//===- SideOperands.cpp - Bitmaps and scales, beside the matrices ---------===//
 
 #include "TensorCores.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
@@ -7,76 +7,78 @@
 
 namespace mlir::insum {
 
-LogicalResult MatrixDistributor::matchRider(Value tile) {
+LogicalResult MatrixDistributor::matchSideOperand(Value tile) {
   auto type = dyn_cast<VectorType>(tile.getType());
   if (!type || type.getRank() != int64_t(schedule.getTile().size()) ||
       getBytes(type) != 4)
     return failure();
-  Rider &rider = riders.emplace_back(Rider{tile});
-  rider.depth = type.getDimSize(contracted);
+  SideOperand &operand = sideOperands.emplace_back(SideOperand{tile});
+  operand.depth = type.getDimSize(contracted);
   for (const Matrix &matrix : matrices) {
     if (variesAlong(tile, matrix.freeAxis)) {
-      rider.axis = matrix.freeAxis;
-      rider.count = type.getDimSize(rider.axis);
+      operand.axis = matrix.freeAxis;
+      operand.count = type.getDimSize(operand.axis);
     }
   }
-  return success(type.getNumElements() == rider.depth * rider.count &&
-                 (rider.depth == 1 || type.getElementType().isInteger()));
+  return success(type.getNumElements() == operand.depth * operand.count &&
+                 (operand.depth == 1 || type.getElementType().isInteger()));
 }
 
-void MatrixDistributor::placeRiders() {
-  for (Rider &rider : riders)
-    rider.stages = viewShared(getElementTypeOrSelf(rider.tile),
-                              schedule.getStages() * rider.depth * rider.count,
-                              llvm::alignTo(kernel.sharedBytes, 16));
+void MatrixDistributor::placeSideOperands() {
+  for (SideOperand &operand : sideOperands)
+    operand.stages =
+        viewShared(getElementTypeOrSelf(operand.tile),
+                   schedule.getStages() * operand.depth * operand.count,
+                   llvm::alignTo(kernel.sharedBytes, 16));
 }
 
-Value MatrixDistributor::locate(const Rider &rider, Value stage, Value offset,
-                                int64_t row) {
-  return b.add(b.mul(stage, rider.depth * rider.count),
-               b.add(offset, row * rider.count));
+Value MatrixDistributor::locate(const SideOperand &operand, Value stage,
+                                Value offset, int64_t row) {
+  return b.add(b.mul(stage, operand.depth * operand.count),
+               b.add(offset, row * operand.count));
 }
 
-bool MatrixDistributor::copiesAsynchronously(const Rider &rider) const {
-  auto gather = rider.tile.getDefiningOp<GatherOp>();
+bool MatrixDistributor::copiesAsynchronously(const SideOperand &operand) const {
+  auto gather = operand.tile.getDefiningOp<GatherOp>();
   return gather && !gather.getBound() &&
          gather.getFill() == b.getZeroAttr(gather.getFill().getType()) &&
          gather.getBuffer().getType().getRank() > 0 &&
          gather.getBuffer().getType().isLastDimUnitStride();
 }
 
-void MatrixDistributor::copy(const Rider &rider, Value stage, Crew crew) {
-  b.setLoc(rider.tile.getLoc());
-  auto gather = rider.tile.getDefiningOp<GatherOp>();
+void MatrixDistributor::copy(const SideOperand &operand, Value stage,
+                             ThreadRange range) {
+  b.setLoc(operand.tile.getLoc());
+  auto gather = operand.tile.getDefiningOp<GatherOp>();
   std::optional<Addressing> addressing;
-  if (copiesAsynchronously(rider))
+  if (copiesAsynchronously(operand))
     addressing.emplace(b, gather, scalars, /*onGpu=*/true);
-  if (addressing && rider.axis >= 0)
-    addressing->widen(rider.axis, 4);
+  if (addressing && operand.axis >= 0)
+    addressing->widen(operand.axis, 4);
   int64_t width = addressing ? addressing->getWidth() : 1;
   auto copyPiece = [&](Value first, ValueRange) {
     Values offsets = getZeroOffsets();
-    offsets[contracted] = b.div(first, rider.count);
-    if (rider.axis >= 0)
-      offsets[rider.axis] = b.rem(first, rider.count);
-    Value place = locate(rider, stage, first);
+    offsets[contracted] = b.div(first, operand.count);
+    if (operand.axis >= 0)
+      offsets[operand.axis] = b.rem(first, operand.count);
+    Value place = locate(operand, stage, first);
     if (addressing)
       addressing->copyAsynchronously(getSite(gather.getIndices(), offsets),
-                                     rider.stages, place);
+                                     operand.stages, place);
     else
-      memref::StoreOp::create(b, getPiece(rider.tile, offsets), rider.stages,
-                              place);
+      memref::StoreOp::create(b, getPiece(operand.tile, offsets),
+                              operand.stages, place);
     return Values();
   };
-  b.loop(b.mul(crew.lane, width), b.index(rider.depth * rider.count),
-         b.index(crew.size * width), {}, copyPiece);
+  b.loop(b.mul(range.lane, width), b.index(operand.depth * operand.count),
+         b.index(range.size * width), {}, copyPiece);
 }
 
 /// Even lanes describe the first 16 values and odd ones the rest, of one row in
 /// the low half and of the eighth row below it in the high half.
 Value MatrixDistributor::loadMetadata(Value stage, Value m, int64_t depth,
                                       bool andNext) {
-  const Rider &bitmap = riders.front();
+  const SideOperand &bitmap = sideOperands.front();
   Value place = locate(bitmap, stage, b.add(m, b.rem(b.div(thread, 4), 8)),
                        depth / kBitmapCells);
   if (andNext)
@@ -96,10 +98,10 @@ std::array<Value, 2> MatrixDistributor::loadScales(Value stage, Value m,
   auto times = [&](Value product, Value factor) -> Value {
     return product ? arith::MulFOp::create(b, product, factor) : factor;
   };
-  ArrayRef<Rider> scales = ArrayRef(riders).drop_front(isSparse);
+  ArrayRef<SideOperand> scales = ArrayRef(sideOperands).drop_front(isSparse);
   // What a whole row shares comes first, so that it is multiplied once.
   Value ofRow;
-  for (const Rider &scale : scales) {
+  for (const SideOperand &scale : scales) {
     if (scale.axis == matrices[1].freeAxis)
       continue;
     Value row =
@@ -108,7 +110,7 @@ std::array<Value, 2> MatrixDistributor::loadScales(Value stage, Value m,
                                                 locate(scale, stage, row)));
   }
   std::array<Value, 2> pair = {ofRow, ofRow};
-  for (const Rider &scale : scales) {
+  for (const SideOperand &scale : scales) {
     if (scale.axis != matrices[1].freeAxis)
       continue;
     Value both = vector::LoadOp::create(

@@ -1,6 +1,6 @@
-//===- RuntimeCalls.cpp - Patterns, plans and views as insum.call ---------===//
+//===- LowerPatterns.cpp - Patterns, plans and views as insum.call --------===//
 
-#include "RuntimeCalls.h"
+#include "LowerPatterns.h"
 #include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
@@ -34,6 +34,8 @@ static void lowerPlan(AssembleOp op) {
 
 /// Lets the values of a result be computed in memory that outlasts the call.
 static void allocateLasting(Value values) {
+  if (auto flattened = values.getDefiningOp<FlattenOp>())
+    values = flattened.getSource();
   if (auto product = values.getDefiningOp<MultiplyOp>())
     values = product.getOutput();
   auto empty = getDestination(values).getDefiningOp<tensor::EmptyOp>();
@@ -85,7 +87,8 @@ static WalkResult lower(Operation *op) {
     if (!request)
       return op->emitError(
           "expected only einsums and the function's return to "
-          "use this; run insum-decompose and insum-choose first");
+          "use this, after insum-decompose and insum-choose: no loop, branch "
+          "or select may carry a sparse tensor");
     OpBuilder builder(op);
     CallOp call = createCall(builder, op->getLoc(), *request,
                              op->getResultTypes(), op->getOperands());
