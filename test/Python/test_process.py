@@ -177,6 +177,8 @@ def test_ctrl_c_stops_a_kernel(target):
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGINT)
 
+        # A background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=press).start()
         try:
             insum.compile("C[i,j] = X[i,k] * X[j,k]", target="{target}")(C=C, X=X)
@@ -198,6 +200,8 @@ def test_ctrl_c_stops_a_kernel_of_one_worker():
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGINT)
 
+        # A background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=press).start()
         try:
             X = np.broadcast_to(x, (size, size))
