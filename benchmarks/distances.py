@@ -37,7 +37,8 @@ def against_pytorch(_: Path | None) -> Iterator[Result]:
         yield Result(
             f"{nodes:,} points",
             "µs",
-            *(gpu.microseconds(partial(call, X=X)) for call in (ours, peer)),
+            gpu.microseconds(partial(ours, X=X)),
+            gpu.microseconds(partial(peer, X=X)),
             details={"floor": gpu.floor_microseconds(X, S, T, ours(X=X))},
         )
         G = torch.rand(EDGES, device="cuda")
@@ -46,8 +47,5 @@ def against_pytorch(_: Path | None) -> Iterator[Result]:
             for call in (ours, peer)
         ]
         torch.testing.assert_close(steps[0](), steps[1](), rtol=1e-4, atol=1e-3)
-        yield Result(
-            f"{nodes:,} points, with the gradient",
-            "µs",
-            *map(gpu.microseconds, steps),
-        )
+        time, peer_time = map(gpu.microseconds, steps)
+        yield Result(f"{nodes:,} points, with the gradient", "µs", time, peer_time)

@@ -72,7 +72,8 @@ def integers(data: Path | None) -> Iterator[Result]:
             ]
             for call in calls:
                 gpu.check(call, C, csr.double() @ B.double())
-            yield Result(f"{name}, {dtype}", "µs", *map(gpu.microseconds, calls))
+            time, peer_time = map(gpu.microseconds, calls)
+            yield Result(f"{name}, {dtype}", "µs", time, peer_time)
 
 
 def sharing(_: Path | None) -> Iterator[Result]:
