@@ -107,3 +107,22 @@ func.func @no_such_factor(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
 func.func @no_einsum() {
   return
 }
+
+// -----
+
+!v = tensor<?xf32>
+#i = affine_map<(i, k) -> (i)>
+#k = affine_map<(i, k) -> (k)>
+// The gradient of (x + m) * x by m is the sum of x, times that of the output.
+// CHECK-LABEL: @of_an_expression
+// CHECK-NEXT: insum.einsum add ins(%arg0, %arg2 : {{.*}}) outs(%arg3 :
+// CHECK-NEXT: return
+func.func @of_an_expression(%x: !v, %m: !v, %y: !v) -> !v {
+  %r = insum.einsum assign ins(%x, %m : !v, !v) outs(%y : !v) maps [#k, #i, #i] term {
+  ^bb0(%a: f32, %b: f32):
+    %sum = insum.add(%a, %b) : f32, f32
+    %term = insum.product(%sum, %a) : !insum.term, f32
+    insum.yield %term : !insum.term
+  }
+  return %r : !v
+}

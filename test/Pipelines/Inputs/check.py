@@ -132,21 +132,18 @@ def replay():
 
 
 def tidy():
-    """Canonicalization and CSE may come between the passes before insum-tile."""
+    """CSE may follow any pass, and canonicalization any that leaves no tiles."""
     for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
-        for arch in ["sm_90a"] + ["cpu"] * ("blocks" not in path.name):
+        for arch in ["sm_80", "sm_90a"] + ["cpu"] * ("blocks" not in path.name):
             passes = [
                 flag + f"=arch={arch}" * (flag in FOR_GPUS and arch != "cpu")
                 for flag in get_passes(arch)
                 if arch != "cpu" or "nvvm" not in flag
             ]
-            tile = passes.index("--insum-tile")
-            flags = [
-                each
-                for flag in passes[:tile]
-                for each in (flag, "--canonicalize", "--cse")
-            ]
-            flags += [each for flag in passes[tile:] for each in (flag, "--cse")]
+            flags = []
+            for flag in passes:
+                has_tiles = flag in ("--insum-tile", "--insum-vectorize")
+                flags += [flag, *["--canonicalize"] * (not has_tiles), "--cse"]
             assert "_packed" in require(load(path), "insum-opt", *flags).stdout
 
 
