@@ -21,7 +21,7 @@ using ir::Stage;
 namespace insum {
 
 struct Compilation::State {
-  explicit State(Machine machine) : machine(std::move(machine)) {
+  explicit State(Machine machine) : machine(machine) {
     mlir::DialectRegistry registry;
     ir::registerDialects(registry);
     context.appendDialectRegistry(registry);
@@ -143,7 +143,7 @@ std::vector<std::string> Compilation::listNeighbours(size_t kernel) {
 }
 
 Compilation::Compilation(const std::string &text, Machine machine)
-    : state(std::make_unique<State>(std::move(machine))) {
+    : state(std::make_unique<State>(machine)) {
   state->module = mlir::parseSourceString<mlir::ModuleOp>(text, &state->context,
                                                           State::kProgram);
   state->require(bool(state->module));

@@ -163,7 +163,10 @@ Statement deriveEntries(Statement statement, int tensor, int modes,
   };
   bool suits = modes > 0 && findDegree(statement.term, tensor) == 1;
   statement.term.visit([&](const Access &access) {
-    if (!suits || access.tensor != tensor || !(suits = hasSameModes(access)))
+    if (access.tensor != tensor)
+      return;
+    suits = suits && hasSameModes(access);
+    if (!suits)
       return;
     leading.assign(access.subscripts.begin(),
                    access.subscripts.begin() + modes);

@@ -68,7 +68,7 @@ void ReadOptions::set(std::string_view name, std::string_view value) {
     std::optional<DType> type = parseDType(value);
     require(type && getBytes(*type) > 1,
             "f16, bf16, f32, f64, i32, i64, c64 or c128");
-    dtype = *type;
+    dtype = type;
   } else if (name == "shape") {
     shape = parseShape(value);
     require(shape.has_value(), "lengths such as 4x5");

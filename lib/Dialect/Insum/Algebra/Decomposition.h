@@ -7,6 +7,7 @@
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
 #include "insum/Frontend/Derive.h"
 #include "insum/Support/Error.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 namespace mlir::insum::algebra {
 

@@ -14,7 +14,6 @@
 namespace mlir::insum {
 
 using ::insum::Indices;
-using ::insum::Number;
 using ::insum::Statement;
 using Term = Statement::Term;
 

@@ -2,6 +2,7 @@
 
 #include "Measurements.h"
 #include "insum/Support/Error.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 namespace mlir::insum {
 

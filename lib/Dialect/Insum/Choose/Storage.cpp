@@ -10,6 +10,7 @@
 #include "CostModel.h"
 #include "Measurements.h"
 #include "insum/Support/Error.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include <algorithm>
 #include <cmath>
 #include <utility>

@@ -390,7 +390,7 @@ void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
   };
   auto copy = [](ValueRange elements) { return elements[0]; };
   Accesses whole = getWholeOutput(accesses);
-  Access output = whole.getOutput();
+  const Access &output = whole.getOutput();
   SmallVector<Length> lengths;
   for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
     lengths.push_back(Length::of(output.value, axis));
