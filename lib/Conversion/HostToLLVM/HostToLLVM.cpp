@@ -13,6 +13,7 @@
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Target/CodeGen.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -367,6 +368,7 @@ LogicalResult HostLowering::run() {
                              {pointer, pointer});
   }
   populateCallPatterns(converter, patterns, compute, texts);
+  cf::populateAssertToLLVMConversionPattern(converter, patterns);
   ConversionTarget target(*module.getContext());
   target.addLegalOp<ModuleOp>();
   if (failed(lowerToLLVM(module, converter, patterns, target)))

@@ -4,6 +4,7 @@ import ctypes
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -70,10 +71,17 @@ def make_operands(text, names):
     return tensors
 
 
+def narrow(tensor):
+    return tensor.astype({"f": "f4", "c": "c8", "i": "i8"}[tensor.dtype.kind])
+
+
 def replay():
     count = 0
-    for text, names in list_statements():
+    # Only sums in f32 get a test of their length.
+    for (text, names), single in product(list_statements(), (False, True)):
         tensors = make_operands(text, names)
+        if single:
+            tensors = {name: narrow(each) for name, each in tensors.items()}
         gpu = insum.compile(text, arch="sm_90a")
         module = gpu.emit("insum", **tensors)
         assert module.count("func.func") == 1, text
@@ -90,7 +98,7 @@ def replay():
         module = insum.compile(text).emit("insum", **tensors)
         assert "insumLaunchOnCpu" in require(module, "insum-opt", "--insum-to-cpu")
         count += 1
-    assert count > len(FURTHER) + 15
+    assert count > 2 * (len(FURTHER) + 15)
 
 
 class Array(ctypes.Structure):
@@ -244,10 +252,10 @@ def outgrow():
     small = scipy.sparse.csr_array(rng.random((8, 8), np.float32).round(0))
     small.data *= rng.random(small.nnz, np.float32)
     scatter = {"y": ones(4), "I": zeros[:8], "v": ones(8)}
-    product = {"b": ones(8), "A": small, "x": ones(8)}
+    affine = {"b": ones(8), "A": small, "x": ones(8)}
     sums = [
         run("y[I[p]] += v[p]", scatter, 4, zeros, tenths),
-        run("y[i] = b[i] + A[i,k] * x[k]", product, 4, 0 * ones(4), row, ones(count)),
+        run("y[i] = b[i] + A[i,k] * x[k]", affine, 4, 0 * ones(4), row, ones(count)),
         run("s = v[p] * v[p]", {"v": ones(8)}, (), np.sqrt(tenths)),
     ]
     np.testing.assert_allclose(sums, count / 10, rtol=1e-3)
