@@ -100,8 +100,9 @@ typedef struct {
   void *stream;
   InsumAllocator allocator;
   /// 1 if what the allocator gives while the stream is being captured belongs
-  /// to that graph even once it is released, as PyTorch's does. If 0, it is
-  /// released only after the graph has been destroyed.
+  /// to that graph even once it is released, and goes back to the driver only
+  /// after the graph has ended, as PyTorch's does. If 0, it is released only
+  /// after the graph has been destroyed.
   intptr_t allocatorKnowsGraphs;
   void *reserved[3];
 } InsumQueue;

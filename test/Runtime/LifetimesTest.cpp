@@ -106,6 +106,30 @@ TEST_P(Allocators, AGraphKeepsWhatIsDroppedDuringItsCapture) {
   }
 }
 
+TEST_F(Lifetimes, UserObjectsHoldOnlyWhatIsTooMuchForWitnesses) {
+  InsumQueue queue = makeQueue(/*withAllocator=*/true);
+  queue.allocator.allocate = mock::allocateForGraphs;
+  queue.allocatorKnowsGraphs = 1;
+  Call call(kProduct, {}, kGpu);
+  // The second round needs the room that the first has given back.
+  for (int round = 0; round < 2; ++round) {
+    std::vector<void *> graphs;
+    for (int graph = 0; graph < 100; ++graph) {
+      Sparse sparse = makeSparse(kGpu, queue);
+      call.run(sparse, queue);
+      mock::beginCapture(queue.stream);
+      call.run(sparse, queue);
+      graphs.push_back(mock::endCapture(queue.stream));
+    }
+    require(insumSynchronize());
+    EXPECT_EQ(mock::countUserObjects(graphs.front()), 0);
+    EXPECT_EQ(mock::countUserObjects(graphs.back()), 1);
+    std::for_each(graphs.begin(), graphs.end(), mock::destroyGraph);
+    require(insumSynchronize());
+    EXPECT_EQ(countAllocations(), 0);
+  }
+}
+
 TEST_P(Allocators, AGraphKeepsItsWorkspace) {
   Call call("y[I[p]] += H[p]", {}, kGpu);
   call.shape = {kSide};

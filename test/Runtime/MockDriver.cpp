@@ -26,6 +26,8 @@ struct Graph {
   unsigned long long number;
   References references;
   std::vector<std::pair<void (*)(void *), void *>> objects;
+  /// What a caller's allocator has set aside for it.
+  std::vector<void *> memory;
 };
 
 struct Stream {
@@ -49,6 +51,7 @@ struct Allocation {
   bool pooled;
   /// For a caller's allocator.
   const Stream *home = nullptr;
+  unsigned long long number = 0;
 };
 
 struct Library {
@@ -150,6 +153,7 @@ void checkUnused(const void *resource, const Stream *ordered = nullptr) {
 
 int allocateMemory(void **result, Allocation allocation) {
   *result = std::calloc(allocation.bytes, 1);
+  allocation.number = ++state.lastNumber;
   state.allocations[static_cast<char *>(*result)] = allocation;
   return 0;
 }
@@ -204,6 +208,8 @@ void mock::destroyGraph(void *handle) {
   std::unique_ptr<Graph> graph(static_cast<Graph *>(handle));
   auto held = lock();
   state.graphs.erase(graph.get());
+  for (void *memory : graph->memory)
+    freeMemory(memory);
   held.unlock();
   for (auto [end, argument] : graph->objects)
     end(argument);
@@ -215,7 +221,22 @@ void *mock::allocate(void *context, size_t bytes, int, void **owner) {
   return *owner;
 }
 
+void *mock::allocateForGraphs(void *context, size_t bytes, int device,
+                              void **owner) {
+  auto held = lock();
+  void *memory = allocate(context, bytes, device, owner);
+  if (Graph *graph = find(context).capture)
+    graph->memory.push_back(std::exchange(*owner, nullptr));
+  return memory;
+}
+
+int mock::countUserObjects(void *graph) {
+  return lock(), int(static_cast<Graph *>(graph)->objects.size());
+}
+
 void mock::release(void *owner) {
+  if (!owner)
+    return;
   auto held = lock();
   freeMemory(owner, state.allocations.at(static_cast<char *>(owner)).home);
 }
@@ -272,6 +293,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
            : attribute == kL2CacheSize     ? 1 << 20
            : attribute == kHasPools        ? device != mock::kWithoutPools
                                            : 128;
+  return 0;
+}
+int cuDeviceTotalMem_v2(size_t *bytes, int) {
+  *bytes = mock::kMemoryBytes;
   return 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {
@@ -349,6 +374,15 @@ int cuMemFreeAsync(void *memory, void *handle) {
   else
     stream.references.erase(memory);
   return freeMemory(memory);
+}
+int cuPointerGetAttribute(void *value, int attribute, void *address) {
+  auto held = lock();
+  auto found = state.allocations.find(static_cast<char *>(address));
+  if (found == state.allocations.end())
+    return 1;
+  if (attribute == kBufferId)
+    *static_cast<unsigned long long *>(value) = found->second.number;
+  return 0;
 }
 int cuMemHostAlloc(void **result, size_t bytes, unsigned) {
   *result = std::malloc(bytes);

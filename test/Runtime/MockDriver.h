@@ -17,6 +17,8 @@ namespace mock {
 /// All are H100s, and each but the first is for one test.
 enum Device { kOrdinary, kWithoutPools, kCurrent, kNeverOpened, kOldDriver };
 
+constexpr size_t kMemoryBytes = 256 << 20;
+
 void *createStream();
 void destroyStream(void *stream);
 /// Until `finish`, no work on the stream ends. Null is the default stream.
@@ -26,9 +28,12 @@ void finish(void *stream);
 void beginCapture(void *stream);
 void *endCapture(void *stream);
 void destroyGraph(void *graph);
+int countUserObjects(void *graph);
 
 /// A caller's allocator, which orders reuse with the stream `context`.
 void *allocate(void *context, size_t bytes, int device, void **owner);
+/// The same, but what it gives during a capture lasts as long as the graph.
+void *allocateForGraphs(void *context, size_t bytes, int device, void **owner);
 void release(void *owner);
 
 /// Makes a GPU current on this thread, or none if it is negative.

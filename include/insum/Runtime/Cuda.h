@@ -21,6 +21,7 @@ struct Gpu {
   int handle;
   /// Some virtual GPUs cannot allocate in a stream's order.
   bool hasPools;
+  size_t memoryBytes;
 };
 /// Throws if there is no such GPU, or it is too old. This does not open it.
 const Gpu &getGpu(int device);

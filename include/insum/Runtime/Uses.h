@@ -19,17 +19,17 @@ namespace insum::cuda {
 
 /// An owner of `resource`, which is dropped once this owner has gone, the work
 /// that uses it has ended, and no graph has that work.
-std::shared_ptr<void> track(std::shared_ptr<void> resource);
+std::shared_ptr<void> track(std::shared_ptr<void> resource, size_t bytes = 0);
 /// The same for memory from the allocator of `queue`, which itself orders the
 /// next use of that memory after the work on the queue's stream.
-std::shared_ptr<void> track(std::shared_ptr<void> memory, int device,
-                            const InsumQueue &queue);
+std::shared_ptr<void> track(std::shared_ptr<void> memory, size_t bytes,
+                            int device, const InsumQueue &queue);
 
 /// The work that is put on a stream while this lives. The device must be
 /// current for as long. For the host, it does nothing.
 class Uses {
 public:
-  Uses(int device, void *stream);
+  Uses(int device, const InsumQueue &queue);
   ~Uses();
   Uses(const Uses &) = delete;
 
@@ -41,7 +41,7 @@ private:
   struct Pending;
 
   int device;
-  void *stream;
+  InsumQueue queue;
   /// Null on the default stream, which needs no event until something is
   /// dropped.
   std::unique_ptr<Pending> pending;

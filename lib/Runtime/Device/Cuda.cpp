@@ -72,13 +72,16 @@ const Gpu &getGpu(int device) {
                                   {&cache, kL2CacheSize}})
     check(driver.cuDeviceGetAttribute(value, attribute, handle),
           "describe the GPU");
+  size_t memory;
+  check(driver.cuDeviceTotalMem_v2(&memory, handle), "describe the GPU");
   if (major < 8)
     fail(name, " has compute capability ", major, ".", minor,
          ", and 8.0 or later is needed");
   Target target = Target::forDevice(major * 10 + minor, getDriverVersion());
   target.units = units;
   target.cacheBytes = cache;
-  auto gpu = std::make_unique<Gpu>(Gpu{name, target, handle, pools != 0});
+  auto gpu =
+      std::make_unique<Gpu>(Gpu{name, target, handle, pools != 0, memory});
   const Gpu *known = nullptr;
   return gpus[device].compare_exchange_strong(known, gpu.get()) ? *gpu.release()
                                                                 : *known;
@@ -252,7 +255,7 @@ double time(int device,
   check(cu.cuDeviceGetAttribute(&cacheBytes, kL2CacheSize, device),
         "describe the GPU");
   Array flush = allocate(device, DType::I32, {cacheBytes}, {});
-  Uses uses(device, stream);
+  Uses uses(device, {stream});
   uses.add(flush.owner);
 
   std::vector<float> milliseconds(25);

@@ -40,6 +40,7 @@ struct PoolProperties {
   F(cuDeviceGet, int *, int)                                                   \
   F(cuDeviceGetName, char *, int, int)                                         \
   F(cuDeviceGetAttribute, int *, int, int)                                     \
+  F(cuDeviceTotalMem_v2, size_t *, int)                                        \
   F(cuDevicePrimaryCtxRetain, void **, int)                                    \
   F(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                        \
   F(cuCtxGetCurrent, void **)                                                  \
@@ -55,6 +56,7 @@ struct PoolProperties {
   F(cuMemPoolTrimTo, void *, size_t)                                           \
   F(cuMemAllocFromPoolAsync, void **, size_t, void *, void *)                  \
   F(cuMemFreeAsync, void *, void *)                                            \
+  F(cuPointerGetAttribute, void *, int, void *)                                \
   F(cuMemHostAlloc, void **, size_t, unsigned)                                 \
   F(cuMemcpyAsync, void *, const void *, size_t, void *)                       \
   F(cuMemsetD16Async, void *, unsigned short, size_t, void *)                  \
@@ -125,6 +127,7 @@ constexpr int kImplicitCapture = 906;
 constexpr int kL2CacheSize = 38, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMultiprocessors = 16, kMaxDynamicSharedBytes = 8,
               kHasPools = 115;
+constexpr int kBufferId = 7, kPoolOfMemory = 17;
 constexpr int kErrorLog = 5, kErrorLogBytes = 6;
 constexpr int kCaptureActive = 1, kCaptureRelaxed = 2, kReleaseThreshold = 4;
 constexpr int kPromoteToL2Line = 2, kProgrammaticStreamSerialization = 6;

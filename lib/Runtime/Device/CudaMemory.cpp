@@ -42,7 +42,7 @@ static std::shared_ptr<void> lendToStream(std::shared_ptr<void> tracked,
                                           int device, void *stream) {
   void *address = tracked.get();
   return {address, [=, tracked = std::move(tracked)](void *) mutable {
-            cleanUpOn(device, [&] { Uses(device, stream).add(tracked); });
+            cleanUpOn(device, [&] { Uses(device, {stream}).add(tracked); });
             tracked.reset();
           }};
 }
@@ -68,7 +68,7 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
       refuseMemory(device, bytes);
     array.owner.reset(owner, caller.release);
     if (!scratch)
-      array.owner = track(array.owner, device, queue);
+      array.owner = track(array.owner, bytes, device, queue);
     else if (!queue.allocatorKnowsGraphs && !isDefault(stream) &&
              isCapturing(stream))
       array.owner = lendToStream(track(array.owner), device, stream);
@@ -133,7 +133,7 @@ void copy(const Array &from, const Array &to, const InsumQueue &queue) {
   if (!to.isRowMajor())
     fail("expected a row-major array to copy to on a GPU");
   Scope scope(to.device);
-  Uses uses(to.device, queue.stream);
+  Uses uses(to.device, queue);
   uses.add(to.owner);
   if (from.device == to.device)
     uses.add(from.owner);
@@ -251,9 +251,9 @@ Array SideStream::allocateLasting(int64_t bytes) {
   });
   array.data = static_cast<char *>(memory);
   array.owner =
-      track({memory, [device = device, pool = pool, bytes](void *held) {
-               release(device, pool, held, bytes);
-             }});
+      track({memory, [device = device, pool = pool, bytes](
+                         void *held) { release(device, pool, held, bytes); }},
+            bytes);
   lasting.push_back(array.owner);
   return array;
 }

@@ -2,11 +2,13 @@
 
 #include "insum/Runtime/Uses.h"
 #include "CudaDriver.h"
+#include "Graphs.h"
 #include "insum/Runtime/Cuda.h"
 #include <algorithm>
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <pthread.h>
 #include <utility>
 
@@ -50,6 +52,7 @@ struct Held {
 /// The deleter of a tracked owner.
 struct Tracker {
   Held held;
+  size_t bytes;
   /// The stream whose work the resource need not outlast.
   Identity home;
 
@@ -78,8 +81,6 @@ struct Ledger {
     return held;
   }
 };
-
-using Owners = std::vector<std::shared_ptr<void>>;
 } // namespace
 
 static Ledger &getLedger() {
@@ -146,8 +147,19 @@ static void release(size_t patience, bool waits) {
   }
 }
 
-void releaseUnused() { release(SIZE_MAX, /*waits=*/false); }
-void waitAndReleaseUnused() { release(SIZE_MAX, /*waits=*/true); }
+void releaseUnused() {
+  releaseWitnessed();
+  release(SIZE_MAX, /*waits=*/false);
+}
+
+void waitAndReleaseUnused() {
+  releaseWitnessed();
+  release(SIZE_MAX, /*waits=*/true);
+}
+
+void releaseLater(std::shared_ptr<void> owner) {
+  getLedger().push({std::move(owner)});
+}
 
 /// Sets `graph` if the stream is being captured.
 static Identity identify(int device, void *stream, void **graph) {
@@ -169,38 +181,18 @@ static Identity identify(int device, void *stream, void **graph) {
   return {Identity::Stream, number};
 }
 
-std::shared_ptr<void> track(std::shared_ptr<void> resource) {
+std::shared_ptr<void> track(std::shared_ptr<void> resource, size_t bytes) {
   void *address = resource.get();
-  return {address, Tracker{{std::move(resource)}}};
+  return {address, Tracker{{std::move(resource)}, bytes}};
 }
 
-std::shared_ptr<void> track(std::shared_ptr<void> memory, int device,
-                            const InsumQueue &queue) {
+std::shared_ptr<void> track(std::shared_ptr<void> memory, size_t bytes,
+                            int device, const InsumQueue &queue) {
   void *address = memory.get(), *graph;
   Identity home = identify(device, queue.stream, &graph);
   if (home.kind == Identity::Capture && !queue.allocatorKnowsGraphs)
     home = {};
-  return {address, Tracker{{std::move(memory)}, home}};
-}
-
-/// A list of owners that lasts as long as `graph` and all that is made of it.
-static std::shared_ptr<Owners> attachOwners(void *graph) {
-  const Driver &driver = getDriver();
-  RelaxedCapture relaxed;
-  auto owners = std::make_shared<Owners>();
-  auto held = std::make_unique<Held>(Held{owners});
-  // This runs on a thread of the driver's, which may not call the driver.
-  auto end = [](void *address) {
-    std::unique_ptr<Held> ended(static_cast<Held *>(address));
-    getLedger().push(std::move(*ended));
-  };
-  void *object;
-  check(driver.cuUserObjectCreate(&object, held.get(), end, 1, kNoEndWait),
-        "attach memory to a graph");
-  [[maybe_unused]] Held *ownedByObject = held.release();
-  check(driver.cuGraphRetainUserObject(graph, object, 1, kMoveReference),
-        "attach memory to a graph");
-  return owners;
+  return {address, Tracker{{std::move(memory)}, bytes, home}};
 }
 
 /// This thread's mark for a stream, which it may move.
@@ -223,15 +215,13 @@ static std::shared_ptr<Mark> getMark(const Identity &stream) {
 
 struct Uses::Pending {
   Identity stream;
-  void *graph = nullptr;
-  /// Under capture, those that the graph keeps.
-  std::shared_ptr<Owners> captured;
-  /// Otherwise, those that are to get `mark`.
-  Owners owners;
+  std::optional<Capture> capture;
+  /// Outside a capture, those that are to get `mark`.
+  std::vector<std::shared_ptr<void>> owners;
   std::shared_ptr<Mark> mark;
 };
 
-Uses::Uses(int device, void *stream) : device(device), stream(stream) {
+Uses::Uses(int device, const InsumQueue &queue) : device(device), queue(queue) {
   if (device != kHost)
     release(/*patience=*/2, /*waits=*/false);
 }
@@ -241,7 +231,7 @@ void Uses::add(const std::shared_ptr<void> &owner) {
       device == kHost ? nullptr : std::get_deleter<Tracker>(owner);
   if (!tracker)
     return;
-  if (isDefault(stream)) {
+  if (isDefault(queue.stream)) {
     uint64_t *streams = &tracker->held.defaultStreams, bit = uint64_t(1)
                                                              << device;
     if (!(__atomic_load_n(streams, __ATOMIC_RELAXED) & bit) &&
@@ -251,15 +241,15 @@ void Uses::add(const std::shared_ptr<void> &owner) {
   }
   if (!pending) {
     void *graph = nullptr;
-    Identity identity = identify(device, stream, &graph);
-    pending = std::make_unique<Pending>(Pending{identity, graph});
+    Identity identity = identify(device, queue.stream, &graph);
+    pending = std::make_unique<Pending>(Pending{identity});
+    if (graph)
+      pending->capture.emplace(graph, device, queue);
   }
   if (tracker->home == pending->stream)
     return;
-  if (pending->graph) {
-    if (!pending->captured)
-      pending->captured = attachOwners(pending->graph);
-    pending->captured->push_back(owner);
+  if (pending->capture) {
+    pending->capture->keep(owner, tracker->bytes);
   } else if (pending->stream.kind == Identity::Stream) {
     if (!pending->mark) {
       pending->mark = getMark(pending->stream);
@@ -274,7 +264,7 @@ Uses::~Uses() {
     return;
   const std::shared_ptr<Mark> &mark = pending->mark;
   // This fails only on a GPU that runs nothing more.
-  getDriver().cuEventRecord(mark->event.get(), stream);
+  getDriver().cuEventRecord(mark->event.get(), queue.stream);
   std::lock_guard lock(getLedger().mutex);
   for (const std::shared_ptr<void> &owner : pending->owners) {
     auto &marks = std::get_deleter<Tracker>(owner)->held.marks;

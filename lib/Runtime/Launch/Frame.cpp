@@ -23,7 +23,7 @@ void appendArray(Shape &words, const Array &array) {
 
 Frame::Frame(int device, const InsumQueue &queue, SimulatedStream *simulated)
     : site{device, simulated != nullptr, queue}, simulated(simulated),
-      uses(device, queue.stream), allocator(queue),
+      uses(device, queue), allocator(queue),
       outer(std::exchange(current, this)),
       firstTemporary(insumGetNextTemporary()) {}
 
