@@ -1,4 +1,5 @@
 set(ir insum/Dialect/Insum/IR)
+set(gpu insum/Dialect/InsumGPU)
 foreach(pair h:decls cpp:defs)
   string(REPLACE ":" ";" pair ${pair})
   list(GET pair 0 extension)
@@ -14,6 +15,15 @@ foreach(pair h:decls cpp:defs)
   insum_tablegen(${ir}/InsumOps.td ${ir}/InsumOps.${extension}.inc
     -gen-op-${part})
   insum_tablegen(${ir}/Join.td ${ir}/Join.${extension}.inc -gen-op-${part})
+  foreach(pair Dialect:dialect Attrs:attrdef Types:typedef)
+    string(REPLACE ":" ";" pair ${pair})
+    list(GET pair 0 name)
+    list(GET pair 1 kind)
+    insum_tablegen(${gpu}/IR/InsumGPUBase.td
+      ${gpu}/IR/InsumGPU${name}.${extension}.inc -gen-${kind}-${part})
+  endforeach()
+  insum_tablegen(${gpu}/IR/InsumGPUOps.td ${gpu}/IR/InsumGPUOps.${extension}.inc
+    -gen-op-${part})
   insum_tablegen(insum/Embedding/TransformOps.td
     insum/Embedding/TransformOps.${extension}.inc -gen-op-${part})
 endforeach()
@@ -22,6 +32,8 @@ insum_tablegen(insum/Dialect/Insum/Transforms/Passes.td
   insum/Dialect/Insum/Transforms/Passes.h.inc
   -gen-pass-decls -name InsumTransform)
 insum_tablegen(${ir}/Join.td ${ir}/JoinPasses.h.inc -gen-pass-decls -name Join)
+insum_tablegen(${gpu}/Transforms/Passes.td ${gpu}/Transforms/Passes.h.inc
+  -gen-pass-decls -name InsumGPU)
 insum_tablegen(insum/Conversion/Passes.td insum/Conversion/Passes.h.inc
   -gen-pass-decls -name InsumConversion)
 insum_tablegen(insum/Embedding/Passes.td insum/Embedding/Passes.h.inc
@@ -29,6 +41,9 @@ insum_tablegen(insum/Embedding/Passes.td insum/Embedding/Passes.h.inc
 
 add_custom_target(insum-doc ALL)
 insum_reference(${ir}/InsumOps.td dialect.md -gen-dialect-doc -dialect=insum)
+insum_reference(${gpu}/IR/InsumGPUOps.td gpu-dialect.md -gen-dialect-doc
+  -dialect=insum_gpu)
+insum_reference(${gpu}/Transforms/Passes.td gpu-passes.md -gen-pass-doc)
 insum_reference(${ir}/Join.td join.md -gen-op-doc)
 insum_reference(insum/Embedding/TransformOps.td transform-ops.md -gen-op-doc)
 insum_reference(insum/Dialect/Insum/Transforms/Passes.td transform-passes.md

@@ -40,9 +40,14 @@ insum_library(InsumAlgebra MLIR FOLDERS Dialect/Insum/Algebra USES InsumImport)
 insum_library(InsumChoose MLIR FOLDERS Dialect/Insum/Choose USES InsumImport)
 insum_library(InsumLowering MLIR FOLDERS Dialect/Insum/Lowering
   USES InsumChoose)
+insum_library(InsumGPUIR MLIR FOLDERS Dialect/InsumGPU/IR USES InsumIR)
+insum_library(InsumGPUTransforms MLIR FOLDERS Dialect/InsumGPU/Utils
+  Dialect/InsumGPU/Transforms USES InsumGPUIR)
 insum_library(InsumConversion MLIR FOLDERS Conversion/Common
-  Conversion/LinalgToWorkers Conversion/InsumToGPU Conversion/InsumToNVVM
-  Conversion/NVVMToSimulator Conversion/HostToLLVM USES InsumAnalysis)
+  Conversion/LinalgToWorkers Conversion/VectorToInsumGPU
+  Conversion/InsumGPUToNVGPU Conversion/JoinsToGPU Conversion/InsumToNVVM
+  Conversion/NVVMToSimulator Conversion/HostToLLVM
+  USES InsumAnalysis InsumGPUTransforms)
 insum_library(InsumPipelines MLIR FOLDERS Pipelines
   USES InsumAlgebra InsumLowering InsumConversion)
 
@@ -61,8 +66,8 @@ target_precompile_headers(InsumAnalysis PRIVATE
 # With a time stamp in it, ccache could never reuse the precompiled header.
 target_compile_options(InsumAnalysis PRIVATE
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-foreach(name IR Import Algebra Choose Lowering Conversion Pipelines Bridges
-    Export Embedding)
+foreach(name IR Import Algebra Choose Lowering GPUIR GPUTransforms Conversion
+    Pipelines Bridges Export Embedding)
   target_precompile_headers(Insum${name} REUSE_FROM InsumAnalysis)
 endforeach()
 

@@ -147,7 +147,10 @@ Compilation::Compilation(const std::string &text, Machine machine)
   state->module = mlir::parseSourceString<mlir::ModuleOp>(text, &state->context,
                                                           State::kProgram);
   state->require(bool(state->module));
-  state->stage = Stage::NVGPU;
+  // It has either kernels, or loops over workers.
+  state->stage = state->module->getOps<mlir::gpu::GPUModuleOp>().empty()
+                     ? Stage::Linalg
+                     : Stage::NVGPU;
 }
 
 Compilation::~Compilation() = default;

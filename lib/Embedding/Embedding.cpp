@@ -4,6 +4,7 @@
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Dialect/InsumGPU/Transforms/Passes.h"
 #include "insum/Embedding/Passes.h"
 #include "insum/Embedding/TransformOps.h"
 #include "insum/Pipelines/Pipelines.h"
@@ -47,6 +48,7 @@ struct GpuOptions : PassPipelineOptions<GpuOptions> {
 void registerPasses() {
   registerInsumTransformPasses();
   registerJoinPasses();
+  registerInsumGPUPasses();
   registerInsumConversionPasses();
   registerInsumEmbeddingPasses();
   PassPipelineRegistration<>(
@@ -56,6 +58,12 @@ void registerPasses() {
       "insum-to-nvvm", "Compile einsums into host functions and NVVM kernels",
       [](OpPassManager &passes, const GpuOptions &options) {
         buildCompilePipeline(passes, options.arch);
+      });
+  PassPipelineRegistration<GpuOptions>(
+      "insum-distribute",
+      "Compile loops over workers into the code of one thread",
+      [](OpPassManager &passes, const GpuOptions &options) {
+        buildDistributePipeline(passes, options.arch);
       });
   PassPipelineRegistration<>("insum-to-upstream",
                              "Lower einsums to upstream ops on tensors",

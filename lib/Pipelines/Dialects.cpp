@@ -2,6 +2,7 @@
 
 #include "insum/Dialect/Insum/IR/Insum.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Dialect/InsumGPU/IR/InsumGPU.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Target/CodeGen.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -24,11 +25,12 @@
 #include "mlir/Dialect/Vector/Transforms/BufferizableOpInterfaceImpl.h"
 
 void mlir::insum::registerDialects(DialectRegistry &registry) {
-  registry.insert<arith::ArithDialect, bufferization::BufferizationDialect,
-                  cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
-                  InsumDialect, linalg::LinalgDialect, math::MathDialect,
-                  memref::MemRefDialect, nvgpu::NVGPUDialect, scf::SCFDialect,
-                  tensor::TensorDialect, vector::VectorDialect>();
+  registry
+      .insert<arith::ArithDialect, bufferization::BufferizationDialect,
+              cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
+              InsumDialect, InsumGPUDialect, linalg::LinalgDialect,
+              math::MathDialect, memref::MemRefDialect, nvgpu::NVGPUDialect,
+              scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(
       registry);

@@ -4,6 +4,7 @@
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Dialect/InsumGPU/Transforms/Passes.h"
 #include "insum/Embedding/Embedding.h"
 #include "insum/Embedding/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -11,6 +12,18 @@
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::insum {
+
+void buildDistributePipeline(OpPassManager &passes, StringRef gpu) {
+  passes.addPass(createOutlineKernelsPass({gpu.str()}));
+  passes.addPass(createConvertVectorToInsumGPUPass());
+  passes.addPass(createAssignLayoutsPass());
+  passes.addPass(createStageTilesPass());
+  passes.addPass(createPipelineLoopsPass());
+  passes.addPass(createInsertBarriersPass());
+  passes.addPass(createSplitTilesPass());
+  passes.addPass(createConvertInsumGPUToNVGPUPass());
+  passes.addPass(createAllocateSharedMemoryPass({gpu.str()}));
+}
 
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
                bool guarded) {
@@ -42,8 +55,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
   if (has(Stage::NVGPU)) {
     if (!onGpu)
       passes.addPass(createPrefetchPass());
-    passes.addPass(onGpu ? createDistributePass({arch.str()})
-                         : createDistributePass());
+    buildDistributePipeline(passes, onGpu ? arch : "sm_80");
     passes.addPass(createCSEPass());
     if (!onGpu)
       passes.addPass(createStreamStoresPass());

@@ -82,7 +82,10 @@ void Block::waitAtLoop(Site header, Site site) {
   suspend(runningWarp->atLoop, site);
 }
 
-void Block::waitAtBarrier(Site site) { suspend(runningWarp->atBarrier, site); }
+void Block::waitAtBarrier(int threads, Site site) {
+  barrierThreads = threads;
+  suspend(runningWarp->atBarrier, site);
+}
 
 void Block::waitForMbarriers(Site site) {
   suspend(runningWarp->atMbarrier, site);
@@ -187,23 +190,35 @@ void Block::checkForDeadlock() const {
   }
 }
 
-/// Returns false if no lane is at a barrier. Hardware would excuse lanes that
+/// The first thread that should be at the barrier and is not, or -1.
+int Block::findAbsentee(Site site) const {
+  for (int thread = 0; thread < launch.threads; ++thread) {
+    const Warp &warp = warps[thread / warpSize];
+    int lane = thread % warpSize;
+    if (warp.atBarrier & laneBit(lane) ? warp.lanes[lane].site != site
+                                       : thread < barrierThreads)
+      return thread;
+  }
+  return -1;
+}
+
+/// Returns false if every lane has exited. Hardware would excuse lanes that
 /// have exited and pair up different barriers; either is taken for a mistake.
 bool Block::releaseBarrier() {
   auto waiting = std::find_if(warps.begin(), warps.end(),
                               [](const Warp &warp) { return warp.atBarrier; });
-  if (waiting == warps.end())
+  if (waiting == warps.end()) {
+    checkForDeadlock();
     return false;
-  Origin first = waiting->lanes[firstLane(waiting->atBarrier)].origin();
-  for (int thread = 0; thread < launch.threads; ++thread) {
-    const Warp &warp = warps[thread / warpSize];
-    int lane = thread % warpSize;
-    if (!(warp.atBarrier & laneBit(lane)) ||
-        warp.lanes[lane].site != first.site)
-      fault(first, "only some lanes reach this barrier: lane ", thread, " ",
-            describeLane(warp, lane, launch.threads));
   }
-  shared.blockBarrier();
+  Origin first = waiting->lanes[firstLane(waiting->atBarrier)].origin();
+  if (int thread = findAbsentee(first.site); thread >= 0) {
+    checkForDeadlock();
+    fault(first, "only some lanes reach this barrier: lane ", thread, " ",
+          describeLane(warps[thread / warpSize], thread % warpSize,
+                       launch.threads));
+  }
+  shared.blockBarrier(barrierThreads < launch.threads ? barrierThreads : 0);
   for (Warp &warp : warps)
     warp.ready = std::exchange(warp.atBarrier, 0);
   return true;
@@ -234,10 +249,7 @@ void Block::run(int64_t blockIndex, uint64_t seed) {
       for (Warp &warp : warps)
         warp.ready |= std::exchange(warp.atMbarrier, 0);
     }
-    if (unfinished)
-      continue;
-    checkForDeadlock();
-    if (!releaseBarrier())
+    if (!unfinished && !releaseBarrier())
       break;
   }
   for (Warp &warp : warps)

@@ -158,7 +158,7 @@ public:
   Origin origin(Site site) const { return {runningLane->thread, site}; }
   void waitAtCollective(const Arrival &arrival, Site site);
   void waitAtLoop(Site header, Site site);
-  void waitAtBarrier(Site site);
+  void waitAtBarrier(int threads, Site site);
   /// Returns once some lane has set `mbarriersChanged`.
   void waitForMbarriers(Site site);
 
@@ -180,6 +180,7 @@ private:
   bool completeCollectives(Warp &warp);
   bool repeatEarliestLoop(Warp &warp);
   void checkForDeadlock() const;
+  int findAbsentee(Site site) const;
   bool releaseBarrier();
 
   static inline thread_local Block *active = nullptr;
@@ -189,6 +190,8 @@ private:
   Lane *runningLane = nullptr;
   Fiber scheduler;
   uint64_t iterations = 0;
+  /// How many of the first threads the latest barrier is for.
+  int barrierThreads = 0;
   std::exception_ptr failure;
 };
 

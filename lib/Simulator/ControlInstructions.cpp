@@ -24,7 +24,18 @@ uint32_t sim::insumSimReadRegister(SpecialRegister which) {
 }
 
 void sim::insumSimBarrier(Site site) {
-  Block::execute([&](Block &block) { block.waitAtBarrier(site); });
+  Block::execute(
+      [&](Block &block) { block.waitAtBarrier(block.launch.threads, site); });
+}
+
+void sim::insumSimPartialBarrier(uint32_t threads, Site site) {
+  Block::execute([&](Block &block) {
+    if (threads % warpSize != 0 || threads > uint32_t(block.launch.threads) ||
+        uint32_t(block.lane().thread) >= threads)
+      fault(block.origin(site), "a barrier of ", threads,
+            " threads is modelled only for the first whole warps of a block");
+    block.waitAtBarrier(int(threads), site);
+  });
 }
 
 void sim::insumSimLoop(Site header, Site site) {

@@ -20,7 +20,15 @@ SharedMemory::SharedMemory(int bytes, int warps)
 
 void SharedMemory::beginBlock() { blockStart = lastBarrier = ++now; }
 
-void SharedMemory::blockBarrier() { lastBarrier = ++now; }
+void SharedMemory::blockBarrier(int threads) {
+  if (threads == 0)
+    lastBarrier = ++now;
+  Clock clock;
+  for (int thread = 0; thread < threads; ++thread)
+    release(thread, clock);
+  for (int warp = 0; warp < threads / warpSize; ++warp)
+    acquire(warp, clock);
+}
 
 void SharedMemory::warpBarrier(int warp, LaneMask lanes) {
   if (data.empty())

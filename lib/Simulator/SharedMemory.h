@@ -36,7 +36,8 @@ public:
 
   /// Forgets all that earlier blocks wrote.
   void beginBlock();
-  void blockBarrier();
+  /// Of the first `threads`, or with 0, of all.
+  void blockBarrier(int threads = 0);
   void warpBarrier(int warp, LaneMask lanes);
   /// Adds to `clock` all that `thread` has done and seen.
   void release(int thread, Clock &clock);

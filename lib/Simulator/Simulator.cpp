@@ -46,6 +46,7 @@ std::vector<std::pair<const char *, void *>> sim::supportSymbols() {
   return {
       SYMBOL(insumSimReadRegister),
       SYMBOL(insumSimBarrier),
+      SYMBOL(insumSimPartialBarrier),
       SYMBOL(insumSimLoop),
       SYMBOL(insumSimFaultIf),
       SYMBOL(insumSimAssertFail),

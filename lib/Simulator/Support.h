@@ -52,6 +52,8 @@ extern "C" {
 
 uint32_t insumSimReadRegister(SpecialRegister which);
 void insumSimBarrier(Site site);
+/// A barrier with a count, which the first `threads` threads must meet at.
+void insumSimPartialBarrier(uint32_t threads, Site site);
 /// Precedes a branch that may go back. The loop spans [`header`, `site`].
 void insumSimLoop(Site header, Site site);
 void insumSimFaultIf(uint32_t condition, const char *message, Site site);

@@ -43,7 +43,7 @@ func.func @on_cpu(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
 func.func @tiles_must_be_vectors(%x: memref<?xf32>) {
   scf.forall (%w) in (4) {
     // expected-error @below {{is not in a form that insum-vectorize leaves}}
-    %t = insum.gather %x at[%w] {map = affine_map<(i) -> (i)>, fill = 0.0 : f32} : memref<?xf32> -> tensor<1xf32>
+    %t = tensor.empty() : tensor<1xf32>
   } {insum.schedule = #insum.schedule<family = cores, run = [1], tile = [1], layout = <lanes = [1]>>}
   return
 }

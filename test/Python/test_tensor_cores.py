@@ -39,6 +39,10 @@ def check(f, **operands):
     np.testing.assert_array_equal(f(**operands).astype(np.float64), expected)
 
 
+def holds_in_registers(ptx):
+    return bool(re.search(r"wgmma.mma_async\S* \{[^}]*\}, \{", ptx))
+
+
 def make_blocks(shape, block, density):
     """A sparse tensor whose first block row is empty, and the same as a dense one."""
     counts = -(-np.array(shape) // block)
@@ -197,7 +201,7 @@ def test_a_panel_shares_the_dense_matrix_in_registers(
         f"threads = 256, stages = {stages}, producers = 128, persistent = true>",
     )
     B = draw(*((264, 400) if "B[n,k]" in statement else (400, 264)), dtype=dtype)
-    assert "insum.held_wgmma" in f.emit("nvgpu", A=A, B=B)
+    assert holds_in_registers(f.emit("ptx", A=A, B=B))
     check(f, A=A, B=B)
 
 
@@ -206,7 +210,7 @@ def test_registers_are_chosen_for_panels_of_four_blocks_or_more(block, holds):
     A, _, _ = make_blocks((1024, 1024), (block, block), 0.5)
     formats = {"A": f"block:{block}x{block}"}
     f = insum.compile(SPMM, target="cuda", arch="sm_90a", formats=formats)
-    assert ("insum.held_wgmma" in f.emit("nvgpu", A=A, B=draw(1024, 8192))) == holds
+    assert holds_in_registers(f.emit("ptx", A=A, B=draw(1024, 8192))) == holds
 
 
 def test_an_empty_sum_beside_an_index_tensor(options):

@@ -8,24 +8,34 @@ include "mlir/Pass/PassBase.td"
 defvar Insum_GpuOption = Option<"arch", "arch", "std::string", [{"sm_80"}],
     "sm_80 or later, such as sm_86 or sm_90a">;
 
-def DistributePass : Pass<"insum-distribute", "::mlir::ModuleOp"> {
-  let summary = "Deal the tiles of each worker to lanes and registers";
+def ConvertVectorToInsumGPUPass
+    : Pass<"convert-vector-to-insum-gpu", "::mlir::ModuleOp"> {
+  let summary = "Turn the vectors of each kernel into tiles";
   let description = [{
-    Expects what `insum-vectorize` leaves. Each scheduled `scf.forall` becomes a
-    kernel and its launch, and each tile becomes scalars and 1-D vectors; gather
-    and scatter end here. A GPU schedule gives a `gpu.func` in the `gpu.module`
-    `@kernels`, with `nvgpu` ops under the `tiles` family. A CPU schedule gives
-    a function of the worker's number, called from an `scf.forall`.
+    Expects what `insum-outline-kernels` leaves. Each vector becomes a tensor with
+    one axis for each index, even where `vector` ops or their canonical forms have
+    dropped axes of size 1.
   }];
-  let options = [Insum_GpuOption];
+  let dependentDialects = ["::mlir::insum::InsumGPUDialect",
+                           "::mlir::math::MathDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def ConvertInsumGPUToNVGPUPass
+    : Pass<"convert-insum-gpu-to-nvgpu", "::mlir::ModuleOp"> {
+  let summary = "Replace each tile by the registers of one thread";
+  let description = [{
+    Expects kernels whose tiles have layouts, and whose matrices are in shared
+    memory. Tiles become scalars and 1-D vectors. Gathers and scatters become
+    loads, stores and asynchronous copies, and each `insum_gpu.matmul` becomes
+    `nvgpu.mma.sync` or `nvgpu.warpgroup.mma`. A CPU's kernel gets no GPU ops.
+  }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
-                           "::mlir::func::FuncDialect",
                            "::mlir::gpu::GPUDialect",
                            "::mlir::insum::InsumDialect",
-                           "::mlir::LLVM::LLVMDialect",
+                           "::mlir::insum::InsumGPUDialect",
                            "::mlir::math::MathDialect",
                            "::mlir::memref::MemRefDialect",
-                           "::mlir::nvgpu::NVGPUDialect",
                            "::mlir::NVVM::NVVMDialect",
                            "::mlir::scf::SCFDialect",
                            "::mlir::vector::VectorDialect"];
@@ -40,7 +50,9 @@ def ConvertInsumToNVVMPass
   }];
   let options = [Insum_GpuOption];
   let dependentDialects = ["::mlir::cf::ControlFlowDialect",
+                           "::mlir::insum::InsumDialect",
                            "::mlir::LLVM::LLVMDialect",
+                           "::mlir::memref::MemRefDialect",
                            "::mlir::NVVM::NVVMDialect"];
 }
 

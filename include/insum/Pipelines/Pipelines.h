@@ -26,6 +26,10 @@ enum class Stage {
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
                bool guarded);
 
+/// Adds the passes from loops over workers to the code of one thread. `gpu` is
+/// the architecture of any kernel whose schedule is a GPU's.
+void buildDistributePipeline(OpPassManager &passes, StringRef gpu);
+
 class Oracle;
 /// Lines on each step and each launch of a module at Stage::Scheduled, with the
 /// notes that its passes have left.

@@ -7,7 +7,7 @@
 
 namespace mlir::insum {
 
-/// On a kernel: how many of its last arguments come from insum.tensor_map.
+/// On a kernel: how many of its last arguments are tensor maps.
 constexpr llvm::StringLiteral kTensorMapsAttrName = "insum.tensor_maps";
 /// The size and the alignment of the driver's descriptor.
 constexpr int64_t kTensorMapBytes = 128, kTensorMapAlignment = 64;

@@ -13,6 +13,10 @@ void populateInstructionPatterns(const LLVMTypeConverter &converter,
                                  RewritePatternSet &patterns,
                                  const Target &target);
 
+/// The same for Hopper's ops, with the conversions of their types.
+void populateWarpgroupPatterns(LLVMTypeConverter &converter,
+                               RewritePatternSet &patterns);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_CONVERSION_INSUMTONVVM_INSTRUCTIONS_H

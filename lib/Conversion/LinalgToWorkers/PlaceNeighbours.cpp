@@ -93,8 +93,9 @@ static void createWorkers(LinalgOp op, bool onGpu) {
     count = b.createOrFold<arith::CeilDivUIOp>(count, run);
   }
 
-  auto workers = scf::ForallOp::create(b, ArrayRef<OpFoldResult>(count),
-                                       ValueRange(), std::nullopt);
+  auto workers =
+      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(count), ValueRange(),
+                            b.getArrayAttr(b.getAttr<WorkersAttr>()));
   MLIRContext *context = b.getContext();
   workers->setAttr(kScheduleAttrName,
                    ScheduleAttr::get(context,

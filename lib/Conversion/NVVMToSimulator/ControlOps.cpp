@@ -21,6 +21,11 @@ static Lowerings::Lowering readConstant(int value) {
 }
 
 static LogicalResult lowerBarrier(Operation *op, Emitter &b) {
+  if (auto partial = dyn_cast<NVVM::BarrierOp>(op);
+      partial && partial.getNumberOfThreads() && !partial.getRes()) {
+    b.call(INSUM_SIM(PartialBarrier), {partial.getNumberOfThreads(), b.site()});
+    return b.replaceWith();
+  }
   if (op->getNumOperands() != 0)
     return b.unsupported() << " with operands";
   b.call(INSUM_SIM(Barrier), {b.site()});

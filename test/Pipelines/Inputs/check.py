@@ -12,7 +12,6 @@ SPLIT = "\n// -----\n"
 ARCHS = ["sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"]
 # These get the same instructions as one of those, so one program shows them.
 SIMILAR_ARCHS = ["sm_86", "sm_87", "sm_90", "sm_103", "sm_110", "sm_121"]
-FOR_GPUS = "--insum-distribute", "--convert-insum-to-nvvm"
 
 
 def run(text, *command):
@@ -63,9 +62,23 @@ def get_passes(arch):
         "--insum-build-host",
     ]
     passes += [choose, f"--insum-place-neighbours=arch={arch}"]
-    passes += ["--insum-tile", "--insum-vectorize", "--insum-distribute"]
-    passes += ["--insum-distribute-joins"]
-    passes += ["--convert-insum-to-nvvm", "--convert-nvvm-to-simulator"]
+    gpu = "sm_80" if arch == "cpu" else arch
+    passes += [
+        "--insum-tile",
+        "--insum-vectorize",
+        f"--insum-outline-kernels=arch={gpu}",
+        "--convert-vector-to-insum-gpu",
+        "--insum-assign-layouts",
+        "--insum-stage-tiles",
+        "--insum-pipeline-loops",
+        "--insum-insert-barriers",
+        "--insum-split-tiles",
+        "--convert-insum-gpu-to-nvgpu",
+        f"--insum-allocate-shared-memory=arch={gpu}",
+        "--insum-distribute-joins",
+    ]
+    if arch != "cpu":
+        passes += [f"--convert-insum-to-nvvm=arch={gpu}", "--convert-nvvm-to-simulator"]
     return [*passes, "--convert-host-to-llvm"]
 
 
@@ -73,7 +86,7 @@ def list_passes():
     """Every pass of ours, so that a new one cannot be left out."""
     include = ROOT / "include"
     text = "".join(path.read_text() for path in include.rglob("*.td"))
-    return re.findall(r': Pass<"([a-z-]+)"', text)
+    return re.findall(r': \w*Pass<"([a-z-]+)"', text)
 
 
 def run_alone():
@@ -84,11 +97,12 @@ def run_alone():
             ("edges", "cpu"),
             ("graph", "sm_80"),
             ("blocks-f16", "sm_80"),
+            ("gathered", "sm_90a"),
             ("steps", "sm_80"),
         ]
     ]
     raised = require(LAYER.read_text(), "insum-opt", "--insum-raise-linalg").stdout
-    stages = {"cpu": [], "sm_80": [LAYER.read_text()]}
+    stages = {"cpu": [], "sm_80": [LAYER.read_text()], "sm_90a": []}
     for text, arch in [*programs, (raised, "sm_80")]:
         for proper in get_passes(arch):
             stages[arch].append(text)
@@ -132,18 +146,12 @@ def replay():
 
 
 def tidy():
-    """CSE may follow any pass, and canonicalization any that leaves no tiles."""
+    """Canonicalization and CSE may follow any pass."""
     for path in [*STATEMENTS, *Path(__file__).parent.glob("*.mlir")]:
         for arch in ["sm_80", "sm_90a"] + ["cpu"] * ("blocks" not in path.name):
-            passes = [
-                flag + f"=arch={arch}" * (flag in FOR_GPUS and arch != "cpu")
-                for flag in get_passes(arch)
-                if arch != "cpu" or "nvvm" not in flag
-            ]
             flags = []
-            for flag in passes:
-                has_tiles = flag in ("--insum-tile", "--insum-vectorize")
-                flags += [flag, *["--canonicalize"] * (not has_tiles), "--cse"]
+            for flag in get_passes(arch):
+                flags += [flag, "--canonicalize", "--cse"]
             assert "_packed" in require(load(path), "insum-opt", *flags).stdout
 
 

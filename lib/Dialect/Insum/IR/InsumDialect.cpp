@@ -191,11 +191,13 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
   }
   int64_t team = layout.getTeamSize();
   int64_t mostLanes = family == Family::Cores ? 1 : 32;
-  if (team > mostLanes)
+  if (team > mostLanes && (family != Family::Lanes || team != threads))
     return emitError() << "expected a team of at most " << mostLanes
+                       << (family == Family::Lanes ? " or of all the threads"
+                                                   : "")
                        << ", found " << team;
   // Every register becomes code, so a larger tile would compile for minutes.
-  uint64_t mostElements = family == Family::Tiles ? 1 << 22 : 1024 * team;
+  uint64_t mostElements = family == Family::Tiles ? 1 << 26 : 1024 * team;
   if (multiplyAll(tile) > mostElements)
     return emitError() << "expected a tile of at most " << mostElements
                        << " elements";
@@ -204,9 +206,10 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
                        << ", found " << segment;
   if (segment >= 0 && lanes[segment] * layout.getWidthAlong(segment) != 1)
     return emitError() << "expected a segment outside lanes and vectors";
-  if (multiplyAll(fetch) > static_cast<uint64_t>(team) ||
+  if (multiplyAll(fetch) > std::min<uint64_t>(team, 32) ||
       (!fetch.empty() && family != Family::Lanes))
-    return emitError() << "expected a fetch no larger than a team of lanes";
+    return emitError()
+           << "expected a fetch no larger than a team of lanes or a warp";
   if (family != Family::Cores &&
       (threads < 32 || threads > 1024 || threads % 32 != 0))
     return emitError() << "expected 1 to 32 whole warps, found " << threads
@@ -214,8 +217,11 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
   if (family == Family::Tiles && threads != 32 * team)
     return emitError() << "expected " << 32 * team << " threads for " << team
                        << " warps, found " << threads;
-  if (family == Family::Tiles && (stages < 2 || stages > 16))
-    return emitError() << "expected 2 to 16 stages, found " << stages;
+  if (int64_t fewest = family == Family::Tiles ? 2 : 1;
+      (family == Family::Tiles || team > 32) &&
+      (stages < fewest || stages > 16))
+    return emitError() << "expected " << fewest << " to 16 stages, found "
+                       << stages;
   if (producers != 0 && (family != Family::Tiles || threads > 512 ||
                          !llvm::is_contained({32, 64, 128}, producers)))
     return emitError() << "expected 32, 64 or 128 producers, beside at most "

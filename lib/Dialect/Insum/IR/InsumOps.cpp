@@ -462,7 +462,8 @@ LogicalResult SliceOp::verify() {
   SmallVector<int64_t> shape(source.getShape());
   if (source.getRank() == result.getRank() && getAxis() < shape.size())
     shape[getAxis()] = std::min(shape[getAxis()], result.getDimSize(getAxis()));
-  if (getAxis() >= shape.size() || source.clone(shape) != result)
+  if (getAxis() >= shape.size() || source.getTypeID() != result.getTypeID() ||
+      !llvm::equal(shape, result.getShape()))
     return emitOpError("expected a result that is no longer along the axis "
                        "and otherwise the same");
   return success();
@@ -483,7 +484,8 @@ LogicalResult ExpandOp::verify() {
                              {getBitmap(), kBitmapCells}}) {
     shape[getAxis()] = result.getDimSize(getAxis()) / share;
     if (Type type = result.clone(shape, getElementTypeOrSelf(part));
-        part.getType() != type)
+        part.getType().getTypeID() != type.getTypeID() ||
+        !llvm::equal(shape, getShapedType(part.getType()).getShape()))
       return emitOpError("expected an operand of type ")
              << type << ", found " << part.getType();
   }

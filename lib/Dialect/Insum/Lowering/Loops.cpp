@@ -110,8 +110,9 @@ Window LoopBuilder::enterWorker() {
     counts.push_back(count);
     workers = b.createOrFold<arith::MulIOp>(count, workers);
   }
-  auto forall = scf::ForallOp::create(b, ArrayRef<OpFoldResult>(workers),
-                                      ValueRange(), std::nullopt);
+  auto forall =
+      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(workers), ValueRange(),
+                            b.getArrayAttr(b.getAttr<WorkersAttr>()));
   forall->setAttr(kScheduleAttrName, schedule);
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);

@@ -17,6 +17,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/DialectConversion.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::insum {
@@ -243,7 +244,8 @@ struct VectorizeTileOp : ConversionPattern {
     if (failed(typeConverter->convertTypes(op->getResultTypes(), types)))
       return failure();
     DenseElementsAttr elements;
-    if (isa<GatherOp, ScatterOp, SliceOp, MergeOp, ExpandOp>(op))
+    if (isa<GatherOp, ScatterOp, SliceOp, MergeOp, ExpandOp, arith::SelectOp>(
+            op))
       rewriter.replaceOp(op, mlir::clone(rewriter, op, types, operands));
     else if (isa<tensor::SplatOp>(op))
       rewriter.replaceOpWithNewOp<vector::BroadcastOp>(op, types[0],
@@ -262,6 +264,22 @@ struct VectorizeTileOp : ConversionPattern {
     return success();
   }
 };
+
+/// Takes back the constant tiles that canonicalization has hoisted.
+void sinkTiles(scf::ForallOp workers) {
+  SetVector<Value> outside;
+  getUsedValuesDefinedAbove(workers.getRegion(), outside);
+  auto builder = OpBuilder::atBlockBegin(workers.getBody());
+  for (Value value : outside) {
+    auto constant = value.getDefiningOp<arith::ConstantOp>();
+    if (!constant || !isa<TensorType>(value.getType()))
+      continue;
+    replaceAllUsesInRegionWith(value, builder.clone(*constant)->getResult(0),
+                               workers.getRegion());
+    if (constant.use_empty())
+      constant.erase();
+  }
+}
 
 struct VectorizePass : impl::VectorizePassBase<VectorizePass> {
   void runOnOperation() override {
@@ -283,8 +301,10 @@ struct VectorizePass : impl::VectorizePassBase<VectorizePass> {
                                                          target);
     SmallVector<Operation *> workers;
     getOperation()->walk([&](scf::ForallOp forall) {
-      if (forall->hasAttr(kScheduleAttrName))
-        workers.push_back(forall);
+      if (!forall->hasAttr(kScheduleAttrName))
+        return;
+      sinkTiles(forall);
+      workers.push_back(forall);
     });
     if (failed(applyPartialConversion(workers, target, std::move(patterns))))
       signalPassFailure();

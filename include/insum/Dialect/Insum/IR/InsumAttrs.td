@@ -4,6 +4,7 @@
 #define INSUM_ATTRS
 
 include "insum/Dialect/Insum/IR/InsumBase.td"
+include "mlir/Dialect/SCF/IR/DeviceMappingInterface.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 
@@ -178,8 +179,9 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     `insum.einsum` with a sparse factor, those are the group, the slot, the
     dense indices in their order, and the indices within a block.
 
-    - `family`: `cores` is the CPU. On the GPU, a worker is a team of lanes
-      under `lanes`, and a thread block on tensor cores under `tiles`.
+    - `family`: `cores` is the CPU. On the GPU, a worker is a team of lanes or a
+      thread block under `lanes`, and a thread block on tensor cores under
+      `tiles`.
     - `run`: how many values of the index one worker takes; 0 is all of them.
       Splitting an index that the output does not have as a direct subscript
       costs atomics. A table of runs overrides the first entry.
@@ -190,7 +192,8 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     - `fetch`: a larger tile, one element to a lane, in which narrow operands
       are loaded and from which each step takes its part by shuffles.
     - `threads`: the size of a thread block.
-    - `stages`: the depth of the ring in shared memory, under `tiles`.
+    - `stages`: the depth of the ring in shared memory, from which a thread block
+      reads the operands of a contraction. With 1, lanes read global memory.
     - `producers`: under `tiles`, further threads that only fill the ring. The
       others then multiply as warpgroups, which needs `sm_90a`.
     - `unroll`: indices whose every value becomes straight-line code, in which
@@ -205,9 +208,9 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     1. The lists have one length; lanes, fetches, and tiles off the vector axis
        are powers of two.
     2. A tile is a whole number of rounds of the layout; a run, of tiles.
-    3. A team fits a warp, and has one lane on the CPU.
+    3. A team fits a warp or is the thread block, and has one lane on the CPU.
     4. The segment is not dealt to lanes or vectors.
-    5. A fetch has no more elements than the team has lanes.
+    5. A fetch has no more elements than the team or a warp has lanes.
     6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
     7. The band is positive, and a persistent schedule has producers.
 
@@ -237,6 +240,20 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
   let extraClassDeclaration = [{
     bool isForGpu() const { return getFamily() != Family::Cores; }
     ScheduleAttr withThreads(int64_t threads) const;
+  }];
+}
+
+def Insum_WorkersAttr : AttrDef<Insum_Dialect, "Workers",
+                                [DeviceMappingAttrInterface]> {
+  let mnemonic = "workers";
+  let summary = "Maps an scf.forall to the workers of its schedule";
+  let description = [{
+    With it, canonicalization keeps the loop even if it has one worker.
+  }];
+  let extraClassDeclaration = [{
+    int64_t getMappingId() const { return 0; }
+    bool isLinearMapping() const { return true; }
+    int64_t getRelativeIndex() const { return 0; }
   }];
 }
 

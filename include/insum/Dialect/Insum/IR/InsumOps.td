@@ -338,7 +338,8 @@ def Insum_GatherOp : Insum_Op<"gather", [
     With `check`, a value outside `[0, bound)` becomes `fill` and is reported,
     unless it is -1 and the op has `padded`. If the status word is 0, it becomes
     `(tag + 1) << 56` plus the value's row-major position in the buffer, were
-    each of its lengths rounded up to a power of two.
+    each of its lengths rounded up to a power of two. A status word in a thread's
+    private memory only becomes 1, which takes no branch.
 
     `alignment` is as in `#insum.facts`. `layout` overrides the schedule's.
 
@@ -554,10 +555,10 @@ def Insum_SettleOp : Insum_Op<"settle"> {
 def Insum_TensorMapOp : Insum_Op<"tensor_map"> {
   let summary = "Describes a buffer to the tensor memory accelerator";
   let description = [{
-    Runs on the host, and gives a pointer to a descriptor that lasts until the
-    function returns. A launch that takes the pointer passes the descriptor by
-    value. `nvgpu.tma.create.descriptor` would have upstream's CUDA runtime
-    allocate one on the device.
+    What `nvgpu.tma.create.descriptor` lowers to, as upstream would allocate
+    one on the device in each call. It runs on the host, and gives a pointer to a
+    descriptor that lasts until the function returns. A launch that takes the
+    pointer passes the descriptor by value.
 
     A copy takes a box of the size `box` and fills what lies outside the buffer
     with zeros. The box's rows have 32, 64 or 128 bytes, and are swizzled over
