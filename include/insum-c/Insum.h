@@ -209,7 +209,10 @@ typedef struct InsumStatement InsumStatement;
 ///                    twice, apart from padding
 ///     out_dtype      f16, bf16, f32, f64, i32, i64, c64 or c128, for an absent
 ///                    output
-///     result         auto, dense or sparse, for an absent output
+///     result         auto, dense or sparse, for an absent output; or values,
+///     for
+///                    the values of a result with the pattern of the one sparse
+///                    input, as a dense output with a row for each entry
 ///     schedule       an #insum.schedule attribute, instead of the chosen one
 ///     tune           the seconds to search for each kernel's schedule, true
 ///                    for 10, or false
@@ -390,37 +393,24 @@ INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
                                                int32_t axis,
                                                int32_t *inputAxis);
 
-// The statements below inherit the options that still apply. A tensor that one
-// shares with its source has the same name, and any other has a new one. An
-// input that is no factor or index tensor there only gives the length of an
-// axis.
-
-/// Adds the gradient of a dense factor to a new output. The old output's name
-/// stands for its gradient, which under mean=, max= and min= must be divided by
-/// the count below. Under max= and min=, a new input takes the result.
-INSUM_API InsumResult insumStatementDeriveGradient(
-    const InsumStatement *statement, size_t factor, InsumStatement **result);
-/// The terms that depend on this factor, in which it may be several factors.
-INSUM_API InsumResult insumStatementDeriveProduct(
-    const InsumStatement *statement, size_t factor, InsumStatement **result);
-/// Adds to the output the number of terms that share each cell's gradient.
-/// Under max= and min=, a new input takes the result; otherwise the factors
-/// must be 1, and none of them is constant.
-INSUM_API InsumResult insumStatementDeriveCount(const InsumStatement *statement,
-                                                InsumStatement **result);
-/// Zeroes the cells that the left side addresses.
-INSUM_API InsumResult insumStatementDeriveClear(const InsumStatement *statement,
-                                                InsumStatement **result);
-/// The same terms, from the values of a sparse tensor under its name and its
-/// coordinates in a new input, so that the values are a dense factor.
-INSUM_API InsumResult
-insumStatementDeriveEntries(const InsumStatement *statement, size_t tensor,
-                            int32_t modes, InsumStatement **result);
-/// As insumStatementDeriveEntries, where the output has the tensor's pattern.
-/// The new output is its values.
-INSUM_API InsumResult
-insumStatementDeriveValues(const InsumStatement *statement, size_t tensor,
-                           int32_t modes, InsumStatement **result);
+/// A new statement that computes the gradients of `tensors`, in one function.
+/// Tensor 0 stands for the output's starting contents, and a sparse tensor for
+/// its values. A sparse result needs the option result=values. With A, B and C
+/// as in `C[i,n] = A[i,k] * B[k,n]`, the gradient of B has the tensors
+///
+///     C, A, B,   C', B'
+///
+/// The first are those of `statement`. Under max= and min=, its result comes
+/// next. Then come the gradient of each of its outputs, and last, an output for
+/// each of `tensors`, which is overwritten. Each has the type and the shape of
+/// the tensor that it goes with. A dense input whose elements are not read may
+/// be absent if one of those gives its shape, as C and B may here.
+///
+/// The new statement can be run, emitted, explained, timed and differentiated.
+/// It refuses what has no gradient when it is first given operands.
+INSUM_API InsumResult insumStatementDifferentiate(
+    const InsumStatement *statement, const size_t *tensors, size_t count,
+    InsumStatement **result);
 
 //===----------------------------------------------------------------------===//
 // Programs

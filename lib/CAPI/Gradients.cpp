@@ -1,8 +1,6 @@
-//===- Gradients.cpp - The C API of derived statements --------------------===//
+//===- Gradients.cpp - The C API of gradients -----------------------------===//
 
 #include "Handles.h"
-#include "insum/Dialect/Insum/Algebra/Gradient.h"
-#include "insum/Frontend/Derive.h"
 
 using namespace insum;
 
@@ -12,9 +10,8 @@ InsumCombiner insumStatementGetCombiner(const InsumStatement *einsum) {
 
 int32_t insumStatementGetFactor(const InsumStatement *einsum, size_t factor) {
   const Statement &statement = einsum->statement;
-  return factor < statement.factors.size() - statement.conditions
-             ? statement.factors[factor].tensor
-             : -1;
+  return factor < statement.factors.size() ? statement.factors[factor].tensor
+                                           : -1;
 }
 
 int32_t insumStatementCountUses(const InsumStatement *einsum, size_t tensor) {
@@ -47,74 +44,11 @@ int32_t insumStatementFindOutputAxis(const InsumStatement *einsum, int32_t axis,
   return -1;
 }
 
-/// With `keepsFormats`, a sparse input stays sparse. Without `keepsValues`, a
-/// factor stands for other values than the source's.
-template <typename Derive>
-static InsumResult derive(const InsumStatement *source, InsumStatement **result,
-                          bool keepsFormats, Derive derive,
-                          bool keepsValues = true) {
+InsumResult insumStatementDifferentiate(const InsumStatement *statement,
+                                        const size_t *tensors, size_t count,
+                                        InsumStatement **result) {
   return guard([&] {
-    Statement statement = derive(source->statement);
-    Options options = source->options;
-    options.schedule.clear();
-    options.outputType.reset();
-    options.sparseResult.reset();
-    options.formats.clear();
-    for (const auto &[name, format] : source->options.formats)
-      if (keepsFormats && statement.findTensor(name) > 0)
-        options.formats[name] = format.getStorage();
-    options.unique.clear();
-    for (const std::string &name : source->options.unique)
-      if (statement.isIndexTensor(statement.findTensor(name)))
-        options.unique.insert(name);
-    options.constants.clear();
-    for (const auto &[name, constant] : source->options.constants)
-      if (int tensor = statement.findTensor(name);
-          tensor > 0 && (keepsValues || statement.isIndexTensor(tensor)))
-        options.constants[name] = constant;
-    *result = new InsumStatement(std::move(statement), std::move(options));
-  });
-}
-
-InsumResult insumStatementDeriveGradient(const InsumStatement *source,
-                                         size_t factor,
-                                         InsumStatement **result) {
-  return derive(source, result, true, [&](const Statement &statement) {
-    return differentiate(statement, factor);
-  });
-}
-
-InsumResult insumStatementDeriveProduct(const InsumStatement *source,
-                                        size_t factor,
-                                        InsumStatement **result) {
-  return derive(source, result, true, [&](const Statement &statement) {
-    return deriveProduct(statement, factor);
-  });
-}
-
-InsumResult insumStatementDeriveCount(const InsumStatement *source,
-                                      InsumStatement **result) {
-  return derive(source, result, true, deriveCount,
-                source->statement.isExtreme());
-}
-
-InsumResult insumStatementDeriveClear(const InsumStatement *source,
-                                      InsumStatement **result) {
-  return derive(source, result, false, deriveClear);
-}
-
-InsumResult insumStatementDeriveEntries(const InsumStatement *source,
-                                        size_t tensor, int32_t modes,
-                                        InsumStatement **result) {
-  return derive(source, result, false, [&](const Statement &statement) {
-    return deriveEntries(statement, tensor, modes);
-  });
-}
-
-InsumResult insumStatementDeriveValues(const InsumStatement *source,
-                                       size_t tensor, int32_t modes,
-                                       InsumStatement **result) {
-  return derive(source, result, false, [&](const Statement &statement) {
-    return deriveEntries(statement, tensor, modes, /*onEntries=*/true);
+    *result = new InsumStatement(
+        statement->differentiate({tensors, tensors + count}));
   });
 }

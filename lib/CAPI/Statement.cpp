@@ -1,5 +1,6 @@
 //===- Statement.cpp - The C API of statements and programs ---------------===//
 
+#include "Dialect/Insum/Algebra/Entries.h"
 #include "Handles.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
@@ -24,11 +25,11 @@ static const Constant *findConstant(const InsumStatement *einsum,
 
 static Operands unwrap(const InsumStatement *einsum,
                        const InsumOperand *operands) {
-  const std::vector<std::string> &names = einsum->statement.tensors;
+  const std::vector<std::string> &names = einsum->names;
   Operands result;
   result.reserve(names.size());
   for (const std::string &name : names) {
-    bool isOutput = result.empty();
+    bool isOutput = einsum->isOutput(result.size());
     const InsumOperand &given = operands[result.size()];
     const InsumArray &array = given.array;
     Operand &operand = result.emplace_back(Operand{given.kind});
@@ -40,26 +41,34 @@ static Operands unwrap(const InsumStatement *einsum,
                (isOutput && given.kind == InsumOperandFresh)) {
       operand.array = unwrap(array, name);
     } else if (given.kind == InsumOperandSparse && given.sparse) {
-      if (isOutput)
+      if (isOutput || result.size() == 1)
         fail("the output '", name, "' must be dense");
       operand.sparse = given.sparse;
-    } else if (!isOutput || given.kind != InsumOperandAbsent) {
+    } else if (given.kind != InsumOperandAbsent ||
+               (!isOutput && !einsum->isGradient())) {
       fail("the operand '", name, "' is missing");
-    } else if (array.shape) {
+    } else if (isOutput && array.shape) {
       char anywhere;
       operand.array.shape =
           unwrap({&anywhere, array.shape, nullptr, array.rank}, name).shape;
       operand.shaped = true;
     }
   }
+  if (einsum->isGradient())
+    addStandIns(*einsum, result);
   return result;
+}
+
+static void expectNoGradient(const InsumStatement *einsum) {
+  if (einsum->isGradient())
+    fail("expected a statement as it was written, not a gradient of one");
 }
 
 InsumResult insumStatementCreate(const char *text, const InsumOption *options,
                                  size_t numOptions, InsumStatement **result) {
   return guard([&] {
-    *result =
-        new InsumStatement(Statement::parse(text), unwrap(options, numOptions));
+    *result = new InsumStatement(
+        {Statement::parse(text), unwrap(options, numOptions)});
   });
 }
 
@@ -71,6 +80,7 @@ InsumResult insumStatementWithConstant(const InsumStatement *source,
                                        const InsumQueue *queue,
                                        InsumStatement **result) {
   return guard([&] {
+    expectNoGradient(source);
     Array array = unwrap(*values, name);
     if (array.getNumElements() > INSUM_MAX_CONSTANT)
       fail("the constant '", name, "' has ", array.getNumElements(),
@@ -78,26 +88,25 @@ InsumResult insumStatementWithConstant(const InsumStatement *source,
     Options options = source->options;
     options.constants[name] =
         std::make_shared<Constant>(cuda::copyTo(kHost, array, unwrap(queue)));
-    *result = new InsumStatement(source->statement, std::move(options));
+    *result = new InsumStatement({source->statement, std::move(options)});
   });
 }
 
 int insumStatementGetConstant(const InsumStatement *einsum, size_t tensor,
                               InsumArray *values) {
-  const Constant *constant =
-      findConstant(einsum, einsum->statement.tensors[tensor]);
+  const Constant *constant = findConstant(einsum, einsum->names[tensor]);
   if (constant && values)
     *values = wrap(constant->values);
   return constant != nullptr;
 }
 
 size_t insumStatementGetNumTensors(const InsumStatement *statement) {
-  return statement->statement.tensors.size();
+  return statement->names.size();
 }
 
 const char *insumStatementGetTensorName(const InsumStatement *statement,
                                         size_t tensor) {
-  return statement->statement.tensors[tensor].c_str();
+  return statement->names[tensor].c_str();
 }
 
 int32_t insumStatementGetTensorRank(const InsumStatement *einsum,
@@ -105,11 +114,8 @@ int32_t insumStatementGetTensorRank(const InsumStatement *einsum,
   const Statement &statement = einsum->statement;
   for (const auto *accesses : {&statement.lookups, &statement.factors})
     for (const Statement::Access &access : *accesses)
-      if (access.tensor == tensor)
+      if (access.tensor == einsum->models[tensor])
         return access.subscripts.size();
-  for (const Statement::Measure &measure : statement.measures)
-    if (measure.tensor == tensor)
-      return measure.rank;
   return statement.output.subscripts.size();
 }
 
@@ -117,10 +123,10 @@ InsumResult insumStatementInfer(InsumStatement *einsum,
                                 const InsumOperand *given,
                                 InsumOutputType *result) {
   return guard([&] {
+    expectNoGradient(einsum);
     Operands operands = unwrap(einsum, given);
-    int device = findDevice(einsum->statement, operands);
-    OperandType output =
-        infer(einsum->statement, einsum->options, operands).output;
+    int device = findDevice(*einsum, operands);
+    OperandType output = inferOutput(*einsum, operands);
     double cells = 1;
     for (int64_t length : output.shape)
       cells *= length;
@@ -141,6 +147,7 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
                                   const int32_t *modes,
                                   InsumOutputType *result) {
   return guard([&] {
+    expectNoGradient(einsum);
     const Statement &statement = einsum->statement;
     std::vector<OperandType> types(statement.tensors.size());
     for (size_t tensor = 1; tensor < types.size(); ++tensor) {
@@ -156,6 +163,14 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
         einsum->options.outputType.value_or(promote(statement, types)));
     result->modes = countOutputModes(statement, types,
                                      {{}, {}, einsum->options.sparseResult});
+    if (!einsum->options.returnsValues)
+      return;
+    std::vector<int> counts;
+    for (const OperandType &type : types)
+      counts.push_back(type.modes);
+    if (!mlir::insum::canListEntries(statement, counts, /*onEntries=*/true) ||
+        std::exchange(result->modes, 0) != *llvm::max_element(counts))
+      fail("the result does not have the pattern of one sparse tensor");
   });
 }
 
@@ -193,6 +208,9 @@ InsumResult insumStatementRunSparse(InsumStatement *statement,
   return guard([&] {
     if (unsigned(dtype) > InsumBool)
       fail("the output has no valid type");
+    expectNoGradient(statement);
+    if (statement->options.returnsValues)
+      fail("the output '", statement->names[0], "' is dense");
     InsumQueue queue = unwrap(given);
     Operands unwrapped = unwrap(statement, operands);
     checkScalars(statement->statement, unwrapped, DType(dtype));

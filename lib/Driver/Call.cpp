@@ -54,11 +54,11 @@ void Executable::absorb(const Executable &other, const Data &arguments,
   }
 }
 
-Call::Call(const Statement &statement, const Options &options, Costs &costs,
+Call::Call(const Function &function, Costs &costs,
            std::shared_ptr<const Executable> compiled, const Operands &operands,
            const Machine &machine)
-    : statement(statement), options(options), costs(costs),
-      executable(std::move(compiled)) {
+    : function(function), costs(costs), executable(std::move(compiled)) {
+  const Statement &statement = function.statement;
   int position = 0;
   size_t tensor = operands[0].kind == InsumOperandAbsent;
   for (const std::optional<Format> &format : executable->formats) {
@@ -96,7 +96,7 @@ void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
 }
 
 SparseResult Call::run(const Operands &operands, const Place &place) const {
-  SimulatedStream simulated{{}, options.seed};
+  SimulatedStream simulated{{}, function.options.seed};
   Frame frame(place.device, place.queue,
               place.machine.simulated ? &simulated : nullptr);
   Shape words;
@@ -109,15 +109,18 @@ SparseResult Call::run(const Operands &operands, const Place &place) const {
   };
   size_t first = operands[0].kind == InsumOperandAbsent;
   for (size_t tensor = first; tensor < operands.size(); ++tensor) {
-    const auto &[kind, array, sparse, shaped, constant, typed] =
-        operands[tensor];
-    const std::string &name = statement.tensors[tensor];
+    const Operand &operand = operands[tensor];
+    const std::string &name = function.names[tensor];
     if (executable->formats[tensor - first])
-      addPlan(frame, words, name, *sparse, tensor - first);
-    else if (sparse)
-      words.push_back(frame.hold({0, {}, nullptr, sparse}));
+      addPlan(frame, words, name, *operand.sparse, tensor - first);
+    else if (operand.sparse)
+      words.push_back(frame.hold({0, {}, nullptr, operand.sparse}));
+    else if (operand.isStandIn)
+      appendArray(words, operand.array);
     else
-      add(constant ? constant->getOn(place.device) : array, name, tensor == 0);
+      add(operand.constant ? operand.constant->getOn(place.device)
+                           : operand.array,
+          name, function.isOutput(tensor));
   }
   uint64_t found = 0;
   const Array ownStatus{reinterpret_cast<char *>(&found), DType::I64};

@@ -38,7 +38,7 @@ struct Executable {
 /// What all calls with the same shapes, strides and patterns share.
 class Call {
 public:
-  Call(const Statement &statement, const Options &options, Costs &costs,
+  Call(const Function &function, Costs &costs,
        std::shared_ptr<const Executable> executable, const Operands &operands,
        const Machine &machine);
 
@@ -50,8 +50,7 @@ private:
   void addPlan(Frame &frame, Shape &words, const std::string &name,
                const Sparse &sparse, size_t argument) const;
 
-  const Statement &statement;
-  const Options &options;
+  const Function &function;
   Costs &costs;
   std::shared_ptr<const Executable> executable;
   /// That of each argument's plan, which is the same for `uniform` values.

@@ -12,6 +12,7 @@
 #include "insum/Target/CodeGen.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ScopedPrinter.h"
 
@@ -55,6 +56,7 @@ struct Compilation::State {
     });
     stage = std::max(stage, to);
   }
+  void derive(mlir::func::FuncOp entry, const Source &source);
   std::string print(mlir::OpPrintingFlags flags = {}) {
     std::string text;
     llvm::raw_string_ostream stream(text);
@@ -71,19 +73,50 @@ struct Compilation::State {
   std::optional<ir::Oracle> oracle;
 };
 
+/// Runs the passes that add arguments, and says how those lie in memory.
+void Compilation::State::derive(mlir::func::FuncOp entry,
+                                const Source &source) {
+  if (source.signature.values) {
+    run([](mlir::PassManager &passes) {
+      passes.addPass(ir::createReturnValuesPass());
+    });
+    ir::describeArgument(entry.getArgument(0), *source.signature.values);
+  }
+  for (const std::vector<size_t> &tensors : source.function.gradients) {
+    unsigned known = entry.getNumArguments();
+    ir::DifferentiatePassOptions options;
+    options.arguments.assign(tensors.begin(), tensors.end());
+    run([&](mlir::PassManager &passes) {
+      passes.addPass(ir::createDifferentiatePass(options));
+    });
+    for (mlir::BlockArgument added : entry.getArguments().drop_front(known))
+      ir::describeArgument(added,
+                           source.signature.operands[added.getArgNumber()]);
+  }
+  for (auto [tensor, operand] : llvm::enumerate(source.operands))
+    if (operand.isStandIn && !llvm::all_of(entry.getArgument(tensor).getUsers(),
+                                           llvm::IsaPred<mlir::tensor::DimOp>))
+      fail("the gradient reads '", source.function.names[tensor],
+           "', so it cannot be left out");
+}
+
 Compilation::Compilation(const Source &source, const Choices &choices,
                          bool explains)
     : state(std::make_unique<State>(source.place.machine)) {
+  const Statement &statement = source.function.statement;
   state->module =
-      ir::importEinsum(&state->context, source.statement, source.signature);
+      ir::importEinsum(&state->context, statement, source.signature);
   state->require(bool(state->module));
+  auto entry =
+      state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName);
+  state->derive(entry, source);
   ir::Oracle &oracle = state->oracle.emplace(state->machine.target,
                                              listArguments(source.operands),
                                              source.place.getSite());
   oracle.explains = explains;
   int first = source.operands[0].kind == InsumOperandAbsent;
-  for (const auto &[name, format] : source.options.formats)
-    oracle.formats[source.statement.findTensor(name) - first] = format;
+  for (const auto &[name, format] : source.function.options.formats)
+    oracle.formats[statement.findTensor(name) - first] = format;
   for (const auto &[kernel, choice] : choices)
     oracle.choices[kernel] = {choice.format, choice.schedule};
   state->run([&](mlir::PassManager &passes) {
@@ -91,9 +124,7 @@ Compilation::Compilation(const Source &source, const Choices &choices,
     passes.addPass(ir::createChoosePass(oracle));
   });
   state->stage = Stage::Chosen;
-  for (mlir::Value argument :
-       state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName)
-           .getArguments()) {
+  for (mlir::Value argument : entry.getArguments()) {
     std::optional<ir::SparseFormat> sparse =
         ir::SparseFormat::of(argument.getType());
     formats.emplace_back();

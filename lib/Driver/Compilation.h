@@ -18,8 +18,7 @@ using Choices = std::map<size_t, Choice>;
 
 /// What a compilation starts from.
 struct Source {
-  const Statement &statement;
-  const Options &options;
+  const Function &function;
   const Signature &signature;
   const Operands &operands;
   const Place &place;
@@ -30,8 +29,8 @@ struct Source {
 /// thrown as an Error.
 class Compilation {
 public:
-  /// Imports the statement, decomposes it, and chooses its formats and
-  /// schedules. Only one that `explains` can do so.
+  /// Imports the statement, differentiates and decomposes it, and chooses its
+  /// formats and schedules. Only one that `explains` can do so.
   Compilation(const Source &source, const Choices &choices = {},
               bool explains = false);
   /// Parses a module that has been distributed already.

@@ -13,16 +13,23 @@ namespace insum {
 
 /// Naming an architecture asks about a GPU, wherever the operands are.
 Machine Program::getInspectedMachine(const Operands &operands) const {
-  int device = findDevice(statement, operands);
+  int device = findDevice(*this, operands);
   if (device == kHost && options.arch &&
       (options.target == "auto" || options.target == "cuda"))
     return {*options.arch};
   return options.getMachine(device);
 }
 
-Operands Program::withOwnOutput(Operands operands) const {
-  int device = findDevice(statement, operands);
-  OperandType type = infer(statement, options, operands).output;
+Operands Program::withOwnOutputs(Operands operands) const {
+  int device = findDevice(*this, operands);
+  if (isGradient()) {
+    for (size_t tensor = firstOutput; tensor < operands.size(); ++tensor) {
+      Array &array = operands[tensor].array;
+      array = cuda::allocate(device, array.dtype, array.shape, {});
+    }
+    return operands;
+  }
+  OperandType type = inferOutput(*this, operands);
   Operand &output = operands[0];
   if (output.kind == InsumOperandDense)
     output.array = cuda::copyTo(device, output.array, {});
@@ -46,7 +53,7 @@ static int findGpu(const Options &options, const Operands &operands) {
 
 std::string Program::inspect(const Operands &given, const Machine &machine,
                              std::optional<std::string_view> stage) const {
-  OperandType type = infer(statement, options, given).output;
+  OperandType type = inferOutput(*this, given);
   Operands operands = given;
   if (type.modes == 0 && operands[0].kind == InsumOperandAbsent)
     operands[0] = {
@@ -56,9 +63,9 @@ std::string Program::inspect(const Operands &given, const Machine &machine,
   const InsumQueue queue{};
   Conversions held;
   operands = convertIntegers(operands, queue, held).value_or(operands);
-  Signature signature = specialize(statement, options, operands);
+  Signature signature = specialize(*this, operands);
   Place place{machine, kHost, queue};
-  Source source{statement, options, signature, operands, place};
+  Source source{*this, signature, operands, place};
   Tuning tuning = recallTuning(source, findGpu(options, operands));
   Compilation compilation(source, tuning.choices, /*explains=*/!stage);
   return stage ? compilation.emit(*stage)
@@ -72,17 +79,23 @@ std::string Program::emit(const Operands &operands,
 
 std::string Program::explain(const Operands &operands) const {
   Machine machine = getInspectedMachine(operands);
-  OperandType output = infer(statement, options, operands).output;
-  std::string text = concat(
-      "target: ", machine.target.name, machine.simulated ? ", simulated" : "",
-      "\noutput: ", formatShape(output.shape), " ", getName(output.dtype),
-      output.modes ? concat(", sparse in ", output.modes, " of its axes") : "",
-      "\n");
+  OperandType output = inferOutput(*this, operands);
+  std::string text = concat("target: ", machine.target.name,
+                            machine.simulated ? ", simulated\n" : "\n");
+  for (size_t tensor = firstOutput; isOutput(tensor); ++tensor) {
+    if (isGradient())
+      output = {operands[tensor].array.dtype, operands[tensor].array.shape};
+    text += concat(
+        "output: ", formatShape(output.shape), " ", getName(output.dtype),
+        output.modes ? concat(", sparse in ", output.modes, " of its axes")
+                     : "",
+        "\n");
+  }
   text += inspect(operands, machine, std::nullopt);
   if (output.modes > 0 || !machine.simulated)
     return text;
   sim::Counters counters;
-  run(withOwnOutput(operands), {}, &counters);
+  run(withOwnOutputs(operands), {}, &counters);
   return concat(text, "sectors read: ", counters.sectorsRead,
                 "\nsectors written: ", counters.sectorsWritten,
                 "\nbank conflicts: ", counters.bankConflicts,
@@ -91,8 +104,8 @@ std::string Program::explain(const Operands &operands) const {
 }
 
 double Program::time(const Operands &given) const {
-  Operands operands = withOwnOutput(given);
-  int home = findDevice(statement, operands);
+  Operands operands = withOwnOutputs(given);
+  int home = findDevice(*this, operands);
   Machine machine = options.getMachine(home);
   Progress progress("timing");
   if (machine.isRealGpu()) {
@@ -111,7 +124,7 @@ double Program::time(const Operands &given) const {
   }
   using Clock = std::chrono::steady_clock;
   auto runOnce = [&] {
-    runInPlace(statement, options, operands, {},
+    runInPlace(*this, operands, {},
                [&](const Operands &staged, const Place &place) {
                  launch(staged, place);
                });
@@ -131,9 +144,11 @@ double Program::time(const Operands &given) const {
 
 void Program::evaluate(const Operands &operands, DType dtype, void *values,
                        double *tolerances) const {
-  if (findDevice(statement, operands) != kHost)
+  if (isGradient() || options.returnsValues)
+    fail("the reference evaluator gives only the whole result of a statement");
+  if (findDevice(*this, operands) != kHost)
     fail("the reference evaluator needs operands on the host");
-  OperandType output = infer(statement, options, operands).output;
+  OperandType output = inferOutput(*this, operands);
   DType own = getReferenceType(output.dtype);
   if (dtype != own && (dtype != DType::F64 || isComplex(own)))
     fail("the reference of an output of ", getName(output.dtype), " is ",

@@ -17,7 +17,7 @@ static void moveRows(const RowMove &move, const InsumQueue &queue) {
     options.padded = true;
     if (move.scatters)
       options.unique = {"M"};
-    return std::make_shared<Program>(Statement::parse(text), options);
+    return std::make_shared<Program>(Function(Statement::parse(text), options));
   });
   Operands operands = {
       {move.clears ? InsumOperandFresh : InsumOperandDense, move.to},

@@ -16,18 +16,51 @@ static std::string describeDevice(int device) {
   return device == kHost ? "the host" : concat("GPU ", device);
 }
 
-int findDevice(const Statement &statement, const Operands &operands) {
+/// The type of a dense operand, or of a sparse one's values.
+static OperandType getRows(const Operand &operand) {
+  const Sparse *sparse = operand.sparse;
+  if (!sparse)
+    return {operand.array.dtype, operand.array.shape};
+  Shape shape(sparse->shape.begin() + countModes(operand) - 1,
+              sparse->shape.end());
+  shape[0] = sparse->pattern->getNumEntries();
+  return {sparse->dtype, shape};
+}
+
+void addStandIns(const Function &function, Operands &operands) {
+  for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
+    if (operands[tensor].kind != InsumOperandAbsent)
+      continue;
+    size_t twin = 0;
+    while (twin < operands.size() &&
+           (function.models[twin] != function.models[tensor] ||
+            operands[twin].kind == InsumOperandAbsent))
+      ++twin;
+    if (twin == operands.size() || function.isOutput(tensor))
+      fail("the operand '", function.names[tensor], "' is missing");
+    auto [dtype, shape, modes] = getRows(operands[twin]);
+    // The old contents of the output matter only to their own gradient.
+    const std::vector<size_t> &wanted = function.gradients[0];
+    bool isFresh = tensor == 0 && !std::count(wanted.begin(), wanted.end(), 0);
+    operands[tensor] = {isFresh ? InsumOperandFresh : InsumOperandDense,
+                        {nullptr, dtype, shape, getRowMajorStrides(shape)}};
+    operands[tensor].isStandIn = true;
+  }
+}
+
+int findDevice(const Function &function, const Operands &operands) {
   int found = kHost, witness = -1;
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
     const Operand &operand = operands[tensor];
     int device = operand.sparse ? operand.sparse->device : operand.array.device;
-    bool hostScalar = tensor > 0 && !operand.sparse && device == kHost &&
+    bool hostScalar = !function.isOutput(tensor) && device == kHost &&
                       operand.array.getRank() == 0;
-    if (operand.kind == InsumOperandAbsent || hostScalar || operand.constant)
+    if (!operand.sparse &&
+        (!operand.hasMemory() || hostScalar || operand.constant))
       continue;
     if (witness >= 0 && device != found)
-      fail("'", statement.tensors[witness], "' is on ", describeDevice(found),
-           ", but '", statement.tensors[tensor], "' is on ",
+      fail("'", function.names[witness], "' is on ", describeDevice(found),
+           ", but '", function.names[tensor], "' is on ",
            describeDevice(device));
     found = device;
     witness = tensor;
@@ -47,9 +80,10 @@ static std::set<int64_t> getSparseIndices(const Statement &statement,
   return indices;
 }
 
-std::vector<OperandType> getTypes(const Operands &operands) {
-  std::vector<OperandType> types(operands.size());
-  for (size_t tensor = 1; tensor < operands.size(); ++tensor) {
+std::vector<OperandType> getTypes(const Statement &statement,
+                                  const Operands &operands) {
+  std::vector<OperandType> types(statement.tensors.size());
+  for (size_t tensor = 1; tensor < types.size(); ++tensor) {
     const Operand &operand = operands[tensor];
     if (const Sparse *sparse = operand.sparse)
       types[tensor] = {sparse->dtype, sparse->shape,
@@ -70,9 +104,10 @@ Shape describe(const Operands &operands) {
     const Shape &shape = sparse ? sparse->shape : array.shape;
     key.insert(key.end(), {sparse ? -1 - sparse->uniform : operand.kind,
                            int64_t(sparse ? sparse->dtype : array.dtype),
-                           sparse             ? sparse->pattern->serial
-                           : operand.constant ? -operand.constant->serial
-                                              : intptr_t(array.data) & 15,
+                           sparse              ? sparse->pattern->serial
+                           : operand.constant  ? -operand.constant->serial
+                           : operand.isStandIn ? 16
+                                               : intptr_t(array.data) & 15,
                            int64_t(shape.size())});
     key.insert(key.end(), shape.begin(), shape.end());
     key.insert(key.end(), array.strides.begin(), array.strides.end());
@@ -80,30 +115,76 @@ Shape describe(const Operands &operands) {
   return key;
 }
 
-Inference infer(const Statement &statement, const Options &options,
-                const Operands &operands) {
-  const Operand &output = operands[0];
-  if (output.kind == InsumOperandAbsent)
-    return infer(
-        statement, getTypes(operands),
-        {output.typed ? output.array.dtype : options.outputType,
-         output.shaped ? std::optional(output.array.shape) : std::nullopt,
-         options.sparseResult});
-  if (options.sparseResult == true)
-    fail("the output '", statement.tensors[0],
-         "' is given, so it cannot be sparse");
-  return infer(statement, getTypes(operands),
-               {output.array.dtype, output.array.shape});
+/// The operand whose pattern the result has, if only its values are returned.
+static const Operand &findPatternSource(const Operands &operands) {
+  auto isSparse = [](const Operand &operand) { return operand.sparse; };
+  if (std::count_if(operands.begin(), operands.end(), isSparse) != 1)
+    fail("only a statement with one sparse tensor can return values");
+  return *std::find_if(operands.begin(), operands.end(), isSparse);
 }
 
-void checkOverlap(const Statement &statement, const Operands &operands) {
-  const Array &output = operands[0].array;
-  if (overlapsItself(output))
-    fail("the output '", statement.tensors[0], "' overlaps itself");
-  for (size_t tensor = 1; tensor < operands.size(); ++tensor)
-    if (!operands[tensor].sparse && overlaps(output, operands[tensor].array))
-      fail("the output '", statement.tensors[0], "' overlaps '",
-           statement.tensors[tensor], "'");
+static Inference infer(const Function &function, const Operands &operands) {
+  const Statement &statement = function.statement;
+  const Options &options = function.options;
+  const Operand &output = operands[0];
+  OutputRequest request{output.array.dtype, output.array.shape};
+  if (output.kind == InsumOperandAbsent)
+    request = {output.typed ? request.dtype : options.outputType,
+               output.shaped ? request.shape : std::nullopt,
+               options.sparseResult};
+  else if (options.sparseResult == true &&
+           (!options.returnsValues || output.kind == InsumOperandDense))
+    fail("the output '", statement.tensors[0],
+         "' is given, so it cannot be sparse");
+  if (options.returnsValues && output.kind == InsumOperandFresh) {
+    const Operand &source = findPatternSource(operands);
+    Shape &shape = *request.shape;
+    int64_t entries = getRows(source).shape[0];
+    if (shape.empty() || shape[0] != entries)
+      fail("the output '", statement.tensors[0],
+           "' must have a row for each of ", entries, " entries");
+    const Shape &modes = source.sparse->pattern->shape;
+    shape.insert(shape.erase(shape.begin()), modes.begin(), modes.end());
+    request.sparse = true;
+  }
+  return infer(statement, getTypes(statement, operands), request);
+}
+
+/// Puts one axis of this length in place of the sparse ones.
+static void takeRows(OperandType &type, int64_t entries) {
+  if (type.modes == 0)
+    return;
+  type.shape.erase(type.shape.begin() + 1, type.shape.begin() + type.modes);
+  type.shape[0] = entries;
+  type.modes = 0;
+}
+
+OperandType inferOutput(const Function &function, const Operands &operands) {
+  OperandType type = infer(function, operands).output;
+  if (!function.options.returnsValues)
+    return type;
+  const SharedPattern &pattern = *findPatternSource(operands).sparse->pattern;
+  if (Shape(type.shape.begin(), type.shape.begin() + type.modes) !=
+      pattern.shape)
+    fail("only a result with the pattern of its one sparse tensor can be given "
+         "as values");
+  takeRows(type, pattern.getNumEntries());
+  return type;
+}
+
+void checkOverlap(const Function &function, const Operands &operands) {
+  for (size_t output = 0; output < operands.size(); ++output) {
+    if (!function.isOutput(output) || !operands[output].hasMemory())
+      continue;
+    const Array &array = operands[output].array;
+    if (overlapsItself(array))
+      fail("the output '", function.names[output], "' overlaps itself");
+    for (size_t tensor = 0; tensor < operands.size(); ++tensor)
+      if (tensor != output && operands[tensor].hasMemory() &&
+          overlaps(array, operands[tensor].array))
+        fail("the output '", function.names[output], "' overlaps '",
+             function.names[tensor], "'");
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -160,7 +241,7 @@ static std::vector<Shape> getStaticShapes(const Statement &statement,
   for (int64_t index : getSparseIndices(statement, operands))
     extents[index] = kUnknown;
 
-  std::vector<Shape> shapes(operands.size());
+  std::vector<Shape> shapes(statement.tensors.size());
   forEachAccess(statement, [&](const Statement::Access &access) {
     const Operand &operand = operands[access.tensor];
     const Shape &whole = access.tensor == 0 ? inference.output.shape
@@ -221,18 +302,27 @@ static void fixOwnLengths(const Statement &statement,
       shape[axis] = inference.output.shape[axis];
 }
 
-Signature specialize(const Statement &statement, const Options &options,
-                     const Operands &operands) {
-  Inference inference = infer(statement, options, operands);
+/// That of an array which has the type and the shape of `model`, or of its
+/// values.
+static OperandSignature specializeLike(const OperandSignature &model,
+                                       const Array &array) {
+  OperandSignature result{OperandType{model.dtype, model.shape, model.modes}};
+  takeRows(result, kUnknown);
+  describeMemory(array, /*isIndexTensor=*/false, result);
+  return result;
+}
+
+Signature specialize(const Function &function, const Operands &operands) {
+  const Statement &statement = function.statement;
+  const Options &options = function.options;
+  Inference inference = infer(function, operands);
   Signature signature;
   signature.fresh = operands[0].kind != InsumOperandDense;
   signature.fast = options.fast;
   signature.deterministic = options.deterministic;
   signature.schedule = options.schedule;
   std::vector<Shape> shapes = getStaticShapes(statement, operands, inference);
-  for (const Statement::Measure &measure : statement.measures)
-    shapes[measure.tensor].resize(measure.rank, kUnknown);
-  for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
+  for (size_t tensor = 0; tensor < shapes.size(); ++tensor) {
     const Operand &operand = operands[tensor];
     const std::string &name = statement.tensors[tensor];
     OperandSignature &result = signature.operands.emplace_back();
@@ -244,20 +334,33 @@ Signature specialize(const Statement &statement, const Options &options,
     }
     if (options.formats.count(name))
       fail("'", name, "' is dense, so it takes no format");
-    if (operand.kind == InsumOperandAbsent) {
-      if (inference.output.modes == 0)
-        fail("the output '", name, "' is dense");
+    if (tensor == 0 && inference.output.modes > 0) {
       result.dtype = inference.output.dtype;
       result.modes = inference.output.modes;
       fixOwnLengths(statement, inference, result.shape);
+      if (options.returnsValues)
+        signature.values = specializeLike(result, operand.array);
       continue;
     }
+    if (operand.kind == InsumOperandAbsent)
+      fail("the output '", name, "' is dense");
     result.dtype = operand.array.dtype;
     result.unique = options.unique.count(name);
     result.padded = options.padded;
     if (operand.constant && !isComplex(result.dtype))
       result.values = operand.array;
     describeMemory(operand.array, statement.isIndexTensor(tensor), result);
+  }
+  for (size_t tensor = shapes.size(); tensor < operands.size(); ++tensor) {
+    size_t model = function.models[tensor];
+    OperandType expected = getRows(operands[model]);
+    const Array &array = operands[tensor].array;
+    if (operands[tensor].sparse || array.dtype != expected.dtype ||
+        array.shape != expected.shape)
+      fail("expected '", function.names[tensor], "' to be a dense ",
+           formatShape(expected.shape), " array of ", getName(expected.dtype));
+    signature.operands.push_back(
+        specializeLike(signature.operands[model], array));
   }
   return signature;
 }
@@ -280,16 +383,21 @@ Data listArguments(const Operands &operands) {
 Shape getKey(const Signature &signature, const Operands &operands) {
   Shape key = {signature.fresh};
   for (const Operand &operand : operands)
-    key.push_back(operand.constant ? operand.constant->serial : 0);
+    key.push_back(operand.constant ? operand.constant->serial
+                                   : -operand.isStandIn);
   auto append = [&](const Shape &list) {
     key.push_back(list.size());
     key.insert(key.end(), list.begin(), list.end());
   };
-  for (const OperandSignature &operand : signature.operands) {
+  auto appendOperand = [&](const OperandSignature &operand) {
     append({int64_t(operand.dtype), operand.modes, operand.alignment});
     append(operand.shape);
     append(operand.strides);
-  }
+  };
+  std::for_each(signature.operands.begin(), signature.operands.end(),
+                appendOperand);
+  if (signature.values)
+    appendOperand(*signature.values);
   return key;
 }
 

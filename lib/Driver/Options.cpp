@@ -33,8 +33,9 @@ void Options::set(std::string_view name, std::string_view value) {
     outputType = parseDType(
         choose({"f16", "bf16", "f32", "f64", "i32", "i64", "c64", "c128"}));
   } else if (name == "result") {
-    if (choose({"auto", "dense", "sparse"}) != "auto")
-      sparseResult = value == "sparse";
+    if (choose({"auto", "dense", "sparse", "values"}) != "auto")
+      sparseResult = value != "dense";
+    returnsValues = value == "values";
   } else if (name == "schedule") {
     schedule = value;
   } else if (name == "tune") {

@@ -28,6 +28,8 @@ struct Options {
   std::optional<DType> outputType;
   /// Whether an omitted output is sparse, if that is not left to its operands.
   std::optional<bool> sparseResult;
+  /// Whether the output is only the values of a sparse result.
+  bool returnsValues = false;
   bool deterministic = false, padded = false, fast = false;
   /// The index tensors that hold no value twice.
   std::set<std::string> unique;

@@ -34,21 +34,18 @@ Array stage(const Array &array, int device, const InsumQueue &queue,
             bool needsContents = true);
 
 inline bool needsStaging(const Operand &operand, int device) {
-  return operand.kind != InsumOperandAbsent && !operand.sparse &&
-         !operand.constant && !isUsable(operand.array, device);
+  return operand.hasMemory() && !operand.constant &&
+         !isUsable(operand.array, device);
 }
 
 /// Checks the operands, and calls `launch` with ones that kernels can use as
 /// they are, and with the place where those run.
 template <typename Launch>
-void runInPlace(const Statement &statement, const Options &options,
-                const Operands &operands, const InsumQueue &queue,
-                Launch launch) {
-  const Operand &output = operands[0];
-  int home = findDevice(statement, operands);
-  Place place{options.getMachine(home), kHost, queue};
-  if (output.kind != InsumOperandAbsent)
-    checkOverlap(statement, operands);
+void runInPlace(const Function &function, const Operands &operands,
+                const InsumQueue &queue, Launch launch) {
+  int home = findDevice(function, operands);
+  Place place{function.options.getMachine(home), kHost, queue};
+  checkOverlap(function, operands);
   if (place.machine.isRealGpu())
     place.device = cuda::chooseGpu(home);
   cuda::Scope scope(place.device);
@@ -64,17 +61,22 @@ void runInPlace(const Statement &statement, const Options &options,
                    }))
     return launch(operands, place);
 
-  if (home != kHost && needsStaging(output, home))
-    fail("the output '", statement.tensors[0],
-         "' is not aligned to its elements");
   Operands staged = operands;
-  for (Operand &operand : staged)
+  for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
+    Operand &operand = staged[tensor];
+    if (function.isOutput(tensor) && home != kHost &&
+        needsStaging(operand, home))
+      fail("the output '", function.names[tensor],
+           "' is not aligned to its elements");
     if (needsStaging(operand, place.device))
       operand.array = stage(operand.array, place.device, queue,
                             operand.kind != InsumOperandFresh);
+  }
   launch(staged, place);
-  if (staged[0].array.data != output.array.data)
-    cuda::copy(staged[0].array, output.array, queue);
+  for (size_t tensor = 0; tensor < operands.size(); ++tensor)
+    if (function.isOutput(tensor) &&
+        staged[tensor].array.data != operands[tensor].array.data)
+      cuda::copy(staged[tensor].array, operands[tensor].array, queue);
 }
 
 } // namespace insum

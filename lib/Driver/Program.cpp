@@ -29,11 +29,8 @@ static bool startsWithIntegers(const Term &term,
          !term.operands[1].any(hasFloats);
 }
 
-Program::Program(Statement parsed, Options given)
-    : statement(std::move(parsed)), options(std::move(given)),
-      hasBrackets(findBracket(statement.term)) {
-  options.check(statement);
-}
+Program::Program(Function function)
+    : Function(std::move(function)), hasBrackets(findBracket(statement.term)) {}
 
 InsumCosts Program::getCosts() const {
   return {costs.compileNanoseconds / 1e9, costs.planNanoseconds / 1e9,
@@ -45,17 +42,17 @@ std::optional<Operands> Program::convertIntegers(const Operands &operands,
                                                  Conversions &held) const {
   std::optional<Operands> converted;
   DType output = operands[0].array.dtype;
-  for (size_t tensor = 1; tensor < operands.size() && !isInteger(output);
-       ++tensor) {
+  for (size_t tensor = 1;
+       tensor < statement.tensors.size() && !isInteger(output); ++tensor) {
     const Sparse *sparse = operands[tensor].sparse;
     if (!sparse || !isInteger(sparse->dtype) || hasBrackets ||
-        startsWithIntegers(statement.term, getTypes(operands)))
+        startsWithIntegers(statement.term, getTypes(statement, operands)))
       continue;
     // Both kinds of 16-bit float hold every integer of 8 bits.
-    DType type =
-        getBytes(sparse->dtype) == 1 && getBytes(output) == 2
-            ? output
-            : getAccumulatorType(statement, getTypes(operands), output);
+    DType type = getBytes(sparse->dtype) == 1 && getBytes(output) == 2
+                     ? output
+                     : getAccumulatorType(
+                           statement, getTypes(statement, operands), output);
     if (!converted)
       converted = operands;
     (*converted)[tensor].sparse =
@@ -66,7 +63,7 @@ std::optional<Operands> Program::convertIntegers(const Operands &operands,
 
 std::shared_ptr<const Executable>
 Program::findExecutable(const Operands &operands, const Place &place) const {
-  Signature signature = specialize(statement, options, operands);
+  Signature signature = specialize(*this, operands);
   Shape key = getKey(signature, operands);
   key.push_back(place.device);
   auto lock = lockBriefly();
@@ -86,7 +83,7 @@ Program::findExecutable(const Operands &operands, const Place &place) const {
   }
   if (!found) {
     Stopwatch stopwatch(costs.compileNanoseconds);
-    Source source{statement, options, signature, operands, place};
+    Source source{*this, signature, operands, place};
     Compilation compilation(source, tune(source));
     auto made = std::make_shared<Executable>(compilation, costs);
     for (const auto &known : candidates) {
@@ -118,9 +115,8 @@ SparseResult Program::launch(const Operands &given, const Place &place) const {
   std::optional<Operands> converted = convertIntegers(given, place.queue, held);
   const Operands &operands = converted ? *converted : given;
   std::shared_ptr<const Call> call = calls.get(describe(operands), [&] {
-    return std::make_shared<Call>(statement, options, costs,
-                                  findExecutable(operands, place), operands,
-                                  place.machine);
+    return std::make_shared<Call>(*this, costs, findExecutable(operands, place),
+                                  operands, place.machine);
   });
   return call->run(operands, place);
 }
@@ -129,11 +125,10 @@ void Program::run(const Operands &operands, const InsumQueue &queue,
                   sim::Counters *counters) const {
   if (operands[0].kind == InsumOperandAbsent)
     fail("the output '", statement.tensors[0], "' has no memory");
-  runInPlace(statement, options, operands, queue,
-             [&](const Operands &staged, Place &place) {
-               place.counters = counters;
-               launch(staged, place);
-             });
+  runInPlace(*this, operands, queue, [&](const Operands &staged, Place &place) {
+    place.counters = counters;
+    launch(staged, place);
+  });
 }
 
 SparseResult Program::runSparse(Operands operands, DType dtype,
@@ -143,13 +138,12 @@ SparseResult Program::runSparse(Operands operands, DType dtype,
   operands[0].array.dtype = dtype;
   operands[0].typed = true;
   SparseResult result;
-  runInPlace(statement, options, operands, queue,
-             [&](Operands staged, const Place &place) {
-               staged[0].array.device = place.device;
-               result = launch(staged, place);
-               if (place.waits)
-                 result.values = cuda::copyTo(kHost, result.values, queue);
-             });
+  runInPlace(*this, operands, queue, [&](Operands staged, const Place &place) {
+    staged[0].array.device = place.device;
+    result = launch(staged, place);
+    if (place.waits)
+      result.values = cuda::copyTo(kHost, result.values, queue);
+  });
   return result;
 }
 

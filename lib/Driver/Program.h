@@ -11,9 +11,9 @@ namespace insum {
 
 /// The C API's InsumStatement, which documents these functions. It compiles one
 /// function for each kind of operands that it meets, and keeps the latest.
-class Program {
+class Program : public Function {
 public:
-  Program(Statement statement, Options options);
+  explicit Program(Function function);
 
   void run(const Operands &operands, const InsumQueue &queue,
            sim::Counters *counters = nullptr) const;
@@ -25,9 +25,6 @@ public:
   void evaluate(const Operands &operands, DType dtype, void *values,
                 double *tolerances) const;
   InsumCosts getCosts() const;
-
-  const Statement statement;
-  const Options options;
 
 private:
   using Conversions = std::vector<std::shared_ptr<const Sparse>>;
@@ -43,9 +40,9 @@ private:
   /// The code at `stage`, or without one, an explanation.
   std::string inspect(const Operands &operands, const Machine &machine,
                       std::optional<std::string_view> stage) const;
-  /// The operands, with a new output that starts as theirs would, if it is
+  /// The operands, with new outputs that start as theirs would, if they are
   /// dense.
-  Operands withOwnOutput(Operands operands) const;
+  Operands withOwnOutputs(Operands operands) const;
   Machine getInspectedMachine(const Operands &operands) const;
 
   const bool hasBrackets;

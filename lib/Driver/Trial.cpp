@@ -25,7 +25,7 @@ static Array drawValues(DType dtype, int64_t count, uint32_t seed) {
   return values;
 }
 
-Trial::Trial(const Statement &statement, Operands given, const Place &where)
+Trial::Trial(const Function &function, Operands given, const Place &where)
     : operands(std::move(given)), queue(where.queue),
       place{where.machine, where.device, queue, /*waits=*/true} {
   for (size_t tensor = 0; tensor < operands.size(); ++tensor) {
@@ -41,8 +41,8 @@ Trial::Trial(const Statement &statement, Operands given, const Place &where)
         values.strides = {0};
       continue;
     }
-    if (operand.kind == InsumOperandAbsent || operand.constant ||
-        statement.isIndexTensor(tensor))
+    if (!operand.hasMemory() || operand.constant ||
+        function.statement.isIndexTensor(tensor))
       continue;
     Array &array = operand.array;
     auto [low, high] = array.getSpan();
@@ -52,8 +52,8 @@ Trial::Trial(const Statement &statement, Operands given, const Place &where)
     Array placed = cuda::copyTo(place.device, drawn, queue);
     array.data = placed.data + lead - low;
     array.owner = placed.owner;
-    if (tensor == 0)
-      std::tie(start, memory) = std::pair(drawn, placed);
+    if (function.isOutput(tensor))
+      outputs.emplace_back(drawn, placed);
   }
   forgetPlans();
 }
@@ -98,17 +98,23 @@ static bool agree(const Array &found, const Array &expected) {
 }
 
 bool Trial::check(const Call &call) {
-  bool isDense = operands[0].kind != InsumOperandAbsent;
-  if (isDense)
+  std::vector<Array> results;
+  for (const auto &[start, memory] : outputs) {
     cuda::copy(start, memory, queue);
+    results.push_back(memory);
+  }
   SparseResult result = call.run(operands, place);
-  Array found = viewAsReal(isDense ? memory : result.values);
-  if (found.device != kHost || !expected)
-    found = cuda::copyTo(kHost, found, queue);
-  found = reshape(found, found.getRank(), {found.getNumElements()});
-  if (!expected)
-    expected = found;
-  return agree(found, *expected);
+  if (outputs.empty())
+    results.push_back(result.values);
+  for (Array &found : results) {
+    found = viewAsReal(found);
+    if (found.device != kHost || expected.empty())
+      found = cuda::copyTo(kHost, found, queue);
+    found = reshape(found, found.getRank(), {found.getNumElements()});
+  }
+  if (expected.empty())
+    expected = results;
+  return std::equal(results.begin(), results.end(), expected.begin(), agree);
 }
 
 double Trial::time(const Call &call) {

@@ -12,7 +12,7 @@ namespace insum {
 /// wrong term shows, whatever the caller's values are.
 class Trial {
 public:
-  Trial(const Statement &statement, Operands operands, const Place &place);
+  Trial(const Function &function, Operands operands, const Place &place);
 
   /// Runs the code. Returns whether it gives what the first one did.
   bool check(const Call &call);
@@ -25,9 +25,10 @@ private:
   Operands operands;
   const InsumQueue queue;
   Place place;
-  /// All the memory that the output spans: its start, now, and the right end.
-  Array start, memory;
-  std::optional<Array> expected;
+  /// All the memory that each dense output spans: at the start, and now.
+  std::vector<std::pair<Array, Array>> outputs;
+  /// What the first code gave.
+  std::vector<Array> expected;
   /// The values and the tensor of each sparse operand, by its position.
   std::map<size_t, std::pair<Array, std::unique_ptr<Sparse>>> sparse;
 };

@@ -69,11 +69,8 @@ Compilation Search::compile(const Choice &choice) const {
 
 Call Search::build(const Choice &choice) {
   Compilation compilation = compile(choice);
-  return {source.statement,
-          source.options,
-          costs,
-          std::make_shared<Executable>(compilation, costs),
-          source.operands,
+  return {source.function, costs,
+          std::make_shared<Executable>(compilation, costs), source.operands,
           machine};
 }
 
@@ -169,7 +166,7 @@ std::string Search::run() {
   seen.insert(best.format.str() + best.schedule);
   // After a gain, the search goes on from the same kind of move.
   std::vector<Choice> moves = listMoves();
-  double budget = source.options.tuning;
+  double budget = source.function.options.tuning;
   size_t failures = 0;
   for (size_t next = 0; failures < moves.size() && getElapsed() < budget;) {
     next %= moves.size();
@@ -199,8 +196,9 @@ std::string Search::run() {
 
 static std::string identify(const Source &source, Compilation &usual,
                             int device) {
-  std::string text = concat("tuned for ", source.options.tuning, " s on ",
-                            device == kHost ? "" : cuda::getGpu(device).name);
+  std::string text =
+      concat("tuned for ", source.function.options.tuning, " s on ",
+             device == kHost ? "" : cuda::getGpu(device).name);
   for (const Compilation::Kernel &kernel : usual.getKernels())
     text += " " + kernel.open.str();
   // The statistics are still there at this stage.
@@ -235,12 +233,12 @@ getRecord(const std::string &identity,
 }
 
 Tuning recallTuning(const Source &source, int device) {
-  if (source.options.tuning == 0)
+  if (source.function.options.tuning == 0)
     return {};
   Compilation usual(source);
   size_t count = usual.getKernels().size();
   // Which schedule wins, and so the order of the sums, varies from run to run.
-  if (source.options.deterministic)
+  if (source.function.options.deterministic)
     return {{}, {count, "none, as the statement is deterministic"}};
   if (auto record = getRecord(identify(source, usual, device), nullptr))
     return parseRecord(*record);
@@ -248,7 +246,8 @@ Tuning recallTuning(const Source &source, int device) {
 }
 
 Choices tune(const Source &source) {
-  if (source.options.tuning == 0 || source.options.deterministic)
+  if (source.function.options.tuning == 0 ||
+      source.function.options.deterministic)
     return {};
   const Place &place = source.place;
   Compilation usual(source);
@@ -261,7 +260,7 @@ Choices tune(const Source &source) {
       cuda::synchronizeAll();
       pollGpuStatus();
     }
-    Trial trial(source.statement, source.operands, place);
+    Trial trial(source.function, source.operands, place);
     Choices choices;
     std::string record;
     for (size_t kernel = 0; kernel < count; ++kernel)

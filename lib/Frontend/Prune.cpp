@@ -27,7 +27,6 @@ private:
   Statement result;
   /// The new number of each index that is in scope.
   std::map<int64_t, int64_t> indices;
-  std::vector<Term *> conditions;
 };
 
 } // namespace
@@ -91,8 +90,6 @@ Term Pruner::copy(const Term &term, bool isSummand) {
 }
 
 void Pruner::listFactors(Term &term, std::vector<size_t> *scope) {
-  if (term.kind == Term::Equal)
-    return conditions.push_back(&term);
   std::vector<size_t> own;
   for (Term &operand : term.operands)
     listFactors(operand, scope && term.kind == Term::Sum ? &own : scope);
@@ -123,11 +120,6 @@ Statement Pruner::run() {
     std::for_each(term.operands.begin(), term.operands.end(), listSummand);
   else
     listSummand(term);
-  size_t multiplied = result.factors.size();
-  for (Term *condition : conditions)
-    for (Term &operand : condition->operands)
-      listFactors(operand, nullptr);
-  result.conditions = result.factors.size() - multiplied;
   for (Statement::Measure measure : source.measures) {
     if (!indices.count(measure.index))
       continue;

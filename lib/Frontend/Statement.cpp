@@ -10,6 +10,13 @@ int Statement::findTensor(std::string_view name) const {
   return found == tensors.end() ? -1 : found - tensors.begin();
 }
 
+int addName(std::vector<std::string> &names, std::string name) {
+  while (std::count(names.begin(), names.end(), name))
+    name += '\'';
+  names.push_back(name);
+  return names.size() - 1;
+}
+
 bool Statement::isIndexTensor(int tensor) const {
   return std::any_of(lookups.begin(), lookups.end(), [&](const Access &lookup) {
     return lookup.tensor == tensor;

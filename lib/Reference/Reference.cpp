@@ -121,8 +121,6 @@ static double measureCell(const Array &array, int64_t cell) {
 }
 
 Reference Evaluator::run() {
-  if (statement.conditions > 0)
-    fail("the reference evaluator does not take the gradient of an extreme");
   inferExtents();
   for (size_t tensor = 0; tensor < operands.size(); ++tensor)
     if (operands[tensor].coords)

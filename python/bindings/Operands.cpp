@@ -432,6 +432,11 @@ const InsumArray &Operands::addArray(const char *name, nb::handle value) {
   return operand.array;
 }
 
+void Operands::addFresh(const char *name, nb::handle value) {
+  addArray(name, value);
+  operands.back().kind = InsumOperandFresh;
+}
+
 void Operands::addAbsent() {
   append(nb::none());
   operands.back().kind = InsumOperandAbsent;

@@ -68,7 +68,9 @@ public:
   const InsumOperand &addInput(const char *name, nb::handle value);
   /// An input that must be a dense array.
   const InsumArray &addArray(const char *name, nb::handle value);
-  /// Holds the place of a constant.
+  /// An array that the package has just allocated, for a call to overwrite.
+  void addFresh(const char *name, nb::handle value);
+  /// Holds the place of a constant, or of an input that is not read.
   void addAbsent();
   /// A Python integer past 64 bits is read as f64. This refuses one if it is
   /// all that keeps `factors` from being integers.

@@ -14,9 +14,8 @@ class Statement {
 public:
   Statement(nb::handle text, const nb::dict &options,
             const nb::dict &constants);
-  /// `kind` is one of insumStatementDerive's endings, in lower case.
-  Statement(const Statement &source, const char *kind, size_t position,
-            int32_t modes);
+  /// The gradients of these tensors.
+  Statement(const Statement &source, const std::vector<size_t> &tensors);
   Statement(const Statement &) = delete;
   ~Statement() {
     WithoutGil released;
@@ -48,6 +47,8 @@ private:
   void addConstant(const char *name, nb::handle value);
   void readNames();
   Operands read(nb::handle tensors, Operands::Use use) const;
+  /// The outputs must be given, and inputs may be left out.
+  Operands readForGradients(nb::handle tensors, Operands::Use use) const;
   /// Operands that the library will read on a stream of its own choosing.
   Operands readSettled(const nb::dict &tensors) const;
   [[noreturn]] void refuseNames(nb::handle tensors) const;
@@ -59,6 +60,8 @@ private:
   /// `keyList` owns them.
   std::vector<PyObject *> keys;
   nb::list keyList;
+  /// How many of the last tensors are outputs, if this is a gradient.
+  size_t numGradients = 0;
 };
 } // namespace
 
@@ -89,21 +92,11 @@ void Statement::addConstant(const char *name, nb::handle value) {
   insumStatementDestroy(std::exchange(handle, bound));
 }
 
-Statement::Statement(const Statement &source, const char *kind, size_t position,
-                     int32_t modes) {
-  std::string_view name = kind;
-  if (name == "gradient")
-    callLibrary(insumStatementDeriveGradient, source.handle, position, &handle);
-  else if (name == "product")
-    callLibrary(insumStatementDeriveProduct, source.handle, position, &handle);
-  else if (name == "entries" || name == "values")
-    callLibrary(name == "entries" ? insumStatementDeriveEntries
-                                  : insumStatementDeriveValues,
-                source.handle, position, modes, &handle);
-  else
-    callLibrary(name == "count" ? insumStatementDeriveCount
-                                : insumStatementDeriveClear,
-                source.handle, &handle);
+Statement::Statement(const Statement &source,
+                     const std::vector<size_t> &tensors)
+    : numGradients(tensors.size()) {
+  callLibrary(insumStatementDifferentiate, source.handle, tensors.data(),
+              tensors.size(), &handle);
   readNames();
 }
 
@@ -175,11 +168,29 @@ void Statement::refuseNames(nb::handle tensors) const {
           .c_str());
 }
 
+Operands Statement::readForGradients(nb::handle tensors,
+                                     Operands::Use use) const {
+  Operands operands(keys.size(), use);
+  for (size_t tensor = 0; tensor < keys.size(); ++tensor) {
+    nb::handle value =
+        keys[tensor] ? PyDict_GetItem(tensors.ptr(), keys[tensor]) : nullptr;
+    if (!value)
+      operands.addAbsent();
+    else if (tensor + numGradients >= keys.size())
+      operands.addFresh(names[tensor], value);
+    else
+      operands.addInput(names[tensor], value);
+  }
+  return operands;
+}
+
 Operands Statement::read(nb::handle tensors, Operands::Use use) const {
   auto find = [&](size_t tensor) -> nb::handle {
     return tensors ? PyDict_GetItem(tensors.ptr(), keys[tensor]) : nullptr;
   };
   nb::handle output = find(0);
+  if (numGradients > 0)
+    return readForGradients(tensors, use);
   size_t given = tensors ? PyDict_Size(tensors.ptr()) : 0;
   if (given + !output != keyList.size())
     refuseNames(tensors);
@@ -211,7 +222,7 @@ nb::object Statement::run(nb::handle tensors, bool detached, int dtype) const {
   Operands operands = read(tensors, Operands::Use::Compute);
   if (!detached && operands.needsTorch())
     return nb::not_implemented();
-  if (operands.data()->kind == InsumOperandAbsent) {
+  if (numGradients == 0 && operands.data()->kind == InsumOperandAbsent) {
     InsumOutputType type;
     callLibrary(insumStatementInfer, handle, operands.data(), &type);
     if (dtype >= 0)
@@ -223,7 +234,7 @@ nb::object Statement::run(nb::handle tensors, bool detached, int dtype) const {
   Queue queue(operands);
   callLibrary(insumStatementRun, handle, operands.data(), queue.get());
   queue.finish();
-  return operands.takeOutput();
+  return numGradients > 0 ? nb::none() : operands.takeOutput();
 }
 
 nb::object Statement::emit(nb::handle stage, const nb::dict &tensors) const {
@@ -277,7 +288,7 @@ nb::tuple Statement::getCosts() const {
 
 void bindStatement(nb::module_ &module) {
   nb::class_<Statement>(module, "Statement")
-      .def(nb::init<const Statement &, const char *, size_t, int32_t>())
+      .def(nb::init<const Statement &, const std::vector<size_t> &>())
       .def(nb::init<nb::handle, const nb::dict &, const nb::dict &>(),
            nb::arg().none(), nb::arg(), nb::arg())
       .def("_run", &Statement::run)

@@ -126,7 +126,7 @@ def compile(
     padding: int | None = None,
     constants: Mapping[str, Any] | None = None,
     unique: Iterable[str] | None = None,
-    result: Literal["auto", "dense", "sparse"] | None = None,
+    result: Literal["auto", "dense", "sparse", "values"] | None = None,
     out_dtype: Any = None,
     schedule: str | None = None,
     tune: bool | float | None = None,
@@ -156,6 +156,8 @@ def compile(
             apart from padding. If one does, the result is undefined.
         result: Whether an omitted output is "dense" or "sparse". By default it is
             sparse if two of its indices subscript sparse axes in every product.
+            "values" gives only the values of a result that has the pattern of the
+            one sparse operand, as an array with a row for each entry.
         out_dtype: The type of an omitted output, such as "f16" or any library's
             dtype. By default the factors' types promote as in PyTorch.
         schedule: An `#insum.schedule` attribute to use instead of the chosen one.

@@ -178,9 +178,10 @@ def test_a_bracket_of_dense_tensors_is_one_kernel_and_so_are_its_gradients(paddi
     tensors = {"X": X, "Y": X, "S": I, "T": I}
     assert f.explain(**tensors).count("kernel:") == 1
     assert recipes.build(f._recipe).factors == ("X", "Y")
-    gradient = recipes.build(recipes.derive(f._recipe, "gradient", 0))
-    tensors |= {gradient.names[0]: X.copy(), "d": np.ones(100, f32)}
-    assert gradient.statement._explain(tensors).count("kernel:") == 1
+    gradient = recipes.build(recipes.differentiate(f._recipe, ("X", "Y"))[0])
+    tensors |= {"d'": np.ones(100, f32), "X'": X.copy(), "Y'": X.copy()}
+    # Each gradient is cleared, and then added to.
+    assert gradient.statement._explain(tensors).count("kernel:") == 4
 
 
 def test_literals_keep_what_they_hold(target):

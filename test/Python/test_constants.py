@@ -139,5 +139,5 @@ def test_the_statement_of_a_gradient_keeps_its_constants():
     from insum._torch import recipes
 
     f = insum.compile(TABLE, constants=make_table())
-    gradient = recipes.build(recipes.derive(f._recipe, "gradient", 1))
+    gradient = recipes.build(recipes.differentiate(f._recipe, ("X",))[0])
     assert set(gradient.constants.contents) == {"I", "J", "V"}

@@ -106,7 +106,8 @@ def test_values_get_their_gradient_in_the_callers_order_and_plans_are_kept(devic
         insum.einsum(SPMM, A=pattern.with_values(v), B=B).backward(G)
         torch.testing.assert_close(v.grad, (G[COORDS[0]] * B[COORDS[1]]).sum(1))
         torch.testing.assert_close(B.grad, pattern.with_values(v).to_dense().T @ G)
-        assert pattern.plans == 2
+        # The matrix and its transpose, and a list of each coordinate.
+        assert pattern.plans == 4
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr"])
@@ -364,3 +365,42 @@ def test_a_training_step_is_captured_and_never_waits():
         I.copy_(torch.tensor([1, 1, 0]))
     graph.replay()
     torch.testing.assert_close(captured, step())
+
+
+def test_a_backward_pass_is_one_function(device):
+    f = insum.compile("Y[T[e],n] mean= w[e] * X[S[e],n] * X[T[e],n]", padding=-1)
+    S, T = torch.tensor([0, 1, -1, 2, 2]), torch.tensor([1, 1, 1, -1, 0])
+    w, X = random(5), random(3, 2)
+    ours = torch.autograd.grad(f(Y=(3, 2), w=w, X=X, S=S, T=T).square().sum(), (w, X))
+    terms = w[:, None] * X[S] * X[T]
+    loss = terms[:2].mean(0).square().sum() + terms[4].square().sum()
+    torch.testing.assert_close(ours, torch.autograd.grad(loss, (w, X)))
+
+    from insum._torch import recipes
+
+    gradients = recipes.build(recipes.differentiate(f._recipe, ("w", "X"))[0])
+    assert gradients.statement._get_costs()[0] > 0
+
+
+def test_a_gradient_refuses_to_run_without_what_it_reads():
+    source = insum.compile("y[i] = x[i] * z[i]")
+    gradient = insum._core.Statement(source, [1, 2])
+    ones = {name: np.ones(3) for name in ("y'", "x'", "z'")}
+    with pytest.raises(insum.Error, match="the gradient reads 'z'"):
+        gradient._run(ones | {"x": np.ones(3)}, True, -1)
+    with pytest.raises(insum.Error, match="expected 'x'' to be a dense 3 array of f32"):
+        gradient._run(ones | {"x": np.ones(3, "f4"), "z": np.ones(3)}, True, -1)
+
+
+def test_the_values_of_a_result_alone(device):
+    A = insum.sparse((COORDS, torch.arange(5.0), (3, 4)))
+    X, Y = random(3, 2), random(4, 2)
+    f = insum.compile("C[i,j] = A[i,j] * X[i,c] * Y[j,c]", result="values")
+    expected = torch.arange(5.0) * (X[COORDS[0]] * Y[COORDS[1]]).sum(1)
+    with torch.no_grad():
+        torch.testing.assert_close(f(A=A, X=X, Y=Y), expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v.sum(), (X, Y)) for v in (f(A=A, X=X, Y=Y), expected))
+    )
+    with pytest.raises(insum.Error, match="the pattern of its one sparse tensor"):
+        insum.compile("C[j,i] = A[i,j]", result="values")(A=A)

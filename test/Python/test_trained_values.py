@@ -100,7 +100,7 @@ def test_a_kept_tensor_keeps_its_plans(device):
         (A @ v.new_ones(4, 8).requires_grad_()).sum().backward()
         step_fused(v)
         plans.append(A.plans)
-    assert plans == [2, 2, 2]
+    assert plans == [4, 4, 4]
 
 
 @pytest.mark.parametrize(

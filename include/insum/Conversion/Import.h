@@ -29,6 +29,10 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
                                    StringRef fileName);
 
+/// Records the strides and the alignment of a function's dense argument.
+void describeArgument(BlockArgument argument,
+                      const ::insum::OperandSignature &operand);
+
 /// Gives null after a diagnostic at `loc`.
 ScheduleAttr parseSchedule(StringRef text, Location loc);
 

@@ -25,8 +25,10 @@ struct OperandSignature : OperandType {
 };
 
 struct Signature {
-  /// One for each tensor.
+  /// One for each tensor, and then one for each that a gradient adds.
   std::vector<OperandSignature> operands;
+  /// The array that takes the values of a sparse output, if one does.
+  std::optional<OperandSignature> values;
   /// The output's contents mean nothing, and every cell must be written.
   bool fresh = false;
   bool deterministic = false;

@@ -111,9 +111,7 @@ struct Statement {
   /// The accesses of `term`. A product with brackets has equal ones once,
   /// unless a sum parts them. A scalar is an access without subscripts.
   std::vector<Access> factors;
-  /// How many of the last factors are only compared, by an Equal.
-  int conditions = 0;
-  /// Only a derived statement has any.
+  /// The parser makes none.
   std::vector<Measure> measures;
   enum Combiner { Assign, Add, Max, Min, Mean } combiner = Assign;
 
@@ -142,6 +140,9 @@ struct Statement {
   /// Throws an error that shows the line, with a caret under the fault.
   static Statement parse(std::string_view text);
 };
+
+/// Appends `name`, with primes if `names` has it, and gives its position.
+int addName(std::vector<std::string> &names, std::string name);
 
 /// Keeps what the output and the term refer to, numbered as the text would have
 /// it, and lists the factors.

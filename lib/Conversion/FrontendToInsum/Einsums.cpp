@@ -186,4 +186,35 @@ EinsumOp importStatement(ImplicitLocOpBuilder &b, Statement statement,
   return op;
 }
 
+EinsumOp importRewritten(ImplicitLocOpBuilder &b, LiftedEinsum einsum,
+                         bool isFresh, EinsumOp source) {
+  Statement &whole = einsum.statement;
+  ::insum::Indices measured;
+  for (const Statement::Measure &measure : whole.measures)
+    measured.insert(measure.index);
+  auto note = [&](const Statement::Access &access) {
+    for (auto [kind, value] : whole.getAllSubscripts(access))
+      if (kind == Statement::Subscript::Index)
+        measured.insert(value);
+  };
+  note(whole.output);
+  whole.term.visit(note);
+  for (const auto &[tensor, subscripts] :
+       llvm::concat<Statement::Access>(whole.factors, whole.lookups))
+    for (auto [axis, subscript] : llvm::enumerate(subscripts))
+      if (subscript.kind == Statement::Subscript::Index &&
+          measured.insert(subscript.value).second)
+        whole.measures.push_back(
+            {tensor, int(subscripts.size()), int(axis), subscript.value});
+
+  Statement pruned = prune(whole);
+  std::vector<Binding> tensors;
+  for (const std::string &name : pruned.tensors)
+    tensors.push_back(einsum.tensors[whole.findTensor(name)]);
+  EinsumOp op = importStatement(b, pruned, tensors, isFresh);
+  op.setZeroFill(source && source.getZeroFill());
+  op.setDeterministic(source && source.getDeterministic());
+  return op;
+}
+
 } // namespace mlir::insum

@@ -41,12 +41,25 @@ struct LiftedEinsum {
   /// measure.
   ::insum::Statement statement;
   std::vector<Binding> tensors;
+
+  /// Gives the number of a new tensor, whose name gains primes if it is taken.
+  int add(const std::string &name, const Binding &binding) {
+    tensors.push_back(binding);
+    return ::insum::addName(statement.tensors, name);
+  }
 };
 /// Whether the op has an expression or a plain product, and only the subscripts
 /// and the facts that the language has.
 bool canLift(EinsumOp op);
-/// The inverse of `importStatement`. Fails with a diagnostic.
-FailureOr<LiftedEinsum> liftEinsum(EinsumOp op);
+/// The inverse of `importStatement`. Fails with a diagnostic. With `asProduct`,
+/// the term is the product of the factors, whatever the region has.
+FailureOr<LiftedEinsum> liftEinsum(EinsumOp op, bool asProduct = false);
+
+/// Builds a lifted einsum whose term or output has been changed. An index that
+/// they no longer measure takes its extent from the old factors. The op has the
+/// precision and the determinism of `source`, if that is given.
+EinsumOp importRewritten(ImplicitLocOpBuilder &b, LiftedEinsum einsum,
+                         bool isFresh, EinsumOp source = {});
 
 /// In the order of Statement::Combiner.
 constexpr Combiner kCombiners[] = {Combiner::Assign, Combiner::Add,

@@ -1,6 +1,7 @@
 //===- Import.cpp - A statement as a function in the dialect --------------===//
 
 #include "insum/Conversion/Import.h"
+#include "Dialect/Insum/Analysis/Statements.h"
 #include "Einsums.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Support/Error.h"
@@ -65,6 +66,36 @@ static FactsAttr getFacts(const OperandSignature &operand, Type type) {
   return facts;
 }
 
+static void setLayout(BlockArgument argument, const Shape &strides) {
+  if (!strides.empty())
+    cast<func::FuncOp>(argument.getOwner()->getParentOp())
+        .setArgAttr(argument.getArgNumber(),
+                    bufferization::BufferizationDialect::kBufferLayoutAttrName,
+                    StridedLayoutAttr::get(argument.getContext(), 0,
+                                           toDynamic(strides)));
+}
+
+/// An update of a tensor lies where that does.
+static void setAlignment(Value tensor, int64_t alignment) {
+  for (Operation *user : llvm::to_vector(tensor.getUsers())) {
+    auto op = dyn_cast<EinsumOp>(user);
+    if (!op)
+      continue;
+    Accesses accesses(op);
+    for (Access &access : accesses.all)
+      if (access.value == tensor)
+        access.facts = access.facts.withAlignment(alignment);
+    setAccesses(op, accesses);
+    if (op.getOutput() == tensor)
+      setAlignment(op, alignment);
+  }
+}
+
+void describeArgument(BlockArgument argument, const OperandSignature &operand) {
+  setLayout(argument, operand.strides);
+  setAlignment(argument, operand.alignment);
+}
+
 OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
                                    const Statement &statement,
                                    const Signature &signature) {
@@ -74,8 +105,10 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
                          context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
   b.setInsertionPointToStart(module->getBody());
+  ArrayRef<OperandSignature> operands =
+      ArrayRef(signature.operands).take_front(statement.tensors.size());
   SmallVector<Type> types;
-  for (const OperandSignature &operand : signature.operands)
+  for (const OperandSignature &operand : operands)
     types.push_back(getType(b, operand));
   size_t first = signature.operands[0].modes > 0;
   auto function = func::FuncOp::create(
@@ -83,15 +116,12 @@ OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
       b.getFunctionType(ArrayRef(types).drop_front(first), types[0]));
   b.setInsertionPointToStart(function.addEntryBlock());
   std::vector<Binding> tensors;
-  for (auto [tensor, operand] : llvm::enumerate(signature.operands)) {
+  for (auto [tensor, operand] : llvm::enumerate(operands)) {
     Value value = tensor < first ? Value(EmptyOp::create(b, types[0]))
                                  : function.getArgument(tensor - first);
     tensors.push_back({value, getFacts(operand, types[tensor])});
-    if (!operand.strides.empty())
-      function.setArgAttr(
-          tensor - first,
-          bufferization::BufferizationDialect::kBufferLayoutAttrName,
-          StridedLayoutAttr::get(context, 0, toDynamic(operand.strides)));
+    if (tensor >= first)
+      setLayout(cast<BlockArgument>(value), operand.strides);
   }
 
   EinsumOp op = importStatement(b, statement, tensors, signature.fresh);

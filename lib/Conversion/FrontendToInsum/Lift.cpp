@@ -1,7 +1,6 @@
 //===- Lift.cpp - An einsum as a syntax tree ------------------------------===//
 
 #include "Einsums.h"
-#include "insum/Frontend/Derive.h"
 
 namespace mlir::insum {
 
@@ -17,7 +16,7 @@ namespace {
 class Lifter {
 public:
   explicit Lifter(EinsumOp op) : op(op), accesses(op) {}
-  FailureOr<LiftedEinsum> lift();
+  FailureOr<LiftedEinsum> lift(bool asProduct);
 
 private:
   Statement::Access liftAccess(const Access &access, bool isOutput);
@@ -43,10 +42,8 @@ Statement::Access Lifter::liftAccess(const Access &access, bool isOutput) {
          (result.tensors[tensor].value != binding.value ||
           result.tensors[tensor].facts != binding.facts))
     ++tensor;
-  if (tensor == result.tensors.size()) {
-    ::insum::addName(statement.tensors, access.name.str());
-    result.tensors.push_back(binding);
-  }
+  if (tensor == result.tensors.size())
+    result.add(access.name.str(), binding);
   Statement::Access lifted{int(tensor)};
   for (const Subscript &subscript : access.subscripts) {
     if (!subscript.arithmetic) {
@@ -103,7 +100,6 @@ FailureOr<Term> Lifter::liftValue(Value value, const Indices &around) {
       bound.insert(index);
     }
   }
-  statement.conditions += term.kind == Term::Equal;
   for (Value operand : node->getOperands()) {
     FailureOr<Term> lifted = liftValue(operand, inside);
     if (failed(lifted))
@@ -128,21 +124,24 @@ Term Lifter::liftProduct() {
                         std::move(factors));
 }
 
-bool canLift(EinsumOp op) {
+static bool hasPlainAccesses(EinsumOp op) {
   bool isSpecial = llvm::any_of(Accesses(op).all, [](const Access &access) {
     return access.facts.getBitmap() || access.facts.getReadsZero() ||
            llvm::any_of(access.subscripts,
                         [](const Subscript &each) { return each.isBlocked(); });
   });
-  return !isSpecial && op.getConditions() == 0 &&
-         (!op.getTermBlock() || op.hasExpression());
+  return !isSpecial && op.getConditions() == 0;
 }
 
-FailureOr<LiftedEinsum> Lifter::lift() {
-  if (!canLift(op))
+bool canLift(EinsumOp op) {
+  return hasPlainAccesses(op) && (!op.getTermBlock() || op.hasExpression());
+}
+
+FailureOr<LiftedEinsum> Lifter::lift(bool asProduct) {
+  if (asProduct ? !hasPlainAccesses(op) : !canLift(op))
     return op.emitError(
-        "expected an einsum that takes several steps to have an expression or "
-        "a plain product, with no blocks, bitmaps or reads_zero");
+        "expected an einsum that is rewritten to have an expression or "
+        "a plain product, with no conditions, blocks, bitmaps or reads_zero");
   for (StringAttr name : accesses.indexNames)
     statement.indices.push_back(name.str());
   statement.output = liftAccess(accesses.getOutput(), /*isOutput=*/true);
@@ -153,7 +152,7 @@ FailureOr<LiftedEinsum> Lifter::lift() {
   statement.combiner = Statement::Combiner(
       llvm::find(kCombiners, op.getCombiner()) - kCombiners);
 
-  Block *block = op.getTermBlock();
+  Block *block = asProduct ? nullptr : op.getTermBlock();
   FailureOr<Term> body =
       block ? liftValue(block->back().getOperand(0), {}) : liftProduct();
   if (failed(body))
@@ -180,6 +179,8 @@ FailureOr<LiftedEinsum> Lifter::lift() {
   return std::move(result);
 }
 
-FailureOr<LiftedEinsum> liftEinsum(EinsumOp op) { return Lifter(op).lift(); }
+FailureOr<LiftedEinsum> liftEinsum(EinsumOp op, bool asProduct) {
+  return Lifter(op).lift(asProduct);
+}
 
 } // namespace mlir::insum

@@ -30,7 +30,7 @@ def _get_names(recipe: str) -> tuple[str, ...]:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _classify_result(recipe: str, shaped: bool, sparse: Any) -> str:
-    if shaped and not recipes.build(recipe).wants_sparse:
+    if shaped and recipes.build(recipe).result != "sparse":
         return "dense"
     return recipes.classify_result(recipe, tuple(sparse))
 

@@ -19,9 +19,6 @@ from insum._torch.operands import (
     get_shape,
     get_tensor,
     is_recorded,
-    is_sparse,
-    list_entries,
-    predict,
     run,
 )
 from insum._torch.recipes import Combiner
@@ -117,9 +114,11 @@ def cast_and_apply(
     built = recipes.build(recipe)
     dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
     dtype = None if built.out_dtype else dtype
-    if output is None or (built.wants_sparse and isinstance(output, tuple)):
+    if output is None or (built.result == "sparse" and isinstance(output, tuple)):
         sparse = {
-            name: each.modes for name, each in operands.items() if is_sparse(each)
+            name: each.modes
+            for name, each in operands.items()
+            if isinstance(each, Part)
         }
         kind = "dense"
         if sparse and (traced or is_recorded(*operands.values())):
@@ -131,12 +130,9 @@ def cast_and_apply(
                 'compile with result="dense"'
             )
         if kind == "shared":
-            pattern = operands[next(iter(sparse))]
-            dtype = dtype or predict(built, operands)
-            shape = output and (pattern.entries, *output[pattern.modes :])
-            recipe, operands = list_entries(recipe, operands, "values")
-            values = apply(recipe, shape, operands, dtype, traced)
-            return values if traced else pattern.tensor.with_values(values)
+            values = apply(recipes.take_values(recipe), output, operands, dtype, traced)
+            pattern = operands[next(iter(sparse))].tensor
+            return values if traced else pattern.with_values(values)
     return apply(recipe, output, operands, dtype, traced, statement)
 
 

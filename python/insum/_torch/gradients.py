@@ -1,6 +1,7 @@
-"""The gradients of a statement are statements, which `apply` runs in turn.
+"""Statements as autograd functions.
 
-So they have gradients too, and the same code serves a trace.
+The library differentiates a statement, and then its gradients. This module only
+keeps what a backward pass will need, and the same code serves a trace.
 """
 
 from typing import Any, NamedTuple
@@ -12,26 +13,23 @@ from insum._errors import Error
 from insum._torch import recipes
 from insum._torch.operands import (
     Part,
-    describe_constants,
+    Spec,
     get_dtype,
-    get_shape,
     get_tensor,
     is_recorded,
-    list_entries,
     run,
-    trace,
+    run_gradients,
 )
+from insum._torch.operators import trace, trace_gradients
 from insum._torch.recipes import Combiner
-
-_EXTREMES = Combiner.max, Combiner.min
 
 
 class _Call(NamedTuple):
     recipe: str
     operands: dict[str, Any]
-    dtype: torch.dtype | None
     traced: bool
-    statement: _core.Statement | None
+    dtype: torch.dtype | None = None
+    statement: _core.Statement | None = None
 
 
 def apply(
@@ -48,16 +46,74 @@ def apply(
             recipes.build(recipe).out_dtype in ("c64", "c128")
         ):
             raise Error("a statement with complex values has no gradient")
-        tensors = [get_tensor(each) for each in operands.values()]
-        call = _Call(recipe, operands, dtype, traced, statement)
-        return _Einsum.apply(output, call, *tensors)
+        call = _Call(recipe, operands, traced, dtype, statement)
+        return _Einsum.apply(output, call, *map(get_tensor, operands.values()))
     if traced:
         return trace(recipe, output, operands, dtype)
     return run(recipe, output, operands, dtype, statement)
 
 
-def _with_tensor(operand: Any, tensor: torch.Tensor | None) -> Any:
-    return operand._replace(source=tensor) if isinstance(operand, Part) else tensor
+def _with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
+    """The operands with other tensors for autograd to follow, or with none."""
+    return {
+        name: each._replace(source=tensor)
+        if isinstance(each, Part)
+        else tensor
+        if each is None or isinstance(each, torch.Tensor)
+        else each
+        for (name, each), tensor in zip(operands.items(), tensors, strict=True)
+    }
+
+
+def _note(ctx: Any, call: _Call, tensors: Any) -> None:
+    """Keeps a call without its tensors, which only autograd may save."""
+    ctx.wanted = {
+        name: Spec(each.shape, each.dtype, each.device)
+        for name, each, needed in zip(
+            call.operands, tensors, ctx.needs_input_grad[2:], strict=True
+        )
+        if needed
+    }
+    ctx.call = call._replace(
+        operands=_with_tensors(call.operands, [None] * len(tensors))
+    )
+
+
+def _recall(ctx: Any, tensors: Any) -> _Call:
+    call: _Call = ctx.call
+    # Autograd frees only the tensors that it saved, not a sparse one's packings.
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        del ctx.call
+    return call._replace(operands=_with_tensors(call.operands, tensors))
+
+
+def _compute(call: _Call, specs: list[Spec]) -> list[torch.Tensor]:
+    compute = trace_gradients if call.traced else run_gradients
+    return compute(call.recipe, call.operands, specs)
+
+
+def _differentiate(
+    call: _Call, added: list[torch.Tensor], wanted: dict[str, Spec]
+) -> dict[str, torch.Tensor]:
+    """The wanted gradients. `added` are the inputs that a gradient adds to a call's."""
+    recorded = is_recorded(*call.operands.values(), *added)
+    # A later pass may need only some of them, so then each is a node of its own.
+    groups = [(name,) for name in wanted] if recorded else [tuple(wanted)]
+    gradients = {}
+    for names in filter(None, groups):
+        recipe, inputs = recipes.differentiate(call.recipe, names)
+        operands = call.operands | dict(zip(inputs, added, strict=True))
+        derived = _Call(recipe, operands, call.traced)
+        specs = [wanted[name]._replace(device=added[-1].device) for name in names]
+        results = (
+            [_Gradient.apply(specs, derived, *map(get_tensor, operands.values()))]
+            if recorded
+            else _compute(derived, specs)
+        )
+        # A scalar on the host may be a factor on a GPU.
+        for name, result in zip(names, results, strict=True):
+            gradients[name] = result.to(wanted[name].device)
+    return gradients
 
 
 class _Einsum(torch.autograd.Function):
@@ -67,7 +123,7 @@ class _Einsum(torch.autograd.Function):
     ) -> Any:
         built = recipes.build(call.recipe)
         given = isinstance(output, torch.Tensor)
-        extreme = built.combiner in _EXTREMES
+        extreme = built.combiner in (Combiner.max, Combiner.min)
         start = output.clone() if given and extreme else None
         if call.traced:
             result = trace(call.recipe, output, call.operands, call.dtype)
@@ -76,35 +132,15 @@ class _Einsum(torch.autograd.Function):
             if given:
                 ctx.mark_dirty(output)
 
-        wanted = [
-            name
-            for name, needed in zip(
-                call.operands, ctx.needs_input_grad[2:], strict=True
-            )
-            if needed
-        ]
-        # A factor may be large, and its own gradient does not read it.
-        alone = len(wanted) == 1 and built.uses[wanted[0]] == 1
-        spare = wanted[0] if alone and not extreme else None
-        ctx.save_for_backward(
-            result if extreme else None,
-            start,
-            *(
-                None if name == spare else each
-                for name, each in zip(call.operands, tensors, strict=True)
-            ),
-        )
-        ctx.wanted = {
-            name: (each.shape, each.dtype, each.device)
-            for name, each in zip(call.operands, tensors, strict=True)
-            if name in wanted and each is not None
-        }
-        ctx.shapes = {name: get_shape(each) for name, each in call.operands.items()}
-        bare = {
-            name: each if tensor is None else _with_tensor(each, None)
-            for (name, each), tensor in zip(call.operands.items(), tensors, strict=True)
-        }
-        ctx.call = call._replace(operands=bare)
+        _note(ctx, call, tensors)
+        saved = dict(zip(call.operands, tensors, strict=True))
+        if len(ctx.wanted) == 1 and not extreme and not ctx.needs_input_grad[0]:
+            # A factor may be large, and its own gradient does not read it.
+            (name,) = ctx.wanted
+            makes_sparse = call.traced and isinstance(call.operands[name], Part)
+            if built.uses[name] == 1 and not makes_sparse:
+                saved[name] = None
+        ctx.save_for_backward(result if extreme else None, start, *saved.values())
         return result
 
     @staticmethod
@@ -114,116 +150,37 @@ class _Einsum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         result, start, *tensors = ctx.saved_tensors
-        operands = {
-            name: each if tensor is None else _with_tensor(each, tensor)
-            for (name, each), tensor in zip(
-                ctx.call.operands.items(), tensors, strict=True
-            )
-        }
-        backward = _Backward(ctx.call, operands, ctx.shapes, gradient, result, start)
-        # Autograd frees only the tensors that it saved, not a sparse one's packings.
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            del ctx.call
+        call = _recall(ctx, tensors)
+        built = recipes.build(call.recipe)
+        output, wanted = built.names[0], ctx.wanted
+        # What is added to passes its gradient on, with no copy.
+        adds = built.combiner == Combiner.add
+        if ctx.needs_input_grad[0] and not adds:
+            spec = Spec(gradient.shape, gradient.dtype, gradient.device)
+            wanted = wanted | {output: spec}
+        found = _differentiate(
+            call._replace(operands=call.operands | {output: start}),
+            [gradient] if result is None else [result.detach(), gradient],
+            wanted,
+        )
         return (
-            backward.of_output() if ctx.needs_input_grad[0] else None,
+            gradient if ctx.needs_input_grad[0] and adds else found.get(output),
             None,
-            *(
-                backward.of_factor(name, *ctx.wanted[name])
-                if name in ctx.wanted
-                else None
-                for name in operands
-            ),
+            *map(found.get, call.operands),
         )
 
 
-class _Backward:
-    def __init__(
-        self,
-        call: _Call,
-        operands: dict[str, Any],
-        shapes: dict[str, tuple[int, ...]],
-        gradient: torch.Tensor,
-        result: torch.Tensor | None,
-        start: torch.Tensor | None,
-    ) -> None:
-        self.recipe, self.traced = call.recipe, call.traced
-        self.built = recipes.build(call.recipe)
-        self.operands, self.shapes, self.gradient = operands, shapes, gradient
-        self.result = None if result is None else result.detach()
-        # Which cells kept their starting value as the extreme.
-        self.kept = None if start is None or result is None else start == result
-        self.share = gradient
-        if self.built.combiner in _EXTREMES:
-            # A term that is tested and multiplied reads a sparse factor twice.
-            self.recipe, self.operands = list_entries(self.recipe, operands)
-            self.share = gradient / self.count(self.recipe, self.operands)
-        elif self.built.combiner == Combiner.mean:
-            recipe, ones = list_entries(self.recipe, operands)
-            constants = describe_constants(self.built)
-            for name in self.built.factors:
-                shape = shapes[name] if name in shapes else get_shape(constants[name])
-                if isinstance(sparse := operands.get(name), Part):
-                    shape = get_shape(sparse._replace(kind="values"))
-                ones[name] = gradient.new_ones(()).expand(shape)
-            self.share = gradient / self.count(recipe, ones)
-        self.share = self.share.to(gradient.dtype)
-
-    def run(
-        self, recipe: str, output: Any, known: dict[str, Any], dtype: torch.dtype | None
+class _Gradient(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, specs: list[Spec], call: _Call, *tensors: torch.Tensor | None
     ) -> Any:
-        """Any input that is not `known` is the result."""
-        built = recipes.build(recipe)
-        operands = {name: known.get(name, self.result) for name in built.names[1:]}
-        # A tensor that was not saved may still give the length of an axis.
-        for name, operand in operands.items():
-            if operand is None:
-                operands[name] = self.gradient.new_zeros(()).expand(self.shapes[name])
-        return apply(recipe, output, operands, dtype, self.traced)
+        _note(ctx, call, tensors)
+        ctx.save_for_backward(*tensors)
+        return _compute(call, specs)[0]
 
-    def count(self, recipe: str, operands: dict[str, Any]) -> torch.Tensor:
-        """How many terms share each cell's gradient, and at least 1."""
-        dtype = torch.promote_types(self.gradient.dtype, torch.float32)
-        with torch.no_grad():
-            counts = self.run(
-                recipes.derive(recipe, "count"),
-                tuple(self.gradient.shape),
-                operands,
-                dtype,
-            )
-            if self.kept is not None:
-                counts = counts + self.kept
-            return torch.clamp(counts, min=1)
-
-    def of_output(self) -> Any:
-        """The gradient of a given output's starting contents."""
-        if self.kept is not None:
-            return torch.where(self.kept, self.share, 0)
-        if self.built.combiner == Combiner.add:
-            return self.gradient
-        copy = self.gradient.clone(memory_format=torch.contiguous_format)
-        return self.run(recipes.derive(self.recipe, "clear"), copy, self.operands, None)
-
-    def of_factor(
-        self, name: str, shape: Any, dtype: torch.dtype, device: torch.device
-    ) -> Any:
-        """The gradient of a tensor, summed over the factors that it is."""
-        total = None
-        for position, factor in enumerate(self.built.factors):
-            if factor != name:
-                continue
-            recipe, operands, places = self.recipe, self.operands, [position]
-            if isinstance(operands[name], Part):
-                product = recipes.derive(recipe, "product", position)
-                recipe, operands = list_entries(product, operands)
-                factors = recipes.build(recipe).factors
-                places = [at for at, each in enumerate(factors) if each == name]
-            for place in places:
-                part = self.run(
-                    recipes.derive(recipe, "gradient", place),
-                    tuple(shape),
-                    operands | {self.built.names[0]: self.share},
-                    dtype,
-                )
-                total = part if total is None else total + part
-        # A tensor that is only tested moves no term.
-        return None if total is None else total.to(device)
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        call = _recall(ctx, ctx.saved_tensors)
+        found = _differentiate(call, [gradient], ctx.wanted)
+        return None, None, *map(found.get, call.operands)

@@ -7,16 +7,14 @@ import torch
 
 from insum import _core
 from insum._errors import Error, describe_bad_type
-from insum._libraries import HOST
 from insum._libraries.torch import LIBRARY
-from insum._sparse import SparseTensor
-from insum._torch import handles, recipes
+from insum._torch import recipes
 
 
 class Part(NamedTuple):
-    """A sparse tensor, or its coordinates or values as a dense operand."""
+    """A sparse tensor as an operand."""
 
-    kind: Literal["whole", "replaced", "coords", "values"]
+    kind: Literal["whole", "replaced"]
     tensor: Any
     """A SparseTensor or, in a trace, its key or its handle."""
     shape: tuple[int, ...]
@@ -26,6 +24,18 @@ class Part(NamedTuple):
     device: int
     source: torch.Tensor | None
     """What gradients flow to: the origin of its values, or if "replaced", new ones."""
+
+
+class Spec(NamedTuple):
+    """What a gradient will be."""
+
+    shape: Sequence[int]
+    dtype: torch.dtype
+    device: torch.device
+
+    def allocate(self) -> torch.Tensor:
+        """A tensor for it, with any contents."""
+        return torch.empty(self.shape, dtype=self.dtype, device=self.device)
 
 
 def get_tensor(operand: Any) -> torch.Tensor | None:
@@ -43,17 +53,8 @@ def is_recorded(*operands: Any) -> bool:
     )
 
 
-def is_sparse(operand: Any) -> bool:
-    """Whether an operand is a whole sparse tensor."""
-    return isinstance(operand, Part) and operand.kind in ("whole", "replaced")
-
-
 def get_shape(operand: Any) -> tuple[int, ...]:
     """The shape of any operand."""
-    if isinstance(operand, Part) and operand.kind == "coords":
-        return operand.modes, operand.entries
-    if isinstance(operand, Part) and operand.kind == "values":
-        return operand.entries, *operand.shape[operand.modes :]
     return tuple(getattr(operand, "shape", ()))
 
 
@@ -81,18 +82,12 @@ def describe_constants(built: recipes.Built) -> dict[str, Any]:
     }
 
 
-def _resolve(kind: str, tensor: SparseTensor, device: int) -> Any:
-    if kind == "whole":
-        return tensor
-    if kind == "values":
-        return tensor._copy_values(LIBRARY, tensor._device)
-    key = "torch coords", device
-    if key not in tensor._shared:
-        with torch.inference_mode(False):
-            tensor._shared[key] = torch.tensor(
-                tensor._get_coords(), device=LIBRARY.device(device)
-            )
-    return tensor._shared[key]
+def _resolve(operands: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: each.tensor if isinstance(each, Part) else each
+        for name, each in operands.items()
+        if each is not None
+    }
 
 
 def run(
@@ -106,70 +101,22 @@ def run(
     if torch.are_deterministic_algorithms_enabled():
         recipe, statement = recipes.make_deterministic(recipe), None
     built = recipes.build(recipe)
-    tensors = {
-        name: _resolve(each.kind, each.tensor, each.device)
-        if isinstance(each, Part)
-        else each
-        for name, each in operands.items()
-    }
-    tensors[built.names[0]] = output
     code = -1 if dtype is None else LIBRARY.dtypes.index(dtype)
+    tensors = _resolve(operands) | {built.names[0]: output}
     return (statement or built.statement)._run(tensors, True, code)
 
 
-# Plans and packed values outlive a call, which Inductor's graph pools forbid.
-@torch.library.custom_op(
-    "insum::einsum", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
-def _operator(
-    recipe: str,
-    kinds: str,
-    tensors: Sequence[torch.Tensor],
-    keys: Sequence[int],
-    start: torch.Tensor | None,
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    device: torch.device,
-) -> torch.Tensor:
-    """`kinds` has a word for each input, which takes the next tensor, key or both.
-
-    In place of a key of 0, the next tensor is a handle.
-    """
-    next_tensor, next_key = iter(tensors).__next__, iter(keys).__next__
-    operands: dict[str, Any] = {}
-    with torch.no_grad():
-        for name, kind in zip(
-            recipes.build(recipe).names[1:], kinds.split(), strict=True
-        ):
-            if kind == "tensor":
-                operands[name] = next_tensor()
-                continue
-            sparse = handles.find(next_key() or next_tensor())
-            if kind == "replaced":
-                operands[name] = _core.Sparse(sparse, next_tensor().detach())
-            else:
-                place = HOST if device.type == "cpu" else device.index
-                operands[name] = _resolve(kind, sparse, place)
-        output = (
-            tuple(shape)
-            if start is None
-            else start.clone(memory_format=torch.contiguous_format)
-        )
-        return torch.as_tensor(run(recipe, output, operands, dtype), device=device)
-
-
-@_operator.register_fake
-def _describe_result(
-    recipe: str,
-    kinds: str,
-    tensors: Any,
-    keys: Any,
-    start: Any,
-    shape: Any,
-    dtype: Any,
-    device: Any,
-) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device=device)
+def run_gradients(
+    recipe: str, operands: dict[str, Any], specs: list[Spec]
+) -> list[torch.Tensor]:
+    """Runs the recipe of a gradient, outside autograd. An unread operand may be None."""
+    if torch.are_deterministic_algorithms_enabled():
+        recipe = recipes.make_deterministic(recipe)
+    built = recipes.build(recipe)
+    results = [each.allocate() for each in specs]
+    outputs = dict(zip(built.names[-len(specs) :], results, strict=True))
+    built.statement._run(_resolve(operands) | outputs, True, -1)
+    return results
 
 
 def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
@@ -184,84 +131,3 @@ def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
     modes = [getattr(operands.get(name), "modes", 0) for name in built.tensors]
     result: torch.dtype = LIBRARY.dtypes[built.statement._predict(dtypes, modes)[0]]
     return result
-
-
-def list_entries(
-    recipe: str, operands: dict[str, Any], kind: str = "entries"
-) -> tuple[str, dict[str, Any]]:
-    """A statement and its operands, with any sparse factor as dense arrays.
-
-    With the kind "values", the output becomes the values of a sparse result.
-    """
-    built = recipes.build(recipe)
-    names = [
-        name
-        for name in built.names[1:]
-        if built.uses[name] and is_sparse(operands[name])
-    ]
-    if not names:
-        return recipe, dict(operands)
-    name, sparse = names[0], operands[names[0]]
-    recipe = recipes.derive(recipe, kind, built.tensors.index(name), sparse.modes)
-    refusal = (
-        "sparse values have a gradient only in a product with no other sparse factor, "
-        "not even the same tensor again, and with an index of its own on each sparse "
-        f"axis; detach {' and '.join(names)}"
-    )
-    if len(names) > 1:
-        raise Error(refusal)
-    try:
-        new = recipes.build(recipe).names
-    except Error as error:
-        raise Error(refusal) from error
-    coords = sparse._replace(kind="coords", source=None)
-    values = sparse._replace(kind="values") if sparse.source is None else sparse.source
-    added = {each: coords for each in new if each not in built.names}
-    return recipe, operands | added | {name: values}
-
-
-def trace(
-    recipe: str, output: Any, operands: dict[str, Any], dtype: torch.dtype | None
-) -> Any:
-    """As `run`, as one operator of a graph. A given output is not changed."""
-    built = recipes.build(recipe)
-    operands = {
-        name: each
-        if isinstance(each, Part | torch.Tensor)
-        else torch.full((), each, dtype=get_dtype(each))
-        for name, each in operands.items()
-    }
-    kinds: list[str] = []
-    tensors, keys = [], []
-    for name in built.names[1:]:
-        operand = operands[name]
-        if isinstance(operand, Part):
-            kinds.append(operand.kind)
-            held = isinstance(operand.tensor, torch.Tensor)
-            keys.append(0 if held else operand.tensor)
-            tensors += [operand.tensor] if held else []
-            operand = operand.source if operand.kind == "replaced" else None
-        else:
-            kinds.append("tensor")
-        if operand is not None:
-            tensors.append(operand)
-
-    start = output if isinstance(output, torch.Tensor) else None
-    if output is not None:
-        shape = list(getattr(output, "shape", output))
-    elif all(name for name, _ in built.axes):
-        known = describe_constants(built) | operands
-        shape = [get_shape(known[str(name)])[axis] for name, axis in built.axes]
-    else:
-        raise Error(f"the output {built.names[0]} or its shape must be given")
-    devices = [each.device for each in [start, *tensors] if each is not None]
-    devices += [
-        LIBRARY.device(each.device)
-        for each in operands.values()
-        if isinstance(each, Part)
-    ]
-    device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-    dtype = start.dtype if start is not None else dtype or predict(built, operands)
-    return _operator(
-        recipe, " ".join(kinds), tensors, keys, start, shape, dtype, device
-    )

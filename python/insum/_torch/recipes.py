@@ -1,8 +1,7 @@
 """Statements named by strings, which are all that a compiled graph can hold.
 
-A recipe is the repr of a statement's text and options. Each further line derives
-another statement from it, as the C API does: "gradient 1 0", "entries 2 2",
-"values 2 2", "product 3 0", "count 0 0" or "clear 0 0".
+A recipe is the repr of a statement's text and options. Each further line lists the
+tensors by which the recipe so far is differentiated, as the C API numbers them.
 """
 
 import ast
@@ -26,7 +25,7 @@ class Combiner(enum.IntEnum):
 
 
 class Built(NamedTuple):
-    """A statement, and what a gradient needs to know of its text."""
+    """A statement, and what autograd and tracers need to know of its text."""
 
     statement: _core.Statement
     names: tuple[str, ...]
@@ -39,7 +38,7 @@ class Built(NamedTuple):
     axes: tuple[tuple[str | None, int], ...]
     """For each axis of the output, an input and an axis of the same length."""
     out_dtype: str | None
-    wants_sparse: bool
+    result: str
     uses: dict[str, int]
     """How often the right side reads each tensor's values."""
     contracted: frozenset[str]
@@ -52,9 +51,8 @@ def build(recipe: str) -> Built:
     source, _, step = recipe.rpartition("\n")
     options: dict[str, str] = {}
     if source:
-        kind, position, modes = step.split()
         statement = _core.Statement(
-            build(source).statement, kind, int(position), int(modes)
+            build(source).statement, [int(tensor) for tensor in step.split()]
         )
     else:
         text, pairs = ast.literal_eval(step)
@@ -72,7 +70,7 @@ def build(recipe: str) -> Built:
         tuple(names[tensor] for tensor in factors),
         tuple((names[tensor] if tensor >= 0 else None, axis) for tensor, axis in axes),
         options.get("out_dtype"),
-        options.get("result") == "sparse",
+        options.get("result", "auto"),
         {name: count for name, (count, _) in zip(names, uses, strict=True)},
         frozenset(name for name, (_, only) in zip(names, uses, strict=True) if only),
     )
@@ -89,25 +87,36 @@ def classify_result(recipe: str, sparse: tuple[tuple[str, int], ...]) -> str:
     count = built.statement._predict([DType.f32] * len(modes), modes)[1]
     if not count:
         return "dense"
-    if [each for _, each in sparse] != [count]:
-        return "new"
     try:
-        build(derive(recipe, "values", built.tensors.index(sparse[0][0]), count))
+        values = build(take_values(recipe)).statement
+        values._predict([DType.f32] * len(modes), modes)
     except Error:
         return "new"
     return "shared"
 
 
 @functools.lru_cache(4096)
-def derive(recipe: str, kind: str, position: int = 0, modes: int = 0) -> str:
-    """The recipe of a derived statement."""
-    return f"{recipe}\n{kind} {position} {modes}"
+def differentiate(recipe: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """The recipe of these tensors' gradients, and the inputs that it adds."""
+    source = build(recipe)
+    recipe += "\n" + " ".join(str(source.tensors.index(name)) for name in names)
+    return recipe, build(recipe).names[len(source.names) : -len(names)]
+
+
+def _set_options(recipe: str, defaults: dict[str, str], **given: str) -> str:
+    first, *steps = recipe.split("\n")
+    text, pairs = ast.literal_eval(first)
+    options = defaults | dict(pairs) | given
+    return "\n".join([repr((text, sorted(options.items()))), *steps])
+
+
+@functools.lru_cache(1024)
+def take_values(recipe: str) -> str:
+    """The recipe that gives only the values of a "shared" result."""
+    return _set_options(recipe, {}, result="values")
 
 
 @functools.lru_cache(1024)
 def make_deterministic(recipe: str) -> str:
     """The same recipe with that option, unless it has said either way."""
-    first, *steps = recipe.split("\n")
-    text, pairs = ast.literal_eval(first)
-    options = {"deterministic": "true"} | dict(pairs)
-    return "\n".join([repr((text, sorted(options.items()))), *steps])
+    return _set_options(recipe, {"deterministic": "true"})

@@ -18,7 +18,7 @@ namespace algebra {
 static bool isBestWhole(Decomposition &work) {
   const Statement &statement = work.statement;
   if (!statement.isSimple() || !findObstacleInOperands(work.op).empty() ||
-      (statement.conditions == 0 &&
+      (!statement.term.has(Term::Equal) &&
        countAccesses(statement.term) > kMostAccesses) ||
       !isOneTerm(statement.term,
                  [&](int tensor) { return work.countModes(tensor); }))
@@ -66,14 +66,6 @@ static LogicalResult decompose(EinsumOp op, const Target &target,
 static bool isComplexTensor(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor && isa<ComplexType>(tensor.getElementType());
-}
-
-static RankedTensorType getPairsType(Type complex) {
-  auto tensor = cast<RankedTensorType>(complex);
-  SmallVector<int64_t> shape(tensor.getShape());
-  shape.push_back(2);
-  return tensor.clone(
-      shape, cast<ComplexType>(tensor.getElementType()).getElementType());
 }
 
 /// Gives a complex tensor a last axis of two reals, and its users a cast.
@@ -184,6 +176,13 @@ static LogicalResult decompose(func::FuncOp function, const Target &target,
     return success();
   auto names = listNames(function);
   retypeComplex(function);
+  // Only the pattern itself says whether 32 bits hold its coordinates.
+  if (oracle && failed(catchErrors(function.getLoc(), oracle, [&] {
+        function.walk(
+            [&](CoordinatesOp op) { algebra::fitLists(op, *oracle); });
+        return success();
+      })))
+    return failure();
   for (EinsumOp op : ops)
     if (failed(adoptEncodings(op)) ||
         failed(catchErrors(op.getLoc(), oracle, [&] {

@@ -4,8 +4,8 @@
 #define INSUM_LIB_DIALECT_INSUM_ALGEBRA_DECOMPOSITION_H
 
 #include "Conversion/FrontendToInsum/Einsums.h"
+#include "Entries.h"
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
-#include "insum/Frontend/Derive.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -49,6 +49,9 @@ struct SparseValue {
   /// With a row for each entry.
   Buffer values;
 };
+
+/// Gives the lists that a pattern op makes the width that they will have.
+void fitLists(Operation *op, Oracle &oracle);
 
 /// Starts with the tensors and the indices of a statement, and gains views,
 /// temporaries and their indices while it builds the steps before the op. What

@@ -1,221 +1,225 @@
-//===- Differentiate.cpp - The gradient of an einsum is an einsum ---------===//
+//===- Differentiate.cpp - The gradients of a function, in reverse mode ---===//
 //
-//     C[AM[p],n]  += AV[p] * B[AK[p],n]
-//     B'[AK[p],n] += C[AM[p],n] * AV[p]       C now holds the output's gradient
+// The einsums are visited from the last to the first. Each adds to the gradient
+// of every operand that depends on a chosen argument. A forward einsum stays
+// only if some gradient reads its result.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/FrontendToInsum/Einsums.h"
+#include "Differentiate.h"
 #include "Derivative.h"
-#include "Dialect/Insum/Analysis/Statements.h"
-#include "insum/Dialect/Insum/Algebra/Gradient.h"
+#include "Entries.h"
+#include "Gradient.h"
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_DIFFERENTIATEPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
-/// An access like `model`, to a new last argument with a name of its own.
-static Access addArgument(func::FuncOp function, const Accesses &accesses,
-                          Access model) {
-  unsigned position = function.getNumArguments();
-  (void)function.insertArgument(position, model.type, {}, model.value.getLoc());
-  model.value = function.getArgument(position);
-  model.facts = FactsAttr::getEmpty(function.getContext());
-  while (llvm::any_of(accesses.all, [&](const Access &other) {
-    return other.name == model.name;
-  }))
-    model.name =
-        StringAttr::get(function.getContext(), model.name.getValue() + "'");
-  return model;
+/// A sparse tensor and its values have one gradient.
+static Value getVariable(Value value) {
+  if (auto values = value.getDefiningOp<ValuesOp>())
+    return getVariable(values.getSource());
+  if (auto assembled = value.getDefiningOp<AssembleOp>())
+    return getVariable(assembled.getValues());
+  return value;
 }
 
-/// Swaps the output with the factor at `position`. Under an extreme, the result
-/// and the factors are appended as conditions.
-static Accesses transpose(func::FuncOp function, Accesses accesses,
-                          unsigned position, bool extreme) {
-  SmallVector<Access> factors(accesses.getFactors());
-  Access output = accesses.getOutput(), factor = accesses.all[position];
-  if (extreme) {
-    accesses.all.back() = addArgument(function, accesses, output);
-    llvm::append_range(accesses.all, factors);
-  } else {
-    accesses.all.pop_back();
+static bool holdsFloats(Type type) {
+  return (isa<RankedTensorType>(type) || SparseFormat::of(type)) &&
+         isa<FloatType>(getShapedType(type).getElementType()) &&
+         getBytes(getShapedType(type).getElementType()) > 1;
+}
+
+namespace {
+class ReverseSweep {
+public:
+  explicit ReverseSweep(func::FuncOp function)
+      : function(function), end(function.front().getTerminator()),
+        b(function.getLoc(), end) {}
+  LogicalResult run(ArrayRef<unsigned> arguments);
+
+private:
+  bool isActive(Value value) const {
+    return active.contains(getVariable(value));
   }
-  accesses.all.push_back(factor);
-  accesses.all[position] = output;
-  accesses.all.back() = addArgument(function, accesses, factor);
-  return accesses;
+  bool isActive(EinsumOp op, unsigned factor) const {
+    return isActive(op.getFactors()[factor]) && variesWith(op, factor);
+  }
+  LogicalResult findActive(Operation *op);
+  Destination getDestination(Value variable);
+  void accumulate(Value variable, Value gradient);
+  LogicalResult sweep(EinsumOp op);
+  void eraseUnused();
+
+  func::FuncOp function;
+  Operation *end;
+  ImplicitLocOpBuilder b;
+  /// The variables that depend on a chosen argument.
+  DenseSet<Value> active;
+  /// What each variable's gradient adds up to so far.
+  DenseMap<Value, Value> gradients;
+  /// The arguments that the gradients of chosen arguments go to.
+  DenseMap<Value, Value> destinations;
+  /// The arguments that hold results of the function.
+  DenseMap<Value, Value> saved;
+};
+} // namespace
+
+LogicalResult ReverseSweep::findActive(Operation *op) {
+  if (auto einsum = dyn_cast<EinsumOp>(op)) {
+    bool varies = isActive(einsum.getOutput()) && keepsStart(einsum);
+    for (unsigned factor : llvm::seq(einsum.getFactors().size()))
+      varies |= isActive(einsum, factor);
+    if (varies && !isa<TensorType>(einsum.getType()))
+      return op->emitError("expected a dense result; if it has the pattern of "
+                           "a factor, run insum-return-values first");
+    if (varies && !holdsFloats(einsum.getType()))
+      return op->emitError("expected a result of f16, bf16, f32 or f64");
+    if (varies)
+      active.insert(einsum);
+    return success();
+  }
+  // These read no value, or give the same variable.
+  if (isa<tensor::DimOp, DimOp, PatternOp, ValuesOp, AssembleOp>(op))
+    return success();
+  WalkResult found = op->walk([&](Operation *inner) {
+    return llvm::any_of(inner->getOperands(),
+                        [&](Value operand) { return isActive(operand); })
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  if (found.wasInterrupted())
+    return op->emitOpError("has no known derivative");
+  return success();
 }
 
-/// The factors stay, as the derivative may need any of them. After them come
-/// the output's gradient and, under an extreme, the result.
-static EinsumOp differentiateRegion(func::FuncOp function, EinsumOp op,
-                                    unsigned position) {
-  Accesses accesses(op);
-  size_t factors = op.getFactors().size();
-  bool extreme = isExtreme(op.getCombiner());
-  if (extreme)
-    accesses.all.push_back(
-        addArgument(function, accesses, accesses.getOutput()));
-  accesses.all.push_back(
-      addArgument(function, accesses, accesses.all[position]));
-  Location loc = op.getLoc();
-  auto createGradient = [&](OpBuilder &builder, ValueRange elements) -> Value {
-    Value element = elements[position - accesses.numTensors];
-    Value term = createTerm(builder, op, elements.take_front(factors));
-    Type sum = element.getType().isF64() ? element.getType() : term.getType();
-    Value gradient = multiplyByDerivative(
-        builder, convertNumber(builder, loc, elements[factors], sum), term,
-        element);
-    if (!extreme)
-      return gradient;
-    Value result = elements.back();
-    Value wins = arith::CmpFOp::create(
-        builder, loc, arith::CmpFPredicate::OEQ, result,
-        convertNumber(builder, loc, term, result.getType()));
-    return arith::SelectOp::create(builder, loc, wins, gradient,
-                                   createNumber(builder, loc, sum, 0));
-  };
-  EinsumOp gradient = replaceTerm(op, accesses, createGradient);
-  Block &block = *gradient.getTermBlock();
-  for (Operation &inner : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isOpTriviallyDead(&inner))
-      inner.erase();
-  return gradient;
+/// Where the next part of a variable's gradient is added.
+Destination ReverseSweep::getDestination(Value variable) {
+  Value known = gradients.lookup(variable);
+  if (known && !isa<BlockArgument>(known))
+    return {known, /*isFresh=*/false};
+  Value own = destinations.lookup(variable);
+  Destination fresh{own ? own : createLike(b, variable), /*isFresh=*/true};
+  // The gradient of a result belongs to the caller.
+  return known ? Destination{addTensor(b, known, fresh), /*isFresh=*/false}
+               : fresh;
 }
 
-/// The new arguments are as for any other einsum.
-static FailureOr<Value> differentiateExpression(func::FuncOp function,
-                                                EinsumOp op, unsigned factor) {
-  FailureOr<LiftedEinsum> lifted = liftEinsum(op);
+void ReverseSweep::accumulate(Value variable, Value gradient) {
+  if (gradients.contains(variable) || destinations.contains(variable))
+    gradient = addTensor(b, gradient, getDestination(variable));
+  gradients[variable] = gradient;
+}
+
+LogicalResult ReverseSweep::sweep(EinsumOp op) {
+  Value gradient = gradients.lookup(op);
+  if (!gradient)
+    return success();
+  FailureOr<LiftedEinsum> lifted = liftForGradient(op);
   if (failed(lifted))
     return failure();
-  const ::insum::Statement &source = lifted->statement;
-  if (op.getTermBlock()->getArgument(factor).use_empty() ||
-      source.conditions > 0)
-    return op.emitError(
-        "expected an expression that uses the factor, and has no "
-        "insum.equal");
-  ::insum::Statement gradient;
-  if (failed(catchErrors(op.getLoc(), nullptr, [&] {
-        gradient = differentiate(source, factor);
-        return success();
-      })))
-    return failure();
-  Accesses accesses(op);
-  auto add = [&](const Access &model) {
-    Access added = addArgument(function, accesses, model);
-    return Binding{added.value, added.facts};
-  };
-  Binding result = source.isExtreme() ? add(accesses.getOutput()) : Binding();
-  std::vector<Binding> tensors = {add(accesses.getFactors()[factor])};
-  for (const std::string &name : llvm::drop_begin(gradient.tensors)) {
-    int known = source.findTensor(name);
-    tensors.push_back(known < 0 ? result : lifted->tensors[known]);
+  b.setLoc(op.getLoc());
+  Value result = saved.contains(op) ? saved[op] : op.getResult();
+  EinsumGradient rules(b, op, std::move(*lifted), result);
+  Value share = rules.share(gradient);
+  for (auto [factor, operand] : llvm::enumerate(op.getFactors())) {
+    if (!isActive(op, factor))
+      continue;
+    if (op.getTermBlock() && !op.hasExpression() &&
+        failed(checkDifferentiable(op.getTermBlock()->getArgument(factor))))
+      return failure();
+    Value variable = getVariable(operand);
+    Value sum = rules.ofFactor(factor, share, getDestination(variable));
+    gradients[variable] = sum;
   }
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  EinsumOp made = importStatement(b, gradient, tensors, /*isFresh=*/false);
-  made.setZeroFill(op.getZeroFill());
-  made.setDeterministic(op.getDeterministic());
-  op->replaceAllUsesWith(made);
-  op.erase();
-  return made.getResult();
-}
 
-static Value differentiate(func::FuncOp function, EinsumOp op,
-                           unsigned position) {
-  bool extreme = isExtreme(op.getCombiner());
-  size_t factors = op.getFactors().size();
-  if (op.getTermBlock())
-    op = differentiateRegion(function, op, position);
+  Value start = getVariable(op.getOutput());
+  if (!isActive(start) || !keepsStart(op))
+    return success();
+  if (op.getCombiner() == Combiner::Add)
+    accumulate(start, gradient);
+  else if (gradients.contains(start))
+    accumulate(start, rules.ofStart(gradient, share, createLike(b, gradient)));
   else
-    setAccesses(op, transpose(function, Accesses(op), position, extreme));
-  op.setCombiner(Combiner::Add);
-  op.setOverwrite(false);
-  op.removeScheduleAttr();
-  if (extreme && !op.getTermBlock()) {
-    op.setConditions(factors + 1);
-    op.setConditionScale(op.getScale());
+    gradients.try_emplace(
+        start, rules.ofStart(gradient, share, getDestination(start).value));
+  return success();
+}
+
+void ReverseSweep::eraseUnused() {
+  // An update has the shape of its destination, so no length keeps one alive.
+  for (auto dim : function.getOps<tensor::DimOp>())
+    while (auto update = dim.getSource().getDefiningOp<EinsumOp>())
+      dim.getSourceMutable().assign(update.getOutput());
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
+  for (unsigned position : arguments) {
+    if (position >= function.getNumArguments() ||
+        !holdsFloats(function.getArgumentTypes()[position]) ||
+        !active.insert(function.getArgument(position)).second)
+      return function.emitError("expected argument ")
+             << position
+             << " to be listed once, and to be a tensor of f16, bf16, f32 or "
+                "f64";
   }
-  return op.getResult();
+  for (Operation &op : function.front().without_terminator())
+    if (failed(findActive(&op)))
+      return failure();
+  auto forward = llvm::to_vector(function.getOps<EinsumOp>());
+
+  SmallVector<Value> results(end->getOperands()), seeds, wanted;
+  for (Value result : results) {
+    if (!isa<TensorType>(result.getType()) || !holdsFloats(result.getType()))
+      return function.emitError(
+          "expected results that are dense tensors of f16, bf16, f32 or f64");
+    if (auto op = result.getDefiningOp<EinsumOp>();
+        op && isExtreme(op.getCombiner()))
+      saved[result] = addArgument(function, result.getType());
+  }
+  for (Value result : results)
+    seeds.push_back(addArgument(function, result.getType()));
+  for (unsigned position : arguments) {
+    Value argument = wanted.emplace_back(function.getArgument(position));
+    destinations[argument] =
+        addArgument(function, getValuesType(argument.getType()));
+  }
+
+  for (auto [result, seed] : llvm::zip(results, seeds))
+    if (isActive(result))
+      accumulate(getVariable(result), seed);
+  for (EinsumOp op : llvm::reverse(forward))
+    if (failed(catchErrors(op.getLoc(), nullptr, [&] { return sweep(op); })))
+      return failure();
+  for (Value &value : wanted)
+    value = gradients.contains(value)
+                ? gradients[value]
+                : addTensor(b, nullptr, getDestination(value));
+  end->setOperands(wanted);
+  function.removeResAttrsAttr();
+  function.setType(
+      b.getFunctionType(function.getArgumentTypes(), end->getOperandTypes()));
+  eraseUnused();
+  return success();
 }
 
-static Value differentiate(func::FuncOp function, IndirectEinsumOp op,
-                           unsigned position) {
-  OpBuilder builder(op);
-  Accesses accesses =
-      transpose(function, Accesses(op), position, /*extreme=*/false);
-  Type sum = accesses.getOutput().type.getElementType().isF64()
-                 ? builder.getF64Type()
-                 : op.getAccumulatorType();
-  IndirectEinsumOp gradient = createProduct(
-      builder, op.getLoc(), accesses, Combiner::Add, sum, *matchProduct(op));
-  gradient.setGuardsAttr(op.getGuardsAttr());
-  gradient.getLimitsMutable().assign(op.getLimits());
-  gradient.setZeroFill(op.getZeroFill());
-  gradient.setDeterministic(op.getDeterministic());
-  op->replaceAllUsesWith(gradient);
-  op.erase();
-  return gradient.getResult();
-}
-
-static LogicalResult differentiate(func::FuncOp function, unsigned factor) {
-  Operation *op = &function.front().front(),
-            *end = function.front().getTerminator();
-  auto plain = dyn_cast<EinsumOp>(op);
-  auto indirect = dyn_cast<IndirectEinsumOp>(op);
-  if ((!plain && !indirect) || op->getNextNode() != end ||
-      op->getNumResults() != 1 || !isa<func::ReturnOp>(end) ||
-      !llvm::equal(end->getOperands(), op->getResults()) ||
+static LogicalResult differentiate(func::FuncOp function,
+                                   ArrayRef<unsigned> arguments) {
+  if (!function.getBody().hasOneBlock() ||
+      !isa<func::ReturnOp>(function.front().getTerminator()) ||
       !function.symbolKnownUseEmpty(function->getParentOp()))
     return function.emitError(
-        "expected a function without callers that returns one einsum "
-        "of its arguments");
-  if (indirect &&
-      (!matchProduct(indirect) || isExtreme(indirect.getCombiner())))
-    return op->emitError(
-        "expected a sum of products; differentiate anything else before "
-        "insum-apply-formats");
-  if (plain && plain.getConditions() > 0 && isExtreme(plain.getCombiner()))
-    return op->emitError("expected an extreme without conditions");
-  Accesses accesses = plain ? Accesses(plain) : Accesses(indirect);
-  size_t count =
-      accesses.getFactors().size() - (plain ? plain.getConditions() : 0);
-  if (factor >= count)
-    return op->emitError("expected a factor below ")
-           << count << ", found " << factor;
-  unsigned position = accesses.numTensors + factor;
-  if (!isa<TensorType>(op->getResult(0).getType()) ||
-      !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
-    return op->emitError("expected an output of floats that is dense");
-  if (Type element = accesses.all[position].type.getElementType();
-      element.isInteger() || getBytes(element) == 1)
-    return op->emitError("expected a factor of f16, bf16, f32 or f64, found ")
-           << element;
-  if (llvm::any_of(accesses.all[position].subscripts,
-                   [](const Subscript &each) { return each.isCut(); }))
-    return op->emitError("expected a factor that is not stored in panels");
-  if (!isa<RankedTensorType>(op->getOperand(position).getType()))
-    return op->emitError(
-        "expected a dense factor; run insum-apply-formats first");
-  if (Block *block = plain ? plain.getTermBlock() : nullptr;
-      block && !plain.hasExpression() &&
-      failed(checkDifferentiable(block->getArgument(factor))))
-    return failure();
-  FailureOr<Value> gradient =
-      !plain                  ? differentiate(function, indirect, position)
-      : plain.hasExpression() ? differentiateExpression(function, plain, factor)
-                              : differentiate(function, plain, position);
-  if (failed(gradient))
-    return failure();
-  function.setType(FunctionType::get(
-      function.getContext(), function.getArgumentTypes(), gradient->getType()));
-  return success();
+        "expected a function of one block, without callers");
+  return ReverseSweep(function).run(arguments);
 }
 
 namespace {
@@ -223,7 +227,9 @@ struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
   using Base::Base;
   void runOnOperation() override {
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      if (!function.isExternal() && failed(differentiate(function, factor)))
+      if (!function.isExternal() &&
+          failed(arguments.empty() ? differentiateFactor(function, factor)
+                                   : differentiate(function, arguments)))
         return signalPassFailure();
   }
 };

@@ -267,7 +267,7 @@ void contract(Decomposition &work, Product &product, const Access &output) {
   while (std::count_if(product.factors.begin(), product.factors.end(),
                        isSparse) > 1) {
     if (work.statement.combiner > Statement::Add ||
-        work.statement.conditions > 0)
+        work.statement.term.has(Term::Equal))
       fail("max=, min= and mean= take at most one sparse factor");
     if (std::optional<Group> group = findCheapGroup(work, product, output))
       sumEarly(work, product, *group);

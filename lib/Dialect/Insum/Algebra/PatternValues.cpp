@@ -10,6 +10,15 @@ using ::insum::Data;
 /// Without an oracle or statistics: a length, and the entries of a pattern.
 static constexpr double kUsualLength = 1 << 16, kUsualEntries = 1 << 20;
 
+void fitLists(Operation *op, Oracle &oracle) {
+  for (Value list : op->getResults())
+    if (auto type = dyn_cast<RankedTensorType>(list.getType()))
+      list.setType(type.clone(getElementType(
+          op->getContext(), oracle.ask({list}, [](const Data &found) {
+            return found[0].array.dtype;
+          }))));
+}
+
 Operation *Decomposition::intern(Operation *made) {
   for (Operation *known : interned) {
     if (known->getName() == made->getName() &&
@@ -20,14 +29,8 @@ Operation *Decomposition::intern(Operation *made) {
     }
   }
   interned.push_back(made);
-  if (!oracle || isa<ValuesOp>(made))
-    return made;
-  for (Value list : made->getResults())
-    if (auto type = dyn_cast<RankedTensorType>(list.getType()))
-      list.setType(type.clone(getElementType(
-          b.getContext(), oracle->ask({list}, [](const Data &found) {
-            return found[0].array.dtype;
-          }))));
+  if (oracle && !isa<ValuesOp>(made))
+    fitLists(made, *oracle);
   return made;
 }
 

@@ -54,24 +54,46 @@ def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
                            "::mlir::tensor::TensorDialect"];
 }
 
-def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
-  let summary = "Turn a function of one einsum into its gradient, an einsum too";
+def ReturnValuesPass : Pass<"insum-return-values", "::mlir::ModuleOp"> {
+  let summary = "Give the values of a sparse result in place of the result";
   let description = [{
-    Expects each function to return one `insum.einsum`, or one
-    `insum.indirect_einsum` that is a product, of its arguments. The factor and
-    the output trade places, so a gather becomes a scatter and the reverse. The
-    output's argument now takes the gradient of the output, and the function adds
-    the factor's gradient to a new last argument. A region is differentiated
-    too. It is an expression, or else may add, subtract, multiply, divide, select
-    and convert what depends on the factor.
-
-    Under `mean`, `max` and `min`, the output's gradient must already be divided
-    by the number of terms that share it. Under `max` and `min`, one more
-    argument, before the last, takes the result. A sparse factor is
-    differentiated after `insum-apply-formats`, through its values.
+    Expects each sparse result to have the pattern of its einsum's one sparse
+    factor, as in `C[i,j] = A[i,j] * X[i,k] * Y[j,k]`. The function gains a first
+    argument, with a row for each entry, which it overwrites and returns. So it
+    allocates nothing, and can be differentiated.
   }];
-  let options = [Option<"factor", "factor", "unsigned", "0",
-                        "the factor's position among the factors">];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Turn a function of einsums into its gradients";
+  let description = [{
+    Each function comes to return the gradients of its `arguments`, in that
+    order. It keeps its old arguments, and gains
+
+    1. each old result that a `max` or a `min` gave,
+    2. the gradient of each old result, and
+    3. a destination for each new result, which it overwrites.
+
+    The gradient of a sparse argument is that of its values. Terms that tie
+    under `max` or `min` share their cell's gradient equally. The new function
+    is of einsums too, so the pass may run again for a second derivative. A
+    region is an expression, or else may add, subtract, multiply, divide, select
+    and convert what depends on the arguments.
+
+    Without `arguments`, a function must return one `insum.einsum`, or one
+    `insum.indirect_einsum` that is a product. The output's argument now takes
+    the output's gradient, which under `mean`, `max` and `min` must already be
+    divided by the number of terms that share it. The function adds the gradient
+    of the dense `factor` to a new last argument. Under `max` and `min`, one
+    more before that takes the result.
+  }];
+  let options = [
+    ListOption<"arguments", "arguments", "unsigned",
+               "the positions of the arguments whose gradients are wanted">,
+    Option<"factor", "factor", "unsigned", "0",
+           "without arguments, the factor's position among the factors">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::tensor::TensorDialect"];
 }
