@@ -35,16 +35,22 @@ static Values findIncoming(Value value) {
   return {loop.getConditionOp().getArgs()[number]};
 }
 
-MatmulOp findWarpgroupMatmul(Value value) {
+SmallVector<MatmulOp, 1> findWarpgroupMatmuls(Value value) {
+  SmallVector<MatmulOp, 1> found;
   SetVector<Value> sources;
   sources.insert(value);
   for (size_t next = 0; isTile(value) && next < sources.size(); ++next) {
     if (auto matmul = sources[next].getDefiningOp<MatmulOp>();
         matmul && matmul.getWarpgroups() && !matmul.sumsApart())
-      return matmul;
+      found.push_back(matmul);
     sources.insert_range(findIncoming(sources[next]));
   }
-  return nullptr;
+  return found;
+}
+
+MatmulOp findWarpgroupMatmul(Value value) {
+  SmallVector<MatmulOp, 1> found = findWarpgroupMatmuls(value);
+  return found.empty() ? nullptr : found[0];
 }
 
 /// The registers that pass `values` to `targets`.

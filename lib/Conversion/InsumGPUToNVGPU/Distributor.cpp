@@ -104,7 +104,9 @@ LogicalResult Distributor::emit(Operation *op) {
       .Case([&](ScatterOp op) { return emitScatter(op); })
       .Case([&](SliceOp op) { return emitSlice(op); })
       .Case([&](MergeOp op) { return emitMerge(op); })
-      .Case([&](MatmulOp op) { return emitMatmul(op); })
+      .Case<MatmulOp>(always([&](MatmulOp op) {
+        op.getWarpgroups() ? multiplyInWarpgroups(op) : multiplyInWarps(op);
+      }))
       .Case([&](ConvertLayoutOp op) { return emitRenaming(op, {}); })
       .Case([&](WarpPartOp op) { return emitRenaming(op, op.getOffsets()); })
       .Case([&](SharedStoreOp op) {
@@ -136,7 +138,8 @@ LogicalResult Distributor::emit(Operation *op) {
           return emitElementwise(op);
         if (op->getNumRegions() > 0 ||
             llvm::any_of(op->getOperands(), isTile) ||
-            llvm::any_of(op->getResults(), isTile))
+            llvm::any_of(op->getResults(), isTile) ||
+            llvm::any_of(op->getOperandTypes(), llvm::IsaPred<SharedTileType>))
           return refuse(op);
         if (thread && isa<gpu::SubgroupIdOp>(op))
           return scalars.map(op->getResult(0), getWarp()), success();
@@ -165,7 +168,10 @@ LogicalResult Distributor::run() {
       !kernel.function->removeAttr(kConsumersAttrName))
     return kernel.function.emitError("expected a kernel whose producers have a "
                                      "role; run insum-pipeline-loops first");
-  if (failed(emitBlock(kernel.getBody())))
+  // A loop must know the registers of a matmul before it reaches that.
+  auto check = [](MatmulOp op) -> WalkResult { return checkMatmul(op); };
+  if (kernel.getBody().walk(check).wasInterrupted() ||
+      failed(emitBlock(kernel.getBody())))
     return failure();
   b.clone(*kernel.getBody().getTerminator(), scalars);
   return success();

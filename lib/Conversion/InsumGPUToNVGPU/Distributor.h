@@ -111,7 +111,6 @@ private:
   LogicalResult emitMerge(MergeOp op);
 
   // Matmul.cpp
-  LogicalResult emitMatmul(MatmulOp op);
   /// The layout with these lanes, in which warps are as in the accumulator.
   static LinearLayoutAttr withLanes(MatmulOp op, ArrayRef<ThreadBit> lanes);
   static Coordinates getCoordinates(MatmulOp op, int64_t m, int64_t n,
@@ -134,7 +133,7 @@ private:
   Values unpack(Value accumulator);
   void defineAccumulators(Value value, MatmulOp op, ValueRange accumulators);
   Value describe(MatmulOp op, bool isLeft, int64_t first, int64_t count);
-  LogicalResult multiplyInWarpgroups(MatmulOp op);
+  void multiplyInWarpgroups(MatmulOp op);
 
   TileKernel kernel;
   Block &body;
@@ -150,6 +149,12 @@ private:
 
 /// The matmul whose accumulators `value` carries through control flow, if any.
 MatmulOp findWarpgroupMatmul(Value value);
+/// All such matmuls, from the nearest.
+SmallVector<MatmulOp, 1> findWarpgroupMatmuls(Value value);
+
+/// These report a matmul that no instruction suits.
+LogicalResult checkMatmul(MatmulOp op);
+LogicalResult checkWarpgroups(MatmulOp op);
 
 } // namespace mlir::insum
 

@@ -108,17 +108,14 @@ static bool isReadable(MatmulOp op, Value matrix) {
                         (axis == op.getK() || bytes == 2));
 }
 
-LogicalResult Distributor::emitMatmul(MatmulOp op) {
+LogicalResult checkMatmul(MatmulOp op) {
   if (llvm::count_if(op.getOperands(), isTile) > 1)
     return op.emitOpError("needs its matrices in shared memory; run "
                           "insum-stage-tiles first");
   if (!hasFragments(op) || !isReadable(op, op.getLhs()) ||
       !isReadable(op, op.getRhs()))
     return op.emitOpError("expected the layouts of its instruction");
-  if (op.getWarpgroups())
-    return multiplyInWarpgroups(op);
-  multiplyInWarps(op);
-  return success();
+  return op.getWarpgroups() ? checkWarpgroups(op) : success();
 }
 
 } // namespace mlir::insum

@@ -163,9 +163,23 @@ static bool suitsWarpgroups(MatmulOp op) {
          SharedMatrix::of(cast<SharedTileType>(op.getRhs().getType()));
 }
 
-LogicalResult Distributor::multiplyInWarpgroups(MatmulOp op) {
+LogicalResult checkWarpgroups(MatmulOp op) {
   if (!suitsWarpgroups(op))
     return op.emitOpError("expected the layouts of its instruction");
+  if (op.getPending() > 0 && !llvm::all_of(op->getUses(), [&](OpOperand &use) {
+        return takesAccumulators(use, op);
+      }))
+    return op.emitOpError(
+        "expected a pending result to go only to a matmul or a wait");
+  SmallVector<MatmulOp, 1> earlier = findWarpgroupMatmuls(op.getAccumulator());
+  if (!llvm::all_equal(llvm::map_range(
+          earlier, [](MatmulOp each) { return each.getInstructionWidth(); })))
+    return op.emitOpError(
+        "expected one width for all that a loop or a branch passes to it");
+  return success();
+}
+
+void Distributor::multiplyInWarpgroups(MatmulOp op) {
   int64_t height = getShare(op).first, width = op.getInstructionWidth();
   int64_t parts = getShare(op).second / width;
   // No register of an instruction may be written once the first has started.
@@ -215,7 +229,7 @@ LogicalResult Distributor::multiplyInWarpgroups(MatmulOp op) {
         totals.at(at) = total;
     }
     tiles[op] = {totals.distribution, totals.registers};
-    return success();
+    return;
   }
 
   // Each part is a group of its own, and the wait comes after the last.
@@ -229,7 +243,6 @@ LogicalResult Distributor::multiplyInWarpgroups(MatmulOp op) {
   if (!isOne && op.getPending() < MatmulOp::kAnyPending)
     NVVM::WgmmaWaitGroupSyncOp::create(b, op.getPending());
   defineAccumulators(op, op, sums);
-  return success();
 }
 
 } // namespace mlir::insum

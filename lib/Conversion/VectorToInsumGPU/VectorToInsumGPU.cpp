@@ -51,6 +51,8 @@ private:
   Emit b;
   size_t rank;
   DenseMap<Value, Value> tiles;
+  /// What has been built for the op at hand.
+  DenseMap<std::pair<Value, Type>, Value> built;
   SmallVector<Operation *> obsolete;
   bool good = true;
 };
@@ -76,7 +78,10 @@ Value Lifter::get(Value value, ArrayRef<int64_t> shape) {
   Operation *op = value.getDefiningOp();
   if (tile || !op || dropUnitAxes(getShape(value)) != dropUnitAxes(shape))
     return refuse(op ? op : value.getParentBlock()->getParentOp(), type);
-  return build(op, type);
+  if (Value known = built.lookup({value, type}))
+    return known;
+  Value made = build(op, type);
+  return built[{value, type}] = made;
 }
 
 Value Lifter::buildBroadcast(vector::BroadcastOp op, RankedTensorType type) {
@@ -199,9 +204,12 @@ void Lifter::visit(Operation *op) {
     return;
   b.setInsertionPoint(op);
   b.setLoc(op->getLoc());
+  built.clear();
   if (isa<GatherOp, ScatterOp, SliceOp, MergeOp, ExpandOp, scf::ForOp,
           scf::IfOp, scf::YieldOp>(op))
     return retype(op);
+  if (!isMemoryEffectFree(op))
+    return void(refuse(op));
   obsolete.push_back(op);
   if (auto contraction = dyn_cast<vector::ContractionOp>(op))
     return visitContraction(contraction);

@@ -1,5 +1,4 @@
 //===- ScalarTerms.cpp - An expression as the arithmetic of one kernel ----===//
-//===//
 //
 // A bracket is computed in the type of the sums, unless it would lose by that:
 // one of integers is exact, and one whose floats are all scalars has f64, as

@@ -40,7 +40,24 @@ LogicalResult BroadcastOp::verify() {
   return success();
 }
 
+LogicalResult AnyOp::verify() {
+  if (LinearLayoutAttr layout = getLayout(getSource());
+      layout && layout.getNumThreads() > kWarpSize)
+    return emitOpError("expected a tile that one warp holds");
+  return success();
+}
+
+static LogicalResult verifyNumbers(Operation *op) {
+  if (llvm::all_of(op->getOperandTypes(), [](Type type) {
+        return getElementTypeOrSelf(type).isIntOrFloat();
+      }))
+    return success();
+  return op->emitOpError("expected tiles of integers or floats");
+}
+
 LogicalResult ContractOp::verify() {
+  if (failed(verifyNumbers(*this)))
+    return failure();
   Coordinates shape(getType().getShape());
   for (Value tile : getOperands())
     for (auto [size, other] : llvm::zip(shape, getTileShape(tile)))
@@ -60,6 +77,8 @@ LogicalResult ContractOp::verify() {
 }
 
 LogicalResult ReduceOp::verify() {
+  if (failed(verifyNumbers(*this)))
+    return failure();
   if (getCombiner() != Combiner::Add && !isExtreme(getCombiner()))
     return emitOpError("expected the combiner add, max or min");
   ArrayRef<int64_t> shape = getType().getShape();
@@ -104,6 +123,9 @@ LogicalResult SharedViewOp::verify() {
       buffer.getElementType() != getType().getElementType())
     return emitOpError("expected a plain buffer of ")
            << getType().getElementType() << " in shared memory";
+  if (buffer.hasStaticShape() && buffer.getNumElements() < getType().getSize())
+    return emitOpError("expected a buffer of at least ")
+           << getType().getSize() << " elements";
   return success();
 }
 
@@ -222,6 +244,8 @@ LogicalResult DescriptorOp::verify() {
   if (matrix.getRank() != 2 || map.getNumResults() != 1 ||
       map.getNumSymbols() > 0 ||
       !getBuffer().getType().getElementType().isIntOrFloat() ||
+      (matrix.getElementType() != getBuffer().getType().getElementType() &&
+       !matrix.getElementType().isTF32()) ||
       !llvm::is_contained({32, 64, 128},
                           getSlabWidth() * getBytes(getBuffer().getType())))
     return emitOpError("expected a matrix in slabs whose rows have 32, 64 or "
@@ -243,5 +267,40 @@ LogicalResult WarpgroupMmaOp::verify() {
        (held || getMetadata().size() != rows * llvm::divideCeil(depth, 64))))
     return emitOpError("expected one descriptor of A or all its registers, and "
                        "all of any metadata");
+  Type element = right.getElementType();
+  auto suits = [&](Type left) {
+    if (held)
+      return left == VectorType::get({4, 2}, element);
+    MemRefType matrix =
+        cast<nvgpu::WarpgroupMatrixDescriptorType>(left).getTensor();
+    return matrix.getElementType() == element &&
+           matrix.getShape() ==
+               ArrayRef<int64_t>{sums.getDimSize(0),
+                                 int64_t(depth) >> !getMetadata().empty()};
+  };
+  int64_t bits = element.isTF32()         ? 32
+                 : element.isIntOrFloat() ? element.getIntOrFloatBitWidth()
+                                          : 0;
+  if (!llvm::all_of(getMatrixA().getTypes(), suits) || bits < 8 ||
+      depth * bits % 256 != 0)
+    return emitOpError("expected an M by K matrix of the same elements, where "
+                       "K is a multiple of 32 bytes");
   return success();
+}
+
+static LogicalResult verifyAccumulator(Operation *op,
+                                       nvgpu::WarpgroupAccumulatorType type) {
+  VectorType sums = type.getFragmented();
+  if (sums.getRank() != 2 || sums.getDimSize(0) % 64 != 0 ||
+      sums.getDimSize(1) % 8 != 0)
+    return op->emitOpError("expected a multiple of 64 rows and of 8 columns");
+  return success();
+}
+
+LogicalResult AccumulatorPackOp::verify() {
+  return verifyAccumulator(*this, getType());
+}
+
+LogicalResult AccumulatorUnpackOp::verify() {
+  return verifyAccumulator(*this, getAccumulator().getType());
 }

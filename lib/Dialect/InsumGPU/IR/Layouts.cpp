@@ -1,5 +1,4 @@
 //===- Layouts.cpp - The dialect, and its two kinds of layout -------------===//
-//===//
 
 #include "insum/Dialect/InsumGPU/IR/InsumGPU.h"
 #include "mlir/IR/Builders.h"
@@ -246,9 +245,16 @@ Type SharedTileType::parse(AsmParser &parser) {
     return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square,
                                           element);
   };
-  auto parseAxis = [&] {
-    return parseList(
-        [&] { return parser.parseInteger(offsets.emplace_back()); });
+  int64_t axes = 0;
+  auto parseAxis = [&]() -> ParseResult {
+    if (parseList([&] { return parser.parseInteger(offsets.emplace_back()); }))
+      return failure();
+    if (tile.hasStaticShape() && tile.getNumElements() > 0 &&
+        ++axes < tile.getRank() &&
+        offsets.size() != countBits(tile.getShape().take_front(axes)))
+      return parser.emitError(start, "expected an offset for each bit of axis ")
+             << axes - 1;
+    return success();
   };
   if (parser.parseLess() || parser.parseType(tile) || parser.parseComma() ||
       parseList(parseAxis) || parser.parseGreater())
@@ -270,13 +276,23 @@ LogicalResult SharedTileType::verify(EmitError emitError, RankedTensorType tile,
                                      ArrayRef<int64_t> offsets) {
   if (!tile.hasStaticShape() || tile.getNumElements() < 1 ||
       tile.getEncoding() || !tile.getElementType().isIntOrFloat() ||
-      tile.getElementTypeBitWidth() % 8 != 0)
+      !llvm::is_contained({8, 16, 32, 64}, tile.getElementTypeBitWidth()))
     return emitError() << "expected a static tile of whole bytes, without a "
                           "layout of registers";
   if (offsets.size() != countBits(tile.getShape()) ||
       llvm::any_of(offsets, [](int64_t at) { return at < 0 || at > kLargest; }))
     return emitError() << "expected " << countBits(tile.getShape())
                        << " offsets from 0 to " << kLargest;
+  // An offset of 0 repeats the elements. No other may be made of the rest.
+  SmallVector<int64_t> basis;
+  for (int64_t offset : offsets) {
+    int64_t rest = offset;
+    for (int64_t known : basis)
+      rest = std::min(rest, rest ^ known);
+    if (rest == 0 && offset != 0)
+      return emitError() << "expected offsets that keep the elements apart";
+    basis.push_back(rest);
+  }
   return success();
 }
 

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Dominance.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_ALLOCATESHAREDMEMORYPASS
@@ -20,35 +21,43 @@ namespace {
 struct SharedBuffer {
   Operation *op;
   int64_t bytes, alignment;
-  /// Its life, in the order of the kernel's ops.
-  int64_t begin, end = INT64_MAX;
+  /// Its place in the order of the kernel's buffers.
+  size_t number;
+  SmallVector<Operation *, 1> frees;
   int64_t offset = 0;
 };
 } // namespace
 
 static FailureOr<SmallVector<SharedBuffer>> listBuffers(gpu::GPUFuncOp kernel) {
   SmallVector<SharedBuffer> buffers;
-  int64_t time = 0;
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
-    ++time;
     if (auto barriers = dyn_cast<nvgpu::MBarrierCreateOp>(op))
-      buffers.push_back({op, 8 * barriers.getType().getNumBarriers(), 8, time});
-    if (auto free = dyn_cast<memref::DeallocOp>(op))
-      for (SharedBuffer &buffer : buffers)
-        if (buffer.op == free.getMemref().getDefiningOp())
-          buffer.end = time;
+      buffers.push_back(
+          {op, 8 * barriers.getType().getNumBarriers(), 8, buffers.size()});
+    if (auto free = dyn_cast<memref::DeallocOp>(op)) {
+      auto *freed = llvm::find_if(buffers, [&](const SharedBuffer &buffer) {
+        return buffer.op == free.getMemref().getDefiningOp();
+      });
+      if (freed == buffers.end())
+        return op->emitError(
+            "expected a kernel to free only what an alloc gave it");
+      freed->frees.push_back(op);
+    }
     auto alloc = dyn_cast<memref::AllocOp>(op);
     if (!alloc)
       return success();
     MemRefType type = alloc.getType();
     if (!gpu::GPUDialect::hasWorkgroupMemoryAddressSpace(type) ||
         !type.hasStaticShape() || !type.getLayout().isIdentity() ||
-        !type.getElementType().isIntOrFloat())
+        !type.getElementType().isIntOrFloat() ||
+        !llvm::isPowerOf2_64(type.getElementTypeBitWidth()) ||
+        llvm::product_of(type.getShape(), 1.0) > 0x1p30)
       return op->emitError("expected a kernel to allocate only plain static "
                            "buffers of numbers, in workgroup memory");
     int64_t element = std::max<int64_t>(1, getBytes(type));
     buffers.push_back({op, type.getNumElements() * element,
-                       int64_t(alloc.getAlignment().value_or(element)), time});
+                       int64_t(alloc.getAlignment().value_or(element)),
+                       buffers.size()});
     return success();
   });
   if (result.wasInterrupted())
@@ -60,14 +69,24 @@ static FailureOr<SmallVector<SharedBuffer>> listBuffers(gpu::GPUFuncOp kernel) {
 /// returns the total.
 static int64_t place(MutableArrayRef<SharedBuffer> buffers) {
   llvm::sort(buffers, [](const auto &left, const auto &right) {
-    return std::pair(right.bytes, left.begin) <
-           std::pair(left.bytes, right.begin);
+    return std::pair(right.bytes, left.number) <
+           std::pair(left.bytes, right.number);
   });
+  DominanceInfo dominance;
+  // A dealloc in one branch ends nothing for the other.
+  auto endsBefore = [&](const SharedBuffer &old, const SharedBuffer &fresh) {
+    auto isBefore = [&](Operation *free) {
+      return dominance.properlyDominates(free, fresh.op);
+    };
+    return llvm::any_of(old.frees, isBefore) ||
+           (old.number < fresh.number && !old.frees.empty() &&
+            !old.op->getBlock()->findAncestorOpInBlock(*fresh.op));
+  };
   int64_t total = 0;
   for (auto [count, buffer] : llvm::enumerate(buffers)) {
     for (bool moved = true; std::exchange(moved, false);) {
       for (const SharedBuffer &other : buffers.take_front(count)) {
-        if (other.begin < buffer.end && buffer.begin < other.end &&
+        if (!endsBefore(other, buffer) && !endsBefore(buffer, other) &&
             other.offset < buffer.offset + buffer.bytes &&
             buffer.offset < other.offset + other.bytes) {
           buffer.offset =
@@ -103,16 +122,21 @@ static void replaceByView(const SharedBuffer &buffer) {
 static LogicalResult allocate(gpu::GPUFuncOp kernel,
                               ArrayRef<gpu::LaunchFuncOp> launches,
                               const Target &target) {
+  FailureOr<SmallVector<SharedBuffer>> buffers = listBuffers(kernel);
+  if (failed(buffers) || buffers->empty())
+    return success(succeeded(buffers));
   // Such a kernel has placed its buffers already.
   if (kernel
           .walk([](gpu::DynamicSharedMemoryOp) {
             return WalkResult::interrupt();
           })
-          .wasInterrupted())
+          .wasInterrupted()) {
+    for (const SharedBuffer &buffer : *buffers)
+      if (isa<memref::AllocOp>(buffer.op))
+        return buffer.op->emitError(
+            "expected no alloc beside gpu.dynamic_shared_memory");
     return success();
-  FailureOr<SmallVector<SharedBuffer>> buffers = listBuffers(kernel);
-  if (failed(buffers) || buffers->empty())
-    return success(succeeded(buffers));
+  }
   int64_t total = place(*buffers);
   if (total > target.sharedBytes)
     return kernel.emitError("the schedule needs ")

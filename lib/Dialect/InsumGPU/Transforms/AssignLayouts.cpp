@@ -273,12 +273,12 @@ LogicalResult LayoutAssigner::run() {
 }
 
 static WalkResult checkOp(Operation *op) {
-  if (llvm::none_of(op->getResults(), isTile) ||
+  bool hasTiles =
+      llvm::any_of(op->getResults(), isTile) ||
+      (op->getNumRegions() > 0 && llvm::any_of(op->getOperands(), isTile));
+  if (!hasTiles || isElementwise(op) ||
       isa<scf::ForOp, scf::IfOp, GatherOp, SliceOp, MergeOp, ExpandOp,
-          ContractOp, ReduceOp>(op) ||
-      (isa<arith::ConstantOp>(op)
-           ? isa<SplatElementsAttr>(cast<arith::ConstantOp>(op).getValue())
-           : isElementwise(op)))
+          ContractOp, ReduceOp>(op))
     return success();
   return op->emitOpError(
       "is not in a form that convert-vector-to-insum-gpu leaves");

@@ -23,15 +23,19 @@ static int64_t getAlignedWidth(Op op, int64_t axis) {
 }
 
 bool isContiguous(Value tile, int64_t axis) {
-  Operation *op = tile.getDefiningOp();
-  if (auto gather = dyn_cast_if_present<GatherOp>(op))
-    return getAlignedWidth(gather, axis) > 0;
-  return op && isElementwise(op) &&
-         llvm::any_of(op->getOperands(), [&](Value operand) {
-           return isTile(operand) &&
-                  getTileShape(operand) == getTileShape(tile) &&
-                  isContiguous(operand, axis);
-         });
+  SetVector<Value> sources;
+  sources.insert(tile);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (auto gather = dyn_cast_if_present<GatherOp>(op);
+        gather && getAlignedWidth(gather, axis) > 0)
+      return true;
+    if (op && isElementwise(op))
+      for (Value operand : op->getOperands())
+        if (isTile(operand) && getTileShape(operand) == getTileShape(tile))
+          sources.insert(operand);
+  }
+  return false;
 }
 
 LinearLayoutAttr createCoalesced(MLIRContext *context, ArrayRef<int64_t> shape,

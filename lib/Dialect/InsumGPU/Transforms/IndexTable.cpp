@@ -9,34 +9,46 @@ namespace mlir::insum {
 static constexpr int64_t kMostBytes = 16 << 10, kMostSteps = 128;
 
 static bool dependsOn(Value value, scf::ForOp loop) {
-  Operation *op = value.getDefiningOp();
-  if (!op)
-    return value == loop.getInductionVar();
-  auto gather = dyn_cast<GatherOp>(op);
-  return loop->isAncestor(op) &&
-         llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
-           // A gather has an origin even along the axes that it lacks.
-           size_t axis = use.getOperandNumber() - 1;
-           if (gather && axis < gather.getOrigin().size() &&
-               !gather.getMap().isFunctionOfDim(axis) &&
-               !llvm::is_contained(gather.getRagged(), axis))
-             return false;
-           return dependsOn(use.get(), loop);
-         });
+  SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (!op || !loop->isAncestor(op))
+      continue;
+    auto gather = dyn_cast<GatherOp>(op);
+    for (OpOperand &use : op->getOpOperands()) {
+      // A gather has an origin even along the axes that it lacks.
+      size_t axis = use.getOperandNumber() - 1;
+      if (!gather || axis >= gather.getOrigin().size() ||
+          gather.getMap().isFunctionOfDim(axis) ||
+          llvm::is_contained(gather.getRagged(), axis))
+        sources.insert(use.get());
+    }
+  }
+  return sources.contains(loop.getInductionVar());
 }
 
 /// Whether two values are the same, but for their layouts.
-static bool areEqual(Value left, Value right) {
-  Operation *first = left.getDefiningOp(), *second = right.getDefiningOp();
-  return left == right ||
-         (first && second && isRepeatable(first) &&
-          first->getNumResults() == 1 &&
-          first->getName() == second->getName() &&
-          first->getAttrDictionary() == second->getAttrDictionary() &&
-          (isTile(left) && isTile(right)
-               ? withLayout(left, nullptr) == withLayout(right, nullptr)
-               : left.getType() == right.getType()) &&
-          llvm::equal(first->getOperands(), second->getOperands(), areEqual));
+static bool areEqual(Value one, Value other) {
+  SetVector<std::pair<Value, Value>> pairs;
+  pairs.insert({one, other});
+  for (size_t next = 0; next < pairs.size(); ++next) {
+    auto [left, right] = pairs[next];
+    if (left == right)
+      continue;
+    Operation *first = left.getDefiningOp(), *second = right.getDefiningOp();
+    if (!first || !second || !isRepeatable(first) ||
+        first->getNumResults() != 1 || first->getName() != second->getName() ||
+        first->getNumOperands() != second->getNumOperands() ||
+        first->getAttrDictionary() != second->getAttrDictionary() ||
+        (isTile(left) && isTile(right)
+             ? withLayout(left, nullptr) != withLayout(right, nullptr)
+             : left.getType() != right.getType()))
+      return false;
+    for (unsigned operand : llvm::seq(first->getNumOperands()))
+      pairs.insert({first->getOperand(operand), second->getOperand(operand)});
+  }
+  return true;
 }
 
 static bool isChecked(Operation *op) {

@@ -24,21 +24,37 @@ static void insertBarrier(Operation *before, bool fences) {
     gpu::BarrierOp::create(b);
 }
 
-static bool frees(Operation *op) {
-  return op->walk([](memref::DeallocOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
+/// Whether the steps of a loop take turns at the same memory.
+static bool reusesMemory(Operation *loop) {
+  auto find = [](Operation *op) {
+    return isa<memref::AllocOp, memref::DeallocOp>(op) ? WalkResult::interrupt()
+                                                       : WalkResult::advance();
+  };
+  return loop->walk(find).wasInterrupted();
+}
+
+static void noteReads(Operation *outer, DenseSet<Value> &buffers) {
+  outer->walk([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (auto view = operand.getDefiningOp<SharedViewOp>();
+          view && !isa<SharedStoreOp>(op))
+        buffers.insert(view.getBuffer());
+  });
 }
 
 /// `isReused` says whether some freed memory may still be being read. Gives the
 /// same for the block's end.
 static bool insertBarriers(Block &block, bool isReused) {
   bool isWritten = false, feedsWarpgroups = false;
+  DenseSet<Value> read;
   for (Operation &op : block) {
     if (isa<memref::AllocOp>(op) && std::exchange(isReused, false))
       insertBarrier(&op, /*fences=*/false);
     if (auto store = dyn_cast<SharedStoreOp>(op)) {
       auto view = store.getShared().getDefiningOp<SharedViewOp>();
       if (view && view.getBuffer().getParentBlock() == &block) {
+        if (read.erase(view.getBuffer()))
+          insertBarrier(&op, /*fences=*/false);
         isWritten = true;
         feedsWarpgroups |= llvm::any_of(view->getUsers(), [](Operation *user) {
           return isa<MatmulOp>(user) && cast<MatmulOp>(user).getWarpgroups();
@@ -50,7 +66,9 @@ static bool insertBarriers(Block &block, bool isReused) {
       insertBarrier(&op, std::exchange(feedsWarpgroups, false));
       isReused = false;
     }
-    bool inside = isReused || (isa<LoopLikeOpInterface>(op) && frees(&op));
+    noteReads(&op, read);
+    bool inside =
+        isReused || (isa<LoopLikeOpInterface>(op) && reusesMemory(&op));
     for (Region &region : op.getRegions())
       for (Block &nested : region)
         isReused |= insertBarriers(nested, inside);

@@ -73,15 +73,19 @@ static bool canFollow(Operation *op, Operation *kernel) {
 /// Whether the parent of `inner` is a loop that does nothing else.
 static bool isPerfectlyNested(scf::ForOp inner) {
   auto outer = dyn_cast<scf::ForOp>(inner->getParentOp());
-  if (!outer || inner->getNextNode() != outer.getBody()->getTerminator() ||
-      !llvm::equal(inner.getInitArgs(), outer.getRegionIterArgs()) ||
-      !llvm::equal(inner.getResults(), outer.getYieldedValues()) ||
-      !llvm::all_of(outer.getRegionIterArgs(),
-                    [](Value carried) { return carried.hasOneUse(); }) ||
-      !llvm::all_of(outer.getBody()->without_terminator(), [&](Operation &op) {
-        return &op == inner || isRepeatable(&op);
-      }))
-    return false;
+  return outer && outer.getInductionVar().getType().isIndex() &&
+         inner->getNextNode() == outer.getBody()->getTerminator() &&
+         llvm::equal(inner.getInitArgs(), outer.getRegionIterArgs()) &&
+         llvm::equal(inner.getResults(), outer.getYieldedValues()) &&
+         llvm::all_of(outer.getRegionIterArgs(),
+                      [](Value carried) { return carried.hasOneUse(); }) &&
+         llvm::all_of(
+             outer.getBody()->without_terminator(),
+             [&](Operation &op) { return &op == inner || isRepeatable(&op); });
+}
+
+/// Moves the bounds of `inner` out of `outer`, and says whether all could go.
+static bool hoistBounds(scf::ForOp inner, scf::ForOp outer) {
   moveLoopInvariantCode(outer);
   return llvm::all_of(inner->getOperands().take_front(3), [&](Value bound) {
     return outer.isDefinedOutsideOfLoop(bound);
@@ -135,9 +139,9 @@ SmallVector<Nest, 1> Nest::findAll(TileKernel kernel, bool elsewhere,
       continue;
     Nest nest;
     nest.loops = {loop};
-    if (isPerfectlyNested(loop))
-      nest.loops.insert(nest.loops.begin(),
-                        loop->getParentOfType<scf::ForOp>());
+    if (auto outer = loop->getParentOfType<scf::ForOp>();
+        isPerfectlyNested(loop) && hoistBounds(loop, outer))
+      nest.loops.insert(nest.loops.begin(), outer);
     Operation *scope = elsewhere ? kernel.function : nest.getOuter();
     for (SharedStoreOp store : loop.getOps<SharedStoreOp>()) {
       SharedTileType type = store.getShared().getType();

@@ -125,13 +125,13 @@ void KernelBuilder::overlapWithLastLaunch(gpu::LaunchFuncOp launch) {
          !isa<gpu::LaunchFuncOp>(before))
     before = before->getPrevNode();
   auto last = dyn_cast_if_present<gpu::LaunchFuncOp>(before);
-  if (!last)
+  auto kernel = last ? SymbolTable::lookupNearestSymbolFrom<gpu::GPUFuncOp>(
+                           last, last.getKernel())
+                     : nullptr;
+  if (!kernel)
     return;
   launch->setAttr(kEarlyAttrName, b.getUnitAttr());
-  b.setInsertionPointToStart(
-      &SymbolTable::lookupNearestSymbolFrom<gpu::GPUFuncOp>(last,
-                                                            last.getKernel())
-           .front());
+  b.setInsertionPointToStart(&kernel.front());
   NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
 }
 

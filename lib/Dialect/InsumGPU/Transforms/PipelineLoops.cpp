@@ -72,6 +72,12 @@ static LogicalResult pipelineLoops(TileKernel kernel) {
   if (!kernel.isBlock() || schedule.getStages() < 2 ||
       kernel.function->hasAttr(kConsumersAttrName))
     return success();
+  auto refuse = [](gpu::BarrierOp op) -> WalkResult {
+    return op.emitOpError("would wait for producers that never reach it");
+  };
+  if (schedule.getProducers() > 0 &&
+      kernel.function.walk(refuse).wasInterrupted())
+    return failure();
   if (schedule.getProducers() == 0)
     for (Nest &nest :
          Nest::findAll(kernel, /*elsewhere=*/false, schedule.getThreads()))

@@ -39,8 +39,8 @@ private:
   const Producers &producers;
   const RingBarriers &ring;
   MatmulOp matmul;
-  /// What a step holds takes the registers of the last step's, whose wgmma can
-  /// therefore run on only until the next stage is full.
+  /// Whether A or its metadata is in registers. The last step's wgmma must then
+  /// end before those are loaded again.
   bool holds;
   /// Whether a step's wgmma runs on into the next, as the ring can spare a
   /// stage.
@@ -145,7 +145,9 @@ static scf::IfOp splitRoles(Emit &b, TileKernel kernel) {
   bool hasBegun = false;
   for (Operation &op : llvm::make_early_inc_range(
            llvm::make_range(body.begin(), end->getIterator()))) {
-    hasBegun |= op.getNumRegions() > 0 || isa<ScatterOp>(op) ||
+    hasBegun |= op.getNumRegions() > 0 ||
+                (!isa<GatherOp, SharedStoreOp>(op) &&
+                 hasEffect<MemoryEffects::Write>(&op)) ||
                 llvm::any_of(op.getUsers(), llvm::IsaPred<memref::DeallocOp>);
     if (hasBegun || llvm::any_of(op.getOperands(), isOwn) ||
         llvm::any_of(op.getResults(), isOwn))
@@ -191,8 +193,8 @@ static void follow(Emit &b, Block &block, TileCloner cloner,
   }
 }
 
-/// Bounds the blocks on a multiprocessor by the consumers' registers, and lends
-/// them the producers' if they need more.
+/// Bounds the blocks on a multiprocessor by the consumers' registers, and moves
+/// the producers' registers to them if they need more.
 static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
   int64_t sums = 0;
   kernel.function.walk([&](MatmulOp op) { sums += op.countRegisters(); });

@@ -1,5 +1,4 @@
 //===- SplitTiles.cpp - Large writes, a few registers at a time -----------===//
-//===//
 //
 // A copy of the tile B[K[i],n] becomes
 //
@@ -192,6 +191,29 @@ void Splitter::run() {
   eraseWithSources(op);
 }
 
+/// Whether `source` is a load that would read the same if it came at `write`.
+static bool canDelay(Operation *source, Operation *write) {
+  auto load = dyn_cast<SharedLoadOp>(source);
+  auto view = load ? load.getShared().getDefiningOp<SharedViewOp>() : nullptr;
+  if (!view)
+    return false;
+  Block *block = source->getBlock();
+  while (!block->findAncestorOpInBlock(*write))
+    block = block->getParentOp()->getBlock();
+  Operation *first = block->findAncestorOpInBlock(*source),
+            *last = block->findAncestorOpInBlock(*write);
+  auto isHarmless = [&](Operation *user) {
+    Operation *outer = block->findAncestorOpInBlock(*user);
+    return !outer || outer->isBeforeInBlock(first) ||
+           last->isBeforeInBlock(outer) ||
+           isa<SharedLoadOp, MatmulOp, SharedViewOp, memref::LoadOp>(user);
+  };
+  return llvm::all_of(view.getBuffer().getUsers(), [&](Operation *user) {
+    return isHarmless(user) && (!isa<SharedViewOp>(user) ||
+                                llvm::all_of(user->getUsers(), isHarmless));
+  });
+}
+
 static LogicalResult splitTiles(TileKernel kernel) {
   if (!kernel.isBlock())
     return success();
@@ -209,8 +231,10 @@ static LogicalResult splitTiles(TileKernel kernel) {
     if (parts && getLayout(tile).getNumThreads() >= kWarpSize &&
         llvm::all_of(op->getOperands(), [&](Value operand) {
           return !isTile(operand) ||
-                 succeeded(collectSources(operand, sources,
-                                          llvm::IsaPred<SharedLoadOp>));
+                 succeeded(
+                     collectSources(operand, sources, [&](Operation *source) {
+                       return canDelay(source, op);
+                     }));
         }))
       Splitter(op, *parts).run();
   }

@@ -120,6 +120,10 @@ static void stageConversion(ConvertLayoutOp op) {
   op.erase();
 }
 
+static bool hasWholeBytes(ConvertLayoutOp op) {
+  return getElementTypeOrSelf(op).isIntOrFloat() && getBytes(op.getType()) > 0;
+}
+
 /// The parts in which each warp can convert its own elements for a scatter.
 static std::optional<WarpParts> findWarpParts(ScatterOp op,
                                               ArrayRef<ConvertLayoutOp> all) {
@@ -162,7 +166,7 @@ static void scatterByWarps(ScatterOp op, TileKernel kernel) {
     if (auto conversion = dyn_cast<ConvertLayoutOp>(source))
       conversions.push_back(conversion);
   std::optional<WarpParts> parts = findWarpParts(op, conversions);
-  if (!parts)
+  if (!parts || !llvm::all_of(conversions, hasWholeBytes))
     return;
 
   Emit b(op.getLoc(), op), entry(op.getLoc(), &kernel.getBody().front());
@@ -225,9 +229,10 @@ static LogicalResult stageTiles(TileKernel kernel) {
   for (ConvertLayoutOp op : listOps<ConvertLayoutOp>(kernel)) {
     if (Distribution(op).isLike(Distribution(op.getSource())))
       continue;
-    if (!getElementTypeOrSelf(op).isIntOrFloat() || getBytes(op.getType()) == 0)
-      return op.emitError(
-          "expected a tile of whole bytes, to change its layout");
+    if (!hasWholeBytes(op) || getLayout(op.getSource()).getNumThreads() !=
+                                  kernel.schedule.getThreads())
+      return op.emitError("expected a tile of whole bytes, which the whole "
+                          "block holds, to change its layout");
     stageConversion(op);
   }
   return success();

@@ -1,5 +1,4 @@
 //===- TileCloner.cpp - Computing part of a tile again --------------------===//
-//===//
 
 #include "TileCloner.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

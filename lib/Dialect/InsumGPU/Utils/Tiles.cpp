@@ -12,10 +12,28 @@
 
 namespace mlir::insum {
 
+/// Whether a tensor or a vector fits in registers. Any other type passes.
+static bool canBeTile(Type type) {
+  if (!isa<RankedTensorType, VectorType>(type))
+    return true;
+  auto tile = cast<ShapedType>(type);
+  Type element = tile.getElementType();
+  double count = 1;
+  for (int64_t size : tile.getShape())
+    count *= std::max<int64_t>(size, 1);
+  return count <= 0x1p24 &&
+         !(isa<VectorType>(type) && cast<VectorType>(type).isScalable()) &&
+         (element.isIndex() ||
+          (element.isIntOrFloat() &&
+           llvm::is_contained({1, 8, 16, 32, 64},
+                              element.getIntOrFloatBitWidth())));
+}
+
 static LogicalResult checkForm(TileKernel kernel, TileForm form) {
   if (!kernel.function.getFunctionBody().hasOneBlock() ||
       llvm::any_of(kernel.function.getArgumentTypes(),
                    llvm::IsaPred<TensorType, VectorType, SharedTileType>) ||
+      kernel.function.getNumResults() > 0 ||
       kernel.schedule.isForGpu() != isa<gpu::GPUFuncOp>(*kernel.function))
     return kernel.function.emitError(
         "expected a kernel as insum-outline-kernels leaves it");
@@ -30,6 +48,11 @@ static LogicalResult checkForm(TileKernel kernel, TileForm form) {
                 : !tile.getEncoding());
   };
   auto check = [&](Operation *op) -> WalkResult {
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && loop.getUnsignedCmp())
+      return op->emitOpError("is unsigned, which no kernel's loop is");
+    if (!llvm::all_of(op->getResultTypes(), canBeTile))
+      return op->emitOpError("expected a tile of at most 2^24 real numbers, "
+                             "each of 1, 8, 16, 32 or 64 bits");
     if (form == TileForm::Any || llvm::all_of(op->getResultTypes(), suits))
       return success();
     return op->emitOpError("is not in a form that ")
@@ -79,8 +102,10 @@ RankedTensorType withLayout(Value tile, LinearLayoutAttr layout) {
 }
 
 bool isElementwise(Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return isTile(constant) && isa<SplatElementsAttr>(constant.getValue());
   return op->getNumResults() == 1 && isTile(op->getResult(0)) &&
-         (isa<arith::ConstantOp, tensor::SplatOp, BroadcastOp, IotaOp>(op) ||
+         (isa<tensor::SplatOp, BroadcastOp, IotaOp>(op) ||
           OpTrait::hasElementwiseMappableTraits(op));
 }
 
@@ -90,7 +115,10 @@ bool isRepeatable(Operation *op) {
   Value buffer = op->getOperand(0);
   return isa<BlockArgument>(buffer) &&
          llvm::none_of(buffer.getUsers(), [&](Operation *user) {
-           return isa<ViewLikeOpInterface>(user) ||
+           return isa<ViewLikeOpInterface, RegionBranchTerminatorOpInterface>(
+                      user) ||
+                  llvm::any_of(user->getResultTypes(),
+                               llvm::IsaPred<BaseMemRefType>) ||
                   hasEffect<MemoryEffects::Write>(user, buffer);
          });
 }

@@ -9,7 +9,8 @@
 namespace mlir::insum {
 
 inline int64_t getBytes(Type type) {
-  return getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8;
+  Type element = getElementTypeOrSelf(type);
+  return element.isIndex() ? 8 : element.getIntOrFloatBitWidth() / 8;
 }
 
 /// `value` in a scalar type, or in every element of a shaped one. For

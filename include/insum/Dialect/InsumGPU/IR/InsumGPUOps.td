@@ -100,7 +100,6 @@ def InsumGPU_AnyOp : InsumGPU_Op<"any", [NoMemoryEffect]> {
   let arguments = (ins StaticShapeTensorOf<[I1]>:$source);
   let results = (outs I1:$result);
   let assemblyFormat = "$source attr-dict `:` type($source)";
-  let hasVerifier = 0;
 }
 
 def InsumGPU_ConvertLayoutOp : InsumGPU_Op<"convert_layout", [
@@ -214,13 +213,14 @@ def InsumGPU_MatmulOp : InsumGPU_Op<"matmul", [
 
     With a `bitmap`, `lhs` is a 2:4 matrix, as for `insum.expand`. The product is
     multiplied by the `scales`, each of which varies along M or N at most. With
-    those or with fp8, it is summed apart and then added.
+    those or with fp8, the product goes to an accumulator of zeros, which is then
+    added to the real one.
 
     Warpgroups take `width` values of N at a time, if that is set, and skip those
     whose bit in `parts` is clear. With `hold`, they load `lhs` into registers
-    once for all of them. The op may end while `pending` groups of instructions
-    are running, its own among them. Its result may then go only to another
-    `matmul` or to `insum_gpu.wait`.
+    once for all of them. The op ends with `wgmma.wait_group pending`, so unless
+    that is 0, its instructions may still be running. Its result may then go only
+    to another `matmul` or to `insum_gpu.wait`.
 
     ```mlir
     %r = insum_gpu.matmul %a, %b into %c axes [0, 1, 2]
@@ -365,7 +365,6 @@ def InsumGPU_AccumulatorPackOp : InsumGPU_Op<"warpgroup.pack", [
   let arguments = (ins Variadic<AnyTypeOf<[F32, I32]>>:$elements);
   let results = (outs InsumGPU_Accumulator:$accumulator);
   let assemblyFormat = "$elements attr-dict `:` qualified(type($accumulator))";
-  let hasVerifier = 0;
 }
 
 def InsumGPU_AccumulatorUnpackOp : InsumGPU_Op<"warpgroup.unpack", [
@@ -383,7 +382,6 @@ def InsumGPU_AccumulatorUnpackOp : InsumGPU_Op<"warpgroup.unpack", [
   let arguments = (ins InsumGPU_Accumulator:$accumulator);
   let results = (outs Variadic<AnyTypeOf<[F32, I32]>>:$elements);
   let assemblyFormat = "$accumulator attr-dict `:` qualified(type($accumulator))";
-  let hasVerifier = 0;
 }
 
 #endif // INSUM_GPU_OPS
