@@ -130,6 +130,28 @@ TEST_F(Lifetimes, UserObjectsHoldOnlyWhatIsTooMuchForWitnesses) {
   }
 }
 
+TEST_F(Lifetimes, NoWitnessHoldsMemoryOfAnotherCapture) {
+  InsumQueue queue = makeQueue(/*withAllocator=*/true);
+  queue.allocator.allocate = mock::allocateForGraphs;
+  queue.allocatorKnowsGraphs = 1;
+  Call call(kProduct, {}, kGpu);
+  Sparse sparse = makeSparse(kGpu, queue);
+  call.run(sparse, queue);
+  Array values = makeDense({3 * kSide}, kGpu);
+  InsumArray given = view(values);
+  InsumSparse *made;
+  mock::beginCapture(queue.stream);
+  require(insumSparseWithValues(sparse.get(), &given, &queue, &made));
+  Sparse fresh(made, insumSparseDestroy);
+  void *first = mock::endCapture(queue.stream);
+  mock::beginCapture(queue.stream);
+  call.run(fresh, queue);
+  void *second = mock::endCapture(queue.stream);
+  EXPECT_EQ(mock::countUserObjects(second), 1);
+  mock::destroyGraph(second);
+  mock::destroyGraph(first);
+}
+
 TEST_P(Allocators, AGraphKeepsItsWorkspace) {
   Call call("y[I[p]] += H[p]", {}, kGpu);
   call.shape = {kSide};

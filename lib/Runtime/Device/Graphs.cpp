@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <pthread.h>
+#include <set>
 
 namespace insum::cuda {
 
@@ -22,7 +23,7 @@ struct Witnessed {
   void *address;
   int device;
   size_t bytes = 0;
-  Owners owners;
+  std::set<std::shared_ptr<void>, std::owner_less<>> owners;
 };
 
 struct Witnesses {
@@ -52,7 +53,7 @@ static unsigned long long identifyAllocation(void *address) {
 void releaseWitnessed() {
   Witnesses &witnesses = getWitnesses();
   // Destroyed after the lock has gone.
-  std::vector<Owners> dropped;
+  std::vector<decltype(Witnessed::owners)> dropped;
   std::lock_guard lock(witnesses.mutex);
   for (auto at = witnesses.all.begin(); at != witnesses.all.end();) {
     Witnessed &held = at->second;
@@ -97,11 +98,15 @@ bool Capture::keepBehindWitness(const std::shared_ptr<void> &owner,
   bytes = std::max(bytes, kLeastBytes);
   std::lock_guard lock(witnesses.mutex);
   auto found = witnesses.all.find(witness);
-  if (found == witnesses.all.end() || witnesses.bytes[device] + bytes > most)
+  if (found == witnesses.all.end())
+    return false;
+  if (found->second.owners.count(owner))
+    return true;
+  if (witnesses.bytes[device] + bytes > most)
     return false;
   witnesses.bytes[device] += bytes;
   found->second.bytes += bytes;
-  found->second.owners.push_back(owner);
+  found->second.owners.insert(owner);
   return true;
 }
 
@@ -124,9 +129,10 @@ static std::shared_ptr<Owners> attachOwners(void *graph) {
   return owners;
 }
 
-void Capture::keep(const std::shared_ptr<void> &owner, size_t bytes) {
+void Capture::keep(const std::shared_ptr<void> &owner, size_t bytes,
+                   bool isFromCapture) {
   RelaxedCapture relaxed;
-  if (!attached && !keepBehindWitness(owner, bytes))
+  if (!attached && (isFromCapture || !keepBehindWitness(owner, bytes)))
     attached = attachOwners(graph);
   if (attached)
     attached->push_back(owner);

@@ -26,8 +26,10 @@ public:
       : graph(graph), device(device), queue(queue) {}
 
   /// Keeps `owner`, of this many bytes, for as long as the graph or anything
-  /// made of it may run.
-  void keep(const std::shared_ptr<void> &owner, size_t bytes);
+  /// made of it may run. Memory that an earlier capture allocated may lie
+  /// beside the witness, which it would then keep, and so be kept by, for ever.
+  void keep(const std::shared_ptr<void> &owner, size_t bytes,
+            bool isFromCapture);
 
 private:
   bool keepBehindWitness(const std::shared_ptr<void> &owner, size_t bytes);

@@ -222,8 +222,13 @@ struct Uses::Pending {
 };
 
 Uses::Uses(int device, const InsumQueue &queue) : device(device), queue(queue) {
-  if (device != kHost)
-    release(/*patience=*/2, /*waits=*/false);
+  if (device == kHost)
+    return;
+  // Each witness is a question to the driver, so a warm call seldom asks.
+  constexpr unsigned kCallsBetween = 256;
+  if (thread_local unsigned calls = 0; ++calls % kCallsBetween == 0)
+    releaseWitnessed();
+  release(/*patience=*/2, /*waits=*/false);
 }
 
 void Uses::add(const std::shared_ptr<void> &owner) {
@@ -249,7 +254,8 @@ void Uses::add(const std::shared_ptr<void> &owner) {
   if (tracker->home == pending->stream)
     return;
   if (pending->capture) {
-    pending->capture->keep(owner, tracker->bytes);
+    pending->capture->keep(owner, tracker->bytes,
+                           tracker->home.kind == Identity::Capture);
   } else if (pending->stream.kind == Identity::Stream) {
     if (!pending->mark) {
       pending->mark = getMark(pending->stream);
