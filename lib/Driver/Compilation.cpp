@@ -150,13 +150,16 @@ static int64_t getGang(ir::ScheduleAttr schedule) {
 
 std::vector<Compilation::Kernel> Compilation::getKernels() const {
   std::vector<Kernel> kernels;
-  for (const ir::Oracle::Kernel &each : state->oracle->kernels)
+  for (const ir::Oracle::Kernel &each : state->oracle->kernels) {
     kernels.push_back({{each.format, llvm::to_string(each.schedule)},
                        each.open,
                        each.modes,
                        each.isNarrow,
                        getGang(each.schedule),
                        each.hasStatistics});
+    for (size_t rival = 1; rival < each.candidates.size(); ++rival)
+      kernels.back().rivals.push_back(llvm::to_string(each.candidates[rival]));
+  }
   return kernels;
 }
 

@@ -60,6 +60,8 @@ public:
     int64_t gang;
     /// Whether other operands give it the same statistics.
     Guard hasStatistics;
+    /// The other schedules that the compiler weighed, from the best.
+    std::vector<std::string> rivals;
   };
   std::vector<Kernel> getKernels() const;
   /// The schedules that differ from that of a kernel by one step.

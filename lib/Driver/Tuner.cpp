@@ -1,8 +1,8 @@
 //===- Tuner.cpp - A search among the schedules of each kernel ------------===//
 //
-// It starts from the compiler's choice, and moves to the first neighbour that
-// is faster, until none is or time is up. It changes one kernel at a time, and
-// times the whole statement.
+// It starts from the fastest of the compiler's candidates, and moves to the
+// first neighbour that is faster, until none is or time is up. It changes one
+// kernel at a time, and times the whole statement.
 //
 //===----------------------------------------------------------------------===//
 
@@ -164,9 +164,13 @@ std::string Search::run() {
   trial.check(first);
   double usualTime = bestTime = std::min(trial.time(first), trial.time(first));
   seen.insert(best.format.str() + best.schedule);
+  double budget = source.function.options.tuning;
+  // No small move leads to another family or another vector.
+  for (const std::string &rival : usual.rivals)
+    if (getElapsed() < budget / 3)
+      attempt({usual.open, rival});
   // After a gain, the search goes on from the same kind of move.
   std::vector<Choice> moves = listMoves();
-  double budget = source.function.options.tuning;
   size_t failures = 0;
   for (size_t next = 0; failures < moves.size() && getElapsed() < budget;) {
     next %= moves.size();

@@ -28,6 +28,13 @@ const Rates &Target::getRates() const {
   return isGpu() ? gpu : cpu;
 }
 
+const KernelRates &Target::getKernelRates() const {
+  static constexpr KernelRates rates = {4.2e-6,  3.2e-6,  3.3e-13, 2.7e-12,
+                                        4.3e-12, 1.1e-11, 7.2e-9,  5.4e-10,
+                                        2.4e-10, 1.5e-13, 3.6e-7,  1e-7};
+  return rates;
+}
+
 static Target describeHost() {
   Target host{"cpu"};
   if (cpu_set_t usable; sched_getaffinity(0, sizeof(usable), &usable) == 0)

@@ -8,9 +8,9 @@
 
 namespace insum {
 
-/// What the cost model takes a machine to do in a second, with sums of 32 bits.
-/// A GPU's are fitted to the H100's times in docs/benchmarks.md, and the CPU's
-/// to two cores. Only their ratios matter.
+/// What the choice of a storage takes a machine to do in a second, with sums of
+/// 32 bits. A GPU's are fitted to the H100's times in docs/benchmarks.md, and
+/// the CPU's to two cores. Only their ratios matter.
 struct Rates {
   /// The seconds of a launch, and the bytes from memory.
   double launch, memory;
@@ -22,6 +22,14 @@ struct Rates {
   double matrix = 0, cache = 0;
   /// The seconds to start a pipeline of stages, and to pass one step through.
   double pipelineStart = 0, pipelineStep = 0;
+};
+
+/// The seconds that a GPU takes for each thing that KernelCost counts. They are
+/// fitted to an H200's times for the candidates of 110 statements, but for the
+/// bytes, which are the H100's.
+struct KernelRates {
+  double start, launch, byte, read, write, atomic, collision, line, instruction,
+      matrixTerm, step, load;
 };
 
 struct Target {
@@ -46,6 +54,7 @@ struct Target {
   bool hasOrderedMetadata() const { return ptx >= 85; }
   bool hasWarpgroups() const { return name == "sm_90a"; }
   const Rates &getRates() const;
+  const KernelRates &getKernelRates() const;
 
   /// Throws for an unknown name. "cpu" is the machine that this runs on.
   static Target lookUp(std::string_view name);

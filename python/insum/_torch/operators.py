@@ -32,7 +32,8 @@ def _flatten(
 
     In place of a key of 0, the next tensor is a handle.
     """
-    kinds, tensors, keys = [], [], []
+    kinds: list[str] = []
+    tensors, keys = [], []
     for operand in map(operands.get, names):
         if isinstance(operand, Part):
             kinds.append(operand.kind)

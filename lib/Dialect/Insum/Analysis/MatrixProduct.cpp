@@ -182,7 +182,8 @@ std::string describeInstruction(IndirectEinsumOp op) {
     if (MatrixProduct::find(accesses, getOptions(op),
                             IndexSet(accesses.getNumIndices(), true), obstacle))
       obstacle = op.getDeterministic() ? "the order of the sums must be fixed"
-                                       : "the format or the schedule was given";
+                                       : "lanes should be faster, or the "
+                                         "format or the schedule was given";
     return "none, as " + obstacle.str() + aside;
   }
   FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);

@@ -68,7 +68,18 @@ struct Problem {
   /// Most launches of the op end at once.
   bool conditional = false;
 };
-ScheduleAttr chooseSchedule(const Problem &problem);
+
+struct Candidate {
+  ScheduleAttr schedule;
+  /// On a GPU, its estimated time, and what that is made of.
+  double seconds = 0;
+  std::string counts;
+};
+/// The schedules that suit, from the best.
+SmallVector<Candidate> rankSchedules(const Problem &problem);
+inline ScheduleAttr chooseSchedule(const Problem &problem) {
+  return rankSchedules(problem)[0].schedule;
+}
 
 /// Whether one accumulator may take too many additions for f32, if any sparse
 /// factor has `format`.

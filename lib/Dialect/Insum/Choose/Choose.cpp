@@ -9,6 +9,7 @@
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_CHOOSEPASS
@@ -67,11 +68,25 @@ static bool suits(ScheduleAttr schedule, const Target &target) {
   return schedule && schedule.isForGpu() == target.isGpu();
 }
 
+namespace {
+/// How to choose a kernel, and what was weighed.
+struct Choosing {
+  const Target &target;
+  bool plainFormats = false;
+  SmallVector<Candidate> candidates;
+
+  ScheduleAttr pick(const Problem &problem) {
+    candidates = rankSchedules(problem);
+    return candidates[0].schedule;
+  }
+};
+} // namespace
+
 /// Leaves `problem` as the format makes it.
 static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
                                             SparseFormat format,
                                             Problem &problem,
-                                            bool plainFormats) {
+                                            Choosing &choosing) {
   const Accesses plain = problem.accesses;
   const Access &access = plain.all[sparse];
   bool open = format.mode < 0;
@@ -80,7 +95,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
            << access.name.getValue() << "', as it is no function argument";
   if (open)
     format.mode = chooseMode(plain, access, format);
-  open &= !plainFormats;
+  open &= !choosing.plainFormats;
 
   ArrayRef<int64_t> groups;
   StatisticsAttr statistics = op.getStatisticsAttr();
@@ -157,7 +172,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   }
 
   if (!given)
-    op.setScheduleAttr(chooseSchedule(problem));
+    op.setScheduleAttr(choosing.pick(problem));
   size_t scheduled = op.getScheduleAttr().getTile().size();
   if (scheduled != problem.accesses.getNumIndices())
     return op.emitError("expected a schedule for the ")
@@ -179,8 +194,8 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
 static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
                                             std::optional<unsigned> sparse,
                                             const SparseFormat &open,
-                                            const Target &target,
-                                            bool plainFormats) {
+                                            Choosing &choosing) {
+  const Target &target = choosing.target;
   const Accesses plain(op);
   bool adds = !isExtreme(op.getCombiner());
   Problem problem{
@@ -194,9 +209,9 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
   if (sparse)
-    format = chooseSparse(op, *sparse, open, problem, plainFormats);
+    format = chooseSparse(op, *sparse, open, problem, choosing);
   else if (!suits(given, target))
-    op.setScheduleAttr(chooseSchedule(problem));
+    op.setScheduleAttr(choosing.pick(problem));
   if (failed(format))
     return failure();
 
@@ -212,22 +227,27 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
                            builder.getF64Type());
     };
     op = replaceTerm(op, plain, widen);
-    return chooseKernel(op, sparse, open, target, plainFormats);
+    return chooseKernel(op, sparse, open, choosing);
   }
   if (sparse && failed(setFormat(op, *sparse, *format)))
     return failure();
   return format;
 }
 
-static LogicalResult choose(EinsumOp op, const Target &target,
-                            bool plainFormats) {
+static LogicalResult choose(EinsumOp op, Choosing choosing, bool remarks) {
   FailureOr<std::optional<unsigned>> sparse = findSparseFactor(op);
   if (failed(sparse))
     return failure();
   SparseFormat open;
   if (*sparse)
     open = *SparseFormat::of(op->getOperand(**sparse).getType());
-  return chooseKernel(op, *sparse, open, target, plainFormats);
+  if (failed(chooseKernel(op, *sparse, open, choosing)))
+    return failure();
+  for (const Candidate &each :
+       remarks ? ArrayRef(choosing.candidates) : ArrayRef<Candidate>())
+    emitRemark(op.getLoc()) << llvm::formatv("{0:f1} us, ", each.seconds * 1e6)
+                            << each.counts << ": " << each.schedule;
+  return success();
 }
 
 /// What the caller has asked for, if `sparse` is one of its tensors.
@@ -255,8 +275,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
     if (!schedule.empty())
       op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
   }
-  FailureOr<SparseFormat> format =
-      chooseKernel(op, sparse, open, oracle.target, /*plainFormats=*/false);
+  Choosing choosing{oracle.target};
+  FailureOr<SparseFormat> format = chooseKernel(op, sparse, open, choosing);
   if (failed(format))
     return failure();
   Accesses accesses(op);
@@ -268,6 +288,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
   });
   oracle.kernels.push_back({op.getLoc(), usual, *format, modes, isNarrow,
                             op.getScheduleAttr(), std::move(hasStatistics)});
+  for (const Candidate &candidate : choosing.candidates)
+    oracle.kernels.back().candidates.push_back(candidate.schedule);
   return success();
 }
 
@@ -283,7 +305,7 @@ choose(EinsumOp op, Oracle &oracle,
       llvm::any_of(op->getUsers(), [&](Operation *user) {
         return isa<EinsumOp>(user) && user->getLoc() == op.getLoc();
       }))
-    return choose(op, oracle.target, /*plainFormats=*/false);
+    return choose(op, Choosing{oracle.target}, /*remarks=*/false);
   if (!*found)
     return chooseMeasured(op, std::nullopt, {}, oracle);
 
@@ -375,7 +397,7 @@ struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
       auto chooseOne = [&] {
         if (auto einsum = dyn_cast<EinsumOp>(op))
           return oracle ? choose(einsum, *oracle)
-                        : choose(einsum, *target, plain);
+                        : choose(einsum, Choosing{*target, plain}, remarks);
         choose(cast<MultiplyOp>(op), *target, oracle);
         return success();
       };

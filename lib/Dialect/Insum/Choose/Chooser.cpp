@@ -1,4 +1,4 @@
-//===- Heuristics.cpp - Schedules from structure and statistics -----------===//
+//===- Chooser.cpp - Sizing a schedule, from structure and statistics -----===//
 //
 // Nothing here knows a workload. A schedule follows from which indices are
 // direct, scattered or reduced, which axes are contiguous, and the extents.
@@ -7,7 +7,6 @@
 
 #include "Chooser.h"
 #include "Dialect/Insum/Analysis/Requests.h"
-#include "Dialect/Insum/Analysis/Unrolling.h"
 #include "insum/Support/LongSums.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -31,11 +30,12 @@ int64_t getContiguousIndex(const Access &access) {
   return -1;
 }
 
-Chooser::Chooser(const Problem &problem, int64_t cells)
-    : problem(problem), accesses(problem.accesses), cells(cells),
-      direct(accesses.getDirect()), scattered(accesses.getScattered()),
-      reduced(accesses.getReduced()), run(accesses.getNumIndices(), 0),
-      tile(accesses.getNumIndices(), 1), lanes(accesses.getNumIndices(), 1) {
+Chooser::Chooser(const Problem &problem, const Outline &outline, int64_t cells)
+    : problem(problem), accesses(problem.accesses), outline(outline),
+      cells(cells), direct(accesses.getDirect()),
+      scattered(accesses.getScattered()), reduced(accesses.getReduced()),
+      run(accesses.getNumIndices(), 0), tile(accesses.getNumIndices(), 1),
+      lanes(accesses.getNumIndices(), 1) {
   if (problem.clear) {
     direct |= scattered;
     scattered.reset();
@@ -78,6 +78,7 @@ void Chooser::chooseVector(const IndexSet &excluded) {
   };
   for (unsigned index = 0; index < traffic.size(); ++index)
     if (!excluded[index] && getExtent(index) > 1 &&
+        (outline.vector < 0 || outline.vector == index) &&
         (vector < 0 || getRank(index) > getRank(vector)))
       vector = index;
   for (const Access &access : accesses.all)
@@ -160,21 +161,25 @@ void Chooser::chooseFetch() {
     fetch = sizes;
 }
 
-/// Splits the longest reduction, at the price of atomics, when the output
-/// alone gives far fewer than `wanted` workers.
+/// Splits the longest reduction, at the price of atomics. `wanted` workers fill
+/// the machine once.
 void Chooser::splitReduction(double wanted, int64_t shortest) {
+  wanted *= outline.fill.value_or(1);
   if (problem.deterministic || problem.hasRuns || reduced.none() ||
-      4 * countWorkers() > wanted)
+      (outline.fill ? 2 : 4) * countWorkers() > wanted)
     return;
   unsigned longest = reduced.find_first();
   for (unsigned index : reduced.set_bits())
     if (getExtent(index) > getExtent(longest))
       longest = index;
-  int64_t length = std::max(
-      roundUp(getExtent(longest) * countWorkers() / wanted),
-      std::max(tile[longest] * 16,
-               roundUp(shortest * getExtent(longest) / countValues(reduced))));
-  if (4 * length <= getExtent(longest))
+  // More workers also take shorter pieces.
+  double least = std::max(16.0 * tile[longest], shortest * getExtent(longest) /
+                                                    countValues(reduced)) /
+                 std::max(1.0, outline.fill.value_or(1));
+  int64_t length =
+      std::max<int64_t>(roundUp(getExtent(longest) * countWorkers() / wanted),
+                        llvm::alignTo(roundUp(least), tile[longest]));
+  if ((outline.fill ? 2 : 4) * length <= getExtent(longest))
     run[longest] = length;
 }
 
@@ -383,8 +388,10 @@ ScheduleAttr Chooser::choose() {
     chooseCores();
   else if (unrolled)
     chooseUnrolledLanes();
-  else if (!chooseTensorCores())
+  else if (!outline.allowsTensorCores || !chooseTensorCores())
     chooseLanes();
+  if (outline.vector >= 0 && vector != outline.vector)
+    return nullptr;
   // Each cell already takes a register, and each step is long.
   if (unrolled && family == Family::Cores)
     for (auto [index, size] : llvm::enumerate(tile))
@@ -394,20 +401,6 @@ ScheduleAttr Chooser::choose() {
                            LayoutAttr::get(context, lanes, vector, width),
                            segment, fetch, threads, stages, producers,
                            accesses.unrolled, band, persistent);
-}
-
-ScheduleAttr chooseSchedule(const Problem &problem) {
-  SmallVector<int64_t> indices = findTableIndices(problem.accesses);
-  std::optional<Unrolling> unrolling;
-  if (StringRef obstacle; !indices.empty() && problem.product &&
-                          !problem.clear && !problem.hasRuns &&
-                          !problem.sum.isInteger())
-    unrolling = Unrolling::of(problem.accesses, indices, obstacle);
-  if (!unrolling)
-    return Chooser(problem).choose();
-  Problem unrolled = problem;
-  unrolled.accesses = unrolling->accesses;
-  return Chooser(unrolled, unrolling->cells.size()).choose();
 }
 
 } // namespace mlir::insum

@@ -22,11 +22,22 @@ int64_t getContiguousIndex(const Access &access);
 /// The groups in a CPU's run, if each has this many terms.
 int64_t chooseRunOnCores(const Problem &problem, double terms);
 
+/// The choices that set a GPU's candidates apart.
+struct Outline {
+  bool allowsTensorCores = true;
+  /// The index that lanes follow, or -1 for the one with the most traffic.
+  int64_t vector = -1;
+  /// A sum is split until its workers would fill the GPU so many times. If this
+  /// is not set, that is once, where the output alone would fill a quarter.
+  std::optional<double> fill;
+};
+
 /// The fields of a schedule while they are being chosen.
 class Chooser {
 public:
   /// `cells` is the number of tiles of sums, which only unrolling raises.
-  explicit Chooser(const Problem &problem, int64_t cells = 1);
+  Chooser(const Problem &problem, const Outline &outline, int64_t cells);
+  /// Null if the statement cannot have the outline's vector.
   ScheduleAttr choose();
 
 private:
@@ -54,6 +65,7 @@ private:
 
   const Problem &problem;
   const Accesses &accesses;
+  Outline outline;
   int64_t cells;
   IndexSet direct, scattered, reduced;
   /// The access that moves the most bytes along the vector index.

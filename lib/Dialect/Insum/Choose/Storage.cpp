@@ -7,8 +7,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Storage.h"
-#include "CostModel.h"
 #include "Measurements.h"
+#include "StorageCost.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include <algorithm>

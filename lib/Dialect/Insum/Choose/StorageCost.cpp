@@ -1,11 +1,11 @@
-//===- CostModel.cpp - What a product would cost in each kind of format ---===//
+//===- StorageCost.cpp - What a product costs in each kind of format ------===//
 //
 // A time is a fixed part, the values read from memory, and the slowest of
 // multiplying and gathering.
 //
 //===----------------------------------------------------------------------===//
 
-#include "CostModel.h"
+#include "StorageCost.h"
 #include "Chooser.h"
 #include <algorithm>
 #include <cmath>

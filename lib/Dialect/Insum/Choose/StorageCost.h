@@ -1,7 +1,7 @@
-//===- CostModel.h - What a product would cost in each kind of format -----===//
+//===- StorageCost.h - What a product costs in each kind of format --------===//
 
-#ifndef INSUM_LIB_DIALECT_INSUM_CHOOSE_COSTMODEL_H
-#define INSUM_LIB_DIALECT_INSUM_CHOOSE_COSTMODEL_H
+#ifndef INSUM_LIB_DIALECT_INSUM_CHOOSE_STORAGECOST_H
+#define INSUM_LIB_DIALECT_INSUM_CHOOSE_STORAGECOST_H
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
 
@@ -58,4 +58,4 @@ struct MatrixUse {
 
 } // namespace mlir::insum
 
-#endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_COSTMODEL_H
+#endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_STORAGECOST_H

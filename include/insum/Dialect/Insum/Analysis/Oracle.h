@@ -81,6 +81,8 @@ public:
     /// Whether other arguments give it the same statistics. Nothing but this
     /// kernel's choices turns on that, so it is not among the `guards`.
     ::insum::Guard hasStatistics;
+    /// The schedules that were ranked, from the best.
+    std::vector<ScheduleAttr> candidates;
   };
   std::vector<Kernel> kernels;
 

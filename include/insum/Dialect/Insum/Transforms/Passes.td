@@ -48,7 +48,9 @@ def ChoosePass : Pass<"insum-choose", "::mlir::ModuleOp"> {
   }];
   let options = [Insum_ArchOption,
                  Option<"plain", "plain", "bool", "false",
-                        "choose no padding rows and no table of runs">];
+                        "choose no padding rows and no table of runs">,
+                 Option<"remarks", "remarks", "bool", "false",
+                        "list each candidate schedule, with its estimated cost">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect",
                            "::mlir::tensor::TensorDialect"];

@@ -1,0 +1,75 @@
+//===- Candidates.cpp - A kernel's schedules, ranked by their cost --------===//
+//
+// A candidate is fixed by three choices: tensor cores or lanes, the index that
+// the lanes follow, and how far a sum is split between workers. Chooser sizes
+// the tiles to suit those.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Chooser.h"
+#include "Dialect/Insum/Analysis/Unrolling.h"
+#include "KernelCost.h"
+
+namespace mlir::insum {
+
+/// Estimates are rough, so a candidate passes the first only if it saves this
+/// share of its time, and these seconds besides.
+static constexpr double kClearShare = 0.2, kClearSeconds = 4e-6;
+
+static SmallVector<Outline> listOutlines(const Problem &problem) {
+  // The first has the vector with the most traffic, and splits a sum only if
+  // the GPU would be mostly idle.
+  SmallVector<Outline> outlines = {{}};
+  if (!problem.target.isGpu() || !problem.accesses.unrolled.empty() ||
+      problem.gang > 0 || problem.conditional)
+    return outlines;
+  for (double fill : {0.0, 1.0, 4.0}) {
+    outlines.push_back({/*allowsTensorCores=*/true, -1, fill});
+    for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))
+      outlines.push_back({/*allowsTensorCores=*/false, vector, fill});
+  }
+  return outlines;
+}
+
+static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
+  SmallVector<Candidate> all;
+  for (const Outline &outline : listOutlines(problem)) {
+    ScheduleAttr schedule = Chooser(problem, outline, cells).choose();
+    if (!schedule || llvm::any_of(all, [&](const Candidate &known) {
+          return known.schedule == schedule;
+        }))
+      continue;
+    Candidate &added = all.emplace_back(Candidate{schedule});
+    if (!problem.target.isGpu())
+      continue;
+    KernelCost cost = KernelCost::of(problem, schedule);
+    added.seconds = cost.getSeconds(problem.target);
+    added.counts = cost.str();
+  }
+  auto isFaster = [](const Candidate &left, const Candidate &right) {
+    return left.seconds < right.seconds;
+  };
+  for (Candidate *next = all.begin() + 1; next < all.end(); ++next)
+    std::rotate(std::upper_bound(all.begin() + 1, next, *next, isFaster), next,
+                next + 1);
+  if (all.size() > 1 &&
+      all[1].seconds < (1 - kClearShare) * all[0].seconds - kClearSeconds)
+    std::swap(all[0], all[1]);
+  return all;
+}
+
+SmallVector<Candidate> rankSchedules(const Problem &problem) {
+  SmallVector<int64_t> indices = findTableIndices(problem.accesses);
+  std::optional<Unrolling> unrolling;
+  if (StringRef obstacle; !indices.empty() && problem.product &&
+                          !problem.clear && !problem.hasRuns &&
+                          !problem.sum.isInteger())
+    unrolling = Unrolling::of(problem.accesses, indices, obstacle);
+  if (!unrolling)
+    return rank(problem, 1);
+  Problem unrolled = problem;
+  unrolled.accesses = unrolling->accesses;
+  return rank(unrolled, unrolling->cells.size());
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,362 @@
+//===- KernelCost.cpp - What a schedule costs on a GPU --------------------===//
+//
+// Traffic is counted in *granules*: the sectors or the lines that a box of
+// index values touches in one tensor. The box of one instruction gives its cost
+// in L1, and that of a thread block over a few steps gives what L1 asks of L2.
+//
+//===----------------------------------------------------------------------===//
+
+#include "KernelCost.h"
+#include "Chooser.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::insum {
+
+static constexpr double kSector = 32, kLine = 128, kWarp = 32;
+/// The lanes that a multiprocessor holds, if each needs few registers.
+static constexpr double kMostLanes = 2048;
+/// The steps for which L1 keeps what a thread block has read.
+static constexpr double kStepsCached = 8;
+/// How often an index tensor is taken to name each row.
+static constexpr double kUsesOfRow = 8;
+
+namespace {
+/// So many values of each index.
+using Box = SmallVector<double>;
+
+/// Where a tensor's elements lie, as far as the statistics tell.
+class Footprint {
+public:
+  Footprint(const Problem &problem, const Access &access);
+  /// The values of the index `spread` lie `gap` apart.
+  double countGranules(const Box &box, double granule, int64_t spread = -1,
+                       double gap = 1) const;
+
+  IndexSet indices;
+  double elementBytes, bytes;
+  bool isGathered = false;
+
+private:
+  /// The bytes from one value of each index to the next, from the least.
+  SmallVector<std::pair<double, unsigned>> strides;
+};
+
+class Counter {
+public:
+  Counter(const Problem &problem, ScheduleAttr schedule);
+  KernelCost count();
+
+private:
+  double countSteps(const Box &box, const IndexSet &indices) const;
+  double countWrites() const;
+  void addBytes(const Footprint &tensor, double sectors);
+  void addReads(const Footprint &tensor, double sectors) {
+    cost.reads += sectors;
+    addBytes(tensor, sectors);
+  }
+  void countOutput(double sectorsOfWrite);
+  void countLanes();
+  void countTiles();
+
+  const Problem &problem;
+  const Accesses &accesses;
+  ScheduleAttr schedule;
+  /// A worker's run, or the extent if it takes all.
+  Box extents, tile, runs;
+  IndexSet all, reduced;
+  double workers = 1, stepsOfWorker = 1;
+  /// The workers that add to each cell of a reduction.
+  double pieces = 1;
+  KernelCost cost;
+};
+} // namespace
+
+Footprint::Footprint(const Problem &problem, const Access &access)
+    : indices(problem.accesses.getIndices(access)),
+      elementBytes(std::max<int64_t>(1, getBytes(access.type))),
+      bytes(elementBytes) {
+  const Accesses &accesses = problem.accesses;
+  int64_t contiguous = getContiguousIndex(access);
+  SmallVector<int64_t> axes(llvm::reverse(llvm::seq(access.type.getRank())));
+  // The axes before a transposed one are taken to follow it in memory.
+  auto *first = llvm::find_if(axes, [&](int64_t axis) {
+    return contiguous >= 0 && access.subscripts[axis].index == contiguous;
+  });
+  if (first != axes.end())
+    std::rotate(axes.begin(), first, first + 1);
+  IndexSet left = indices;
+  for (int64_t axis : axes) {
+    const Subscript &subscript = access.subscripts[axis];
+    if (subscript.index >= 0 && left[subscript.index]) {
+      left.reset(subscript.index);
+      strides.emplace_back(bytes, subscript.index);
+    }
+    isGathered |= subscript.tensor >= 0;
+    double length = access.type.getDimSize(axis);
+    if (access.type.isDynamicDim(axis)) {
+      length = 1;
+      IndexSet own = accesses.getIndices(subscript);
+      for (unsigned index : own.set_bits())
+        length *= accesses.getEstimate(index);
+      if (subscript.tensor >= 0)
+        length =
+            std::min(length, problem.rows.gathered > 0 ? problem.rows.gathered
+                                                       : length / kUsesOfRow);
+    }
+    bytes *= std::max(length, 1.0);
+  }
+  for (unsigned index : left.set_bits())
+    strides.emplace_back(HUGE_VAL, index);
+}
+
+double Footprint::countGranules(const Box &box, double granule, int64_t spread,
+                                double gap) const {
+  double span = elementBytes, count = 1;
+  for (auto [stride, index] : strides) {
+    stride *= index == spread ? gap : 1;
+    if (stride <= std::max(span, granule))
+      span += (box[index] - 1) * stride;
+    else
+      count *= box[index];
+  }
+  return count * std::ceil(span / granule);
+}
+
+Counter::Counter(const Problem &problem, ScheduleAttr schedule)
+    : problem(problem), accesses(problem.accesses), schedule(schedule),
+      all(accesses.getNumIndices(), true), reduced(accesses.getReduced()) {
+  for (unsigned index : all.set_bits()) {
+    double extent = extents.emplace_back(accesses.getEstimate(index));
+    double size = tile.emplace_back(schedule.getTile()[index]);
+    double run = schedule.getRun()[index];
+    // A table gives a thread block a row, and a team a step, or a few if there
+    // are enough to go round.
+    if (index == 0 && problem.hasRuns) {
+      double share = extent * schedule.getLayout().getTeamSize() / kMostLanes /
+                     problem.target.units;
+      run = schedule.getFamily() == Family::Tiles && problem.rows.count > 0
+                ? std::ceil(extent / problem.rows.count)
+                : std::max(size, std::floor(std::min(share, 8.0)));
+    }
+    run = runs.emplace_back(run > 0 ? std::min(run, extent) : extent);
+    workers *= std::ceil(extent / run);
+    stepsOfWorker *= std::ceil(run / size);
+    pieces *= reduced[index] ? std::ceil(extent / run) : 1;
+  }
+}
+
+/// How many such boxes cover these indices.
+double Counter::countSteps(const Box &box, const IndexSet &indices) const {
+  double steps = 1;
+  for (unsigned index : indices.set_bits())
+    steps *= std::ceil(extents[index] / box[index]);
+  return steps;
+}
+
+/// How many times some worker writes a tile of sums.
+double Counter::countWrites() const {
+  IndexSet written = ~reduced;
+  double writes = pieces;
+  // Sorted rows are written once each, or once for each run that has a part.
+  if (accesses.getSortedRowTensor() &&
+      (problem.hasRuns || schedule.getSegment() == 0)) {
+    written.reset(0);
+    writes *= std::max(problem.rows.count, extents[0] / runs[0]) / tile[0];
+  }
+  return writes * countSteps(tile, written);
+}
+
+/// What overflows L2 comes from memory again.
+void Counter::addBytes(const Footprint &tensor, double sectors) {
+  double moved = sectors * kSector, once = std::min(moved, tensor.bytes);
+  double misses =
+      std::max(0.0, 1 - problem.target.cacheBytes / 2 / tensor.bytes);
+  cost.bytes += once + (moved - once) * misses / 2;
+}
+
+void Counter::countOutput(double sectorsOfWrite) {
+  const Access &output = accesses.getOutput();
+  double sectors = countWrites() * sectorsOfWrite;
+  Footprint cells(problem, output);
+  addBytes(cells, sectors);
+  IndexSet scattered = accesses.getScattered();
+  if (problem.clear || problem.deterministic ||
+      (pieces == 1 && (scattered.none() || problem.hasRuns))) {
+    cost.writes = sectors;
+    return;
+  }
+  double bytes = cells.elementBytes * std::max<int64_t>(accesses.targets, 1);
+  IndexSet direct = accesses.getDirect();
+  for (unsigned index : direct.set_bits())
+    bytes *= extents[index];
+  cost.atomics = sectors;
+  cost.collisions =
+      sectors /
+      std::ceil(
+          (scattered.any() && accesses.targets == 0 ? cells.bytes : bytes) /
+          kLine);
+  cost.launches += output.type.getElementType() == problem.sum ? 1 : 2;
+}
+
+void Counter::countLanes() {
+  LayoutAttr layout = schedule.getLayout();
+  int64_t vector = layout.getVector();
+  double team = layout.getTeamSize(), width = layout.getWidth();
+  double teamsOfWarp = std::max(1.0, kWarp / team);
+  double blocks = std::ceil(workers * team / schedule.getThreads());
+  double share = 1 / std::min<double>(blocks, problem.target.units);
+  int64_t loop =
+      getInnermostLoop(accesses, schedule.getTile(), schedule.getSegment());
+
+  // The teams of a warp, and those of a block, take neighbouring runs.
+  SmallVector<unsigned> order;
+  if (problem.hasRuns)
+    order.push_back(0);
+  if (vector >= 0)
+    order.push_back(vector);
+  llvm::append_range(order, llvm::reverse(llvm::seq<unsigned>(all.size())));
+  llvm::erase_if(order,
+                 [&](unsigned index) { return runs[index] >= extents[index]; });
+  int64_t next = order.empty() ? -1 : int64_t(order[0]);
+  auto clip = [&](Box box) {
+    for (auto [size, extent] : llvm::zip_equal(box, extents))
+      size = std::min(size, extent);
+    return box;
+  };
+  Box ofWarp(layout.getLanes()), ofBlock = tile;
+  if (vector >= 0)
+    ofWarp[vector] *= width;
+  if (loop >= 0)
+    ofBlock[loop] =
+        std::min(tile[loop] * kStepsCached, std::max(runs[loop], tile[loop]));
+  double gap = next < 0 || next == vector ? 1 : runs[next];
+  if (next >= 0) {
+    ofWarp[next] *= teamsOfWarp;
+    ofBlock[next] *= schedule.getThreads() / team;
+  }
+  Box touched = clip(ofWarp), cached = clip(ofBlock);
+
+  auto countInstructions = [&](const Access &access, const Footprint &tensor) {
+    double count = 1;
+    for (unsigned index : tensor.indices.set_bits())
+      count *= tile[index] / layout.getLanes()[index];
+    // Neighbouring elements of one lane come in one instruction.
+    int64_t along = getContiguousIndex(access);
+    double together = along < 0 ? 1 : along == vector ? width : tile[along];
+    return count / std::clamp(access.facts.getAlignment() / tensor.elementBytes,
+                              1.0, together);
+  };
+  double steps = countSteps(tile, all) / teamsOfWarp;
+  double waves =
+      std::max(1.0, workers * team / kMostLanes / problem.target.units);
+  for (const Access &access : ArrayRef(accesses.all).drop_back()) {
+    Footprint tensor(problem, access);
+    IndexSet moving = all;
+    if (loop >= 0 && !tensor.indices[loop])
+      moving.reset(loop);
+    double loads = countSteps(tile, moving) / teamsOfWarp *
+                   countInstructions(access, tensor);
+    cost.lines += loads * tensor.countGranules(touched, kLine, next, gap);
+    cost.instructions += loads * (tensor.isGathered ? 4 : 2);
+    addReads(tensor, countSteps(ofBlock, moving) *
+                         tensor.countGranules(cached, kSector));
+    cost.loads += loads * teamsOfWarp / workers * waves;
+  }
+  double terms = llvm::product_of(tile) / team;
+  cost.instructions +=
+      steps *
+      (6 + terms * std::max<double>(1, accesses.getFactors().size() - 1.0) *
+               (getBytes(problem.sum) / 4));
+
+  // A store passes through L1, so the lanes of one instruction fill its
+  // sectors.
+  Footprint output(problem, accesses.getOutput());
+  double stores = countInstructions(accesses.getOutput(), output);
+  double writes = countWrites() / teamsOfWarp;
+  double shuffles = vector >= 0 && reduced[vector] ? std::log2(team) : 0;
+  cost.lines +=
+      writes * stores * output.countGranules(touched, kLine, next, gap);
+  cost.instructions +=
+      writes * stores * (4 + 3 * shuffles) + 40 * workers / teamsOfWarp;
+  countOutput(stores * output.countGranules(touched, kSector, next, gap) /
+              teamsOfWarp);
+
+  cost.lines *= share;
+  cost.instructions *= share;
+  cost.steps = waves * stepsOfWorker;
+}
+
+void Counter::countTiles() {
+  double waves = std::ceil(workers / problem.target.units);
+  double steps = waves * stepsOfWorker, elementBytes = 1;
+  Box step = tile;
+  for (auto [size, extent] : llvm::zip_equal(step, extents))
+    size = std::min(size, extent);
+  for (const Access &access : ArrayRef(accesses.all).drop_back()) {
+    Footprint tensor(problem, access);
+    addReads(tensor,
+             countSteps(tile, all) * tensor.countGranules(step, kSector));
+    cost.lines += steps * tensor.countGranules(step, kLine);
+    // Whatever is not copied in aligned pieces passes through registers.
+    double elements = 1;
+    for (unsigned index : tensor.indices.set_bits())
+      elements *= tile[index];
+    cost.instructions +=
+        steps * elements / kWarp * 4 * tensor.elementBytes /
+        std::max<double>(access.facts.getAlignment(), tensor.elementBytes);
+    if (&access >= accesses.getFactors().data())
+      elementBytes = std::max(elementBytes, tensor.elementBytes);
+  }
+  cost.matrixTerms = steps * llvm::product_of(tile) *
+                     (elementBytes == 8 ? 8 : elementBytes / 2) *
+                     (schedule.getProducers() > 0 ? 1 : 2);
+  countOutput(
+      Footprint(problem, accesses.getOutput()).countGranules(step, kSector));
+  // Two blocks or so share a multiprocessor, and each fills its ring first.
+  cost.steps = std::ceil(waves / 2) * (1 + stepsOfWorker);
+}
+
+KernelCost Counter::count() {
+  if (schedule.getFamily() == Family::Tiles)
+    countTiles();
+  else
+    countLanes();
+  return cost;
+}
+
+KernelCost KernelCost::of(const Problem &problem, ScheduleAttr schedule) {
+  return Counter(problem, schedule).count();
+}
+
+/// The resources work at once, so the busiest counts most.
+double KernelCost::getSeconds(const Target &target) const {
+  const ::insum::KernelRates &rates = target.getKernelRates();
+  double squares = 0;
+  for (double seconds :
+       {bytes * rates.byte,
+        reads * rates.read + writes * rates.write + atomics * rates.atomic,
+        collisions * rates.collision, lines * rates.line,
+        instructions * rates.instruction, matrixTerms * rates.matrixTerm,
+        steps * rates.step + loads * rates.load})
+    squares += seconds * seconds;
+  return rates.start + launches * rates.launch + std::sqrt(squares);
+}
+
+std::string KernelCost::str() const {
+  std::string text = llvm::formatv("{0} launches", int(launches));
+  for (auto [count, name] : {std::pair(bytes, "bytes"),
+                             {reads, "reads"},
+                             {writes, "writes"},
+                             {atomics, "atomics"},
+                             {collisions, "collisions"},
+                             {lines, "lines"},
+                             {instructions, "instructions"},
+                             {matrixTerms, "matrix terms"},
+                             {steps, "steps"},
+                             {loads, "loads"}})
+    if (count > 0)
+      text += llvm::formatv(", {0:e2} {1}", count, name);
+  return text;
+}
+
+} // namespace mlir::insum
