@@ -63,11 +63,12 @@ def start(device: str, kind: str) -> None:
         halves = {name: tensors[name].half() for name in "BC"}
         tensors = {"A": tensors["A"].with_values(graph["AV"].half()), **halves}
     begin = time.perf_counter()
-    insum.compile(SPMM, formats={"A": "block:32x32" if kind == "blocks" else "auto"})(
-        **tensors
+    f = insum.compile(
+        SPMM, formats={"A": "block:32x32" if kind == "blocks" else "auto"}
     )
+    f(**tensors)
     insum.synchronize()
-    print(json.dumps([imported, time.perf_counter() - begin]))
+    print(json.dumps([imported, time.perf_counter() - begin, f.costs.compile_seconds]))
 
 
 def start_up(device: str) -> Iterator[Result]:
@@ -82,6 +83,9 @@ def start_up(device: str) -> Iterator[Result]:
             )
             warm = np.median(later, axis=0).tolist()
         yield Result(f"text to first result, {kind}, empty caches", "ms", 1e3 * cold[1])
+        yield Result(
+            f"text to loaded kernel, {kind}, empty caches", "ms", 1e3 * cold[2]
+        )
         yield Result(
             f"text to first result, {kind}, warm disk cache", "ms", 1e3 * warm[1]
         )
