@@ -267,7 +267,8 @@ INSUM_API int insumStatementGetConstant(const InsumStatement *statement,
 INSUM_API size_t insumStatementGetNumTensors(const InsumStatement *statement);
 INSUM_API const char *
 insumStatementGetTensorName(const InsumStatement *statement, size_t tensor);
-/// The number of subscripts that the text gives a tensor.
+/// The number of subscripts that the text gives a tensor, or the one whose
+/// gradient it is.
 INSUM_API int32_t insumStatementGetTensorRank(const InsumStatement *statement,
                                               size_t tensor);
 
@@ -404,7 +405,9 @@ INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
 /// next. Then come the gradient of each of its outputs, and last, an output for
 /// each of `tensors`, which is overwritten. Each has the type and the shape of
 /// the tensor that it goes with. A dense input whose elements are not read may
-/// be absent if one of those gives its shape, as C and B may here.
+/// be absent if one of those gives its shape, as C and B may here. But under
+/// max= and min=, an absent tensor 0 says that the output was omitted, so pass
+/// its starting contents if it was not.
 ///
 /// The new statement can be run, emitted, explained, timed and differentiated.
 /// It refuses what has no gradient when it is first given operands.

@@ -1,6 +1,5 @@
 //===- Statement.cpp - The C API of statements and programs ---------------===//
 
-#include "Dialect/Insum/Algebra/Entries.h"
 #include "Handles.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
@@ -163,14 +162,8 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
         einsum->options.outputType.value_or(promote(statement, types)));
     result->modes = countOutputModes(statement, types,
                                      {{}, {}, einsum->options.sparseResult});
-    if (!einsum->options.returnsValues)
-      return;
-    std::vector<int> counts;
-    for (const OperandType &type : types)
-      counts.push_back(type.modes);
-    if (!mlir::insum::canListEntries(statement, counts, /*onEntries=*/true) ||
-        std::exchange(result->modes, 0) != *llvm::max_element(counts))
-      fail("the result does not have the pattern of one sparse tensor");
+    if (einsum->options.returnsValues)
+      einsum->expectSharedPattern(types, std::exchange(result->modes, 0));
   });
 }
 

@@ -1,6 +1,7 @@
 //===- Function.cpp - What is compiled: a statement, or a gradient of one -===//
 
 #include "Function.h"
+#include "Dialect/Insum/Algebra/Entries.h"
 #include "insum/Support/Error.h"
 #include <numeric>
 
@@ -11,6 +12,15 @@ Function::Function(Statement parsed, Options given)
       names(statement.tensors), models(names.size()) {
   options.check(statement);
   std::iota(models.begin(), models.end(), 0);
+}
+
+void Function::expectSharedPattern(const std::vector<OperandType> &types,
+                                   int modes) const {
+  auto counts = llvm::map_to_vector(
+      types, [](const OperandType &type) { return type.modes; });
+  if (!mlir::insum::canListEntries(statement, counts, /*onEntries=*/true) ||
+      modes != *llvm::max_element(counts))
+    fail("the result does not have the pattern of one sparse tensor");
 }
 
 Function Function::differentiate(const std::vector<size_t> &tensors) const {

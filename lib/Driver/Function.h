@@ -14,6 +14,10 @@ struct Function {
 
   /// The gradients of these tensors.
   Function differentiate(const std::vector<size_t> &tensors) const;
+  /// Throws unless a result with so many sparse axes has the pattern of the one
+  /// sparse input. Reads only the `modes` of each of `types`.
+  void expectSharedPattern(const std::vector<OperandType> &types,
+                           int modes) const;
   bool isGradient() const { return !gradients.empty(); }
   bool isOutput(size_t tensor) const {
     return tensor >= firstOutput && tensor < firstOutput + numOutputs;

@@ -39,7 +39,7 @@ void addStandIns(const Function &function, Operands &operands) {
     if (twin == operands.size() || function.isOutput(tensor))
       fail("the operand '", function.names[tensor], "' is missing");
     auto [dtype, shape, modes] = getRows(operands[twin]);
-    // The old contents of the output matter only to their own gradient.
+    // An absent output was omitted, unless its gradient is wanted.
     const std::vector<size_t> &wanted = function.gradients[0];
     bool isFresh = tensor == 0 && !std::count(wanted.begin(), wanted.end(), 0);
     operands[tensor] = {isFresh ? InsumOperandFresh : InsumOperandDense,
@@ -94,10 +94,10 @@ std::vector<OperandType> getTypes(const Statement &statement,
   return types;
 }
 
-Shape describe(const Operands &operands) {
+Shape describe(const Operands &operands, int device) {
   Shape key;
   key.reserve(64);
-  key.push_back(operands[0].array.device);
+  key.push_back(device);
   for (const Operand &operand : operands) {
     const Array &array = operand.array;
     const Sparse *sparse = operand.sparse;

@@ -45,8 +45,9 @@ OperandType inferOutput(const Function &function, const Operands &operands);
 std::vector<OperandType> getTypes(const Statement &statement,
                                   const Operands &operands);
 
-/// Everything about the operands but their contents and most of their address.
-Shape describe(const Operands &operands);
+/// Everything about the operands but their contents and most of their address,
+/// for a call on `device`.
+Shape describe(const Operands &operands, int device);
 
 /// Refuses an output that overlaps itself or an input.
 void checkOverlap(const Function &function, const Operands &operands);

@@ -114,10 +114,12 @@ SparseResult Program::launch(const Operands &given, const Place &place) const {
   Conversions held;
   std::optional<Operands> converted = convertIntegers(given, place.queue, held);
   const Operands &operands = converted ? *converted : given;
-  std::shared_ptr<const Call> call = calls.get(describe(operands), [&] {
-    return std::make_shared<Call>(*this, costs, findExecutable(operands, place),
-                                  operands, place.machine);
-  });
+  std::shared_ptr<const Call> call =
+      calls.get(describe(operands, place.device), [&] {
+        return std::make_shared<Call>(*this, costs,
+                                      findExecutable(operands, place), operands,
+                                      place.machine);
+      });
   return call->run(operands, place);
 }
 

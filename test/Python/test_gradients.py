@@ -404,3 +404,25 @@ def test_the_values_of_a_result_alone(device):
     )
     with pytest.raises(insum.Error, match="the pattern of its one sparse tensor"):
         insum.compile("C[j,i] = A[i,j]", result="values")(A=A)
+
+
+@pytest.mark.gpu
+def test_one_backward_pass_on_two_devices():
+    for place in ("cpu", "cuda", "cpu"):
+        x = torch.arange(64.0, device=place, requires_grad=True)
+        z = torch.arange(64.0, device=place)
+        insum.einsum("y[i] = 3 * x[i] * z[i]", x=x, z=z).backward(torch.ones_like(z))
+        assert x.grad.equal(3 * z)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_gradients_that_want_different_plans(device, deterministic):
+    A = insum.sparse((COORDS, torch.arange(1.0, 6).double(), (3, 4)))
+    x, z, dense = random(4), random(3), A.to_dense()
+    f = insum.compile(
+        "O[i,k] = (x[k] + sum[l](x[l])) * z[i] * A[i,k]", deterministic=deterministic
+    )
+    results = f(O=(3, 4), A=A, x=x, z=z), (x + x.sum()) * z[:, None] * dense
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), (x, z)) for each in results)
+    )

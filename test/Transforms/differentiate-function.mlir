@@ -69,6 +69,16 @@ func.func @a_maximum_takes_its_result(%T: tensor<?xi32>, %X: !m, %Y: !m) -> !m {
   return %r : !m
 }
 
+// The sum is needed again, and must not change %h a second time.
+// CHECK-LABEL: @an_update_moves_to_a_copy
+// CHECK: %[[COPY:.*]] = insum.einsum assign ins(%arg2 :
+// CHECK: insum.einsum add ins(%arg1 : {{.*}}) outs(%[[COPY]] :
+func.func @an_update_moves_to_a_copy(%y: !v, %x: !v, %h: !v) -> !v {
+  %t = insum.einsum add ins(%x : !v) outs(%h : !v) maps [#p, #p]
+  %r = insum.einsum assign ins(%t, %t : !v, !v) outs(%y : !v) maps [#p, #p, #p]
+  return %r : !v
+}
+
 // CHECK-LABEL: @an_unused_argument
 // CHECK: %[[DX:.*]] = insum.einsum assign ins(%arg1, %arg3 : {{.*}}) outs(%arg4 :
 // CHECK: %[[BOTH:.*]] = insum.einsum add ins(%arg1, %arg3 : {{.*}}) outs(%[[DX]] :
@@ -115,7 +125,7 @@ func.func @another_op(%y: !v, %x: !v, %z: !v) -> !v {
 // -----
 
 !v = tensor<8xf32>
-// expected-error @below {{expected argument 2 to be listed once, and to be a tensor of f16}}
+// expected-error @below {{expected argument 2 to be a tensor of f16}}
 func.func @integers(%y: !v, %x: !v, %z: tensor<8xi32>) -> !v {
   return %x : !v
 }

@@ -8,6 +8,7 @@
 
 #include "Differentiate.h"
 #include "Derivative.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Entries.h"
 #include "Gradient.h"
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
@@ -55,6 +56,7 @@ private:
   void accumulate(Value variable, Value gradient);
   LogicalResult sweep(EinsumOp op);
   void eraseUnused();
+  LogicalResult spareArguments(size_t count);
 
   func::FuncOp function;
   Operation *end;
@@ -162,19 +164,40 @@ void ReverseSweep::eraseUnused() {
       op.erase();
 }
 
+/// A forward einsum that stays writes to a temporary, where it wrote to one of
+/// the first `count` arguments.
+LogicalResult ReverseSweep::spareArguments(size_t count) {
+  for (EinsumOp op : llvm::to_vector(function.getOps<EinsumOp>())) {
+    auto argument = dyn_cast<BlockArgument>(op.getOutput());
+    if (!argument || argument.getArgNumber() >= count)
+      continue;
+    if (findLayout(argument))
+      return op.emitError(
+          "expected a row-major output, as a gradient reads the result");
+    b.setInsertionPoint(op);
+    Value own = createLike(b, argument);
+    op.getOutputMutable().assign(
+        keepsStart(op) ? addTensor(b, argument, {own, /*isFresh=*/true}) : own);
+  }
+  return success();
+}
+
 LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
   for (unsigned position : arguments) {
-    if (position >= function.getNumArguments() ||
-        !holdsFloats(function.getArgumentTypes()[position]) ||
-        !active.insert(function.getArgument(position)).second)
+    if (position >= function.getNumArguments())
+      return function.emitError("expected an argument below ")
+             << function.getNumArguments() << ", found " << position;
+    if (!holdsFloats(function.getArgumentTypes()[position]))
       return function.emitError("expected argument ")
-             << position
-             << " to be listed once, and to be a tensor of f16, bf16, f32 or "
-                "f64";
+             << position << " to be a tensor of f16, bf16, f32 or f64";
+    if (!active.insert(function.getArgument(position)).second)
+      return function.emitError("expected argument ")
+             << position << " to be listed once";
   }
   for (Operation &op : function.front().without_terminator())
     if (failed(findActive(&op)))
       return failure();
+  size_t oldArguments = function.getNumArguments();
   auto forward = llvm::to_vector(function.getOps<EinsumOp>());
 
   SmallVector<Value> results(end->getOperands()), seeds, wanted;
@@ -209,7 +232,7 @@ LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
   function.setType(
       b.getFunctionType(function.getArgumentTypes(), end->getOperandTypes()));
   eraseUnused();
-  return success();
+  return spareArguments(oldArguments);
 }
 
 static LogicalResult differentiate(func::FuncOp function,

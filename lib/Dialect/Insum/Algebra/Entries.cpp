@@ -194,10 +194,11 @@ void listEntries(ImplicitLocOpBuilder &b, LiftedEinsum &einsum,
     SetVector<StringRef> names;
     for (const Statement::Access &use : uses)
       names.insert(statement.tensors[use.tensor]);
-    fail("sparse values have a gradient only in a product with no other "
-         "sparse factor, not even the same tensor again, and with an index of "
-         "its own on each sparse axis; detach ",
-         llvm::join(names, " and "));
+    fail("the values of ", llvm::join(names, " and "),
+         " have a gradient only in a product with no other sparse factor, not "
+         "even the same tensor again, where each sparse axis has an index of "
+         "its own that no subscript does arithmetic on; under max=, min= and "
+         "mean=, the other factors need that too");
   }
 
   int sparse = uses[0].tensor, count = modes[sparse];

@@ -46,15 +46,16 @@ static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
     added.seconds = cost.getSeconds(problem.target);
     added.counts = cost.str();
   }
+  double toBeat = (1 - kClearShare) * all[0].seconds - kClearSeconds;
+  bool isBeaten = llvm::any_of(
+      all, [&](const Candidate &each) { return each.seconds < toBeat; });
+  // An insertion sort, so that a tie keeps its order.
   auto isFaster = [](const Candidate &left, const Candidate &right) {
     return left.seconds < right.seconds;
   };
-  for (Candidate *next = all.begin() + 1; next < all.end(); ++next)
-    std::rotate(std::upper_bound(all.begin() + 1, next, *next, isFaster), next,
-                next + 1);
-  if (all.size() > 1 &&
-      all[1].seconds < (1 - kClearShare) * all[0].seconds - kClearSeconds)
-    std::swap(all[0], all[1]);
+  for (Candidate *first = all.begin() + !isBeaten, *next = first;
+       next < all.end(); ++next)
+    std::rotate(std::upper_bound(first, next, *next, isFaster), next, next + 1);
   return all;
 }
 

@@ -310,6 +310,7 @@ choose(EinsumOp op, Oracle &oracle,
     return chooseMeasured(op, std::nullopt, {}, oracle);
 
   unsigned sparse = **found;
+  separatePlans(op->getOperand(sparse));
   const Access access = Accesses(op).all[sparse];
   ::insum::Format wanted =
       part.value_or(findWantedFormat(access.value, oracle));

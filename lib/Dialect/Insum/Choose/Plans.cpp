@@ -72,6 +72,19 @@ LogicalResult setFormat(EinsumOp op, unsigned sparse,
   return success();
 }
 
+void separatePlans(Value sparse) {
+  auto users =
+      llvm::filter_to_vector(sparse.getUsers(), llvm::IsaPred<EinsumOp>);
+  if (!isFunctionArgument(sparse) || users.size() < 2)
+    return;
+  for (Operation *user : users) {
+    ImplicitLocOpBuilder b(user->getLoc(), user);
+    auto [pattern, values] = takeApart(b, sparse);
+    user->replaceUsesOfWith(
+        sparse, AssembleOp::create(b, sparse.getType(), pattern, values));
+  }
+}
+
 void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle) {
   Accesses accesses(op);
   Access &access = accesses.all[sparse];

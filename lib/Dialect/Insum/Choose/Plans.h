@@ -26,6 +26,9 @@ SmallVector<EinsumOp> separateRemainder(EinsumOp op, unsigned sparse,
                                         const ::insum::Format &format,
                                         const Target &target);
 
+/// If several einsums take a sparse argument, lets each have a plan of its own.
+void separatePlans(Value sparse);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_PLANS_H

@@ -72,7 +72,7 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
   let summary = "Turn a function of einsums into its gradients";
   let description = [{
     Each function comes to return the gradients of its `arguments`, in that
-    order. It keeps its old arguments, and gains
+    order. It keeps its old arguments, writes to none of them, and gains
 
     1. each old result that a `max` or a `min` gave,
     2. the gradient of each old result, and
