@@ -170,7 +170,7 @@ double Counter::countWrites() const {
 void Counter::addBytes(const Footprint &tensor, double sectors) {
   double moved = sectors * kSector, once = std::min(moved, tensor.bytes);
   double misses =
-      std::max(0.0, 1 - problem.target.cacheBytes / 2 / tensor.bytes);
+      std::max(0.0, 1 - 0.5 * problem.target.cacheBytes / tensor.bytes);
   cost.bytes += once + (moved - once) * misses / 2;
 }
 
@@ -266,7 +266,7 @@ void Counter::countLanes() {
   cost.instructions +=
       steps *
       (6 + terms * std::max<double>(1, accesses.getFactors().size() - 1.0) *
-               (getBytes(problem.sum) / 4));
+               (getBytes(problem.sum) / 4.0));
 
   // A store passes through L1, so the lanes of one instruction fill its
   // sectors.

@@ -249,8 +249,9 @@ Type SharedTileType::parse(AsmParser &parser) {
   auto parseAxis = [&]() -> ParseResult {
     if (parseList([&] { return parser.parseInteger(offsets.emplace_back()); }))
       return failure();
+    ++axes;
     if (tile.hasStaticShape() && tile.getNumElements() > 0 &&
-        ++axes < tile.getRank() &&
+        axes < tile.getRank() &&
         offsets.size() != countBits(tile.getShape().take_front(axes)))
       return parser.emitError(start, "expected an offset for each bit of axis ")
              << axes - 1;
