@@ -31,11 +31,30 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
   return outlines;
 }
 
+/// Whether a lane's part of one step's factors and sums would spill.
+static bool overflowsRegisters(const Problem &problem, ScheduleAttr schedule) {
+  constexpr int64_t kMostBytes = 4 * 256;
+  if (schedule.getFamily() != Family::Lanes)
+    return false;
+  const Accesses &accesses = problem.accesses;
+  int64_t elements = 0;
+  for (const Access &access :
+       ArrayRef(accesses.all).drop_front(accesses.numTensors)) {
+    int64_t own = 1;
+    IndexSet indices = accesses.getIndices(access);
+    for (unsigned index : indices.set_bits())
+      own *= schedule.getTile()[index] / schedule.getLayout().getLanes()[index];
+    elements += own;
+  }
+  return elements * getBytes(problem.sum) > kMostBytes;
+}
+
 static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   SmallVector<Candidate> all;
   for (const Outline &outline : listOutlines(problem)) {
     ScheduleAttr schedule = Chooser(problem, outline, cells).choose();
-    if (!schedule || llvm::any_of(all, [&](const Candidate &known) {
+    if (!schedule || (!all.empty() && overflowsRegisters(problem, schedule)) ||
+        llvm::any_of(all, [&](const Candidate &known) {
           return known.schedule == schedule;
         }))
       continue;

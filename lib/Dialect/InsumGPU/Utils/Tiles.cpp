@@ -33,7 +33,8 @@ static LogicalResult checkForm(TileKernel kernel, TileForm form) {
   if (!kernel.function.getFunctionBody().hasOneBlock() ||
       llvm::any_of(kernel.function.getArgumentTypes(),
                    llvm::IsaPred<TensorType, VectorType, SharedTileType>) ||
-      kernel.function.getNumResults() > 0 ||
+      llvm::any_of(kernel.function.getResultTypes(),
+                   llvm::IsaPred<TensorType, VectorType, SharedTileType>) ||
       kernel.schedule.isForGpu() != isa<gpu::GPUFuncOp>(*kernel.function))
     return kernel.function.emitError(
         "expected a kernel as insum-outline-kernels leaves it");
