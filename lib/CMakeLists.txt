@@ -37,6 +37,7 @@ insum_library(InsumAnalysis MLIR FOLDERS Dialect/Insum/Analysis
 insum_library(InsumImport MLIR FOLDERS Conversion/FrontendToInsum
   USES InsumAnalysis InsumFrontend)
 insum_library(InsumAlgebra MLIR FOLDERS Dialect/Insum/Algebra USES InsumImport)
+insum_library(InsumFusion MLIR FOLDERS Dialect/Insum/Fusion USES InsumAlgebra)
 insum_library(InsumChoose MLIR FOLDERS Dialect/Insum/Choose USES InsumImport)
 insum_library(InsumLowering MLIR FOLDERS Dialect/Insum/Lowering
   USES InsumChoose)
@@ -49,7 +50,7 @@ insum_library(InsumConversion MLIR FOLDERS Conversion/Common
   Conversion/NVVMToSimulator Conversion/HostToLLVM
   USES InsumAnalysis InsumGPUTransforms)
 insum_library(InsumPipelines MLIR FOLDERS Pipelines
-  USES InsumAlgebra InsumLowering InsumConversion)
+  USES InsumFusion InsumLowering InsumConversion)
 
 # What only other people's compilers need.
 insum_library(InsumBridges MLIR FOLDERS Conversion/LinalgToInsum
@@ -66,8 +67,8 @@ target_precompile_headers(InsumAnalysis PRIVATE
 # With a time stamp in it, ccache could never reuse the precompiled header.
 target_compile_options(InsumAnalysis PRIVATE
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-foreach(name IR Import Algebra Choose Lowering GPUIR GPUTransforms Conversion
-    Pipelines Bridges Export Embedding)
+foreach(name IR Import Algebra Fusion Choose Lowering GPUIR GPUTransforms
+    Conversion Pipelines Bridges Export Embedding)
   target_precompile_headers(Insum${name} REUSE_FROM InsumAnalysis)
 endforeach()
 

@@ -195,7 +195,8 @@ INSUM_API InsumResult insumSparsePack(const InsumSparse *sparse,
 // Statements
 //===----------------------------------------------------------------------===//
 
-/// A parsed statement with its options, and the kernels compiled for it.
+/// A parsed statement or program with its options, and the kernels compiled for
+/// it.
 typedef struct InsumStatement InsumStatement;
 
 ///     target         auto (where the operands are), cpu, cuda or sim
@@ -210,9 +211,10 @@ typedef struct InsumStatement InsumStatement;
 ///     out_dtype      f16, bf16, f32, f64, i32, i64, c64 or c128, for an absent
 ///                    output
 ///     result         auto, dense or sparse, for an absent output; or values,
-///     for
-///                    the values of a result with the pattern of the one sparse
-///                    input, as a dense output with a row for each entry
+///                    for the values of a result with the pattern of the one
+///                    sparse input, as a dense output with a row for each entry
+///     outputs        the left sides that a call gives, with commas between
+///                    them, instead of the last
 ///     schedule       an #insum.schedule attribute, instead of the chosen one
 ///     tune           the seconds to search for each kernel's schedule, true
 ///                    for 10, or false
@@ -263,8 +265,11 @@ INSUM_API InsumResult insumStatementWithConstant(
 INSUM_API int insumStatementGetConstant(const InsumStatement *statement,
                                         size_t tensor, InsumArray *values);
 
-/// Tensor 0 is the output, and the others follow as the text first names them.
+/// The outputs come first, and the inputs follow as the text first names them.
+/// A temporary is no tensor of a call. Most statements have one output, tensor
+/// 0.
 INSUM_API size_t insumStatementGetNumTensors(const InsumStatement *statement);
+INSUM_API size_t insumStatementGetNumOutputs(const InsumStatement *statement);
 INSUM_API const char *
 insumStatementGetTensorName(const InsumStatement *statement, size_t tensor);
 /// The number of subscripts that the text gives a tensor, or the one whose
@@ -282,20 +287,21 @@ typedef struct {
   int32_t reserved[4];
 } InsumOutputType;
 
-/// Checks the operands and says what the output is, or must be if it is absent.
+/// Checks the operands and says what each output is, or must be if it is
+/// absent. Here and below, `result` has room for one item for each output.
 INSUM_API InsumResult insumStatementInfer(InsumStatement *statement,
                                           const InsumOperand *operands,
                                           InsumOutputType *result);
 
 /// For a tracer, which has no operands yet: sets the `dtype` and the `modes` of
-/// an absent output from those of each tensor. The entries of the output and of
+/// each absent output from those of each tensor. The entries of outputs and of
 /// constants are ignored.
 INSUM_API InsumResult insumStatementPredict(const InsumStatement *statement,
                                             const InsumDType *dtypes,
                                             const int32_t *modes,
                                             InsumOutputType *result);
 
-/// Computes the output, planning and compiling first if need be. With operands
+/// Computes the outputs, planning and compiling first if need be. With operands
 /// on a GPU it only enqueues, and a bad index value is reported by a later call
 /// or by insumSynchronize. With host operands it returns when it is done.
 INSUM_API InsumResult insumStatementRun(InsumStatement *statement,
@@ -310,6 +316,21 @@ INSUM_API InsumResult insumStatementRunSparse(InsumStatement *statement,
                                               InsumDType dtype,
                                               const InsumQueue *queue,
                                               InsumSparse **result);
+
+/// The sums that a call has kept for its gradients. See insumStatementKeep.
+typedef struct InsumKept InsumKept;
+INSUM_API void insumKeptDestroy(InsumKept *kept);
+
+/// The general form of those two. `dtypes` and `sparse` have an item for each
+/// output, of which only those of absent outputs count, and may be null if none
+/// is absent. `kept` is null, or where a statement from insumStatementKeep puts
+/// what it keeps, or from where its gradients take that.
+INSUM_API InsumResult insumStatementRunAll(InsumStatement *statement,
+                                           const InsumOperand *operands,
+                                           const InsumDType *dtypes,
+                                           const InsumQueue *queue,
+                                           InsumSparse **sparse,
+                                           InsumKept **kept);
 
 /// Gives the code at `stage`: insum, linalg, vector, nvgpu, nvvm or ptx. With
 /// the option `arch` it needs no GPU. The output may be absent. It is one
@@ -361,6 +382,10 @@ INSUM_API InsumResult insumStatementEvaluateAs(InsumStatement *statement,
                                                const InsumOperand *operands,
                                                InsumDType dtype, void *values,
                                                double *tolerances);
+/// The same for any of several outputs.
+INSUM_API InsumResult insumStatementEvaluateOutput(
+    InsumStatement *statement, const InsumOperand *operands, size_t output,
+    InsumDType dtype, void *values, double *tolerances);
 
 //===----------------------------------------------------------------------===//
 // Gradients
@@ -374,8 +399,14 @@ typedef enum {
   InsumMean
 } InsumCombiner;
 
+/// That of the last statement that writes to tensor 0, or to another output.
 INSUM_API InsumCombiner
 insumStatementGetCombiner(const InsumStatement *statement);
+INSUM_API InsumCombiner
+insumStatementGetOutputCombiner(const InsumStatement *statement, size_t output);
+/// Whether it is one statement of sums and products, with no function, quotient
+/// or reduction but `sum`.
+INSUM_API int insumStatementIsPolynomial(const InsumStatement *statement);
 /// The tensor that is this factor, or -1 past the last. Numbers do not count.
 /// Factors come in the order of the text. In a product with brackets, equal
 /// accesses are one factor, unless a sum parts them.
@@ -389,25 +420,26 @@ INSUM_API int32_t insumStatementCountUses(const InsumStatement *statement,
 INSUM_API int insumStatementIsContracted(const InsumStatement *statement,
                                          size_t tensor);
 /// The input whose axis `*inputAxis` is as long as this axis of the output, or
-/// -1 if none must be.
+/// -1 if none must be. The axes of any further outputs are counted on.
 INSUM_API int32_t insumStatementFindOutputAxis(const InsumStatement *statement,
                                                int32_t axis,
                                                int32_t *inputAxis);
 
 /// A new statement that computes the gradients of `tensors`, in one function.
-/// Tensor 0 stands for the output's starting contents, and a sparse tensor for
-/// its values. A sparse result needs the option result=values. With A, B and C
+/// An output stands for its starting contents, and a sparse tensor, input or
+/// result, for its values. With A, B and C
 /// as in `C[i,n] = A[i,k] * B[k,n]`, the gradient of B has the tensors
 ///
 ///     C, A, B,   C', B'
 ///
-/// The first are those of `statement`. Under max= and min=, its result comes
-/// next. Then come the gradient of each of its outputs, and last, an output for
-/// each of `tensors`, which is overwritten. Each has the type and the shape of
-/// the tensor that it goes with. A dense input whose elements are not read may
-/// be absent if one of those gives its shape, as C and B may here. But under
-/// max= and min=, an absent tensor 0 says that the output was omitted, so pass
-/// its starting contents if it was not.
+/// The first are those of `statement`. Next comes the result of each output
+/// that max= or min= writes last. Then come the gradient of each of its
+/// outputs, and last, an output for each of `tensors`, which is overwritten.
+/// Each has the type and the shape of the tensor that it goes with. A dense
+/// input whose elements are not read may be absent if one of those gives its
+/// shape, as C and B may here. But under max= and min=, and in a program, an
+/// absent output says that it was omitted, so pass its starting contents if it
+/// was not.
 ///
 /// The new statement can be run, emitted, explained, timed and differentiated.
 /// It refuses what has no gradient when it is first given operands.
@@ -415,8 +447,19 @@ INSUM_API InsumResult insumStatementDifferentiate(
     const InsumStatement *statement, const size_t *tensors, size_t count,
     InsumStatement **result);
 
+/// Two statements for training, which compute nothing costly twice. `forward`
+/// is as `statement`, but keeps the sums that the gradients of `tensors` read,
+/// such as the maximum and the total of each row of a softmax. Its outputs must
+/// be omitted. `backward` is as insumStatementDifferentiate gives it, but takes
+/// the result of every output, and what `forward` kept for the same inputs.
+/// Both are run by insumStatementRunAll. `backward` can only be run.
+INSUM_API InsumResult insumStatementKeep(const InsumStatement *statement,
+                                         const size_t *tensors, size_t count,
+                                         InsumStatement **forward,
+                                         InsumStatement **backward);
+
 //===----------------------------------------------------------------------===//
-// Programs
+// Modules
 //===----------------------------------------------------------------------===//
 
 /// Compiles `ir`, a module with gpu.launch_func and gpu.module, and calls its

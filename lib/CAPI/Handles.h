@@ -3,16 +3,18 @@
 #ifndef INSUM_LIB_CAPI_HANDLES_H
 #define INSUM_LIB_CAPI_HANDLES_H
 
-#include "Driver/Program.h"
+#include "Driver/Callable.h"
 #include "Wrap.h"
 
 struct InsumSparse : insum::Sparse {
   using Sparse::Sparse;
 };
 
-struct InsumStatement : insum::Program {
-  using Program::Program;
+struct InsumStatement : insum::Callable {
+  using Callable::Callable;
 };
+
+struct InsumKept : insum::Kept {};
 
 namespace insum {
 inline InsumQueue unwrap(const InsumQueue *queue) {

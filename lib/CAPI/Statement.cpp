@@ -40,7 +40,7 @@ static Operands unwrap(const InsumStatement *einsum,
                (isOutput && given.kind == InsumOperandFresh)) {
       operand.array = unwrap(array, name);
     } else if (given.kind == InsumOperandSparse && given.sparse) {
-      if (isOutput || result.size() == 1)
+      if (result.size() <= einsum->program.numOutputs || isOutput)
         fail("the output '", name, "' must be dense");
       operand.sparse = given.sparse;
     } else if (given.kind != InsumOperandAbsent ||
@@ -66,8 +66,7 @@ static void expectNoGradient(const InsumStatement *einsum) {
 InsumResult insumStatementCreate(const char *text, const InsumOption *options,
                                  size_t numOptions, InsumStatement **result) {
   return guard([&] {
-    *result = new InsumStatement(
-        {Statement::parse(text), unwrap(options, numOptions)});
+    *result = new InsumStatement({text, unwrap(options, numOptions)});
   });
 }
 
@@ -87,7 +86,7 @@ InsumResult insumStatementWithConstant(const InsumStatement *source,
     Options options = source->options;
     options.constants[name] =
         std::make_shared<Constant>(cuda::copyTo(kHost, array, unwrap(queue)));
-    *result = new InsumStatement({source->statement, std::move(options)});
+    *result = new InsumStatement({source->program.text, std::move(options)});
   });
 }
 
@@ -103,6 +102,10 @@ size_t insumStatementGetNumTensors(const InsumStatement *statement) {
   return statement->names.size();
 }
 
+size_t insumStatementGetNumOutputs(const InsumStatement *statement) {
+  return statement->numOutputs;
+}
+
 const char *insumStatementGetTensorName(const InsumStatement *statement,
                                         size_t tensor) {
   return statement->names[tensor].c_str();
@@ -110,12 +113,7 @@ const char *insumStatementGetTensorName(const InsumStatement *statement,
 
 int32_t insumStatementGetTensorRank(const InsumStatement *einsum,
                                     size_t tensor) {
-  const Statement &statement = einsum->statement;
-  for (const auto *accesses : {&statement.lookups, &statement.factors})
-    for (const Statement::Access &access : *accesses)
-      if (access.tensor == einsum->models[tensor])
-        return access.subscripts.size();
-  return statement.output.subscripts.size();
+  return einsum->program.getRank(einsum->models[tensor]);
 }
 
 InsumResult insumStatementInfer(InsumStatement *einsum,
@@ -125,19 +123,24 @@ InsumResult insumStatementInfer(InsumStatement *einsum,
     expectNoGradient(einsum);
     Operands operands = unwrap(einsum, given);
     int device = findDevice(*einsum, operands);
-    OperandType output = inferOutput(*einsum, operands);
-    double cells = 1;
-    for (int64_t length : output.shape)
-      cells *= length;
-    if (cells >= 0x1p59 && output.modes == 0)
-      fail("the output '", einsum->statement.tensors[0], "' is too large, at ",
-           formatShape(output.shape));
-    *result = {{},
-               int32_t(output.shape.size()),
-               InsumDType(output.dtype),
-               device,
-               output.modes};
-    std::copy(output.shape.begin(), output.shape.end(), result->shape);
+    std::vector<OperandType> types = inferOutputs(*einsum, operands);
+    for (size_t tensor = 0; tensor < types.size(); ++tensor) {
+      const OperandType &output = types[tensor];
+      double cells = 1;
+      for (int64_t length : output.shape)
+        cells *= length;
+      if (cells >= 0x1p59 && output.modes == 0)
+        fail("the output '", einsum->names[tensor], "' is too large, at ",
+             formatShape(output.shape));
+    }
+    for (const OperandType &output : types) {
+      *result = {{},
+                 int32_t(output.shape.size()),
+                 InsumDType(output.dtype),
+                 device,
+                 output.modes};
+      std::copy(output.shape.begin(), output.shape.end(), result++->shape);
+    }
   });
 }
 
@@ -147,10 +150,11 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
                                   InsumOutputType *result) {
   return guard([&] {
     expectNoGradient(einsum);
-    const Statement &statement = einsum->statement;
-    std::vector<OperandType> types(statement.tensors.size());
-    for (size_t tensor = 1; tensor < types.size(); ++tensor) {
-      const std::string &name = statement.tensors[tensor];
+    const Options &options = einsum->options;
+    size_t outputs = einsum->numOutputs;
+    std::vector<OperandType> types(einsum->names.size());
+    for (size_t tensor = outputs; tensor < types.size(); ++tensor) {
+      const std::string &name = einsum->names[tensor];
       if (const Constant *constant = findConstant(einsum, name))
         types[tensor].dtype = constant->values.dtype;
       else if (unsigned(dtypes[tensor]) > InsumBool)
@@ -158,59 +162,114 @@ InsumResult insumStatementPredict(const InsumStatement *einsum,
       else
         types[tensor] = {DType(dtypes[tensor]), {}, modes[tensor]};
     }
-    result->dtype = InsumDType(
-        einsum->options.outputType.value_or(promote(statement, types)));
-    result->modes = countOutputModes(statement, types,
-                                     {{}, {}, einsum->options.sparseResult});
-    if (einsum->options.returnsValues)
-      einsum->expectSharedPattern(types, std::exchange(result->modes, 0));
+    ProgramTypes found = predict(
+        einsum->program, types,
+        {outputs, {options.outputType, std::nullopt, options.sparseResult}});
+    if (options.returnsValues)
+      einsum->expectSharedPattern(types,
+                                  std::exchange(found.tensors[0].modes, 0));
+    for (size_t tensor = 0; tensor < outputs; ++tensor) {
+      result[tensor].dtype = InsumDType(found.tensors[tensor].dtype);
+      result[tensor].modes = found.tensors[tensor].modes;
+    }
   });
 }
 
 /// A factor without axes does not widen the output, so it must fit in it.
-static void checkScalars(const Statement &statement, const Operands &operands,
-                         DType output) {
-  for (size_t tensor = 1; output == DType::I32 && tensor < operands.size();
+static void checkScalars(const Function &function, const Operands &operands) {
+  const Program &program = function.program;
+  for (size_t tensor = program.numOutputs;
+       operands[0].array.dtype == DType::I32 && tensor < program.numOperands;
        ++tensor) {
     const Array &array = operands[tensor].array;
     if (array.dtype != DType::I64 || array.getRank() > 0 ||
-        array.device != kHost || statement.isIndexTensor(tensor))
+        array.device != kHost || program.isIndexTensor(tensor))
       continue;
     if (int64_t value = loadInteger(array.data, array.dtype);
         value != int32_t(value))
-      fail("the output '", statement.tensors[0],
-           "' is i32, which cannot hold '", statement.tensors[tensor],
-           "', which is ", value, "; make the output i64");
+      fail("the output '", function.names[0], "' is i32, which cannot hold '",
+           function.names[tensor], "', which is ", value,
+           "; make the output i64");
   }
 }
 
-InsumResult insumStatementRun(InsumStatement *statement,
-                              const InsumOperand *given,
-                              const InsumQueue *queue) {
+static void addKept(const Function &function, Operands &operands,
+                    const InsumKept *kept) {
+  if (!kept || kept->key != identifyKept(function, operands) ||
+      kept->text != function.program.text)
+    fail("these gradients need what their statement has kept of the same "
+         "inputs");
+  for (const Array &array : kept->arrays)
+    operands.push_back({InsumOperandDense, array});
+}
+
+InsumResult insumStatementRunAll(InsumStatement *statement,
+                                 const InsumOperand *given,
+                                 const InsumDType *dtypes,
+                                 const InsumQueue *queue, InsumSparse **sparse,
+                                 InsumKept **kept) {
   return guard([&] {
     Operands operands = unwrap(statement, given);
-    checkScalars(statement->statement, operands, operands[0].array.dtype);
-    statement->run(operands, unwrap(queue));
+    bool isGradient = statement->isGradient(),
+         keeps = !statement->keptFor.empty();
+    for (size_t tensor = 0; !isGradient && statement->isOutput(tensor);
+         ++tensor) {
+      if (operands[tensor].kind != InsumOperandAbsent)
+        continue;
+      if (!dtypes || !sparse)
+        fail("the output '", statement->names[tensor], "' has no memory");
+      if (unsigned(dtypes[tensor]) > InsumBool)
+        fail("the output has no valid type");
+      if (statement->options.returnsValues)
+        fail("the output '", statement->names[tensor], "' is dense");
+      operands[tensor].array.dtype = DType(dtypes[tensor]);
+      operands[tensor].typed = true;
+    }
+    checkScalars(*statement, operands);
+    Shape key;
+    if (keeps && isGradient)
+      addKept(*statement, operands, kept ? *kept : nullptr);
+    else if (keeps)
+      key = identifyKept(*statement, operands);
+    Results results = statement->run(operands, unwrap(queue));
+    auto made = results.sparse.begin();
+    for (size_t tensor = 0; made != results.sparse.end(); ++tensor) {
+      if (operands[tensor].kind != InsumOperandAbsent)
+        continue;
+      sparse[tensor] =
+          new InsumSparse(made->pattern, made->values, /*brief=*/false);
+      ++made;
+    }
+    if (keeps && !isGradient && kept)
+      *kept = new InsumKept{
+          {statement->program.text, std::move(key), std::move(results.kept)}};
   });
+}
+
+void insumKeptDestroy(InsumKept *kept) { delete kept; }
+
+InsumResult insumStatementRun(InsumStatement *statement,
+                              const InsumOperand *operands,
+                              const InsumQueue *queue) {
+  return insumStatementRunAll(statement, operands, nullptr, queue, nullptr,
+                              nullptr);
 }
 
 InsumResult insumStatementRunSparse(InsumStatement *statement,
                                     const InsumOperand *operands,
-                                    InsumDType dtype, const InsumQueue *given,
+                                    InsumDType dtype, const InsumQueue *queue,
                                     InsumSparse **result) {
-  return guard([&] {
-    if (unsigned(dtype) > InsumBool)
-      fail("the output has no valid type");
+  InsumResult checked = guard([&] {
     expectNoGradient(statement);
-    if (statement->options.returnsValues)
+    if (statement->numOutputs > 1)
+      fail("a program with several outputs needs insumStatementRunAll");
+    if (operands[0].kind != InsumOperandAbsent)
       fail("the output '", statement->names[0], "' is dense");
-    InsumQueue queue = unwrap(given);
-    Operands unwrapped = unwrap(statement, operands);
-    checkScalars(statement->statement, unwrapped, DType(dtype));
-    SparseResult made = statement->runSparse(unwrapped, DType(dtype), queue);
-    *result = new InsumSparse(made.pattern, made.values,
-                              /*brief=*/false);
   });
+  return checked != InsumSuccess
+             ? checked
+             : insumStatementRunAll(statement, operands, &dtype, queue, result,
+                                    nullptr);
 }
 
 InsumResult insumStatementEmit(InsumStatement *statement,
@@ -253,11 +312,19 @@ InsumResult insumStatementEvaluateAs(InsumStatement *statement,
                                      const InsumOperand *operands,
                                      InsumDType dtype, void *values,
                                      double *tolerances) {
+  return insumStatementEvaluateOutput(statement, operands, 0, dtype, values,
+                                      tolerances);
+}
+
+InsumResult insumStatementEvaluateOutput(InsumStatement *statement,
+                                         const InsumOperand *operands,
+                                         size_t output, InsumDType dtype,
+                                         void *values, double *tolerances) {
   return guard([&] {
     if (unsigned(dtype) > InsumBool)
       fail("the reference has no valid type");
-    statement->evaluate(unwrap(statement, operands), DType(dtype), values,
-                        tolerances);
+    statement->evaluate(unwrap(statement, operands), output, DType(dtype),
+                        values, tolerances);
   });
 }
 

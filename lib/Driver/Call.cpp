@@ -4,6 +4,7 @@
 #include "CodeCache.h"
 #include "insum/Support/Progress.h"
 #include "insum/Support/Stopwatch.h"
+#include "llvm/ADT/STLExtras.h"
 
 namespace insum {
 
@@ -58,21 +59,23 @@ Call::Call(const Function &function, Costs &costs,
            std::shared_ptr<const Executable> compiled, const Operands &operands,
            const Machine &machine)
     : function(function), costs(costs), executable(std::move(compiled)) {
-  const Statement &statement = function.statement;
+  const Program &program = function.program;
   int position = 0;
-  size_t tensor = operands[0].kind == InsumOperandAbsent;
-  for (const std::optional<Format> &format : executable->formats) {
-    const Operand &operand = operands[tensor];
-    if (statement.isIndexTensor(tensor))
+  auto format = executable->formats.begin();
+  for (auto [tensor, operand] : llvm::enumerate(operands)) {
+    if (operand.kind == InsumOperandAbsent)
+      continue;
+    if (program.isInput(tensor) && program.isIndexTensor(tensor))
       indexTensors[position] =
-          describeIndexTensor(statement.tensors[tensor], operand.array.shape);
-    position += format ? format->listFields(countModes(operand)).size() : 1;
-    planFormats.emplace_back(format.value_or(Format())).uniform = false;
-    ++tensor;
+          describeIndexTensor(function.names[tensor], operand.array.shape);
+    position += *format ? (*format)->listFields(countModes(operand)).size() : 1;
+    planFormats.emplace_back((format++)->value_or(Format())).uniform = false;
   }
   // An affine subscript may become an index tensor.
   if (machine.isRealGpu() &&
-      (!indexTensors.empty() || !statement.affines.empty()))
+      llvm::any_of(program.statements, [](const Statement &each) {
+        return !each.lookups.empty() || !each.affines.empty();
+      }))
     status = getGpuStatus(indexTensors);
 }
 
@@ -95,7 +98,7 @@ void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
   frame.hold(Datum::of(std::move(values), std::move(plan)));
 }
 
-SparseResult Call::run(const Operands &operands, const Place &place) const {
+Results Call::run(const Operands &operands, const Place &place) const {
   SimulatedStream simulated{{}, function.options.seed};
   Frame frame(place.device, place.queue,
               place.machine.simulated ? &simulated : nullptr);
@@ -107,16 +110,17 @@ SparseResult Call::run(const Operands &operands, const Place &place) const {
       return appendArray(words, viewAsReal(array));
     appendArray(words, array);
   };
-  size_t first = operands[0].kind == InsumOperandAbsent;
-  for (size_t tensor = first; tensor < operands.size(); ++tensor) {
+  for (size_t tensor = 0, next = 0; tensor < operands.size(); ++tensor) {
     const Operand &operand = operands[tensor];
-    const std::string &name = function.names[tensor];
-    if (executable->formats[tensor - first])
-      addPlan(frame, words, name, *operand.sparse, tensor - first);
+    if (operand.kind == InsumOperandAbsent)
+      continue;
+    const std::string &name = function.getName(tensor);
+    if (size_t argument = next++; executable->formats[argument])
+      addPlan(frame, words, name, *operand.sparse, argument);
     else if (operand.sparse)
       words.push_back(frame.hold({0, {}, nullptr, operand.sparse}));
     else if (operand.isStandIn)
-      appendArray(words, operand.array);
+      appendArray(words, viewAsReal(operand.array));
     else
       add(operand.constant ? operand.constant->getOn(place.device)
                            : operand.array,
@@ -143,7 +147,7 @@ SparseResult Call::run(const Operands &operands, const Place &place) const {
     *place.counters = simulated.counters;
   if (found != 0)
     raiseStatus(found, indexTensors);
-  return first ? std::move(frame.results[0]) : SparseResult();
+  return {std::move(frame.results), std::move(frame.kept)};
 }
 
 void runProgram(const std::string &ir, const Options &options,

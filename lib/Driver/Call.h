@@ -35,6 +35,12 @@ struct Executable {
   std::vector<std::vector<Guard>> statistics;
 };
 
+/// What a call gives back, beside what it writes to its dense outputs.
+struct Results {
+  std::vector<SparseResult> sparse;
+  std::vector<Array> kept;
+};
+
 /// What all calls with the same shapes, strides and patterns share.
 class Call {
 public:
@@ -43,8 +49,8 @@ public:
        const Machine &machine);
 
   /// Expects dense operands that a kernel in `place` can use as they are. An
-  /// absent output stands for a sparse one, which is the result.
-  SparseResult run(const Operands &operands, const Place &place) const;
+  /// absent output stands for a sparse one.
+  Results run(const Operands &operands, const Place &place) const;
 
 private:
   void addPlan(Frame &frame, Shape &words, const std::string &name,

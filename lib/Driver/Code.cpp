@@ -50,6 +50,9 @@ static std::vector<std::pair<const char *, void *>> getSymbols() {
   add("memset", std::memset);
   add("fma", static_cast<double (*)(double, double, double)>(std::fma));
   add("fmaf", fmaf);
+  add("exp2f", exp2f);
+  add("roundeven", roundeven);
+  add("roundevenf", roundevenf);
   add("__extendhfsf2", widen<float>);
   add("__extendhfdf2", widen<double>);
   add("__truncsfhf2", narrow<float, DType::F16>);

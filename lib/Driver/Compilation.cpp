@@ -82,45 +82,64 @@ void Compilation::State::derive(mlir::func::FuncOp entry,
     });
     ir::describeArgument(entry.getArgument(0), *source.signature.values);
   }
-  for (const std::vector<size_t> &tensors : source.function.gradients) {
-    unsigned known = entry.getNumArguments();
-    ir::DifferentiatePassOptions options;
-    options.arguments.assign(tensors.begin(), tensors.end());
+  const Function &function = source.function;
+  const Operands &operands = source.operands;
+  auto findArguments = [&](const std::vector<size_t> &tensors) {
+    return llvm::map_to_vector<12>(tensors, [&](size_t tensor) {
+      if (operands[tensor].kind == InsumOperandAbsent)
+        fail("'", function.names[tensor],
+             "' is a sparse output, so it has no starting contents");
+      return findArgument(operands, tensor);
+    });
+  };
+  if (!function.isGradient() && !function.keptFor.empty())
     run([&](mlir::PassManager &passes) {
-      passes.addPass(ir::createDifferentiatePass(options));
+      passes.addPass(
+          ir::createKeepPass({findArguments(function.keptFor)}, *oracle));
+    });
+  size_t tensor = function.program.numOperands;
+  for (const std::vector<size_t> &tensors : function.gradients) {
+    unsigned known = entry.getNumArguments();
+    run([&](mlir::PassManager &passes) {
+      passes.addPass(ir::createDifferentiatePass(
+          {findArguments(tensors), !function.keptFor.empty()}, *oracle));
     });
     for (mlir::BlockArgument added : entry.getArguments().drop_front(known))
-      ir::describeArgument(added,
-                           source.signature.operands[added.getArgNumber()]);
+      if (tensor < function.names.size())
+        ir::describeArgument(added, source.signature.operands[tensor++]);
   }
-  for (auto [tensor, operand] : llvm::enumerate(source.operands))
-    if (operand.isStandIn && !llvm::all_of(entry.getArgument(tensor).getUsers(),
-                                           llvm::IsaPred<mlir::tensor::DimOp>))
-      fail("the gradient reads '", source.function.names[tensor],
+  if (entry.getNumArguments() != findArgument(operands, operands.size()))
+    fail("these gradients need what another call has kept");
+  for (auto [number, operand] : llvm::enumerate(operands))
+    if (operand.isStandIn &&
+        !llvm::all_of(
+            entry.getArgument(findArgument(operands, number)).getUsers(),
+            llvm::IsaPred<mlir::tensor::DimOp>))
+      fail("the gradient reads '", function.names[number],
            "', so it cannot be left out");
 }
 
 Compilation::Compilation(const Source &source, const Choices &choices,
                          bool explains)
     : state(std::make_unique<State>(source.place.machine)) {
-  const Statement &statement = source.function.statement;
-  state->module =
-      ir::importEinsum(&state->context, statement, source.signature);
+  const Program &program = source.function.program;
+  state->module = ir::importProgram(&state->context, program, source.signature);
   state->require(bool(state->module));
   auto entry =
       state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName);
-  state->derive(entry, source);
   ir::Oracle &oracle = state->oracle.emplace(state->machine.target,
                                              listArguments(source.operands),
                                              source.place.getSite());
   oracle.explains = explains;
-  int first = source.operands[0].kind == InsumOperandAbsent;
+  state->derive(entry, source);
   for (const auto &[name, format] : source.function.options.formats)
-    oracle.formats[statement.findTensor(name) - first] = format;
+    oracle.formats[findArgument(source.operands, program.findOperand(name))] =
+        format;
   for (const auto &[kernel, choice] : choices)
     oracle.choices[kernel] = {choice.format, choice.schedule};
   state->run([&](mlir::PassManager &passes) {
     passes.addPass(ir::createDecomposePass(oracle));
+    passes.addPass(ir::createFusePass(oracle));
     passes.addPass(ir::createChoosePass(oracle));
   });
   state->stage = Stage::Chosen;

@@ -29,8 +29,8 @@ struct Source {
 /// thrown as an Error.
 class Compilation {
 public:
-  /// Imports the statement, differentiates and decomposes it, and chooses its
-  /// formats and schedules. Only one that `explains` can do so.
+  /// Imports the program, differentiates, decomposes and fuses it, and chooses
+  /// its formats and schedules. Only one that `explains` can do so.
   Compilation(const Source &source, const Choices &choices = {},
               bool explains = false);
   /// Parses a module that has been distributed already.

@@ -1,4 +1,4 @@
-//===- Function.cpp - What is compiled: a statement, or a gradient of one -===//
+//===- Function.cpp - What is compiled: a program, or a gradient of one ---===//
 
 #include "Function.h"
 #include "Dialect/Insum/Algebra/Entries.h"
@@ -7,32 +7,53 @@
 
 namespace insum {
 
-Function::Function(Statement parsed, Options given)
-    : statement(std::move(parsed)), options(std::move(given)),
-      names(statement.tensors), models(names.size()) {
-  options.check(statement);
+Function::Function(std::string_view text, Options given)
+    : program(Program::parse(text, given.outputs)), options(std::move(given)),
+      names(program.tensors), models(program.numOperands),
+      numOutputs(program.numOutputs) {
+  options.check(program);
+  names.resize(program.numOperands);
   std::iota(models.begin(), models.end(), 0);
+}
+
+const std::string &Function::getName(size_t tensor) const {
+  static const std::string kept = "kept";
+  return tensor < names.size() ? names[tensor] : kept;
 }
 
 void Function::expectSharedPattern(const std::vector<OperandType> &types,
                                    int modes) const {
   auto counts = llvm::map_to_vector(
       types, [](const OperandType &type) { return type.modes; });
-  if (!mlir::insum::canListEntries(statement, counts, /*onEntries=*/true) ||
+  if (!program.isPolynomial() ||
+      !mlir::insum::canListEntries(program.statements[0], counts,
+                                   /*onEntries=*/true) ||
       modes != *llvm::max_element(counts))
-    fail("the result does not have the pattern of one sparse tensor");
+    fail("result=values is for one statement of sums and products whose result "
+         "has the pattern of its one sparse tensor");
 }
 
-Function Function::differentiate(const std::vector<size_t> &tensors) const {
+Function Function::keep(const std::vector<size_t> &tensors) const {
+  Function forward = *this;
+  forward.keptFor = differentiate(tensors, /*kept=*/true).keptFor;
+  return forward;
+}
+
+Function Function::differentiate(const std::vector<size_t> &tensors,
+                                 bool kept) const {
   if (tensors.empty())
     fail("expected a tensor whose gradient is wanted");
+  if (isGradient() && (kept || !keptFor.empty()))
+    fail("what is kept serves only a first derivative");
   Function gradient = *this;
+  gradient.keptFor = kept ? tensors : std::vector<size_t>();
   auto add = [&](size_t tensor, const char *ending) {
     addName(gradient.names, names[tensor] + ending);
     gradient.models.push_back(models[tensor]);
   };
-  if (!isGradient() && statement.isExtreme())
-    add(0, "_result");
+  for (size_t output = 0; output < numOutputs && !isGradient(); ++output)
+    if (kept || program.findLastWriter(output).isExtreme())
+      add(output, "_result");
   for (size_t output = 0; output < numOutputs; ++output)
     add(firstOutput + output, "'");
   gradient.firstOutput = gradient.names.size();

@@ -1,4 +1,4 @@
-//===- Function.h - What is compiled: a statement, or a gradient of one ---===//
+//===- Function.h - What is compiled: a program, or a gradient of one -----===//
 #ifndef INSUM_LIB_DRIVER_FUNCTION_H
 #define INSUM_LIB_DRIVER_FUNCTION_H
 
@@ -9,11 +9,14 @@ namespace insum {
 /// A gradient takes the tensors of its source, and then those that
 /// insum-differentiate adds. The last of those are its outputs.
 struct Function {
-  /// Throws if the options do not suit the statement.
-  Function(Statement statement, Options options);
+  /// Throws if the text is wrong, or the options do not suit it.
+  Function(std::string_view text, Options options);
 
-  /// The gradients of these tensors.
-  Function differentiate(const std::vector<size_t> &tensors) const;
+  /// The gradients of these tensors. With `kept`, they take the outputs, and
+  /// what `keep` has kept.
+  Function differentiate(const std::vector<size_t> &tensors, bool kept) const;
+  /// The same function, which also keeps what the gradients of these will read.
+  Function keep(const std::vector<size_t> &tensors) const;
   /// Throws unless a result with so many sparse axes has the pattern of the one
   /// sparse input. Reads only the `modes` of each of `types`.
   void expectSharedPattern(const std::vector<OperandType> &types,
@@ -22,17 +25,21 @@ struct Function {
   bool isOutput(size_t tensor) const {
     return tensor >= firstOutput && tensor < firstOutput + numOutputs;
   }
+  /// Also of a kept array, which comes after the tensors.
+  const std::string &getName(size_t tensor) const;
 
-  Statement statement;
+  Program program;
   Options options;
   /// The tensors that each run of insum-differentiate is asked for.
   std::vector<std::vector<size_t>> gradients;
+  /// Those that insum-keep is asked for, or was for a gradient's source.
+  std::vector<size_t> keptFor;
   /// One for each tensor.
   std::vector<std::string> names;
-  /// For each tensor, the one of the statement whose type and shape it has, or
-  /// those of its values if that is sparse.
+  /// For each tensor, the operand of the program whose type and shape it has,
+  /// or those of its values if that is sparse.
   std::vector<size_t> models;
-  size_t firstOutput = 0, numOutputs = 1;
+  size_t firstOutput = 0, numOutputs;
 };
 
 } // namespace insum

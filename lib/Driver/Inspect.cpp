@@ -1,18 +1,18 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
-#include "Program.h"
+#include "Callable.h"
 #include "Tuner.h"
 #include "insum/Reference/Reference.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
+#include "llvm/ADT/STLExtras.h"
 #include <chrono>
-#include <cstring>
 
 namespace insum {
 
 /// Naming an architecture asks about a GPU, wherever the operands are.
-Machine Program::getInspectedMachine(const Operands &operands) const {
+Machine Callable::getInspectedMachine(const Operands &operands) const {
   int device = findDevice(*this, operands);
   if (device == kHost && options.arch &&
       (options.target == "auto" || options.target == "cuda"))
@@ -20,24 +20,25 @@ Machine Program::getInspectedMachine(const Operands &operands) const {
   return options.getMachine(device);
 }
 
-Operands Program::withOwnOutputs(Operands operands) const {
+Operands Callable::withOwnOutputs(Operands operands) const {
   int device = findDevice(*this, operands);
   if (isGradient()) {
-    for (size_t tensor = firstOutput; tensor < operands.size(); ++tensor) {
+    for (size_t tensor = firstOutput; isOutput(tensor); ++tensor) {
       Array &array = operands[tensor].array;
       array = cuda::allocate(device, array.dtype, array.shape, {});
     }
     return operands;
   }
-  OperandType type = inferOutput(*this, operands);
-  Operand &output = operands[0];
-  if (output.kind == InsumOperandDense)
-    output.array = cuda::copyTo(device, output.array, {});
-  else if (type.modes == 0)
-    output = {InsumOperandFresh,
-              cuda::allocate(device, type.dtype, type.shape, {})};
-  output.array.dtype = type.dtype;
-  output.typed = true;
+  std::vector<OperandType> types = inferOutputs(*this, operands);
+  for (auto [output, type] : llvm::zip(operands, types)) {
+    if (output.kind == InsumOperandDense)
+      output.array = cuda::copyTo(device, output.array, {});
+    else if (type.modes == 0)
+      output = {InsumOperandFresh,
+                cuda::allocate(device, type.dtype, type.shape, {})};
+    output.array.dtype = type.dtype;
+    output.typed = true;
+  }
   return operands;
 }
 
@@ -51,15 +52,17 @@ static int findGpu(const Options &options, const Operands &operands) {
                                                    : device;
 }
 
-std::string Program::inspect(const Operands &given, const Machine &machine,
-                             std::optional<std::string_view> stage) const {
-  OperandType type = inferOutput(*this, given);
+std::string Callable::inspect(const Operands &given, const Machine &machine,
+                              std::optional<std::string_view> stage) const {
   Operands operands = given;
-  if (type.modes == 0 && operands[0].kind == InsumOperandAbsent)
-    operands[0] = {
-        InsumOperandFresh,
-        {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
-  operands[0].array.dtype = type.dtype;
+  std::vector<OperandType> types = inferOutputs(*this, given);
+  for (auto [output, type] : llvm::zip(operands, types)) {
+    if (type.modes == 0 && output.kind == InsumOperandAbsent)
+      output = {
+          InsumOperandFresh,
+          {nullptr, type.dtype, type.shape, getRowMajorStrides(type.shape)}};
+    output.array.dtype = type.dtype;
+  }
   const InsumQueue queue{};
   Conversions held;
   operands = convertIntegers(operands, queue, held).value_or(operands);
@@ -72,27 +75,30 @@ std::string Program::inspect(const Operands &given, const Machine &machine,
                : compilation.explain(tuning.summaries);
 }
 
-std::string Program::emit(const Operands &operands,
-                          std::string_view stage) const {
+std::string Callable::emit(const Operands &operands,
+                           std::string_view stage) const {
   return inspect(operands, getInspectedMachine(operands), stage);
 }
 
-std::string Program::explain(const Operands &operands) const {
+std::string Callable::explain(const Operands &operands) const {
   Machine machine = getInspectedMachine(operands);
-  OperandType output = inferOutput(*this, operands);
+  std::vector<OperandType> types = inferOutputs(*this, operands);
+  bool isSparse = false;
   std::string text = concat("target: ", machine.target.name,
                             machine.simulated ? ", simulated\n" : "\n");
   for (size_t tensor = firstOutput; isOutput(tensor); ++tensor) {
-    if (isGradient())
-      output = {operands[tensor].array.dtype, operands[tensor].array.shape};
-    text += concat(
-        "output: ", formatShape(output.shape), " ", getName(output.dtype),
-        output.modes ? concat(", sparse in ", output.modes, " of its axes")
-                     : "",
-        "\n");
+    OperandType output =
+        isGradient() ? getRows(operands[tensor]) : types[tensor];
+    isSparse |= output.modes > 0;
+    text += concat("output: ", formatShape(output.shape), " ",
+                   insum::getName(output.dtype),
+                   output.modes
+                       ? concat(", sparse in ", output.modes, " of its axes")
+                       : "",
+                   "\n");
   }
   text += inspect(operands, machine, std::nullopt);
-  if (output.modes > 0 || !machine.simulated)
+  if (isSparse || !machine.simulated)
     return text;
   sim::Counters counters;
   run(withOwnOutputs(operands), {}, &counters);
@@ -103,7 +109,7 @@ std::string Program::explain(const Operands &operands) const {
                 "\n");
 }
 
-double Program::time(const Operands &given) const {
+double Callable::time(const Operands &given) const {
   Operands operands = withOwnOutputs(given);
   int home = findDevice(*this, operands);
   Machine machine = options.getMachine(home);
@@ -115,7 +121,6 @@ double Program::time(const Operands &given) const {
     for (Operand &operand : operands)
       if (needsStaging(operand, device))
         operand.array = stage(operand.array, device, {});
-    operands[0].array.device = device;
     double seconds = cuda::time(device, [&](const InsumQueue &queue) {
       launch(operands, {machine, device, queue});
     });
@@ -142,17 +147,20 @@ double Program::time(const Operands &given) const {
   return samples[samples.size() / 2];
 }
 
-void Program::evaluate(const Operands &operands, DType dtype, void *values,
-                       double *tolerances) const {
+void Callable::evaluate(const Operands &operands, size_t number, DType dtype,
+                        void *values, double *tolerances) const {
   if (isGradient() || options.returnsValues)
     fail("the reference evaluator gives only the whole result of a statement");
   if (findDevice(*this, operands) != kHost)
     fail("the reference evaluator needs operands on the host");
-  OperandType output = inferOutput(*this, operands);
+  std::vector<OperandType> types = inferOutputs(*this, operands);
+  if (number >= types.size())
+    fail("expected an output below ", types.size(), ", found ", number);
+  const OperandType &output = types[number];
   DType own = getReferenceType(output.dtype);
   if (dtype != own && (dtype != DType::F64 || isComplex(own)))
-    fail("the reference of an output of ", getName(output.dtype), " is ",
-         getName(own), ", not ", getName(dtype));
+    fail("the reference of an output of ", insum::getName(output.dtype), " is ",
+         insum::getName(own), ", not ", insum::getName(dtype));
   std::vector<ReferenceOperand> inputs;
   for (const Operand &operand : operands) {
     if (const Sparse *sparse = operand.sparse) {
@@ -161,15 +169,14 @@ void Program::evaluate(const Operands &operands, DType dtype, void *values,
     } else if (operand.kind == InsumOperandDense) {
       inputs.push_back({operand.array, std::nullopt, operand.array.shape});
     } else {
-      Array zeros = Array::allocate(output.dtype, output.shape);
-      std::memset(zeros.data, 0, zeros.getNumBytes());
-      inputs.push_back({zeros, std::nullopt, zeros.shape});
+      const OperandType &type = types[inputs.size()];
+      inputs.push_back({{nullptr, type.dtype}, std::nullopt, type.shape});
+      inputs.back().modes = type.modes;
     }
   }
   Progress progress("evaluating the reference");
   Reference reference =
-      insum::evaluate(statement, inputs, options.padded,
-                      operands[0].kind != InsumOperandDense, options.fast);
+      insum::evaluate(program, inputs, number, options.padded, options.fast);
   int64_t cells = reference.values.getNumElements();
   if (dtype == own)
     std::copy_n(reference.values.data, cells * getBytes(own),

@@ -1,6 +1,6 @@
 //===- Moves.cpp - Moving the rows of values, as an einsum ----------------===//
 
-#include "Program.h"
+#include "Callable.h"
 
 namespace insum {
 
@@ -11,13 +11,13 @@ static void moveRows(const RowMove &move, const InsumQueue &queue) {
   bool gathers = move.map && !move.scatters;
   std::string text = concat("Y[", move.scatters ? "M[r]" : "r", dense, "] = X[",
                             gathers ? "M[r]" : "r", dense, "]");
-  static auto &movers = *new RecentlyUsed<std::string, Program>(32);
+  static auto &movers = *new RecentlyUsed<std::string, Callable>(32);
   auto mover = movers.get(text, [&] {
     Options options;
     options.padded = true;
     if (move.scatters)
       options.unique = {"M"};
-    return std::make_shared<Program>(Function(Statement::parse(text), options));
+    return std::make_shared<Callable>(Function(text, options));
   });
   Operands operands = {
       {move.clears ? InsumOperandFresh : InsumOperandDense, move.to},

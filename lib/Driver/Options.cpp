@@ -3,6 +3,7 @@
 #include "Options.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
+#include "llvm/ADT/StringExtras.h"
 #include <charconv>
 
 namespace insum {
@@ -36,6 +37,10 @@ void Options::set(std::string_view name, std::string_view value) {
     if (choose({"auto", "dense", "sparse", "values"}) != "auto")
       sparseResult = value != "dense";
     returnsValues = value == "values";
+  } else if (name == "outputs") {
+    outputs.clear();
+    for (llvm::StringRef each : llvm::split(value, ','))
+      outputs.push_back(each.trim().str());
   } else if (name == "schedule") {
     schedule = value;
   } else if (name == "tune") {
@@ -62,20 +67,22 @@ void Options::set(std::string_view name, std::string_view value) {
   }
 }
 
-void Options::check(const Statement &statement) const {
+void Options::check(const Program &program) const {
   if (tuning > 0 && !schedule.empty())
     fail("tune searches for a schedule, so it cannot go with one");
+  if (returnsValues && program.numOutputs > 1)
+    fail("result=values is for a program with one output");
   for (const auto &[name, format] : formats)
-    if (statement.findTensor(name) < 0)
+    if (program.findOperand(name) < 0)
       fail("there is a format for '", name,
            "', which the statement does not have");
   for (const std::string &name : unique)
-    if (!statement.isIndexTensor(statement.findTensor(name)))
+    if (!program.isIndexTensor(program.findOperand(name)))
       fail("'", name,
            "' is said to be unique, but it is not an index tensor of the "
            "statement");
   for (const auto &[name, constant] : constants)
-    if (statement.findTensor(name) < 1)
+    if (!program.isInput(program.findOperand(name)))
       fail("there is a constant for '", name,
            "', which is not an input of the statement");
 }

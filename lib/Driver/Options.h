@@ -26,7 +26,8 @@ struct Options {
   std::optional<Target> arch;
   std::map<std::string, Format> formats;
   std::optional<DType> outputType;
-  /// Whether an omitted output is sparse, if that is not left to its operands.
+  /// Whether each omitted output is sparse, if that is not left to its
+  /// operands.
   std::optional<bool> sparseResult;
   /// Whether the output is only the values of a sparse result.
   bool returnsValues = false;
@@ -34,6 +35,8 @@ struct Options {
   /// The index tensors that hold no value twice.
   std::set<std::string> unique;
   std::map<std::string, std::shared_ptr<const Constant>> constants;
+  /// The left sides that a call gives back. Empty for the last one.
+  std::vector<std::string> outputs;
   uint64_t seed = 0;
   /// The seconds for which each kernel is tuned.
   double tuning = 0;
@@ -41,7 +44,7 @@ struct Options {
   /// Throws an error that lists what is allowed.
   void set(std::string_view name, std::string_view value);
   /// Throws if an option names a tensor that it does not suit.
-  void check(const Statement &statement) const;
+  void check(const Program &program) const;
   /// The machine that runs a call whose operands are on `device`.
   Machine getMachine(int device) const;
 };

@@ -66,7 +66,7 @@ void runInPlace(const Function &function, const Operands &operands,
     Operand &operand = staged[tensor];
     if (function.isOutput(tensor) && home != kHost &&
         needsStaging(operand, home))
-      fail("the output '", function.names[tensor],
+      fail("the output '", function.getName(tensor),
            "' is not aligned to its elements");
     if (needsStaging(operand, place.device))
       operand.array = stage(operand.array, place.device, queue,

@@ -42,7 +42,8 @@ Trial::Trial(const Function &function, Operands given, const Place &where)
       continue;
     }
     if (!operand.hasMemory() || operand.constant ||
-        function.statement.isIndexTensor(tensor))
+        (function.program.isInput(tensor) &&
+         function.program.isIndexTensor(tensor)))
       continue;
     Array &array = operand.array;
     auto [low, high] = array.getSpan();
@@ -103,8 +104,7 @@ bool Trial::check(const Call &call) {
     cuda::copy(start, memory, queue);
     results.push_back(memory);
   }
-  SparseResult result = call.run(operands, place);
-  if (outputs.empty())
+  for (const SparseResult &result : call.run(operands, place).sparse)
     results.push_back(result.values);
   for (Array &found : results) {
     found = viewAsReal(found);

@@ -86,7 +86,7 @@ static bool assumeAligned(func::FuncOp function) {
   bool changed = false;
   forEachEinsum(function, [&](auto op) {
     SmallVector<Attribute> facts;
-    for (const Access &access : Accesses(op).all) {
+    for (const Access &access : Accesses(op).listOperands()) {
       bool gains = access.facts.getAlignment() < kAlignment &&
                    canAssumeAligned(function, access.value);
       facts.push_back(gains ? access.facts.withAlignment(kAlignment)
@@ -191,7 +191,7 @@ static std::string findName(func::FuncOp function, BlockArgument argument) {
     return kept.str();
   std::string name = "arg" + std::to_string(argument.getArgNumber());
   forEachEinsum(function, [&](auto op) {
-    for (const Access &access : Accesses(op).all)
+    for (const Access &access : Accesses(op).listOperands())
       if (op.getNamesAttr() && getBufferOrigin(access.value) == argument)
         name = access.name.str();
   });
@@ -201,7 +201,7 @@ static std::string findName(func::FuncOp function, BlockArgument argument) {
 static int64_t getPromisedAlignment(func::FuncOp function, Value buffer) {
   int64_t alignment = 1;
   function.walk([&](IndirectEinsumOp op) {
-    for (const Access &access : Accesses(op).all) {
+    for (const Access &access : Accesses(op).listOperands()) {
       Value value = access.value;
       while (auto view = value.getDefiningOp<ViewLikeOpInterface>())
         value = view.getViewSource();

@@ -136,7 +136,7 @@ void LengthChecker::unify(Value &extent, Value buffer, unsigned axis) {
 void LengthChecker::check(IndirectEinsumOp op) {
   Accesses accesses(op);
   SmallVector<Value> extents(accesses.getNumIndices());
-  for (const Access &access : accesses.all) {
+  for (const Access &access : accesses.listOperands()) {
     for (auto [axis, subscript] : llvm::enumerate(access.subscripts)) {
       if (subscript.isPlainIndex())
         unify(extents[subscript.index], access.value, axis);

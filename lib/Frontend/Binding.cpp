@@ -8,11 +8,12 @@
 //     (x[i] - m) * (x[i] - m)           i is summed outside
 //     2 * (x[i] + y[i])                 either place gives the same
 //     2 * (x[i] - m)                    refused, as m counts once or n times
+//     exp(x[i])                         refused, as is any function
 //
 //===----------------------------------------------------------------------===//
 
 #include "Binding.h"
-#include "insum/Support/Error.h"
+#include <cmath>
 
 namespace insum {
 namespace {
@@ -46,6 +47,37 @@ private:
 
 } // namespace
 
+/// Whether the node itself needs each value of the index.
+static bool needs(const Term &term, int64_t index) {
+  const std::vector<Statement::Subscript> &own = term.access.subscripts;
+  return term.kind == Term::Factor ||
+         std::count(own.begin(), own.end(),
+                    Statement::Subscript{Statement::Subscript::Index, index});
+}
+
+/// A product of numbers, or of several tensors, may be multiplied in any order,
+/// so a number that divides it joins its scale.
+static Term multiply(Number scale, std::vector<Term> operands) {
+  auto isDivisor = [](const Term &each) {
+    return each.is(Builtin::Reciprocal) && each.operands[0].isNumber() &&
+           std::isnormal(1 / each.operands[0].scale.getReal());
+  };
+  Term product = Term::multiply(scale, std::move(operands));
+  if (product.kind != Term::Product)
+    product = {Term::Product, {product}};
+  size_t others = std::count_if(product.operands.begin(),
+                                product.operands.end(), std::not_fn(isDivisor));
+  std::vector<Term> kept;
+  for (Term &operand : product.operands) {
+    if (isDivisor(operand) && others != 1)
+      product.scale =
+          product.scale.getReal() / operand.operands[0].scale.getReal();
+    else
+      kept.push_back(std::move(operand));
+  }
+  return Term::multiply(product.scale, std::move(kept));
+}
+
 std::vector<const Term *> Binder::findUsers(const Term &term,
                                             int64_t index) const {
   std::vector<const Term *> users;
@@ -59,7 +91,7 @@ bool Binder::isContracted(const Term &term, int64_t index) const {
   std::vector<const Term *> users = findUsers(term, index);
   if (term.kind == Term::Product && users.size() > 1)
     return true;
-  return term.kind != Term::Factor &&
+  return !needs(term, index) && !users.empty() &&
          std::all_of(users.begin(), users.end(), [&](const Term *user) {
            return isContracted(*user, index);
          });
@@ -69,6 +101,8 @@ bool Binder::isInEverySummand(const Term &term, int64_t index) const {
   std::vector<const Term *> users = findUsers(term, index);
   if (term.kind == Term::Product && users.size() > 1)
     return true;
+  if (term.kind > Term::Equal)
+    return needs(term, index);
   return (term.kind != Term::Add || users.size() == term.operands.size()) &&
          std::all_of(users.begin(), users.end(), [&](const Term *user) {
            return isInEverySummand(*user, index);
@@ -77,14 +111,14 @@ bool Binder::isInEverySummand(const Term &term, int64_t index) const {
 
 Term Binder::bindInside(const Term &term, const Indices &pending,
                         Indices here) const {
-  if (term.kind == Term::Factor)
+  if (term.operands.empty() && term.kind != Term::Product)
     return term;
   Indices inner;
   for (int64_t index : pending) {
     std::vector<const Term *> users = findUsers(term, index);
     if (!users.empty())
       (term.kind == Term::Product &&
-               (users.size() > 1 || users[0]->kind == Term::Factor)
+               (users.size() > 1 || needs(*users[0], index))
            ? here
            : inner)
           .insert(index);
@@ -96,20 +130,33 @@ Term Binder::bindInside(const Term &term, const Indices &pending,
     return Term::add(std::move(operands));
   if (term.kind == Term::Sum)
     return Term::sum(term.indices, std::move(operands[0]));
-  return Term::sum(here, Term::multiply(term.scale, std::move(operands)));
+  if (term.kind == Term::Call)
+    return Term::call(term.builtin, std::move(operands));
+  if (term.kind == Term::Product)
+    return Term::sum(here, multiply(term.scale, std::move(operands)));
+  Term node = term;
+  node.operands = std::move(operands);
+  return node;
 }
 
 Statement Binder::bind() {
   Indices kept = parsed.getIndices(parsed.output);
+  Statement bound = parsed;
+  // max=, min= and mean= take one term, and reduce every index themselves.
+  if (parsed.combiner > Statement::Add) {
+    Indices reduced = parsed.getIndices(parsed.term);
+    for (int64_t index : kept)
+      reduced.erase(index);
+    bound.term = Term::sum(reduced, asOneTerm(bindInside(parsed.term, {})));
+    return prune(bound);
+  }
   std::vector<Term> summands;
   for (const Term &product : parsed.term.operands) {
     Indices inside, outside;
     for (int64_t index : parsed.getIndices(product)) {
       if (kept.count(index))
         continue;
-      // max=, min= and mean= reduce every index themselves.
-      bool sums = parsed.combiner <= Statement::Add;
-      bool contracted = sums && isContracted(product, index);
+      bool contracted = isContracted(product, index);
       bool matters = !contracted && !isInEverySummand(product, index);
       if (matters && !ambiguous)
         ambiguous = index;
@@ -118,21 +165,18 @@ Statement Binder::bind() {
     }
     summands.push_back(bindInside(product, inside, outside));
   }
-  Statement bound = parsed;
   bound.term = Term::add(std::move(summands));
   return prune(bound);
 }
 
-Statement bindIndices(const Statement &parsed) {
+std::variant<Statement, Ambiguity> bindIndices(const Statement &parsed) {
   Binder binder(parsed, /*prefersInside=*/false);
   Statement bound = binder.bind();
-  if (binder.ambiguous)
-    fail("the index ", parsed.indices[*binder.ambiguous],
-         " could be summed inside or outside its bracket, with different "
-         "results; write one of\n  ",
-         Binder(parsed, /*prefersInside=*/true).bind().str(), "\n  ",
-         bound.str());
-  return bound;
+  if (!binder.ambiguous)
+    return bound;
+  return Ambiguity{*binder.ambiguous,
+                   Binder(parsed, /*prefersInside=*/true).bind().str(),
+                   bound.str()};
 }
 
 } // namespace insum

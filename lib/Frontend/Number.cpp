@@ -29,7 +29,7 @@ std::string Number::str() const {
                                             std::chars_format::fixed)
                             : std::to_chars(digits, std::end(digits), real))
                        .ptr);
-  return integer || text.find_first_of(".e") != text.npos ? text : text + ".0";
+  return integer || text.find_first_of(".ef") != text.npos ? text : text + ".0";
 }
 
 Number Number::operator-() const { return *this * -1; }

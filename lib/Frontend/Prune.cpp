@@ -18,6 +18,7 @@ public:
 private:
   int copyTensor(int tensor);
   int64_t copyIndex(int64_t index);
+  void copy(std::vector<Subscript> &subscripts);
   Access copy(Access access);
   Term copy(const Term &term, bool isSummand);
   /// Equal accesses are one factor if they share a `scope` that is not null.
@@ -53,7 +54,12 @@ int64_t Pruner::copyIndex(int64_t index) {
 
 Access Pruner::copy(Access access) {
   access.tensor = copyTensor(access.tensor);
-  for (auto &[kind, value] : access.subscripts) {
+  copy(access.subscripts);
+  return access;
+}
+
+void Pruner::copy(std::vector<Subscript> &subscripts) {
+  for (auto &[kind, value] : subscripts) {
     if (kind == Subscript::Index)
       value = copyIndex(value);
     if (kind == Subscript::Indirect)
@@ -65,7 +71,6 @@ Access Pruner::copy(Access access) {
       index = copyIndex(index);
     value = intern(result.affines, std::move(affine));
   }
-  return access;
 }
 
 /// The statement's summands share their indices. Any other sum gets new ones,
@@ -74,6 +79,10 @@ Term Pruner::copy(const Term &term, bool isSummand) {
   if (term.kind == Term::Factor)
     return Term::of(copy(term.access));
   Term copied{term.kind, {}, term.scale};
+  copied.builtin = term.builtin;
+  copied.isFilled = term.isFilled;
+  copy(copied.access.subscripts = term.access.subscripts);
+  isSummand &= term.kind == Term::Sum;
   decltype(indices) hidden;
   for (int64_t index : isSummand ? Indices() : term.indices)
     hidden.insert(indices.extract(index));
@@ -92,7 +101,7 @@ Term Pruner::copy(const Term &term, bool isSummand) {
 void Pruner::listFactors(Term &term, std::vector<size_t> *scope) {
   std::vector<size_t> own;
   for (Term &operand : term.operands)
-    listFactors(operand, scope && term.kind == Term::Sum ? &own : scope);
+    listFactors(operand, scope && !term.indices.empty() ? &own : scope);
   if (term.kind != Term::Factor)
     return;
   for (size_t known : scope ? *scope : own) {

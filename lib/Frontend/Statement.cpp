@@ -1,7 +1,6 @@
 //===- Statement.cpp - Questions about a syntax tree ----------------------===//
 
 #include "insum/Frontend/Statement.h"
-#include <cmath>
 
 namespace insum {
 
@@ -79,112 +78,6 @@ bool isOnlyContracted(const Statement &statement, int tensor) {
     for (const Term &summand : statement.term.getSummands())
       count(summand);
   return uses > 0 && contracted == uses;
-}
-
-std::string Statement::str(const Subscript &subscript) const {
-  if (subscript.kind == Subscript::Index)
-    return indices[subscript.value];
-  if (subscript.kind == Subscript::Constant)
-    return std::to_string(subscript.value);
-  if (subscript.kind == Subscript::Indirect)
-    return str(lookups[subscript.value]);
-  std::string text;
-  auto add = [&](int64_t number, const std::string &index) {
-    std::string digits = std::to_string(number).substr(number < 0);
-    text += number < 0 ? "-" : text.empty() ? "" : "+";
-    text += index.empty()   ? digits
-            : digits == "1" ? index
-                            : digits + "*" + index;
-  };
-  const Affine &affine = affines[subscript.value];
-  for (auto [index, size] : affine.steps)
-    add(size, indices[index]);
-  if (affine.offset != 0 ||
-      (affine.steps.size() == 1 && affine.steps[0].size == 1))
-    add(affine.offset, "");
-  return text;
-}
-
-std::string Statement::str(const Access &access) const {
-  std::string list;
-  for (const Subscript &subscript : access.subscripts)
-    list += (list.empty() ? "[" : ",") + str(subscript);
-  return tensors[access.tensor] + list + (list.empty() ? "" : "]");
-}
-
-/// Whether a summand is better written after a minus sign.
-static bool isNegative(const Statement::Term &summand) {
-  const Statement::Term &body = summand.getBody();
-  return body.kind == Statement::Term::Product &&
-         std::signbit(body.scale.getReal());
-}
-
-/// Whether a summand of the statement means the same without its `sum`.
-static bool impliesSum(const Statement &statement,
-                       const Statement::Term &summand) {
-  Indices used = statement.getIndices(summand.getBody());
-  for (int64_t index : summand.indices) {
-    if (!used.count(index))
-      return false;
-    for (int64_t kept : statement.getIndices(statement.output))
-      if (statement.indices[kept] == statement.indices[index])
-        return false;
-  }
-  return summand.getBody().isPlainProduct();
-}
-
-/// The summands with their signs, and at the `root`, without implied sums.
-static std::string spellSummands(const Statement &statement,
-                                 const Statement::Term &whole, bool root) {
-  using Term = Statement::Term;
-  std::string text;
-  for (Term summand : whole.getSummands()) {
-    bool negative = !text.empty() && isNegative(summand);
-    if (!text.empty())
-      text += negative ? " - " : " + ";
-    if (negative)
-      summand = Term::multiply(-1, {summand});
-    const Term &body = summand.getBody();
-    bool unsaid = root && (statement.combiner > Statement::Add ||
-                           impliesSum(statement, summand));
-    std::string part = statement.str(unsaid ? body : summand);
-    text += summand.kind == Term::Add ? "(" + part + ")" : part;
-  }
-  return text;
-}
-
-std::string Statement::str(const Term &node) const {
-  std::string text;
-  switch (node.kind) {
-  case Term::Factor:
-    return str(node.access);
-  case Term::Add:
-    return spellSummands(*this, node, /*root=*/false);
-  case Term::Equal:
-    return str(node.operands[0]) + " == " + str(node.operands[1]);
-  case Term::Sum:
-    for (int64_t index : node.indices)
-      text += (text.empty() ? "sum[" : ",") + indices[index];
-    return text + "](" + str(node.operands[0]) + ")";
-  case Term::Product:
-    if (!(node.scale.is(1) || node.scale.is(-1)) || node.isNumber())
-      text = node.scale.str();
-    for (const Term &operand : node.operands) {
-      bool bare = operand.kind == Term::Factor || operand.kind == Term::Sum;
-      text += text.empty() ? "" : " * ";
-      text += bare ? str(operand) : "(" + str(operand) + ")";
-    }
-    if (node.scale.is(-1) && !node.isNumber())
-      text.insert(0, "-");
-  }
-  return text;
-}
-
-std::string Statement::str() const {
-  constexpr const char *kSpellings[] = {" = ",
-                                        " += ", " max= ", " min= ", " mean= "};
-  return str(output) + kSpellings[combiner] +
-         spellSummands(*this, term, /*root=*/true);
 }
 
 } // namespace insum

@@ -12,7 +12,7 @@ using Term = Statement::Term;
 template <typename Test>
 static std::optional<Number> findNumber(const Statement &statement, Test test) {
   std::optional<Number> found;
-  statement.term.any([&](const Term &node) {
+  statement.term.anyValue([&](const Term &node) {
     if (!test(node.scale))
       found = node.scale;
     return found.has_value();
@@ -22,6 +22,41 @@ static std::optional<Number> findNumber(const Statement &statement, Test test) {
 
 static std::optional<Number> findFloat(const Statement &statement) {
   return findNumber(statement, [](Number each) { return each.isInteger(); });
+}
+
+/// The first node that gives a float even from integers, if any.
+static const Term *findFloatNode(const Statement &statement) {
+  const Term *found = nullptr;
+  statement.term.anyValue([&](const Term &node) {
+    found = node.givesFloat() ? &node : nullptr;
+    return found;
+  });
+  return found;
+}
+
+/// The factors that are not only compared.
+static void visitValues(const Statement &statement,
+                        const std::function<void(const Access &)> &visitor) {
+  statement.term.anyValue([&](const Term &node) {
+    if (node.kind == Term::Factor)
+      visitor(node.access);
+    return false;
+  });
+}
+
+static void refuseComplexFunctions(const Statement &statement,
+                                   const std::vector<OperandType> &types) {
+  statement.term.any([&](const Term &node) {
+    if (node.kind > Term::Equal)
+      node.visit([&](const Access &factor) {
+        if (isComplex(types[factor.tensor].dtype))
+          fail(statement.tensors[factor.tensor], " is complex, but ",
+               statement.str(node),
+               " needs real values; complex ones can only be added and "
+               "multiplied");
+      });
+    return false;
+  });
 }
 
 static std::optional<Number> findMisfit(const Statement &statement,
@@ -59,16 +94,24 @@ void checkTypes(const Statement &statement,
     if (type.modes < 0 || type.modes > int(type.shape.size()))
       fail(name, " has rank ", type.shape.size(), " but ", type.modes,
            " sparse axes");
-    if (getKind(type.dtype) > getKind(output))
-      fail("the output ", result, " is ", getName(output), ", but the factor ",
-           name, " is ", getName(type.dtype));
   }
+  visitValues(statement, [&](const Access &factor) {
+    DType type = types[factor.tensor].dtype;
+    if (getKind(type) > getKind(output))
+      fail("the output ", result, " is ", getName(output), ", but the factor ",
+           statement.tensors[factor.tensor], " is ", getName(type));
+  });
+  if (!statement.term.isPolynomial())
+    refuseComplexFunctions(statement, types);
   if (!isInteger(output))
     return;
   if (std::optional<Number> number = findFloat(statement))
     fail("the output ", result, " is ", getName(output), ", but the number ",
          number->str(),
          " is a float; write an integer without a point or an exponent");
+  if (const Term *node = findFloatNode(statement))
+    fail("the output ", result, " is ", getName(output), ", but ",
+         statement.str(*node), " is a float");
   if (std::optional<Number> number = findMisfit(statement, output))
     fail("the output ", result, " is ", getName(output),
          ", which cannot hold the integer ", number->str());
@@ -96,14 +139,14 @@ static DType promote(DType left, DType right) {
 DType promote(const Statement &statement,
               const std::vector<OperandType> &types) {
   std::optional<DType> ofTensors, ofScalars;
-  for (const Access &factor : statement.factors) {
+  visitValues(statement, [&](const Access &factor) {
     DType type = types[factor.tensor].dtype;
     if (getBytes(type) == 1 && type != DType::Bool)
       type = isInteger(type) ? DType::I32 : DType::F32;
     std::optional<DType> &result =
         factor.subscripts.empty() ? ofScalars : ofTensors;
     result = promote(result.value_or(type), type);
-  }
+  });
   DType result = ofTensors.value_or(ofScalars.value_or(DType::I64));
   if (ofScalars && getKind(*ofScalars) > getKind(result))
     return isInteger(result) ? *ofScalars : makeComplex(result);
@@ -112,13 +155,14 @@ DType promote(const Statement &statement,
     result = ofScalars == DType::I32 ? DType::I32 : DType::I64;
   if (!isInteger(result))
     return result;
-  if (statement.combiner == Statement::Mean || findFloat(statement))
+  if (statement.combiner == Statement::Mean || findFloatNode(statement))
     return DType::F32;
   // As in PyTorch, a contraction keeps its type, and any other sum has i64.
   bool sums =
-      !statement.isExtreme() && statement.term.any([](const Term &node) {
-        return node.kind == Term::Sum && !node.getBody().isContraction();
-      });
+      (statement.isExtreme() ? statement.term.getBody() : statement.term)
+          .anyValue([](const Term &node) {
+            return node.kind == Term::Sum && !node.operands[0].isContraction();
+          });
   return sums || findMisfit(statement, result) ? DType::I64 : result;
 }
 

@@ -20,12 +20,16 @@ static std::string describe(IndirectEinsumOp op) {
     return "kernel: check the index values\n";
   }
   std::string text =
-      "kernel: " + accesses.str(op.getCombiner(), !op.isAsWritten());
+      "kernel: " + accesses.str(op.getCombiner(),
+                                !op.isAsWritten() && !op.isWide(),
+                                op.getFinishBlock());
+  bool isFill = !op.getFinishBlock();
   if (llvm::APFloat constant(0.0);
-      matchPattern(op.getTerm(), m_ConstantFloat(&constant)))
+      isFill && matchPattern(op.getTerm(), m_ConstantFloat(&constant)))
     text.replace(text.rfind("= ") + 2, text.size(),
                  concat(constant.convertToDouble()));
-  if (std::optional<int64_t> constant = getConstantIntValue(op.getTerm()))
+  if (std::optional<int64_t> constant = getConstantIntValue(op.getTerm());
+      isFill && constant)
     text.replace(text.rfind("= ") + 2, text.size(), concat(*constant));
   if (op.getAccumulatorType().isF64() && op.isAsWritten())
     text += "\n  sums: f64";
@@ -59,8 +63,7 @@ std::string explain(ModuleOp module, const Oracle &oracle) {
         text += concat("step ", ++steps, ": ", step.str(), "\n");
       lines = note.details + lines;
     }
-    for (StringRef line : llvm::split(StringRef(lines).rtrim(), '\n'))
-      text += (step.empty() ? "" : "  ") + line.str() + "\n";
+    text += lines;
   });
   return text +
          oracle.notes.lookup(UnknownLoc::get(module.getContext())).before;

@@ -31,6 +31,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
   bool onGpu = arch != "cpu";
   if (has(Stage::Chosen)) {
     passes.addPass(createDecomposePass({arch.str()}));
+    passes.addPass(createFusePass({arch.str()}));
     passes.addPass(createChoosePass({arch.str()}));
   }
   if (has(Stage::Scheduled)) {

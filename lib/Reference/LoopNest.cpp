@@ -16,6 +16,17 @@ int64_t loadCoordinate(const Array &coords, int64_t mode, int64_t entry) {
                        mode * coords.strides[0] + entry * coords.strides[1]);
 }
 
+Array listCoordinates(const std::set<Shape> &entries, int64_t modes) {
+  int64_t count = entries.size(), number = 0;
+  Array coords = Array::allocate(DType::I64, {modes, count});
+  for (const Shape &entry : entries) {
+    for (int64_t mode = 0; mode < modes; ++mode)
+      coords.as<int64_t>()[mode * count + number] = entry[mode];
+    ++number;
+  }
+  return coords;
+}
+
 LoopNest::LoopNest(const Statement &statement,
                    const std::vector<ReferenceOperand> &operands,
                    const Shape &extents, std::vector<Access> visited,
@@ -120,18 +131,24 @@ void LoopNest::chooseRowIndex() {
     hasIndex[*rowIndex] = true;
 }
 
-int64_t LoopNest::getValue(const Subscript &subscript) const {
-  if (subscript.kind == Subscript::Index)
-    return indexValues[subscript.value];
-  if (subscript.kind == Subscript::Indirect)
-    return lookupValues[subscript.value];
-  if (subscript.kind == Subscript::Constant)
+int64_t getDirectValue(const Statement &statement,
+                       const Statement::Subscript &subscript,
+                       const Shape &point) {
+  if (subscript.kind == Statement::Subscript::Index)
+    return point[subscript.value];
+  if (subscript.kind == Statement::Subscript::Constant)
     return subscript.value;
   const Statement::Affine &affine = statement.affines[subscript.value];
   int64_t value = affine.offset;
   for (auto [index, size] : affine.steps)
-    value += size * indexValues[index];
+    value += size * point[index];
   return value;
+}
+
+int64_t LoopNest::getValue(const Subscript &subscript) const {
+  return subscript.kind == Subscript::Indirect
+             ? lookupValues[subscript.value]
+             : getDirectValue(statement, subscript, indexValues);
 }
 
 LoopNest::Row LoopNest::locate(const Access &access, int64_t entry) const {

@@ -87,6 +87,12 @@ private:
 
 /// Reads one element of the coordinates of a sparse operand.
 int64_t loadCoordinate(const Array &coords, int64_t mode, int64_t entry);
+Array listCoordinates(const std::set<Shape> &entries, int64_t modes);
+
+/// The value of a subscript that is no lookup, given those of the indices.
+int64_t getDirectValue(const Statement &statement,
+                       const Statement::Subscript &subscript,
+                       const Shape &point);
 
 } // namespace insum
 

@@ -351,18 +351,19 @@ void Operands::readView(const char *name, size_t position) {
     refuse(std::string(name) + " does not describe its memory");
 }
 
-void Operands::readShape(const char *name, nb::handle shape) {
-  setRank(name, 0, nb::len(shape));
-  for (int32_t axis = 0; axis < operands[0].array.rank; ++axis) {
+void Operands::readShape(const char *name, size_t position, nb::handle shape) {
+  setRank(name, position, nb::len(shape));
+  for (int32_t axis = 0; axis < operands[position].array.rank; ++axis) {
     nb::object length = nb::steal(PyNumber_Index(shape[axis].ptr()));
-    if (!length.is_valid() || !nb::try_cast(length, sources[0].shape[axis])) {
+    if (!length.is_valid() ||
+        !nb::try_cast(length, sources[position].shape[axis])) {
       PyErr_Clear();
       refuse("the shape of " + std::string(name) +
              " must have 64-bit integers, but it is " +
              nb::repr(shape).c_str());
     }
   }
-  operands[0].array.strides = nullptr;
+  operands[position].array.strides = nullptr;
 }
 
 //===----------------------------------------------------------------------===//
@@ -458,25 +459,26 @@ void Operands::keepIntegers(const std::vector<int32_t> &factors) const {
 }
 
 void Operands::addOutput(const char *name, nb::handle value) {
+  size_t position = sources.size();
   append(value);
   if (!value || value.is_none() || PyTuple_Check(value.ptr())) {
-    operands[0].kind = InsumOperandAbsent;
-    operands[0].array.device = INSUM_HOST;
+    operands[position].kind = InsumOperandAbsent;
+    operands[position].array.device = INSUM_HOST;
     if (value && !value.is_none())
-      readShape(name, value);
+      readShape(name, position, value);
     return;
   }
   bool writes = use == Use::Compute;
-  if (!readWarm(name, 0, writes ? Access::Write : Access::Read)) {
+  if (!readWarm(name, position, writes ? Access::Write : Access::Read)) {
     static nb::handle lend;
     nb::object lent = callUntraced(find(lend, "insum._operands", "lend_output"),
                                    name, value, writes);
-    sources[0].library = lent[0];
-    sources[0].view = lent[1];
-    deliver = lent[2];
-    readView(name, 0);
+    sources[position].library = lent[0];
+    sources[position].view = lent[1];
+    sources[position].deliver = lent[2];
+    readView(name, position);
   }
-  setClaim(0, /*isOutput=*/true);
+  setClaim(position, /*isOutput=*/true);
 }
 
 bool Operands::needsTorch() const {
@@ -498,27 +500,27 @@ nb::handle Operands::getResultLibrary() const {
   return library.is_valid() ? nb::handle(library) : numpy.library;
 }
 
-void Operands::allocateOutput(const char *name, const InsumOutputType &type,
-                              nb::handle library) {
+void Operands::allocateOutput(const char *name, size_t position,
+                              const InsumOutputType &type, nb::handle library) {
   if (!library)
     library = getResultLibrary();
-  Source &source = sources[0];
+  Source &source = sources[position];
   source.library = nb::borrow(library);
   nb::tuple shape = makeShape(type.shape, type.rank);
   try {
     if (library.is(numpy.library) && !isOpaque(type.dtype)) {
       source.value = numpy.empty(shape, numpy.dtypes[int(type.dtype)]);
-      readNumPy(name, 0, source.value, Access::Write);
+      readNumPy(name, position, source.value, Access::Write);
     } else if (library.is(torch.library)) {
       source.value = makeTorchTensor(shape, type);
       dlpack::Tensor tensor;
       if (torch.exchange->view(source.value.ptr(), &tensor))
         throw nb::python_error();
-      readTensor(name, 0, tensor);
+      readTensor(name, position, tensor);
     } else {
       source.value = library.attr("empty")(shape, int(type.dtype), type.device);
       source.view = library.attr("view")(name, source.value);
-      readView(name, 0);
+      readView(name, position);
     }
   } catch (nb::python_error &error) {
     // On a GPU, callers catch their own library's error to retry with less.
@@ -530,16 +532,17 @@ void Operands::allocateOutput(const char *name, const InsumOutputType &type,
     error.restore();
     refuse(message);
   }
-  operands[0].kind = InsumOperandFresh;
-  setClaim(0, /*isOutput=*/true);
+  operands[position].kind = InsumOperandFresh;
+  setClaim(position, /*isOutput=*/true);
 }
 
-nb::object Operands::takeOutput() {
-  if (deliver.is_valid())
-    return callUntraced(deliver);
-  Source &source = sources[0];
+nb::object Operands::takeOutput(size_t position) {
+  Source &source = sources[position];
+  if (source.deliver.is_valid())
+    return callUntraced(source.deliver);
   // Autograd relies on this to notice that a saved tensor has changed.
-  if (operands[0].kind == InsumOperandDense && source.library.is(torch.library))
+  if (operands[position].kind == InsumOperandDense &&
+      source.library.is(torch.library))
     torch.incrementVersion(nb::make_tuple(source.value));
   return std::move(source.value);
 }

@@ -52,6 +52,8 @@ public:
     nb::object value, library;
     /// Keeps the memory alive, if `value` does not.
     nb::object view;
+    /// Turns an output that was staged in Python into the result.
+    nb::object deliver;
     int32_t device = INSUM_HOST;
     /// How strongly it claims the result for its library.
     int claim = 0;
@@ -75,14 +77,14 @@ public:
   /// A Python integer past 64 bits is read as f64. This refuses one if it is
   /// all that keeps `factors` from being integers.
   void keepIntegers(const std::vector<int32_t> &factors) const;
-  /// Comes first. `value` is an array, a shape, None or null.
+  /// Outputs come first. `value` is an array, a shape, None or null.
   void addOutput(const char *name, nb::handle value);
   /// Replaces an absent output by a new array of the leading library, or of
   /// `library` if that is not null.
-  void allocateOutput(const char *name, const InsumOutputType &type,
-                      nb::handle library = {});
+  void allocateOutput(const char *name, size_t position,
+                      const InsumOutputType &type, nb::handle library = {});
   /// The result, once the output has been computed.
-  nb::object takeOutput();
+  nb::object takeOutput(size_t position);
 
   /// Whether a tensor may require a gradient, or is PyTorch's while one of its
   /// modes changes what a call must do.
@@ -107,15 +109,13 @@ private:
   void readView(const char *name, size_t position);
   void readTensor(const char *name, size_t position,
                   const dlpack::Tensor &tensor);
-  void readShape(const char *name, nb::handle shape);
+  void readShape(const char *name, size_t position, nb::handle shape);
   void setRank(const char *name, size_t position, int64_t rank);
   void setClaim(size_t position, bool isOutput);
 
   std::vector<Source> sources;
   std::vector<InsumOperand> operands;
   Use use;
-  /// Turns an output that was staged in Python into the result.
-  nb::object deliver;
   bool sawTorch = false, tracked = false;
 };
 

@@ -90,18 +90,11 @@ static void takeOver(Sparse *self, Sparse &made) {
                     made.device, made.dtype);
 }
 
-nb::object runSparse(InsumStatement *statement, const Operands &operands,
-                     const InsumOutputType &type) {
-  Queue queue(operands);
-  InsumSparse *handle;
-  callLibrary(insumStatementRunSparse, statement, operands.data(), type.dtype,
-              queue.get(), &handle);
-  nb::object made =
-      nb::cast(new Sparse(handle, nb::borrow(operands.getResultLibrary()),
-                          type.device, type.dtype),
-               nb::rv_policy::take_ownership);
-  queue.finish();
-  return nb::module_::import_("insum._sparse").attr("SparseTensor")(made);
+nb::object adoptSparse(InsumSparse *handle, const Operands &operands,
+                       const InsumOutputType &type) {
+  return nb::cast(new Sparse(handle, nb::borrow(operands.getResultLibrary()),
+                             type.device, type.dtype),
+                  nb::rv_policy::take_ownership);
 }
 
 static nb::object copyValues(nb::pointer_and_handle<Sparse> self,
@@ -114,12 +107,12 @@ static nb::object copyValues(nb::pointer_and_handle<Sparse> self,
   Operands operands(2, Use::Compute);
   operands.addOutput("values", nb::none());
   operands.addInput("values", self.h);
-  operands.allocateOutput("values", type, library);
+  operands.allocateOutput("values", 0, type, library);
   Queue queue(operands);
   callLibrary(insumSparseCopyValues, self.p->handle, &operands.data()->array,
               queue.get());
   queue.finish();
-  return operands.takeOutput();
+  return operands.takeOutput(0);
 }
 
 namespace {

@@ -29,10 +29,9 @@ struct Sparse {
 };
 
 class Operands;
-/// Runs a statement whose output is of this sparse type, and gives an
-/// insum.SparseTensor.
-nb::object runSparse(InsumStatement *statement, const Operands &operands,
-                     const InsumOutputType &type);
+/// Takes over a result of this type, which a call on `operands` has made.
+nb::object adoptSparse(InsumSparse *handle, const Operands &operands,
+                       const InsumOutputType &type);
 
 } // namespace insum::python
 

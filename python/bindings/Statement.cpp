@@ -5,17 +5,32 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace insum::python {
 
 namespace {
+/// What one call keeps for its gradients.
+struct Kept {
+  Kept() = default;
+  Kept(const Kept &) = delete;
+  ~Kept() {
+    WithoutGil released;
+    insumKeptDestroy(handle);
+  }
+
+  InsumKept *handle = nullptr;
+};
+
 class Statement {
 public:
   Statement(nb::handle text, const nb::dict &options,
             const nb::dict &constants);
-  /// The gradients of these tensors.
-  Statement(const Statement &source, const std::vector<size_t> &tensors);
+  /// The gradients of these tensors, or with the `role` "forward" or
+  /// "backward", one of the pair from insumStatementKeep.
+  Statement(const Statement &source, const std::vector<size_t> &tensors,
+            const nb::str &role);
   Statement(const Statement &) = delete;
   ~Statement() {
     WithoutGil released;
@@ -24,21 +39,23 @@ public:
 
   /// Gives NotImplemented if insum._torch must make the call, unless
   /// `detached`. An omitted output has the type `dtype`, if that is not
-  /// negative.
-  nb::object run(nb::handle tensors, bool detached, int dtype) const;
-  /// The name of each tensor, the combiner, the tensor of each factor, for each
-  /// axis of the output the tensor and the axis that give its length, and for
-  /// each tensor its uses and whether they are all in contractions.
+  /// negative. Several outputs come as a tuple.
+  nb::object run(nb::handle tensors, bool detached, int dtype,
+                 Kept *kept) const;
+  /// The name of each tensor, whether it is one polynomial, the tensor of each
+  /// factor, for each output its combiner and for each of its axes the tensor
+  /// and the axis that give the length, and for each tensor its uses and
+  /// whether they are all in contractions.
   nb::tuple describe() const;
   /// The shape, the type and the bytes of each constant, by its name.
   nb::dict getConstants() const;
-  /// The type and the sparse axes of an omitted output, from those of each
+  /// The type and the sparse axes of each omitted output, from those of each
   /// tensor.
-  nb::tuple predict(const std::vector<int> &dtypes,
-                    const std::vector<int32_t> &modes) const;
+  nb::list predict(const std::vector<int> &dtypes,
+                   const std::vector<int32_t> &modes) const;
   nb::object emit(nb::handle stage, const nb::dict &tensors) const;
   nb::object explain(const nb::dict &tensors) const;
-  nb::tuple evaluate(const nb::dict &tensors) const;
+  nb::list evaluate(const nb::dict &tensors) const;
   double time(const nb::dict &tensors) const;
   nb::tuple getCosts() const;
   nb::tuple getNames() const { return nb::tuple(nb::handle(keyList)); }
@@ -47,6 +64,9 @@ private:
   void addConstant(const char *name, nb::handle value);
   void readNames();
   Operands read(nb::handle tensors, Operands::Use use) const;
+  /// Allocates the dense outputs that are omitted, and gives every output's
+  /// type.
+  std::vector<InsumOutputType> allocate(Operands &operands, int dtype) const;
   /// The outputs must be given, and inputs may be left out.
   Operands readForGradients(nb::handle tensors, Operands::Use use) const;
   /// Operands that the library will read on a stream of its own choosing.
@@ -60,8 +80,9 @@ private:
   /// `keyList` owns them.
   std::vector<PyObject *> keys;
   nb::list keyList;
-  /// How many of the last tensors are outputs, if this is a gradient.
-  size_t numGradients = 0;
+  /// They are the first tensors, or of a gradient the last.
+  size_t numOutputs = 0;
+  bool isGradient = false;
 };
 } // namespace
 
@@ -93,29 +114,43 @@ void Statement::addConstant(const char *name, nb::handle value) {
 }
 
 Statement::Statement(const Statement &source,
-                     const std::vector<size_t> &tensors)
-    : numGradients(tensors.size()) {
-  callLibrary(insumStatementDifferentiate, source.handle, tensors.data(),
-              tensors.size(), &handle);
+                     const std::vector<size_t> &tensors, const nb::str &role)
+    : isGradient(!role.equal(nb::str("forward"))) {
+  if (nb::len(role) == 0) {
+    callLibrary(insumStatementDifferentiate, source.handle, tensors.data(),
+                tensors.size(), &handle);
+  } else {
+    InsumStatement *other;
+    callLibrary(insumStatementKeep, source.handle, tensors.data(),
+                tensors.size(), isGradient ? &other : &handle,
+                isGradient ? &handle : &other);
+    WithoutGil released;
+    insumStatementDestroy(other);
+  }
   readNames();
 }
 
 nb::tuple Statement::describe() const {
-  nb::list all, axes, uses;
+  nb::list all, outputs, uses;
   for (size_t tensor = 0; tensor < names.size(); ++tensor) {
     all.append(names[tensor]);
     uses.append(
         nb::make_tuple(insumStatementCountUses(handle, tensor),
                        bool(insumStatementIsContracted(handle, tensor))));
   }
-  for (int32_t axis = 0; axis < insumStatementGetTensorRank(handle, 0);
-       ++axis) {
-    int32_t inputAxis = 0;
-    int32_t tensor = insumStatementFindOutputAxis(handle, axis, &inputAxis);
-    axes.append(nb::make_tuple(tensor, inputAxis));
+  for (size_t output = 0, axis = 0; output < numOutputs && !isGradient;
+       ++output) {
+    nb::list axes;
+    while (int32_t(axes.size()) < insumStatementGetTensorRank(handle, output)) {
+      int32_t inputAxis = 0;
+      int32_t tensor = insumStatementFindOutputAxis(handle, axis++, &inputAxis);
+      axes.append(nb::make_tuple(tensor, inputAxis));
+    }
+    outputs.append(nb::make_tuple(
+        int(insumStatementGetOutputCombiner(handle, output)), axes));
   }
-  return nb::make_tuple(all, int(insumStatementGetCombiner(handle)), factors,
-                        axes, uses);
+  return nb::make_tuple(all, bool(insumStatementIsPolynomial(handle)), factors,
+                        outputs, uses);
 }
 
 nb::dict Statement::getConstants() const {
@@ -131,20 +166,25 @@ nb::dict Statement::getConstants() const {
   return constants;
 }
 
-nb::tuple Statement::predict(const std::vector<int> &dtypes,
-                             const std::vector<int32_t> &modes) const {
+nb::list Statement::predict(const std::vector<int> &dtypes,
+                            const std::vector<int32_t> &modes) const {
   if (dtypes.size() != names.size() || modes.size() != names.size())
     refuse("expected a type and a number of sparse axes for each tensor");
   std::vector<InsumDType> types;
   types.reserve(dtypes.size());
   for (int dtype : dtypes)
     types.push_back(InsumDType(dtype));
-  InsumOutputType type;
-  callLibrary(insumStatementPredict, handle, types.data(), modes.data(), &type);
-  return nb::make_tuple(int(type.dtype), type.modes);
+  std::vector<InsumOutputType> outputs(numOutputs);
+  callLibrary(insumStatementPredict, handle, types.data(), modes.data(),
+              outputs.data());
+  nb::list all;
+  for (const InsumOutputType &type : outputs)
+    all.append(nb::make_tuple(int(type.dtype), type.modes));
+  return all;
 }
 
 void Statement::readNames() {
+  numOutputs = insumStatementGetNumOutputs(handle);
   for (size_t i = 0, end = insumStatementGetNumTensors(handle); i < end; ++i) {
     names.push_back(insumStatementGetTensorName(handle, i));
     if (insumStatementGetConstant(handle, i, nullptr)) {
@@ -163,9 +203,9 @@ void Statement::readNames() {
 void Statement::refuseNames(nb::handle tensors) const {
   nb::object describe =
       nb::module_::import_("insum._errors").attr("describe_bad_names");
-  refuse(
-      nb::str(describe(keyList, tensors ? tensors : nb::dict(), getConstants()))
-          .c_str());
+  refuse(nb::str(describe(keyList, numOutputs, tensors ? tensors : nb::dict(),
+                          getConstants()))
+             .c_str());
 }
 
 Operands Statement::readForGradients(nb::handle tensors,
@@ -176,7 +216,7 @@ Operands Statement::readForGradients(nb::handle tensors,
         keys[tensor] ? PyDict_GetItem(tensors.ptr(), keys[tensor]) : nullptr;
     if (!value)
       operands.addAbsent();
-    else if (tensor + numGradients >= keys.size())
+    else if (tensor + numOutputs >= keys.size())
       operands.addFresh(names[tensor], value);
     else
       operands.addInput(names[tensor], value);
@@ -188,15 +228,17 @@ Operands Statement::read(nb::handle tensors, Operands::Use use) const {
   auto find = [&](size_t tensor) -> nb::handle {
     return tensors ? PyDict_GetItem(tensors.ptr(), keys[tensor]) : nullptr;
   };
-  nb::handle output = find(0);
-  if (numGradients > 0)
+  if (isGradient)
     return readForGradients(tensors, use);
   size_t given = tensors ? PyDict_Size(tensors.ptr()) : 0;
-  if (given + !output != keyList.size())
+  for (size_t output = 0; output < numOutputs; ++output)
+    given += !find(output);
+  if (given != keyList.size())
     refuseNames(tensors);
   Operands operands(keys.size(), use);
-  operands.addOutput(names[0], output);
-  for (size_t tensor = 1; tensor < keys.size(); ++tensor) {
+  for (size_t output = 0; output < numOutputs; ++output)
+    operands.addOutput(names[output], find(output));
+  for (size_t tensor = numOutputs; tensor < keys.size(); ++tensor) {
     if (!keys[tensor]) {
       operands.addAbsent();
       continue;
@@ -218,23 +260,58 @@ Operands Statement::readSettled(const nb::dict &tensors) const {
   return operands;
 }
 
-nb::object Statement::run(nb::handle tensors, bool detached, int dtype) const {
+std::vector<InsumOutputType> Statement::allocate(Operands &operands,
+                                                 int dtype) const {
+  auto isOmitted = [](const InsumOperand &each) {
+    return each.kind == InsumOperandAbsent;
+  };
+  if (isGradient ||
+      std::none_of(operands.data(), operands.data() + numOutputs, isOmitted))
+    return {};
+  std::vector<InsumOutputType> types(numOutputs);
+  callLibrary(insumStatementInfer, handle, operands.data(), types.data());
+  for (size_t output = 0; output < numOutputs; ++output) {
+    InsumOutputType &type = types[output];
+    type.dtype = dtype >= 0 ? InsumDType(dtype) : type.dtype;
+    if (type.modes == 0 && isOmitted(operands.data()[output]))
+      operands.allocateOutput(names[output], output, type);
+  }
+  return types;
+}
+
+nb::object Statement::run(nb::handle tensors, bool detached, int dtype,
+                          Kept *kept) const {
   Operands operands = read(tensors, Operands::Use::Compute);
   if (!detached && operands.needsTorch())
     return nb::not_implemented();
-  if (numGradients == 0 && operands.data()->kind == InsumOperandAbsent) {
-    InsumOutputType type;
-    callLibrary(insumStatementInfer, handle, operands.data(), &type);
-    if (dtype >= 0)
-      type.dtype = InsumDType(dtype);
-    if (type.modes > 0)
-      return runSparse(handle, operands, type);
-    operands.allocateOutput(names[0], type);
-  }
+  std::vector<InsumOutputType> types = allocate(operands, dtype);
+  std::vector<InsumDType> dtypes;
+  if (std::any_of(types.begin(), types.end(),
+                  [](auto &type) { return type.modes > 0; }))
+    for (const InsumOutputType &type : types)
+      dtypes.push_back(type.dtype);
+  std::vector<InsumSparse *> sparse(dtypes.size());
   Queue queue(operands);
-  callLibrary(insumStatementRun, handle, operands.data(), queue.get());
+  callLibrary(insumStatementRunAll, handle, operands.data(), dtypes.data(),
+              queue.get(), sparse.data(), kept ? &kept->handle : nullptr);
+  std::vector<nb::object> made(sparse.size());
+  for (size_t output = 0; output < sparse.size(); ++output)
+    if (sparse[output])
+      made[output] = adoptSparse(sparse[output], operands, types[output]);
   queue.finish();
-  return numGradients > 0 ? nb::none() : operands.takeOutput();
+
+  auto take = [&](size_t output) {
+    return made.empty() || !made[output]
+               ? operands.takeOutput(output)
+               : nb::module_::import_("insum._sparse")
+                     .attr("SparseTensor")(made[output]);
+  };
+  if (isGradient || numOutputs == 1)
+    return isGradient ? nb::none() : take(0);
+  nb::list results;
+  for (size_t output = 0; output < numOutputs; ++output)
+    results.append(take(output));
+  return nb::tuple(results);
 }
 
 nb::object Statement::emit(nb::handle stage, const nb::dict &tensors) const {
@@ -251,22 +328,27 @@ nb::object Statement::explain(const nb::dict &tensors) const {
   return makeText(text);
 }
 
-nb::tuple Statement::evaluate(const nb::dict &tensors) const {
+nb::list Statement::evaluate(const nb::dict &tensors) const {
   Operands operands = readSettled(tensors);
-  InsumOutputType type;
-  callLibrary(insumStatementInfer, handle, operands.data(), &type);
+  std::vector<InsumOutputType> types(numOutputs);
+  callLibrary(insumStatementInfer, handle, operands.data(), types.data());
   nb::object empty = nb::module_::import_("numpy").attr("empty");
-  nb::tuple shape = makeShape(type.shape, type.rank);
-  auto [dtype, name] = type.dtype >= InsumC64   ? std::pair(InsumC128, "c16")
-                       : type.dtype >= InsumI32 ? std::pair(InsumI64, "i8")
-                                                : std::pair(InsumF64, "f8");
-  nb::object values = empty(shape, name), tolerances = empty(shape);
-  using Doubles = nb::ndarray<double, nb::c_contig>;
-  callLibrary(
-      insumStatementEvaluateAs, handle, operands.data(), dtype,
-      nb::cast<nb::ndarray<nb::c_contig>>(values, /*convert=*/false).data(),
-      nb::cast<Doubles>(tolerances, /*convert=*/false).data());
-  return nb::make_tuple(values, tolerances);
+  nb::list references;
+  for (const InsumOutputType &type : types) {
+    nb::tuple shape = makeShape(type.shape, type.rank);
+    auto [dtype, name] = type.dtype >= InsumC64   ? std::pair(InsumC128, "c16")
+                         : type.dtype >= InsumI32 ? std::pair(InsumI64, "i8")
+                                                  : std::pair(InsumF64, "f8");
+    nb::object values = empty(shape, name), tolerances = empty(shape);
+    using Doubles = nb::ndarray<double, nb::c_contig>;
+    callLibrary(
+        insumStatementEvaluateOutput, handle, operands.data(),
+        references.size(), dtype,
+        nb::cast<nb::ndarray<nb::c_contig>>(values, /*convert=*/false).data(),
+        nb::cast<Doubles>(tolerances, /*convert=*/false).data());
+    references.append(nb::make_tuple(values, tolerances));
+  }
+  return references;
 }
 
 double Statement::time(const nb::dict &tensors) const {
@@ -287,11 +369,14 @@ nb::tuple Statement::getCosts() const {
 }
 
 void bindStatement(nb::module_ &module) {
+  nb::class_<Kept>(module, "Kept").def(nb::init<>());
   nb::class_<Statement>(module, "Statement")
-      .def(nb::init<const Statement &, const std::vector<size_t> &>())
+      .def(nb::init<const Statement &, const std::vector<size_t> &,
+                    const nb::str &>())
       .def(nb::init<nb::handle, const nb::dict &, const nb::dict &>(),
            nb::arg().none(), nb::arg(), nb::arg())
-      .def("_run", &Statement::run)
+      .def("_run", &Statement::run, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("_describe", &Statement::describe)
       .def("_get_constants", &Statement::getConstants)
       .def("_predict", &Statement::predict)

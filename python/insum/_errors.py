@@ -13,6 +13,7 @@ _COMMON_OPTIONS = {
     "padding",
     "out_dtype",
     "constants",
+    "outputs",
 }
 
 
@@ -42,10 +43,13 @@ def describe_bad_type(name: str, dtype: object) -> str:
 
 
 def describe_bad_names(
-    names: Sequence[str], given: Collection[str], constants: Collection[str] = ()
+    names: Sequence[str],
+    outputs: int,
+    given: Collection[str],
+    constants: Collection[str] = (),
 ) -> str:
     """The message for keywords that are not the tensors of the statement."""
-    faults = [f"{name} is missing" for name in names[1:] if name not in given]
+    faults = [f"{name} is missing" for name in names[outputs:] if name not in given]
     faults += [
         f"{name} is {'constant' if name in constants else 'not in the statement'}"
         for name in given

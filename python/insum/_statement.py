@@ -59,12 +59,12 @@ class Statement(_core.Statement):
         self._recipe = repr((text, sorted(options.items())))
 
     def __call__(self, /, *positional: Any, **tensors: Any) -> Any:
-        """Computes the statement and returns the output."""
+        """Computes the statement and returns the output, or a tuple of several."""
         if positional:
             raise Error("a statement takes its tensors by name, as in f(A=A, B=B)")
         if not is_compiling():
             try:
-                result = self._run(tensors, False, -1)
+                result = self._run(tensors, False, -1, None)
                 if result is not NotImplemented:
                     return result
             except TrackedError:
@@ -75,7 +75,7 @@ class Statement(_core.Statement):
 
     @property
     def tensors(self) -> tuple[str, ...]:
-        """The names of the tensors that a call takes, the output first."""
+        """The names of the tensors that a call takes, the outputs first."""
         return self._get_names()
 
     @property
@@ -96,9 +96,13 @@ class Statement(_core.Statement):
         """The code for these tensors at a stage. With `arch`, it needs no GPU."""
         return self._emit(stage, tensors)
 
-    def reference(self, /, **tensors: Any) -> Reference:
-        """Evaluates the statement on host tensors, in wide types and plain loops."""
-        return Reference(*self._evaluate(tensors))
+    def reference(self, /, **tensors: Any) -> Any:
+        """Evaluates the statement on host tensors, in wide types and plain loops.
+
+        Gives a `Reference`, or a tuple with one for each of several outputs.
+        """
+        found = tuple(Reference(*each) for each in self._evaluate(tensors))
+        return found if len(found) > 1 else found[0]
 
     def time(self, /, **tensors: Any) -> float:
         """The median seconds of a run; on a GPU, of its kernels with a cold L2."""
@@ -118,6 +122,7 @@ def compile(
     statement: str,
     /,
     *,
+    outputs: Iterable[str] | None = None,
     target: Literal["auto", "cpu", "cuda", "sim"] | None = None,
     arch: str | None = None,
     formats: Mapping[str, str] | None = None,
@@ -139,7 +144,10 @@ def compile(
         C = f(A=A, B=B)
 
     Args:
-        statement: The text, in the language of `insum.einsum`.
+        statement: The text, in the language of `insum.einsum`. A program has several
+            statements, parted by `;` or new lines.
+        outputs: The left sides that a call returns, as a tuple if there are several.
+            By default it returns the last.
         target: "auto", the default, runs where the operands are. "cuda" copies host
             operands to the GPU and back, and "sim" runs the GPU's code on the CPU.
         arch: The GPU to compile for, such as sm_86 or sm_90a.
@@ -181,9 +189,12 @@ def compile(
         )
     if isinstance(unique, str) or not isinstance(unique, Iterable | None):
         raise Error(f"unique must be a list of names, not {describe_type(unique)}")
+    if isinstance(outputs, str) or not isinstance(outputs, Iterable | None):
+        raise Error(f"outputs must be a list of names, not {describe_type(outputs)}")
     if out_dtype is not None:
         out_dtype = _dtypes.parse("out_dtype", out_dtype, _dtypes.OUTPUTS).name
     options = {
+        "outputs": None if outputs is None else ",".join(map(str, outputs)),
         "target": target,
         "arch": arch,
         **{f"format.{name}": format for name, format in (formats or {}).items()},

@@ -140,6 +140,43 @@ static void findNeighbours(void) {
   printf("round 5 are %d %d %d\n", found[0][0], found[1][0], found[2][0]);
 }
 
+static void trainProgram(void) {
+  double x[] = {0, 0}, p[2], s, dp[] = {1, 0}, ds = 0, dx[2];
+  const int64_t two = 2;
+  const size_t wanted = 2;
+  InsumStatement *statement, *forward, *backward;
+  InsumOption outputs = {"outputs", "p,s"};
+  require(insumStatementCreate("p[i] = softmax[i](x[i]); s = p[i] * p[i]",
+                               &outputs, 1, &statement));
+  require(insumStatementKeep(statement, &wanted, 1, &forward, &backward));
+  InsumArray total = {&s, NULL, NULL, 0, InsumF64, INSUM_HOST}, seed = total;
+  seed.data = &ds;
+  InsumOperand operands[] = {{InsumOperandFresh, vector(p, &two, InsumF64)},
+                             {InsumOperandFresh, total},
+                             {InsumOperandDense, vector(x, &two, InsumF64)},
+                             {InsumOperandDense, vector(p, &two, InsumF64)},
+                             {InsumOperandDense, total},
+                             {InsumOperandDense, vector(dp, &two, InsumF64)},
+                             {InsumOperandDense, seed},
+                             {InsumOperandFresh, vector(dx, &two, InsumF64)}};
+  InsumKept *kept = NULL;
+  require(insumStatementRunAll(forward, operands, NULL, NULL, NULL, &kept));
+  // CHECK-NEXT: 2 outputs: p = 0.5 0.5, s = 0.5
+  printf("%zu outputs: p = %g %g, s = %g\n",
+         insumStatementGetNumOutputs(statement), p[0], p[1], s);
+  operands[0].kind = operands[1].kind = InsumOperandAbsent;
+  // CHECK-NEXT: refused: these gradients need what their statement has kept
+  if (insumStatementRun(backward, operands, NULL) == InsumFailure)
+    printf("refused: %s\n", insumGetLastError());
+  require(insumStatementRunAll(backward, operands, NULL, NULL, NULL, &kept));
+  // CHECK-NEXT: x' = 0.25 -0.25
+  printf("x' = %g %g\n", dx[0], dx[1]);
+  insumKeptDestroy(kept);
+  insumStatementDestroy(backward);
+  insumStatementDestroy(forward);
+  insumStatementDestroy(statement);
+}
+
 int main(void) {
   multiplySparse();
   scatterBadIndex();
@@ -147,5 +184,6 @@ int main(void) {
   evaluateIntegers();
   expandPointers();
   findNeighbours();
+  trainProgram();
   return 0;
 }

@@ -27,8 +27,8 @@ func.func @other_functions_stay(%x: memref<4xf32>) {
 // -----
 
 func.func @libdevice(%x: memref<4xf32>, %stream: !llvm.ptr {insum.stream}) {
-  // expected-error @below {{expected an op that a GPU has instructions for, found math.exp; a body may have arith ops}}
-  linalg.exp ins(%x : memref<4xf32>) outs(%x : memref<4xf32>)
+  // expected-error @below {{expected an op that a GPU has instructions for, found math.round; a body may have arith ops}}
+  linalg.round ins(%x : memref<4xf32>) outs(%x : memref<4xf32>)
   return
 }
 

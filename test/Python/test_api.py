@@ -185,7 +185,7 @@ def test_missing_tensors_are_named():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("C[i] += A[i] / B[i]", r"\^"),
+        ("C[i] += A[i] % B[i]", r"\^"),
         ("", "."),
         ("y[i] = x[i]\0 * z[i]", "null character"),
         ("y[i] = x[\ud800]", "not valid Unicode"),

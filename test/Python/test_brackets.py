@@ -104,7 +104,7 @@ def test_the_right_side_is_whole_before_it_is_added(target):
 def test_either_place_is_refused_and_both_spellings_work(run):
     with pytest.raises(insum.Error, match="the index i could be summed") as refusal:
         insum.compile("s = 2 * (x[i] - m)")
-    spellings = str(refusal.value).splitlines()[1:]
+    spellings = str(refusal.value).splitlines()[-2:]
     assert [run(each, x=f32([1, 2, 3]), m=2) for each in spellings] == [8, 0]
 
 

@@ -353,7 +353,7 @@ def test_extents_must_agree(run):
 
 @pytest.mark.parametrize(
     ("text", "column"),
-    [("C[i] += A[i] / B[i]", 13), ("C[i] + = A[i]", 5), ("C[i] += A[i] B[i]", 13)],
+    [("C[i] += A[i] % B[i]", 13), ("C[i] + = A[i]", 5), ("C[i] += A[i] B[i]", 13)],
 )
 def test_text_that_is_not_understood_gets_a_caret(text, column):
     with pytest.raises(insum.Error) as error:

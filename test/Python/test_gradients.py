@@ -384,12 +384,12 @@ def test_a_backward_pass_is_one_function(device):
 
 def test_a_gradient_refuses_to_run_without_what_it_reads():
     source = insum.compile("y[i] = x[i] * z[i]")
-    gradient = insum._core.Statement(source, [1, 2])
+    gradient = insum._core.Statement(source, [1, 2], "")
     ones = {name: np.ones(3) for name in ("y'", "x'", "z'")}
     with pytest.raises(insum.Error, match="the gradient reads 'z'"):
-        gradient._run(ones | {"x": np.ones(3)}, True, -1)
+        gradient._run(ones | {"x": np.ones(3)}, True, -1, None)
     with pytest.raises(insum.Error, match="expected 'x'' to be a dense 3 array of f32"):
-        gradient._run(ones | {"x": np.ones(3, "f4"), "z": np.ones(3)}, True, -1)
+        gradient._run(ones | {"x": np.ones(3, "f4"), "z": np.ones(3)}, True, -1, None)
 
 
 def test_the_values_of_a_result_alone(device):

@@ -391,7 +391,6 @@ SERIAL = (
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("y[i] max= A[i,k] * A[k,j]", {}, "at most one sparse factor"),
         ("y[p] = A[I[p],k]", {}, r"sparse axis of 'A' has the subscript I\[p\]"),
         ("y[i] = A[i,k] + x[i]", {"result": "sparse"}, "none of its indices"),
         ("y[i] = A[i,k] * A[k,j] * x[j]", {"formats": {"x": "coo"}}, "takes no format"),
@@ -480,11 +479,6 @@ class TestPyTorch:
         x = torch.randn(4, dtype=torch.float64, device=device, requires_grad=True)
         chain = insum.compile("y[i] = A[i,k] * A[k,j] * x[j]")
         assert torch.autograd.gradcheck(lambda x: chain(A=A, x=x), x, nondet_tol=1e-10)
-        with pytest.raises(insum.Error, match="a sparse result has a gradient"):
-            insum.einsum("C[j,i] = A[i,j] * x[j]", A=A, x=x)
-        y = chain(A=A.with_values(A.values.requires_grad_()), x=x)
-        with pytest.raises(insum.Error, match="no other sparse factor"):
-            y.sum().backward()
 
 
 @pytest.mark.gpu

@@ -155,7 +155,7 @@ def list_spellings(case):
     except oracle.AmbiguousError:
         with pytest.raises(insum.Error, match="inside or outside") as refusal:
             case.compile()
-        spellings = str(refusal.value).split("\n  ")[1:]
+        spellings = str(refusal.value).partition("write one of")[2].split("\n  ")[1:]
         assert len({*spellings}) == 2
         return spellings
     return [case.text]

@@ -108,7 +108,7 @@ func.func @a_sparse_result(%A: !s, %x: !v) -> !s {
 !s = !insum.group_coo<tensor<?x?xf32>>
 func.func @a_new_pattern(%A: !s) -> !s {
   %empty = insum.empty : !s
-  // expected-error @below {{expected a sum whose result has the pattern of its one sparse tensor}}
+  // expected-error @below {{expected a sum of products whose result has the pattern of its one sparse tensor}}
   %r = insum.einsum assign ins(%A : !s) outs(%empty : !s) maps [#ki, #ik]
   return %r : !s
 }

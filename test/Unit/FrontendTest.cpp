@@ -83,7 +83,7 @@ TEST(Parser, ListsEachLookupOnceAndInnerFirst) {
 
 TEST(Parser, ReadsScalars) {
   EXPECT_EQ(reprint("s = a * a[] * x[I[]]"), "s[] = 1 * a[] * a[] * x[I[]]");
-  EXPECT_EQ(reprint("s[] = inf * nan"), "s[] = 1 * inf[] * nan[]");
+  EXPECT_EQ(reprint("s[] = inf[] * nan"), "s[] = 1 * inf[] * nan[]");
 }
 
 TEST(Parser, FoldsNumbers) {
@@ -142,9 +142,8 @@ TEST(Parser, GivesASumIndicesOfItsOwn) {
   expectCaret("s = sum[i,", "j](x[i])", "nothing in the sum has the index j");
   expectCaret("s = sum[i,", "i](x[i])", "has the index i twice");
   expectCaret("s = sum", "(x[i])", "as in sum[k](...)");
-  expectCaret("s = sum[", "](x[i])", "an index to sum over");
+  expectCaret("s = sum[", "](x[i])", "an index to reduce over");
   expectCaret("s = x * sum[", "x](y[x])", "both as a tensor and as an index");
-  expectCaret("s max= ", "sum[k](A[i,k])", "in a statement of its own");
 }
 
 TEST(Parser, ReadsAffineSubscripts) {
@@ -168,13 +167,12 @@ TEST(Parser, ReadsLongAndForeignNames) {
 TEST(Parser, RefusesWhatItDoesNotUnderstand) {
   expectCaret("", "", "expected the name of the output, found the end");
   expectCaret("", "2 = x", "expected the name of the output, found '2'");
-  expectCaret("C[i] += A[i] ", "/ B[i]", "expected '*', '+', '-' or the end");
+  expectCaret("C[i] += A[i] ", "% B[i]", "expected an operator or the end");
   expectCaret("C[i] += A[i] ", "B[i]", "found 'B'");
-  expectCaret("C[i] max= A[i] ", "+ B[i]", "take one product, not a sum");
   expectCaret("C[i] ", "+ = A[i]", "expected '=', '+=', '-=', 'max='");
   expectCaret("C[i] ", "sum= A[i]", "or 'mean=', found 'sum'");
   expectCaret("C[i] =", "= A[i]", "expected a tensor or a number");
-  expectCaret("C[i] = (A[i]", "", "expected '*', '+', '-' or ')'");
+  expectCaret("C[i] = (A[i]", "", "expected an operator or ')'");
   expectCaret("C[i] = (", ")", "expected a tensor or a number");
   expectCaret("C[i] = A[i]", ")", "or the end of the statement");
   expectCaret("C[i] = A[i] *", "  ", "found the end of the statement");
@@ -192,9 +190,9 @@ TEST(Parser, RefusesWhatItDoesNotUnderstand) {
 TEST(Parser, RefusesBadNumbers) {
   expectCaret("s = -", "-2", "expected a tensor or a number");
   expectCaret("s = ", ".", "expected a tensor or a number");
-  expectCaret("s = 2", "e", "expected '*'");
-  expectCaret("s = 0", "x10", "expected '*'");
-  expectCaret("s = ", "-1e999", "the number is too large");
+  expectCaret("s = 2", "e", "expected an operator");
+  expectCaret("s = 0", "x10", "expected an operator");
+  expectCaret("s = -", "1e999", "the number is too large");
   expectCaret("s = 1e200 * ", "1e200", "the product of the numbers");
   expectCaret("s = x[", "9223372036854775808]", "too large for i64");
 }
@@ -213,12 +211,11 @@ TEST(Parser, RefusesNamesInTwoRoles) {
   expectCaret("s = A[i,j] * ", "A[i]", "A has 1 subscript here but 2");
   expectCaret("y[i] = ", "i", "i is used both as a tensor and as an index");
   expectCaret("s = x[", "x]", "x is used both as a tensor and as an index");
-  expectCaret("y[I[p]] = ", "I[p]", "both as a factor and as a subscript");
 }
 
 TEST(Parser, PutsTheCaretUnderCodePointsAndTabs) {
-  EXPECT_TRUE(mentions(refuse("y[i] =\r\n\tαβ[i] / 2\r\n * 3"),
-                       "\n  \tαβ[i] / 2\n  \t      ^"));
+  EXPECT_TRUE(mentions(refuse("y[i] =\r\n\tαβ[i] % 2\r\n * 3"),
+                       "\n  \tαβ[i] % 2\n  \t      ^"));
   EXPECT_TRUE(mentions(refuse("y[i] =\n\n"), "\n  y[i] =\n        ^"));
 }
 
@@ -233,8 +230,8 @@ TEST(Parser, KeepsBadBytesOutOfItsMessages) {
 TEST(Parser, ClipsLongLines) {
   std::string name(1000, 'x');
   EXPECT_TRUE(
-      mentions(refuse(concat("s = ", name, "/", name)),
-               concat("\n  ...", name.substr(0, 80), "/", name.substr(0, 39),
+      mentions(refuse(concat("s = ", name, "%", name)),
+               concat("\n  ...", name.substr(0, 80), "%", name.substr(0, 39),
                       "...\n  ", std::string(83, ' '), "^")));
 }
 

@@ -179,9 +179,11 @@ TEST(Plan, PacksWholeCoordinatesIntoRuns) {
   EXPECT_EQ(list(*plan.shared), Shape{});
 }
 
-TEST(Plan, SortsSingleRunsByLength) {
-  EXPECT_EQ(getRuns(planRows({1, 2, 1, 2}, "run:1")),
+TEST(Plan, SortsSingleRunsByLengthIfRowsMayBeSplit) {
+  EXPECT_EQ(getRuns(planRows({1, 2, 1, 2}, "run:1,split:2")),
             (Entries{{1, 3, -1}, {4, 6, -1}, {0, 1, -1}, {3, 4, -1}}));
+  EXPECT_EQ(getRuns(planRows({1, 2, 1, 2}, "run:1")),
+            (Entries{{0, 1, -1}, {1, 3, -1}, {3, 4, -1}, {4, 6, -1}}));
 }
 
 TEST(Plan, SplitsLongCoordinatesEvenly) {

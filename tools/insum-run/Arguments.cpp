@@ -10,7 +10,8 @@ namespace insum::run {
 const char *const kHelp =
     R"(usage: insum-run STATEMENT NAME=OPERAND... [FLAG...]
 
-Compiles a sparse einsum and runs it on the CPU or a GPU.
+Compiles a sparse einsum, or several parted by ';', and runs it on the CPU or a
+GPU.
 
   insum-run 'C[i,n] = A[i,k] * B[k,n]' A=graph.mtx.gz B=features.npy -o C.npy
 
@@ -47,6 +48,7 @@ Reading. With NAME=, a flag is for that operand alone.
 
 Results
   -o FILE                 write the result: .npy, .mtx or .tns, perhaps with .gz
+  -o NAME=FILE            write this left side; repeat it for several
   --result=KIND           auto (the default), dense or sparse
   --check                 compare the result with the reference evaluator
   --time                  give the times to compile, to plan and to run
@@ -127,7 +129,7 @@ template <typename GetValue>
 static void setFlag(Arguments &arguments, const std::string &flag,
                     GetValue getValue) {
   if (flag == "-o") {
-    arguments.output = getValue();
+    arguments.outputs.push_back(getValue());
   } else if (flag == "--emit") {
     arguments.emit = getValue();
     requireAnyOf(flag, *arguments.emit,

@@ -28,7 +28,9 @@ struct Arguments {
   Options fileOptions;
   std::map<std::string, Options> operandOptions;
 
-  std::optional<std::string> output, emit;
+  /// What follows each -o.
+  std::vector<std::string> outputs;
+  std::optional<std::string> emit;
   bool check = false, time = false, explain = false;
   bool help = false, version = false;
 

@@ -1,7 +1,7 @@
 //===- insum-run.cpp - Compiles a statement and runs it on files ----------===//
 //
 // A client of the C API alone. Whatever can be refused cheaply is refused
-// before any file is read, and the output file is written last.
+// before any file is read, and the output files are written last.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,7 +21,7 @@ using namespace insum::run;
 
 namespace {
 
-/// A statement with its operands, the output first.
+/// A statement with its operands, the outputs first.
 class Job {
 public:
   explicit Job(const Arguments &arguments);
@@ -29,18 +29,24 @@ public:
   void run();
 
 private:
+  void create(const Options &options);
+  void chooseOutputs();
   void checkNames() const;
-  /// The type that the output would have if it were left out.
-  InsumDType promote() const;
+  /// The type that each output would have if it were left out.
+  std::vector<InsumOutputType> predict() const;
   void makeConstant(size_t tensor);
   std::vector<InsumOperand> wrapOperands() const;
   void explain();
   void printTimes();
+  Expected evaluate(size_t output, const InsumOutputType &type) const;
 
   const Arguments &arguments;
   std::shared_ptr<InsumStatement> statement;
   std::vector<std::string> names;
   std::vector<Operand> operands;
+  size_t numOutputs = 0;
+  /// For each output, or for none. With --emit, the file that takes the code.
+  std::vector<std::string> files;
 };
 
 } // namespace
@@ -73,31 +79,63 @@ static std::optional<std::string> chooseTarget(Arguments &arguments) {
   return "took the CPU: " + reason;
 }
 
-Job::Job(const Arguments &arguments) : arguments(arguments) {
+void Job::create(const Options &options) {
   InsumStatement *handle;
   require(insumStatementCreate(arguments.statement->c_str(),
-                               wrap(arguments.statementOptions).data(),
-                               arguments.statementOptions.size(), &handle));
+                               wrap(options).data(), options.size(), &handle));
   statement.reset(handle, insumStatementDestroy);
+  numOutputs = insumStatementGetNumOutputs(handle);
+  names.clear();
   for (size_t at = 0; at < insumStatementGetNumTensors(handle); ++at)
     names.emplace_back(insumStatementGetTensorName(handle, at));
+}
+
+/// A file's name may have a `=` too, which is a name only of a left side.
+void Job::chooseOutputs() {
+  create({});
+  Options options = arguments.statementOptions;
+  std::optional<std::string> plain;
+  for (const std::string &word : arguments.outputs) {
+    size_t end = word.find_first_of("=/.");
+    std::string name = word.substr(0, end);
+    if (end == std::string::npos || word[end] != '=' ||
+        (insumStatementIsPolynomial(statement.get()) && name != names[0])) {
+      plain = word;
+      continue;
+    }
+    options["outputs"] += (files.empty() ? "" : ",") + name;
+    files.push_back(word.substr(end + 1));
+    if (std::count(files.begin(), files.end(), files.back()) > 1)
+      fail("-o names the file '", files.back(), "' twice");
+  }
+  if (plain && !files.empty() && !arguments.emit)
+    fail("-o ", *plain, " needs the name of a left side, as the others have");
+  if (plain || arguments.emit)
+    files.assign(plain.has_value(), plain.value_or(""));
+  create(options);
+}
+
+Job::Job(const Arguments &arguments) : arguments(arguments) {
+  chooseOutputs();
   checkNames();
-  if (arguments.output && !arguments.emit)
-    require(insumFileCheckWritable(arguments.output->c_str(),
-                                   insumStatementGetTensorRank(handle, 0)));
+  auto getRank = [&](size_t tensor) {
+    return insumStatementGetTensorRank(statement.get(), tensor);
+  };
+  for (size_t output = 0; output < files.size() && !arguments.emit; ++output)
+    require(insumFileCheckWritable(files[output].c_str(), getRank(output)));
   operands.resize(names.size());
-  for (size_t tensor = 1; tensor < names.size(); ++tensor)
-    operands[tensor] = loadInput(arguments, names[tensor],
-                                 insumStatementGetTensorRank(handle, tensor));
-  if (arguments.operands.count(names[0]))
-    operands[0] = loadOutput(arguments, names[0],
-                             insumStatementGetTensorRank(handle, 0), promote());
+  for (size_t tensor = numOutputs; tensor < names.size(); ++tensor)
+    operands[tensor] = loadInput(arguments, names[tensor], getRank(tensor));
+  for (size_t output = 0; output < numOutputs; ++output)
+    if (arguments.operands.count(names[output]))
+      operands[output] = loadOutput(arguments, names[output], getRank(output),
+                                    predict()[output].dtype);
   for (size_t tensor = 0; tensor < names.size(); ++tensor)
     if (arguments.constants.count(names[tensor]))
       makeConstant(tensor);
 }
 
-InsumDType Job::promote() const {
+std::vector<InsumOutputType> Job::predict() const {
   std::vector<InsumDType> dtypes;
   std::vector<int32_t> modes;
   for (const Operand &operand : operands) {
@@ -108,10 +146,10 @@ InsumDType Job::promote() const {
     dtypes.push_back(info.dtype);
     modes.push_back(info.modes);
   }
-  InsumOutputType type;
+  std::vector<InsumOutputType> types(numOutputs);
   require(insumStatementPredict(statement.get(), dtypes.data(), modes.data(),
-                                &type));
-  return type.dtype;
+                                types.data()));
+  return types;
 }
 
 void Job::makeConstant(size_t tensor) {
@@ -129,12 +167,12 @@ void Job::checkNames() const {
   for (const auto &[name, source] : arguments.operands)
     if (std::find(names.begin(), names.end(), name) == names.end())
       fail("the statement does not use the operand '", name, "'");
-  for (size_t at = 1; at < names.size(); ++at)
+  for (size_t at = numOutputs; at < names.size(); ++at)
     if (!arguments.operands.count(names[at]))
       fail("the operand '", names[at], "' is missing; give it as ", names[at],
            "=FILE");
   for (const std::string &name : arguments.constants)
-    if (name == names[0] || !arguments.operands.count(name))
+    if (std::find(names.begin() + numOutputs, names.end(), name) == names.end())
       fail("--constant names '", name, "', which is not an input");
   for (const auto &[name, options] : arguments.operandOptions)
     if (!arguments.operands.count(name))
@@ -154,9 +192,8 @@ void Job::emit() {
   std::string text;
   require(insumStatementEmit(statement.get(), wrapOperands().data(),
                              arguments.emit->c_str(), appendText, &text));
-  if (arguments.output)
-    require(insumFileWriteText(arguments.output->c_str(), text.data(),
-                               text.size()));
+  if (!files.empty())
+    require(insumFileWriteText(files[0].c_str(), text.data(), text.size()));
   else
     std::cout << text;
 }
@@ -184,60 +221,78 @@ static bool isNumPy(const std::string &path) {
   return hasEnding(path, ".npy") || hasEnding(path, ".npy.gz");
 }
 
-void Job::run() {
-  InsumOutputType type;
-  require(insumStatementInfer(statement.get(), wrapOperands().data(), &type));
+Expected Job::evaluate(size_t output, const InsumOutputType &type) const {
   Shape shape(type.shape, type.shape + type.rank);
-  if (type.modes > 0 && arguments.output && isNumPy(*arguments.output))
-    fail("'", names[0],
-         "' is sparse, so write it to .mtx or .tns, or give --result=dense");
+  Expected expected = {Dense::allocate(getWideType(type.dtype), shape),
+                       Dense::allocate(InsumF64, shape)};
+  require(insumStatementEvaluateOutput(
+      statement.get(), wrapOperands().data(), output, expected.values.dtype,
+      expected.values.memory.get(),
+      static_cast<double *>(expected.tolerances.memory.get())));
+  return expected;
+}
+
+void Job::run() {
+  std::vector<InsumOutputType> types(numOutputs);
+  require(insumStatementInfer(statement.get(), wrapOperands().data(),
+                              types.data()));
+  for (size_t output = 0; output < files.size(); ++output)
+    if (types[output].modes > 0 && isNumPy(files[output]))
+      fail("'", names[output],
+           "' is sparse, so write it to .mtx or .tns, or give --result=dense");
   // It is a run that tunes.
   bool tunes = arguments.statementOptions.count("tune");
   if (arguments.explain && !tunes)
     explain();
 
-  // The reference goes first, since the run changes the output.
-  Expected expected;
-  if (arguments.check) {
-    expected = {Dense::allocate(getWideType(type.dtype), shape),
-                Dense::allocate(InsumF64, shape)};
-    require(insumStatementEvaluateAs(
-        statement.get(), wrapOperands().data(), expected.values.dtype,
-        expected.values.memory.get(),
-        static_cast<double *>(expected.tolerances.memory.get())));
-  }
-  std::optional<Entries> entries;
-  if (type.modes > 0) {
-    InsumSparse *sparse;
-    require(insumStatementRunSparse(statement.get(), wrapOperands().data(),
-                                    type.dtype, nullptr, &sparse));
-    entries.emplace(sparse);
-  } else {
+  // The reference goes first, since the run changes the outputs.
+  std::vector<Expected> expected;
+  for (size_t output = 0; output < numOutputs && arguments.check; ++output)
+    expected.push_back(evaluate(output, types[output]));
+  std::vector<InsumDType> dtypes;
+  for (const InsumOutputType &type : types) {
     // NaNs expose a cell that the kernel does not write.
-    if (operands[0].kind == InsumOperandAbsent)
-      operands[0] = {InsumOperandFresh,
-                     Dense::allocate(type.dtype, shape, 0xff)};
-    require(insumStatementRun(statement.get(), wrapOperands().data(), nullptr));
+    if (Operand &output = operands[dtypes.size()];
+        type.modes == 0 && output.kind == InsumOperandAbsent)
+      output = {InsumOperandFresh,
+                Dense::allocate(type.dtype,
+                                {type.shape, type.shape + type.rank}, 0xff)};
+    dtypes.push_back(type.dtype);
   }
-  const Dense &result = operands[0].dense;
+  std::vector<InsumSparse *> sparse(numOutputs);
+  require(insumStatementRunAll(statement.get(), wrapOperands().data(),
+                               dtypes.data(), nullptr, sparse.data(), nullptr));
+  std::vector<std::optional<Entries>> entries(numOutputs);
+  for (size_t output = 0; output < numOutputs; ++output)
+    if (sparse[output])
+      entries[output].emplace(sparse[output]);
   if (arguments.explain && tunes)
     explain();
 
-  if (arguments.check) {
-    checkResult(names[0], entries ? entries->toDense() : result, expected);
+  for (size_t output = 0; output < expected.size(); ++output)
+    checkResult(names[output],
+                sparse[output] ? entries[output]->toDense()
+                               : operands[output].dense,
+                expected[output]);
+  if (arguments.check)
     std::cout << "check: passed\n";
-  }
   if (arguments.time)
     printTimes();
-  if (!arguments.output) {
+  if (files.empty()) {
     std::cout << names[0] << ": ";
-    return entries ? entries->print(std::cout) : result.print(std::cout);
+    return entries[0] ? entries[0]->print(std::cout)
+                      : operands[0].dense.print(std::cout);
   }
   flushStandardOutput();
-  if (entries)
-    return entries->write(*arguments.output);
-  InsumFileContents contents = {0, nullptr, {}, result.wrap()};
-  require(insumFileWrite(arguments.output->c_str(), &contents));
+  for (size_t output = 0; output < numOutputs; ++output) {
+    if (const std::optional<Entries> &own = entries[output]) {
+      own->write(files[output]);
+      continue;
+    }
+    InsumFileContents contents = {
+        0, nullptr, {}, operands[output].dense.wrap()};
+    require(insumFileWrite(files[output].c_str(), &contents));
+  }
 }
 
 static void runCommand(Arguments arguments) {

@@ -16,8 +16,8 @@ static OwningOpRef<Operation *> importText(llvm::SourceMgr &sources,
                                            MLIRContext *context) {
   const llvm::MemoryBuffer &file =
       *sources.getMemoryBuffer(sources.getMainFileID());
-  return mlir::insum::importEinsum(context, file.getBuffer(),
-                                   file.getBufferIdentifier());
+  return mlir::insum::importProgram(context, file.getBuffer(),
+                                    file.getBufferIdentifier());
 }
 
 static LogicalResult exportPTX(ModuleOp module, raw_ostream &output) {

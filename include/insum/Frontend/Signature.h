@@ -1,10 +1,10 @@
-//===- Signature.h - The types that a statement is imported with ----------===//
+//===- Signature.h - The types that a program is imported with ------------===//
 
 #ifndef INSUM_FRONTEND_SIGNATURE_H
 #define INSUM_FRONTEND_SIGNATURE_H
 
 #include "insum/Format/Format.h"
-#include "insum/Frontend/Statement.h"
+#include "insum/Frontend/Program.h"
 
 namespace insum {
 
@@ -22,15 +22,15 @@ struct OperandSignature : OperandType {
   std::optional<Array> values;
   /// Of an index tensor: a value of -1 means "no term".
   bool padded = false;
+  /// Of an output: its contents mean nothing, and every cell must be written.
+  bool fresh = false;
 };
 
 struct Signature {
-  /// One for each tensor, and then one for each that a gradient adds.
+  /// One for each operand, and then one for each that a gradient adds.
   std::vector<OperandSignature> operands;
   /// The array that takes the values of a sparse output, if one does.
   std::optional<OperandSignature> values;
-  /// The output's contents mean nothing, and every cell must be written.
-  bool fresh = false;
   bool deterministic = false;
   /// precision="fast".
   bool fast = false;

@@ -3,6 +3,7 @@
 #ifndef INSUM_FRONTEND_STATEMENT_H
 #define INSUM_FRONTEND_STATEMENT_H
 
+#include "insum/Frontend/Builtin.h"
 #include "insum/Frontend/Number.h"
 #include "insum/Support/Affine.h"
 #include <algorithm>
@@ -60,6 +61,15 @@ struct Statement {
       /// 1 where the first operand equals the second, rounded to its type, and
       /// nothing elsewhere. Only the gradient of an extreme has one.
       Equal,
+      /// `builtin` of the operands, where they all exist.
+      Call,
+      /// As Sum, with `builtin` for the way to reduce.
+      Reduce,
+      /// The one operand, normalised along the indices among the subscripts of
+      /// `access`, and separately for each value of any lookup among them.
+      Softmax,
+      /// The value of the index that is the one subscript of `access`.
+      Position,
     } kind = Product;
     std::vector<Term> operands;
     Number scale;
@@ -67,28 +77,45 @@ struct Statement {
     Access access;
     /// The position of `access` in `factors`, which `prune` sets.
     size_t factor = 0;
+    Builtin builtin = Builtin::Plus;
+    /// Of a Sum or a Reduce: it is 0 where it has no term. See `settleAbsence`.
+    bool isFilled = false;
 
     // These fold numbers and signs, and leave out a node that does nothing.
     static Term of(Access access);
     static Term multiply(Number scale, std::vector<Term> operands = {});
     static Term add(std::vector<Term> operands);
     static Term sum(Indices indices, Term body);
+    static Term call(Builtin builtin, std::vector<Term> operands = {});
 
+    bool is(Builtin wanted) const {
+      return (kind == Call || kind == Reduce) && builtin == wanted;
+    }
+    /// Whether it has only sums, products, factors and comparisons for ties.
+    bool isPolynomial() const;
+    /// Whether some node needs many elements of a tensor for one value.
+    bool reduces() const;
+    /// Whether this node gives a float even from integers.
+    bool givesFloat() const;
     bool isNumber() const { return kind == Product && operands.empty(); }
     /// Whether it is a product without brackets, or one factor or number.
     bool isPlainProduct() const;
     /// Whether it is a product with two or more factors that have axes.
     bool isContraction() const;
     /// What a Sum adds up, or else the term itself.
-    const Term &getBody() const { return kind == Sum ? operands[0] : *this; }
+    const Term &getBody() const {
+      return kind == Sum && !isFilled ? operands[0] : *this;
+    }
     /// The operands of an Add, or else the term itself.
     std::vector<Term> getSummands() const;
     /// Whether `test` holds for this node or for one below it.
     bool any(const std::function<bool(const Term &)> &test) const;
+    /// The same, leaving out what is only compared.
+    bool anyValue(const std::function<bool(const Term &)> &test) const;
     bool has(Kind wanted) const {
       return any([&](const Term &node) { return node.kind == wanted; });
     }
-    /// Visits each access, from the left.
+    /// Visits the access of each Factor, from the left.
     void visit(const std::function<void(const Access &)> &visitor) const;
     void edit(const std::function<void(Access &)> &editor);
   };
@@ -122,8 +149,8 @@ struct Statement {
   /// Whether this is what an insum.einsum holds: a term with no sum inside it,
   /// and no arithmetic in its subscripts.
   bool isSimple() const {
-    return !term.getBody().has(Term::Sum) && affines.empty() &&
-           measures.empty();
+    return !term.getBody().reduces() && !term.has(Term::Position) &&
+           affines.empty() && measures.empty();
   }
   /// The subscripts of `access` and of the lookups that it reaches.
   std::vector<Subscript> getAllSubscripts(const Access &access) const;
@@ -137,12 +164,15 @@ struct Statement {
   std::string str(const Access &access) const;
   std::string str(const Subscript &subscript) const;
 
-  /// Throws an error that shows the line, with a caret under the fault.
+  /// As Program::parse, for a text of one statement.
   static Statement parse(std::string_view text);
 };
 
 /// Appends `name`, with primes if `names` has it, and gives its position.
 int addName(std::vector<std::string> &names, std::string name);
+
+/// A term that max=, min= or mean= can take, as it is neither a Sum nor an Add.
+Statement::Term asOneTerm(Statement::Term term);
 
 /// Keeps what the output and the term refer to, numbered as the text would have
 /// it, and lists the factors.
@@ -196,8 +226,15 @@ std::optional<Indices>
 findSparseIndices(const Statement &statement, const Statement::Term &term,
                   const std::function<int(int)> &getModes);
 
-/// Whether `term` has at most one sparse access, and no Add around that, so
-/// that it exists just at that tensor's entries.
+/// Spells out the two rules that turn on which tensors are sparse. Under max,
+/// min and mean, a `+` exists only where its operands all do, so it becomes
+/// Plus. And what takes a sum as one value sees it as a temporary would hold
+/// it, so it is filled unless that would be sparse.
+void settleAbsence(Statement &statement,
+                   const std::function<int(int)> &getModes);
+
+/// Whether `term` has at most one sparse access, and only products and Plus
+/// around that, so that each of that tensor's entries gives one term.
 bool isOneTerm(const Statement::Term &term,
                const std::function<int(int)> &getModes);
 

@@ -3,7 +3,7 @@
 #ifndef INSUM_REFERENCE_REFERENCE_H
 #define INSUM_REFERENCE_REFERENCE_H
 
-#include "insum/Frontend/Statement.h"
+#include "insum/Frontend/Program.h"
 
 namespace insum {
 
@@ -14,6 +14,15 @@ struct ReferenceOperand {
   std::optional<Array> coords;
   /// Of the whole tensor.
   Shape shape;
+  /// Of an output that has no `values.data`: how many axes are sparse.
+  int modes = 0;
+
+  /// Set if an earlier statement gave the values, in its reference type.
+  struct Computed {
+    DType dtype;
+    Array errors;
+  };
+  std::optional<Computed> computed;
 };
 
 /// The widest type of the kind of an output's: f64, i64 or c128.
@@ -41,6 +50,12 @@ struct Reference {
 Reference evaluate(const Statement &statement,
                    const std::vector<ReferenceOperand> &operands, bool padded,
                    bool fresh = false, bool fast = false);
+
+/// The same for one output of a program, given its operands. An output with no
+/// `values.data` has no starting contents.
+Reference evaluate(const Program &program,
+                   std::vector<ReferenceOperand> operands, size_t output,
+                   bool padded, bool fast);
 
 } // namespace insum
 

@@ -56,11 +56,15 @@ public:
   const Site site;
   /// What the function has returned, in order.
   std::vector<SparseResult> results;
+  /// What it has handed out with insum.keep, in order.
+  std::vector<Array> kept;
   /// The time spent in routines.
   std::atomic<int64_t> planNanoseconds = 0;
 
 private:
   Data allocate(DType dtype, const Data &lengths);
+  /// The array in memory that outlasts the call.
+  Array makeLast(Array array);
   void keepResult(bool isComplex, const Data &operands);
 
   SimulatedStream *simulated;

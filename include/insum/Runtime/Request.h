@@ -38,6 +38,9 @@ enum class Routine {
   Allocate,
   /// Makes a pattern and its values a result of the call.
   Return,
+  Unflatten,
+  Bound,
+  Keep,
 };
 
 /// What insum.assume can say of a pattern, in the order of its attribute.

@@ -46,7 +46,8 @@ struct Site {
 /// Whether compiled code suits these arguments.
 using Guard = std::function<bool(const Data &arguments, const Site &site)>;
 
-/// Any routine but Allocate and Return, which need a Frame. Throws an Error.
+/// Any routine but Allocate, Return and Keep, which need a Frame. Throws an
+/// Error.
 Data compute(const Request &request, const Data &operands, const Site &site);
 
 /// Whether the first operand has a property, when only its `modes` count.

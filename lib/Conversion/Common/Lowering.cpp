@@ -1,6 +1,7 @@
 //===- Lowering.cpp - What kernels and host code share on the way to LLVM -===//
 
 #include "Lowering.h"
+#include "Math.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -13,6 +14,7 @@
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
@@ -89,6 +91,7 @@ LogicalResult lowerToLLVM(Operation *root, const LLVMTypeConverter &converter,
                           ConversionTarget &target) {
   MLIRContext *context = root->getContext();
   root->walk(expandFp8);
+  expandMath(root, /*onGpu=*/isa<gpu::GPUModuleOp>(root));
   RewritePatternSet branches(context);
   populateSCFToControlFlowConversionPatterns(branches);
   ConversionTarget unstructured(*context);

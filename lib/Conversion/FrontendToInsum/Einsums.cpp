@@ -40,7 +40,8 @@ EinsumOp createEinsum(ImplicitLocOpBuilder &b, const Statement &statement,
     facts.push_back(FactsAttr::get(
         context, known.getInBounds(), isIndex && known.getPadded(),
         known.getSorted(), known.getUnique(), known.getAlignment(),
-        known.getValues(), /*bitmap=*/false, /*reads_zero=*/false, longer));
+        known.getValues(), /*bitmap=*/false, isIndex && known.getReadsZero(),
+        longer));
     names.push_back(b.getStringAttr(statement.tensors[access.tensor]));
   };
   for (const Statement::Access &access : statement.lookups)
@@ -120,6 +121,26 @@ static Value importExpression(ImplicitLocOpBuilder &b, const Term &term) {
   for (const Term &operand : term.operands)
     operands.push_back(importExpression(b, operand));
   Type type = b.getType<TermType>();
+  StringRef builtin = getInfo(term.builtin).name;
+  if (term.kind == Term::Call)
+    return ApplyOp::create(b, type, builtin, operands);
+  if (term.kind == Term::Reduce)
+    return ReductionOp::create(b, type, builtin, llvm::to_vector(term.indices),
+                               operands[0]);
+  if (term.kind == Term::Position)
+    return IndexValueOp::create(b, type, term.access.subscripts[0].value);
+  if (term.kind == Term::Softmax) {
+    SmallVector<int64_t> indices;
+    IntegerAttr key;
+    for (auto [kind, value] : term.access.subscripts) {
+      if (kind == Statement::Subscript::Index)
+        indices.push_back(value);
+      else
+        key = b.getI64IntegerAttr(value);
+    }
+    return SoftmaxOp::create(b, type, b.getDenseI64ArrayAttr(indices), key,
+                             operands[0]);
+  }
   if (term.kind == Term::Add)
     return AddOp::create(b, type, operands);
   if (term.kind == Term::Equal)

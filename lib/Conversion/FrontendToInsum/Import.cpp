@@ -1,8 +1,10 @@
-//===- Import.cpp - A statement as a function in the dialect --------------===//
+//===- Import.cpp - A program as a function in the dialect ----------------===//
 
 #include "insum/Conversion/Import.h"
+#include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Einsums.h"
+#include "insum/Dialect/Insum/Analysis/Oracle.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Support/Error.h"
 #include "mlir/AsmParser/AsmParser.h"
@@ -11,6 +13,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"
+#include <numeric>
 
 using namespace insum;
 
@@ -92,146 +95,172 @@ static void setAlignment(Value tensor, int64_t alignment) {
 }
 
 void describeArgument(BlockArgument argument, const OperandSignature &operand) {
-  setLayout(argument, operand.strides);
-  setAlignment(argument, operand.alignment);
+  if (!isComplex(operand.dtype))
+    setAlignment(argument, operand.alignment);
+  // A complex argument may have gained a last axis of its two parts.
+  Shape strides = operand.strides;
+  if (!strides.empty() &&
+      getShapedType(argument.getType()).getRank() > int64_t(strides.size())) {
+    for (int64_t &stride : strides)
+      stride *= stride == OperandType::kUnknown ? 1 : 2;
+    strides.push_back(1);
+  }
+  setLayout(argument, strides);
 }
 
-OwningOpRef<ModuleOp> importEinsum(MLIRContext *context,
-                                   const Statement &statement,
-                                   const Signature &signature) {
+namespace {
+class ProgramImporter {
+public:
+  ProgramImporter(ImplicitLocOpBuilder &b, const Program &program,
+                  const Signature &signature,
+                  std::vector<OperandSignature> operands)
+      : b(b), program(program), signature(signature),
+        operands(std::move(operands)), values(program.tensors.size()) {}
+  LogicalResult run();
+
+private:
+  bool isArgument(size_t tensor) const {
+    return program.isInput(tensor) ||
+           (tensor < program.numOutputs && operands[tensor].modes == 0);
+  }
+  Value createLength(Program::Axis axis);
+  Value createTemporary(int tensor);
+
+  ImplicitLocOpBuilder &b;
+  const Program &program;
+  const Signature &signature;
+  /// One for each tensor.
+  std::vector<OperandSignature> operands;
+  /// What each tensor holds so far.
+  SmallVector<Value> values;
+};
+} // namespace
+
+Value ProgramImporter::createLength(Program::Axis axis) {
+  if (std::optional<Program::Axis> source = program.findLength(
+          axis, [&](int tensor) { return isArgument(tensor); },
+          /*guesses=*/true)) {
+    Value tensor = getDestination(values[source->tensor]);
+    if (isa<TensorType>(tensor.getType()))
+      return tensor::DimOp::create(b, tensor, source->number);
+    return DimOp::create(b, b.getIndexType(), tensor, source->number);
+  }
+  std::vector<Program::Axis> axes = program.listEqualAxes(axis);
+  for (auto [tensor, number] : axes)
+    if (values[tensor] && isa<TensorType>(values[tensor].getType()))
+      return tensor::DimOp::create(b, values[tensor], number);
+  SmallVector<Value> lookups;
+  for (int tensor : program.listIndexTensors(axes))
+    if (values[tensor])
+      lookups.push_back(values[tensor]);
+  return lookups.empty() ? Value(arith::ConstantIndexOp::create(b, 0))
+                         : BoundOp::create(b, b.getIndexType(), lookups);
+}
+
+Value ProgramImporter::createTemporary(int tensor) {
+  OperandSignature &own = operands[tensor];
+  Type type = getType(b, own);
+  if (own.modes > 0)
+    return EmptyOp::create(b, type);
+  SmallVector<Value> lengths;
+  for (auto [axis, length] : llvm::enumerate(own.shape))
+    if (length == OperandType::kUnknown)
+      lengths.push_back(createLength({tensor, int(axis)}));
+  if (!isComplex(own.dtype) && !own.shape.empty()) {
+    // An operand's alignment says something of the length of its rows.
+    int64_t divisor = std::max<int64_t>(own.shape.back(), 1);
+    for (auto [other, axis] :
+         program.listEqualAxes({tensor, int(own.shape.size()) - 1}))
+      if (const OperandSignature &like = operands[other];
+          like.strides.empty() && size_t(axis) + 1 == like.shape.size())
+        divisor =
+            std::lcm(divisor, std::max<int64_t>(1, like.alignment /
+                                                       getBytes(like.dtype)));
+    own.alignment = std::gcd<int64_t>(16, divisor * getBytes(own.dtype));
+  }
+  return tensor::EmptyOp::create(b, type, lengths);
+}
+
+LogicalResult ProgramImporter::run() {
+  SmallVector<Type> arguments, results;
+  for (size_t tensor = 0; tensor < program.numOperands; ++tensor) {
+    if (isArgument(tensor))
+      arguments.push_back(getType(b, operands[tensor]));
+    if (tensor < program.numOutputs)
+      results.push_back(getType(b, operands[tensor]));
+  }
+  auto function = func::FuncOp::create(b, kImportedName,
+                                       b.getFunctionType(arguments, results));
+  b.setInsertionPointToStart(function.addEntryBlock());
+  for (size_t tensor = 0, next = 0; tensor < program.numOperands; ++tensor) {
+    if (!isArgument(tensor))
+      continue;
+    values[tensor] = function.getArgument(next);
+    setLayout(function.getArgument(next++), operands[tensor].strides);
+  }
+
+  bool isAlone = program.statements.size() == 1;
+  if (!isAlone && !signature.schedule.empty())
+    return emitError(b.getLoc(),
+                     "a schedule is for one kernel, but this program has ")
+           << program.statements.size() << " statements";
+  for (auto [statement, numbers] :
+       llvm::zip_equal(program.statements, program.numbers)) {
+    Value &output = values[numbers[0]];
+    bool isFresh = std::exchange(operands[numbers[0]].fresh, false) || !output;
+    if (!output)
+      output = createTemporary(numbers[0]);
+    std::vector<Binding> tensors;
+    for (int tensor : numbers)
+      tensors.push_back({values[tensor],
+                         getFacts(operands[tensor], values[tensor].getType())});
+    ImplicitLocOpBuilder at(
+        isAlone ? b.getLoc() : createStepLocation(statement.str(), b.getLoc()),
+        b);
+    EinsumOp op = importStatement(at, statement, tensors, isFresh);
+    op.setZeroFill(signature.fast);
+    op.setDeterministic(signature.deterministic);
+    output = op;
+    if (signature.schedule.empty())
+      continue;
+    op.setScheduleAttr(parseSchedule(signature.schedule, op.getLoc()));
+    if (!op.getScheduleAttr())
+      return failure();
+  }
+  func::ReturnOp::create(b, ArrayRef(values).take_front(program.numOutputs));
+  return success();
+}
+
+OwningOpRef<ModuleOp> importProgram(MLIRContext *context,
+                                    const Program &program,
+                                    const Signature &signature) {
   context->loadDialect<bufferization::BufferizationDialect, func::FuncDialect,
                        InsumDialect, tensor::TensorDialect>();
   ImplicitLocOpBuilder b(FileLineColLoc::get(context, "statement", 1, 1),
                          context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
   b.setInsertionPointToStart(module->getBody());
-  ArrayRef<OperandSignature> operands =
-      ArrayRef(signature.operands).take_front(statement.tensors.size());
-  SmallVector<Type> types;
-  for (const OperandSignature &operand : operands)
-    types.push_back(getType(b, operand));
-  size_t first = signature.operands[0].modes > 0;
-  auto function = func::FuncOp::create(
-      b, kImportedName,
-      b.getFunctionType(ArrayRef(types).drop_front(first), types[0]));
-  b.setInsertionPointToStart(function.addEntryBlock());
-  std::vector<Binding> tensors;
-  for (auto [tensor, operand] : llvm::enumerate(operands)) {
-    Value value = tensor < first ? Value(EmptyOp::create(b, types[0]))
-                                 : function.getArgument(tensor - first);
-    tensors.push_back({value, getFacts(operand, types[tensor])});
-    if (tensor >= first)
-      setLayout(cast<BlockArgument>(value), operand.strides);
+  std::vector<OperandSignature> operands =
+      ArrayRef(signature.operands).take_front(program.numOperands);
+  ProgramTypes types;
+  if (program.tensors.size() > program.numOperands) {
+    std::vector<OutputRequest> requests;
+    for (const OperandType &output :
+         ArrayRef(operands).take_front(program.numOutputs))
+      requests.push_back({output.dtype, output.shape, output.modes > 0});
+    types = infer(program, {operands.begin(), operands.end()}, requests);
+    bool padded = llvm::any_of(
+        operands, [](const OperandSignature &each) { return each.padded; });
+    for (const OperandType &type :
+         ArrayRef(types.tensors).drop_front(program.numOperands))
+      operands.emplace_back(OperandSignature{type}).padded = padded;
   }
-
-  EinsumOp op = importStatement(b, statement, tensors, signature.fresh);
-  op.setZeroFill(signature.fast);
-  op.setDeterministic(signature.deterministic);
-  if (!signature.schedule.empty()) {
-    op.setScheduleAttr(parseSchedule(signature.schedule, op.getLoc()));
-    if (!op.getScheduleAttr())
-      return nullptr;
-  }
-  func::ReturnOp::create(b, op.getResult());
-  if (failed(verify(*module)))
+  if (failed(ProgramImporter(b, types.arranged ? *types.arranged : program,
+                             signature, std::move(operands))
+                 .run()) ||
+      failed(verify(*module)))
     return nullptr;
   return module;
-}
-
-//===----------------------------------------------------------------------===//
-// Text
-//===----------------------------------------------------------------------===//
-
-static OperandSignature parseOperand(MLIRContext *context, StringRef text) {
-  OperandSignature operand;
-  auto [spelling, alignment] = text.split(" align ");
-  if (!alignment.empty() &&
-      (alignment.trim().getAsInteger(10, operand.alignment) ||
-       operand.alignment > 4096 || !llvm::isPowerOf2_64(operand.alignment)))
-    fail("expected an alignment that is a power of two");
-  if (spelling.contains("#sparse_tensor"))
-    fail("expected a sparse tensor as !insum.group_coo<tensor<...>>");
-  Type type;
-  std::string problem = "expected a tensor or a sparse type";
-  {
-    ScopedDiagnosticHandler handler(
-        context, [&](Diagnostic &error) { problem = error.str(); });
-    type = parseType(spelling.trim().str(), context);
-  }
-  std::optional<SparseFormat> format =
-      type ? SparseFormat::of(type) : std::nullopt;
-  if (!format && !isa_and_present<RankedTensorType>(type))
-    fail(problem);
-  ShapedType shaped = getShapedType(type);
-  operand.shape = shaped.getShape();
-  llvm::replace(operand.shape, ShapedType::kDynamic, OperandType::kUnknown);
-  std::optional<DType> dtype = findDType(shaped.getElementType());
-  if (!dtype || dtype == DType::I16 || shaped.getElementType().isIndex())
-    fail("expected f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i32, i64 or "
-         "complex elements");
-  operand.dtype = *dtype;
-  if (format) {
-    operand.modes = format->getNumModes();
-    operand.format = *format;
-  }
-  return operand;
-}
-
-OwningOpRef<ModuleOp> importEinsum(MLIRContext *context, StringRef text,
-                                   StringRef fileName) {
-  context->loadDialect<InsumDialect>();
-  text.consume_front("\xEF\xBB\xBF");
-  std::optional<Statement> statement;
-  Signature signature;
-  std::vector<bool> given;
-  unsigned line = 0;
-  try {
-    while (!text.empty()) {
-      StringRef content =
-          text.take_until([](char c) { return c == '\n' || c == '\r'; });
-      text = text.drop_front(content.size());
-      text.consume_front("\r");
-      text.consume_front("\n");
-      ++line;
-      content = content.split("//").first.trim();
-      if (content.empty())
-        continue;
-      if (!statement) {
-        statement = Statement::parse(content);
-        signature.operands.resize(statement->tensors.size());
-        given.resize(statement->tensors.size());
-        continue;
-      }
-      auto [name, type] = content.split(':');
-      size_t tensor = llvm::find(statement->tensors, name.trim()) -
-                      statement->tensors.begin();
-      if (tensor == given.size() || given[tensor])
-        fail("expected 'name: type' once for each tensor, found '",
-             name.trim().str(), "'");
-      signature.operands[tensor] = parseOperand(context, type);
-      given[tensor] = true;
-    }
-    if (!statement)
-      fail("expected a statement");
-    for (size_t tensor = 1; tensor < given.size(); ++tensor)
-      if (!given[tensor])
-        fail("expected a type for '", statement->tensors[tensor], "'");
-    OperandSignature &output = signature.operands[0];
-    OutputRequest request;
-    if (given[0])
-      request = {output.dtype, output.shape, output.modes > 0};
-    Inference inference =
-        infer(*statement,
-              {signature.operands.begin(), signature.operands.end()}, request);
-    signature.fresh = !given[0];
-    if (signature.fresh)
-      output = {inference.output};
-  } catch (const ::insum::Error &error) {
-    emitError(FileLineColLoc::get(context, fileName, std::max(line, 1u), 1),
-              error.what());
-    return nullptr;
-  }
-  return importEinsum(context, *statement, signature);
 }
 
 } // namespace mlir::insum

@@ -20,6 +20,7 @@ public:
 
 private:
   Statement::Access liftAccess(const Access &access, bool isOutput);
+  FailureOr<Term> liftNode(Operation *node);
   FailureOr<Term> liftValue(Value value, const Indices &around);
   Term liftProduct();
   Term liftFactor(size_t number);
@@ -70,7 +71,75 @@ Term Lifter::liftFactor(size_t number) {
   return term;
 }
 
-/// `around` are the indices of the sums that hold the value.
+static std::optional<::insum::Builtin> findBuiltin(Value value) {
+  auto call = value.getDefiningOp<ApplyOp>();
+  return call ? ::insum::findBuiltin(call.getFunction()) : std::nullopt;
+}
+
+static bool isComparison(Value value) {
+  std::optional<::insum::Builtin> builtin = findBuiltin(value);
+  return builtin && getInfo(*builtin).kind == ::insum::BuiltinInfo::Comparison;
+}
+
+/// The term of an op, without its operands or the indices that it binds.
+FailureOr<Term> Lifter::liftNode(Operation *node) {
+  using Info = ::insum::BuiltinInfo;
+  using Kind = Statement::Subscript;
+  Term term{isa<AddOp>(node)     ? Term::Add
+            : isa<SumOp>(node)   ? Term::Sum
+            : isa<EqualOp>(node) ? Term::Equal
+                                 : Term::Product};
+  if (auto product = dyn_cast<ProductOp>(node)) {
+    if (auto whole = dyn_cast_if_present<IntegerAttr>(product.getScaleAttr()))
+      term.scale = whole.getInt();
+    if (auto real = dyn_cast_if_present<FloatAttr>(product.getScaleAttr()))
+      term.scale = real.getValueAsDouble();
+  }
+  if (auto call = dyn_cast<ApplyOp>(node)) {
+    std::optional<::insum::Builtin> builtin = findBuiltin(call);
+    if (!builtin || getInfo(*builtin).kind == Info::Reduction)
+      return call.emitError("expected a function of the language, found '")
+             << call.getFunction() << "'";
+    int arity = getInfo(*builtin).arity, found = node->getNumOperands();
+    if (arity < 0 ? found == 0 : found != arity)
+      return call.emitError("expected ")
+             << std::abs(arity) << " operands, found " << found;
+    term = Term::call(*builtin);
+  }
+  if (auto reduction = dyn_cast<ReductionOp>(node)) {
+    auto builtin = ::insum::findBuiltin(reduction.getFunction());
+    if (!builtin || getInfo(*builtin).kind != Info::Reduction)
+      return node->emitError("expected max, min, mean or logsumexp");
+    term.kind = Term::Reduce;
+    term.builtin = *builtin;
+  }
+  std::vector<Kind> &subscripts = term.access.subscripts;
+  if (auto position = dyn_cast<IndexValueOp>(node)) {
+    term.kind = Term::Position;
+    subscripts = {{Kind::Index, int64_t(position.getIndex())}};
+  }
+  if (auto softmax = dyn_cast<SoftmaxOp>(node)) {
+    term.kind = Term::Softmax;
+    for (int64_t index : softmax.getIndices())
+      subscripts.push_back({Kind::Index, index});
+    if (softmax.getBy())
+      subscripts.push_back({Kind::Indirect, int64_t(*softmax.getBy())});
+  }
+  for (auto [kind, value] : subscripts)
+    if (size_t(value) >= (kind == Kind::Index ? statement.indices.size()
+                                              : statement.lookups.size()))
+      return node->emitError("expected an index or an index tensor of the "
+                             "einsum, found ")
+             << value;
+  for (OpOperand &use : node->getOpOperands())
+    if (isComparison(use.get()) !=
+        (term.is(::insum::Builtin::Where) && use.getOperandNumber() == 0))
+      return node->emitError(
+          "expected a comparison just as the first operand of where");
+  return term;
+}
+
+/// `around` are the indices of the reductions that hold the value.
 FailureOr<Term> Lifter::liftValue(Value value, const Indices &around) {
   if (auto element = dyn_cast<BlockArgument>(value))
     return liftFactor(element.getArgNumber());
@@ -78,38 +147,43 @@ FailureOr<Term> Lifter::liftValue(Value value, const Indices &around) {
     return op.emitError("expected an expression of at most ")
            << kMostNodes << " nodes";
   Operation *node = value.getDefiningOp();
-  Term term{isa<ProductOp>(node) ? Term::Product
-            : isa<AddOp>(node)   ? Term::Add
-            : isa<SumOp>(node)   ? Term::Sum
-                                 : Term::Equal};
-  if (auto product = dyn_cast<ProductOp>(node)) {
-    if (auto whole = dyn_cast_if_present<IntegerAttr>(product.getScaleAttr()))
-      term.scale = whole.getInt();
-    if (auto real = dyn_cast_if_present<FloatAttr>(product.getScaleAttr()))
-      term.scale = real.getValueAsDouble();
-  }
+  FailureOr<Term> term = liftNode(node);
+  if (failed(term))
+    return failure();
   Indices inside = around;
-  if (auto sum = dyn_cast<SumOp>(node)) {
-    for (int64_t index : sum.getIndices()) {
-      if (size_t(index) >= statement.indices.size() ||
-          !inside.insert(index).second)
-        return sum.emitError("expected an index of the einsum that no sum "
+  ArrayRef<int64_t> own;
+  if (auto sum = dyn_cast<SumOp>(node))
+    own = sum.getIndices();
+  if (auto reduction = dyn_cast<ReductionOp>(node))
+    own = reduction.getIndices();
+  for (int64_t index : own) {
+    if (size_t(index) >= statement.indices.size() ||
+        !inside.insert(index).second)
+      return node->emitError("expected an index of the einsum that no sum "
                              "around this one binds, found ")
-               << index;
-      term.indices.insert(index);
-      bound.insert(index);
-    }
+             << index;
+    term->indices.insert(index);
+    bound.insert(index);
   }
   for (Value operand : node->getOperands()) {
     FailureOr<Term> lifted = liftValue(operand, inside);
     if (failed(lifted))
       return failure();
-    term.operands.push_back(std::move(*lifted));
+    term->operands.push_back(std::move(*lifted));
   }
-  if (term.kind == Term::Sum)
-    return Term::sum(term.indices, term.operands[0]);
-  bool doesNothing = term.operands.size() == 1 && term.scale.is(1);
-  return doesNothing ? Term(term.operands[0]) : term;
+  if (term->kind == Term::Sum)
+    return Term::sum(term->indices, term->operands[0]);
+  if (term->kind == Term::Reduce || term->kind == Term::Softmax) {
+    Indices free = statement.getIndices(term->operands[0]);
+    if (auto softmax = dyn_cast<SoftmaxOp>(node))
+      own = softmax.getIndices();
+    if (own.empty() ||
+        !llvm::all_of(own, [&](int64_t index) { return free.count(index); }))
+      return node->emitError("expected indices that its operand has");
+  }
+  bool doesNothing = term->kind <= Term::Add && term->operands.size() == 1 &&
+                     term->scale.is(1);
+  return doesNothing ? Term(term->operands[0]) : *term;
 }
 
 /// A sign is an integer, so that it folds.
@@ -124,24 +198,28 @@ Term Lifter::liftProduct() {
                         std::move(factors));
 }
 
-static bool hasPlainAccesses(EinsumOp op) {
-  bool isSpecial = llvm::any_of(Accesses(op).all, [](const Access &access) {
-    return access.facts.getBitmap() || access.facts.getReadsZero() ||
+static bool hasPlainAccesses(EinsumOp op, bool mayReadZero) {
+  bool isSpecial = llvm::any_of(Accesses(op).all, [&](const Access &access) {
+    return access.facts.getBitmap() ||
+           (!mayReadZero && access.facts.getReadsZero()) ||
            llvm::any_of(access.subscripts,
                         [](const Subscript &each) { return each.isBlocked(); });
   });
-  return !isSpecial && op.getConditions() == 0;
+  return !isSpecial && op.getConditions() == 0 && !op.getFinishBlock() &&
+         !op.isWide();
 }
 
 bool canLift(EinsumOp op) {
-  return hasPlainAccesses(op) && (!op.getTermBlock() || op.hasExpression());
+  return hasPlainAccesses(op, /*mayReadZero=*/false) &&
+         (!op.getTermBlock() || op.hasExpression());
 }
 
 FailureOr<LiftedEinsum> Lifter::lift(bool asProduct) {
-  if (asProduct ? !hasPlainAccesses(op) : !canLift(op))
+  if (asProduct ? !hasPlainAccesses(op, /*mayReadZero=*/true) : !canLift(op))
     return op.emitError(
         "expected an einsum that is rewritten to have an expression or "
-        "a plain product, with no conditions, blocks, bitmaps or reads_zero");
+        "a plain product, with no conditions, finish, blocks, bitmaps or "
+        "reads_zero");
   for (StringAttr name : accesses.indexNames)
     statement.indices.push_back(name.str());
   statement.output = liftAccess(accesses.getOutput(), /*isOutput=*/true);
@@ -157,9 +235,11 @@ FailureOr<LiftedEinsum> Lifter::lift(bool asProduct) {
       block ? liftValue(block->back().getOperand(0), {}) : liftProduct();
   if (failed(body))
     return failure();
-  if (statement.combiner > Statement::Add &&
-      (body->has(Term::Sum) || body->has(Term::Add)))
-    return op.emitError("expected no sum or addition under max, min and mean");
+  if (block && isComparison(block->back().getOperand(0)))
+    return op.emitError(
+        "expected a comparison just as the first operand of where");
+  if (statement.combiner > Statement::Add)
+    body = asOneTerm(*body);
   Indices kept = statement.getIndices(statement.output), summed;
   Indices free = statement.getIndices(*body);
   for (int64_t index : llvm::seq<int64_t>(statement.indices.size())) {

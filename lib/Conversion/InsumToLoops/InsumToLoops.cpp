@@ -230,6 +230,8 @@ static LogicalResult lower(IndirectEinsumOp op) {
   bool assigns = mean || combiner == Combiner::Assign;
   if (!op.getResult())
     return op.emitError("expected tensors, found buffers");
+  if (op.getFinishBlock() || op.isWide())
+    return op.emitError("expected no fused einsum; leave out insum-fuse");
   if (!assigns && combiner != Combiner::Add && !isExtreme(combiner))
     return op.emitError(
                "expected the combiner assign, add, max, min or mean, found ")

@@ -143,7 +143,9 @@ static LogicalResult checkKernel(LinalgOp op, bool onGpu) {
   auto suits = [&](Operation *scalar) -> WalkResult {
     if (!onGpu || isa_and_present<arith::ArithDialect>(scalar->getDialect()) ||
         isa<linalg::IndexOp, linalg::YieldOp, math::AbsFOp, math::CeilOp,
-            math::CopySignOp, math::FloorOp, math::FmaOp, math::SqrtOp,
+            math::CopySignOp, math::CosOp, math::ErfOp, math::ExpOp,
+            math::FloorOp, math::FmaOp, math::LogOp, math::PowFOp,
+            math::RsqrtOp, math::SinOp, math::SqrtOp, math::TanhOp,
             memref::LoadOp, scf::IfOp, scf::YieldOp>(scalar))
       return success();
     return emitError(op.getLoc(),
@@ -151,7 +153,8 @@ static LogicalResult checkKernel(LinalgOp op, bool onGpu) {
                      "found ")
            << scalar->getName()
            << "; a body may have arith ops, scf.if, tensor.extract, and of the "
-              "math ops absf, ceil, copysign, floor, fma and sqrt";
+              "math ops absf, ceil, copysign, cos, erf, exp, floor, fma, log, "
+              "powf, rsqrt, sin, sqrt and tanh";
   };
   return failure(op.getBlock()->walk(suits).wasInterrupted());
 }

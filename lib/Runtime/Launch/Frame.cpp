@@ -84,10 +84,23 @@ Data Frame::allocate(DType dtype, const Data &lengths) {
     bytes *= shape.empty() ? 1 : length.number;
     shape.push_back(length.number);
   }
-  if (site.device == kHost)
+  if (site.device == kHost && !shape.empty())
     requireMemory(shape[0], bytes);
   return {Datum::of(lasting.emplace_back(
       cuda::allocate(site.device, dtype, std::move(shape), site.queue)))};
+}
+
+Array Frame::makeLast(Array array) {
+  auto own =
+      std::find_if(lasting.begin(), lasting.end(),
+                   [&](const Array &each) { return each.data == array.data; });
+  if (own != lasting.end() && array.isRowMajor()) {
+    array.owner = own->owner;
+    return array;
+  }
+  array = cuda::copyTo(site.device, array, site.queue);
+  uses.add(array.owner);
+  return array;
 }
 
 void Frame::keepResult(bool isComplex, const Data &operands) {
@@ -96,15 +109,7 @@ void Frame::keepResult(bool isComplex, const Data &operands) {
   if (values.shape[0] != pattern->getNumEntries())
     fail("expected a value for each of ", pattern->getNumEntries(),
          " entries, found the shape ", formatShape(values.shape));
-  auto own =
-      std::find_if(lasting.begin(), lasting.end(),
-                   [&](const Array &each) { return each.data == values.data; });
-  if (own != lasting.end() && values.isRowMajor()) {
-    values.owner = own->owner;
-  } else {
-    values = cuda::copyTo(site.device, values, site.queue);
-    uses.add(values.owner);
-  }
+  values = makeLast(std::move(values));
   if (isComplex) {
     values.dtype = values.dtype == DType::F64 ? DType::C128 : DType::C64;
     values.shape.pop_back();
@@ -135,6 +140,8 @@ void Frame::compute(int64_t *words, const char *text) {
 
   if (request.routine == Routine::Return)
     return keepResult(request.parameters[0], operands);
+  if (request.routine == Routine::Keep)
+    return kept.push_back(makeLast(operands[0].array));
   bool allocates = request.routine == Routine::Allocate;
   Data made;
   if (allocates) {

@@ -41,7 +41,7 @@ struct Cutting {
                     : int32_t(kPieceRanks * (2 * piece + 1) / (2 * count + 1));
   }
   int32_t rankWhole(int64_t groups) const {
-    if (groups - run <= run && run > 1)
+    if (keepsOrder || (groups - run <= run && run > 1))
       return kLastRank;
     int64_t most = splits(longest) ? split : longest;
     return kLastRank - 1 -
@@ -56,6 +56,9 @@ struct Cutting {
 
   /// As in a format, and the groups of the longest row.
   int64_t run, split, gang, longest;
+  /// Scattered rows that are all too short to split leave no tail, and their
+  /// neighbours gather the same operands.
+  bool keepsOrder = false;
 };
 
 /// For each row, and one more.

@@ -171,7 +171,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   int64_t cells = ListRuns::kLists * chunks + 1;
   Cutting cutting{
       format.run, format.split, format.gang,
-      divideUp(census.statistics.longest[format.mode], format.group)};
+      divideUp(census.statistics.longest[format.mode], format.group),
+      format.run == 1 && format.split == 0 && format.block.empty()};
   ListRuns listing{groupStarts,    rows,
                    chunkRows,      cutting,
                    format.ordered, runner.allocate<int64_t>(cells, true)};

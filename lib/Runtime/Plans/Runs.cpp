@@ -64,7 +64,9 @@ void addRuns(Plan &plan, const Format &format) {
   int64_t groups = coordinates.shape[0];
   std::vector<Run> runs, merges;
   Shape shared;
-  steps::Cutting cutting{format.run, format.split, format.gang, 1};
+  steps::Cutting cutting{format.run, format.split, format.gang, 1,
+                         format.run == 1 && format.split == 0 &&
+                             format.block.empty()};
   auto addPieces = [&](int64_t begin, int64_t end,
                        steps::Cutting::Pieces pieces) {
     auto [length, count] = pieces;

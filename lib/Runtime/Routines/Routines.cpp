@@ -1,6 +1,7 @@
 //===- Routines.cpp - The routines that give views and values -------------===//
 
 #include "Derivations.h"
+#include "insum/Runtime/Cuda.h"
 #include "insum/Support/Affine.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
@@ -48,9 +49,64 @@ static Array flatten(const Array &source, int64_t axes) {
       {countElements({source.shape.begin(), source.shape.begin() + axes})});
 }
 
+static Array unflatten(const Data &operands) {
+  Array source = operands[0].array;
+  Shape lengths;
+  for (size_t at = 1; at < operands.size(); ++at)
+    lengths.push_back(operands[at].number);
+  if (!source.isRowMajor() || source.shape[0] != countElements(lengths))
+    fail("expected a row-major tensor with ", countElements(lengths),
+         " rows, found the shape ", formatShape(source.shape));
+  return reshape(source, 1, lengths);
+}
+
+static int64_t findBound(const Data &operands, const Site &site) {
+  int64_t largest = -1;
+  for (const Datum &operand : operands) {
+    if (operand.array.device != kHost && cuda::isCapturing(site.queue.stream))
+      fail(
+          "a temporary's length depends on the values of an index tensor, so "
+          "this call cannot be captured; let that tensor subscript an operand");
+    Array values = cuda::copyTo(kHost, operand.array, site.queue);
+    for (int64_t at = 0; at < values.getNumBytes();
+         at += getBytes(values.dtype))
+      largest = std::max(largest, loadInteger(values.data + at, values.dtype));
+  }
+  if (largest >= int64_t(1) << 40)
+    fail("an index tensor holds ", largest,
+         ", and no temporary can be that long");
+  return largest + 1;
+}
+
+static Data listFields(const Format &format, const SharedPattern &pattern,
+                       const std::shared_ptr<const PlacedPlan> &plan,
+                       const Array &values) {
+  Data fields;
+  for (size_t mode = 0; !format.dense && mode < pattern.shape.size(); ++mode)
+    fields.push_back({pattern.shape[mode]});
+  plan->forEachArray(
+      format, pattern.getNumModes(), values,
+      [&](const Array &array) { fields.push_back(Datum::of(array, plan)); });
+  return fields;
+}
+
+/// One byte of the plan stands in for values that nothing reads.
+static Data planWithoutValues(Format format, SharedPattern &pattern,
+                              const Site &site) {
+  if (!std::exchange(format.uniform, false))
+    fail("expected the format of a pattern without values to be uniform");
+  std::shared_ptr<const PlacedPlan> plan = pattern.getPlan(format, site.device);
+  Array any = plan->coordinates[0];
+  any.dtype = DType::I8;
+  any.shape = any.strides = {1};
+  return listFields(format, pattern, plan, any);
+}
+
 /// The values are a sparse tensor, or else an array with a row for each entry.
 static Data plan(Format format, const Data &operands, const Site &site) {
   const auto &pattern = operands[0].pattern;
+  if (operands[1].pattern && !operands[1].sparse)
+    return planWithoutValues(format, *pattern, site);
   std::optional<Sparse> temporary;
   const Sparse *values = operands[1].sparse;
   if (!values) {
@@ -72,13 +128,7 @@ static Data plan(Format format, const Data &operands, const Site &site) {
   Array packed =
       uniform ? reshape(values->lendValues(site.device, site.queue), 1, {1})
               : values->getPacked(plan, site.queue);
-  Data fields;
-  for (size_t mode = 0; !format.dense && mode < pattern->shape.size(); ++mode)
-    fields.push_back({pattern->shape[mode]});
-  plan->forEachArray(
-      format, pattern->getNumModes(), packed,
-      [&](const Array &array) { fields.push_back(Datum::of(array, plan)); });
-  return fields;
+  return listFields(format, *pattern, plan, packed);
 }
 
 /// The parameter is the alignment that the rows must have.
@@ -162,6 +212,11 @@ Data compute(const Request &request, const Data &operands, const Site &site) {
     return plan(Format::parse(request.text), operands, site);
   case Routine::Deal:
     return computeDeal(JoinWork(parameters[0]), *first.pairs, site);
+  case Routine::Unflatten:
+    return {Datum::of(unflatten(operands))};
+  case Routine::Bound:
+    return {{findBound(operands, site)}};
+  case Routine::Keep:
   case Routine::Allocate:
   case Routine::Return:
     break;

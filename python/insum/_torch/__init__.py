@@ -24,8 +24,9 @@ def look_up(text: str, shapes: Any) -> tuple[str, tuple[str, ...]]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _get_names(recipe: str) -> tuple[str, ...]:
-    return recipes.build(recipe).names
+def _get_names(recipe: str) -> tuple[tuple[str, ...], int]:
+    built = recipes.build(recipe)
+    return built.names, len(built.outputs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -41,15 +42,13 @@ def _call_outside(recipe: str, tensors: dict[str, Any]) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _apply_traced(recipe: str, output: Any, inputs: list[Any]) -> Any:
+def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
     """The tracer after this one, which works on stand-in tensors, goes inside."""
     names = recipes.build(recipe).names
-    operands = {
-        name: Part(*value) if isinstance(value, tuple) else value
-        for name, value in zip(names[1:], inputs, strict=True)
-    }
+    inputs = [Part(*value) if isinstance(value, tuple) else value for value in inputs]
+    operands = dict(zip(names, outputs + inputs, strict=True))
     exports = torch.compiler.is_exporting()
-    recorded = is_recorded(output, *operands.values())
+    recorded = is_recorded(*operands.values())
     for name, part in operands.items():
         if not isinstance(part, Part):
             continue
@@ -63,22 +62,28 @@ def _apply_traced(recipe: str, output: Any, inputs: list[Any]) -> Any:
         operands[name] = part
     if exports:
         recipe = _constants.spell_out(recipe)
-    return eager.cast_and_apply(recipe, output, operands, traced=True)
+    return eager.cast_and_apply(recipe, operands, traced=True)
 
 
 def call(
     recipe: str, tensors: dict[str, Any], statement: _core.Statement | None
 ) -> Any:
     """Runs the statement with this recipe, which is `statement` outside a trace."""
-    if not torch.compiler.is_dynamo_compiling() and not is_exporting():
+    if torch.compiler.is_dynamo_compiling() or is_exporting():
+        results = _trace(recipe, tensors)
+    else:
         assert statement is not None
-        return eager.call(recipe, tensors, statement)
-    names = _get_names(recipe)
-    if {*tensors, names[0]} != {*names}:
-        raise Error(describe_bad_names(names, tensors))
+        results = eager.call(recipe, tensors, statement)
+    return results if len(results) > 1 else results[0]
+
+
+def _trace(recipe: str, tensors: dict[str, Any]) -> Any:
+    names, count = _get_names(recipe)
+    if {*tensors, *names[:count]} != {*names}:
+        raise Error(describe_bad_names(names, count, tensors))
     inputs: list[Any] = []
     sparse: tuple[tuple[str, int], ...] = ()
-    for name in names[1:]:
+    for name in names[count:]:
         value = tensors[name]
         # A graph cannot hold a sparse tensor of PyTorch.
         if isinstance(value, Follower) and value._indices:
@@ -94,19 +99,23 @@ def call(
         elif not isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
             value = torch.as_tensor(value)
         inputs.append(value)
-    output = tensors.get(names[0])
+    outputs = [tensors.get(name) for name in names[:count]]
     kind = "dense"
-    if sparse and not isinstance(output, torch.Tensor):
-        kind = _classify_result(recipe, output is not None, sparse)
+    if sparse and not all(isinstance(each, torch.Tensor) for each in outputs):
+        shaped = all(each is not None for each in outputs)
+        kind = _classify_result(recipe, shaped, sparse)
     # Nor can it hold a pattern that it has made, or write to another library's array.
-    if kind == "new" or not (
-        output is None or isinstance(output, (torch.Tensor, tuple))
+    if kind == "new" or not all(
+        each is None or isinstance(each, (torch.Tensor, tuple)) for each in outputs
     ):
         return _call_outside(recipe, tensors)
-    result = _apply_traced(recipe, output, inputs)
+    results = _apply_traced(recipe, outputs, inputs)
     if kind == "shared":
-        return TracedSparse(tensors[sparse[0][0]]._pattern, result)
-    return output.copy_(result) if isinstance(output, torch.Tensor) else result
+        return (TracedSparse(tensors[sparse[0][0]]._pattern, results[0]),)
+    return tuple(
+        output.copy_(result) if isinstance(output, torch.Tensor) else result
+        for output, result in zip(outputs, results, strict=True)
+    )
 
 
 __all__ = ["call", "look_up"]

@@ -10,7 +10,7 @@ from insum import _convert, _core, _libraries
 from insum._errors import Error, describe_bad_names, describe_type
 from insum._libraries.torch import LIBRARY, is_jit_tracing
 from insum._sparse import Follower, SparseTensor, sparse
-from insum._torch import recipes
+from insum._torch import kept, recipes
 from insum._torch.gradients import apply
 from insum._torch.operands import (
     Part,
@@ -21,7 +21,6 @@ from insum._torch.operands import (
     is_recorded,
     run,
 )
-from insum._torch.recipes import Combiner
 from insum._tracing import TracedSparse, is_exporting
 
 
@@ -87,9 +86,9 @@ def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | N
     if (
         not dense
         or not torch.is_autocast_enabled(device := tensors[dense[0]].device.type)
-        or built.combiner in (Combiner.max, Combiner.min)
+        or any(each.is_extreme() for each in built.outputs.values())
         or any(get_dtype(each) == torch.float64 for each in tensors.values())
-        or any(get_dtype(each).is_complex for each in known.values())
+        or any(get_dtype(known[name]).is_complex for name in built.factors)
     ):
         return None
     narrow = torch.get_autocast_dtype(device)
@@ -102,38 +101,42 @@ def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | N
 
 def cast_and_apply(
     recipe: str,
-    output: Any,
     operands: dict[str, Any],
     traced: bool,
     statement: _core.Statement | None = None,
-) -> Any:
+) -> tuple[Any, ...]:
     """`apply` under autocast. Sparse values keep their type, and with it their packing.
 
     In a trace, a sparse result is given as its values.
     """
     built = recipes.build(recipe)
     dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
-    dtype = None if built.out_dtype else dtype
-    if output is None or (built.result == "sparse" and isinstance(output, tuple)):
-        sparse = {
-            name: each.modes
-            for name, each in operands.items()
-            if isinstance(each, Part)
-        }
-        kind = "dense"
-        if sparse and (traced or is_recorded(*operands.values())):
-            kind = recipes.classify_result(recipe, tuple(sparse.items()))
-        if kind == "new":
-            raise Error(
-                "a sparse result has a gradient only if it has the pattern of the one "
-                "sparse operand, which each product has once; detach the factors, or "
-                'compile with result="dense"'
-            )
-        if kind == "shared":
-            values = apply(recipes.take_values(recipe), output, operands, dtype, traced)
-            pattern = operands[next(iter(sparse))].tensor
-            return values if traced else pattern.with_values(values)
-    return apply(recipe, output, operands, dtype, traced, statement)
+    dtype = None if built.out_dtype or len(built.outputs) > 1 else dtype
+    output = operands[built.names[0]]
+    if not traced and not is_recorded(*operands.values()):
+        return run(recipe, operands, dtype, statement)
+    sparse = tuple(
+        (name, each.modes) for name, each in operands.items() if type(each) is Part
+    )
+    kind = "dense"
+    if sparse and (
+        output is None
+        or len(built.outputs) > 1
+        or (built.result == "sparse" and isinstance(output, tuple))
+    ):
+        kind = recipes.classify_result(recipe, sparse)
+    if kind == "shared":
+        (values,) = apply(recipes.take_values(recipe), operands, dtype, traced)
+        return (
+            values if traced else operands[sparse[0][0]].tensor.with_values(values),
+        )
+    if (
+        not (built.polynomial or traced)
+        and kind == "dense"
+        and all(isinstance(operands[name], tuple | None) for name in built.outputs)
+    ):
+        return kept.apply(recipe, operands, dtype)
+    return apply(recipe, operands, dtype, traced, statement)
 
 
 def _is_making_fx() -> bool:
@@ -146,16 +149,35 @@ def _involves_torch(value: Any) -> bool:
     return isinstance(value, torch.Tensor | TracedSparse)
 
 
-def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> Any:
-    """Runs a statement on what a caller passed."""
+def _check_output(name: str, output: Any, inputs: dict[str, Any]) -> None:
+    if isinstance(output, torch.Tensor):
+        if any(
+            _convert.is_tracked(each) and each.is_leaf
+            for each in (output, output._base)
+            if each is not None
+        ):
+            raise Error(
+                f"the output {name} is a leaf that requires a gradient, "
+                "so it cannot be updated in place"
+            )
+    elif not isinstance(output, tuple | None):
+        for other, operand in inputs.items():
+            if _convert.is_tracked(get_tensor(operand)):
+                raise Error(
+                    f"{other} requires a gradient, so the output {name} must be a PyTorch tensor"
+                )
+
+
+def call(
+    recipe: str, tensors: dict[str, Any], statement: _core.Statement
+) -> tuple[Any, ...]:
+    """Runs a statement on what a caller passed, and gives its outputs."""
     built = recipes.build(recipe)
-    names = built.names
-    if {*tensors, names[0]} != {*names}:
-        raise Error(describe_bad_names(names, tensors, built.constants.contents))
-    output = tensors.get(names[0])
-    inputs = {name: tensors[name] for name in names[1:]}
+    names, count = built.names, len(built.outputs)
+    if {*tensors, *built.outputs} != {*names}:
+        raise Error(describe_bad_names(names, count, tensors, built.constants.contents))
     if not any(map(_involves_torch, tensors.values())):
-        return run(recipe, output, inputs, None, statement)
+        return run(recipe, tensors, None, statement)
     if is_exporting():
         raise Error(
             "torch.export cannot hold a sparse result with a new pattern, a trained "
@@ -171,21 +193,10 @@ def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> An
             "and autograd can follow a statement"
         )
 
-    operands = {name: _convert_input(name, value) for name, value in inputs.items()}
-    if isinstance(output, torch.Tensor):
-        if any(
-            _convert.is_tracked(each) and each.is_leaf
-            for each in (output, output._base)
-            if each is not None
-        ):
-            raise Error(
-                f"the output {names[0]} is a leaf that requires a gradient, "
-                "so it cannot be updated in place"
-            )
-    elif not isinstance(output, tuple | None):
-        for name, operand in operands.items():
-            if _convert.is_tracked(get_tensor(operand)):
-                raise Error(
-                    f"{name} requires a gradient, so the output {names[0]} must be a PyTorch tensor"
-                )
-    return cast_and_apply(recipe, output, operands, False, statement)
+    outputs = {name: tensors.get(name) for name in built.outputs}
+    operands = outputs | {
+        name: _convert_input(name, tensors[name]) for name in names[count:]
+    }
+    for name, output in outputs.items():
+        _check_output(name, output, operands)
+    return cast_and_apply(recipe, operands, False, statement)

@@ -4,12 +4,15 @@ The library differentiates a statement, and then its gradients. This module only
 keeps what a backward pass will need, and the same code serves a trace.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from insum import _core
 from insum._errors import Error
+from insum._libraries.torch import LIBRARY
+from insum._sparse import SparseTensor
 from insum._torch import recipes
 from insum._torch.operands import (
     Part,
@@ -24,7 +27,9 @@ from insum._torch.operators import trace, trace_gradients
 from insum._torch.recipes import Combiner
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
+    """A statement with its operands."""
+
     recipe: str
     operands: dict[str, Any]
     traced: bool
@@ -34,26 +39,29 @@ class _Call(NamedTuple):
 
 def apply(
     recipe: str,
-    output: Any,
     operands: dict[str, Any],
     dtype: torch.dtype | None = None,
     traced: bool = False,
     statement: _core.Statement | None = None,
-) -> Any:
-    """Runs or traces a statement, and records it if a gradient must flow."""
-    if is_recorded(output, *operands.values()):
-        if any(get_dtype(each).is_complex for each in (output, *operands.values())) or (
-            recipes.build(recipe).out_dtype in ("c64", "c128")
-        ):
-            raise Error("a statement with complex values has no gradient")
-        call = _Call(recipe, operands, traced, dtype, statement)
-        return _Einsum.apply(output, call, *map(get_tensor, operands.values()))
-    if traced:
-        return trace(recipe, output, operands, dtype)
-    return run(recipe, output, operands, dtype, statement)
+) -> tuple[Any, ...]:
+    """Runs or traces a statement, and records it if a gradient must flow.
+
+    The outputs are among the operands, each a tensor, a shape or None.
+    """
+    if not is_recorded(*operands.values()):
+        if traced:
+            return trace(recipe, operands, dtype)
+        return run(recipe, operands, dtype, statement)
+    patterns: dict[int, SparseTensor] = {}
+    call = Call(recipe, operands, traced, dtype, statement)
+    results = _Einsum.apply(patterns, call, *map(get_tensor, operands.values()))
+    return tuple(
+        patterns[at].with_values(each) if at in patterns else each
+        for at, each in enumerate(results)
+    )
 
 
-def _with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
+def with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
     """The operands with other tensors for autograd to follow, or with none."""
     return {
         name: each._replace(source=tensor)
@@ -65,7 +73,7 @@ def _with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
     }
 
 
-def _note(ctx: Any, call: _Call, tensors: Any) -> None:
+def _note(ctx: Any, call: Call, tensors: Any) -> None:
     """Keeps a call without its tensors, which only autograd may save."""
     ctx.wanted = {
         name: Spec(each.shape, each.dtype, each.device)
@@ -75,25 +83,27 @@ def _note(ctx: Any, call: _Call, tensors: Any) -> None:
         if needed
     }
     ctx.call = call._replace(
-        operands=_with_tensors(call.operands, [None] * len(tensors))
+        operands=with_tensors(call.operands, [None] * len(tensors))
     )
 
 
-def _recall(ctx: Any, tensors: Any) -> _Call:
-    call: _Call = ctx.call
+def _recall(ctx: Any, tensors: Any) -> Call:
+    call: Call = ctx.call
     # Autograd frees only the tensors that it saved, not a sparse one's packings.
     if not torch._C._autograd._get_current_graph_task_keep_graph():
         del ctx.call
-    return call._replace(operands=_with_tensors(call.operands, tensors))
+    return call._replace(operands=with_tensors(call.operands, tensors))
 
 
-def _compute(call: _Call, specs: list[Spec]) -> list[torch.Tensor]:
+def _compute(call: Call, specs: list[Spec]) -> list[torch.Tensor]:
     compute = trace_gradients if call.traced else run_gradients
     return compute(call.recipe, call.operands, specs)
 
 
 def _differentiate(
-    call: _Call, added: list[torch.Tensor], wanted: dict[str, Spec]
+    call: Call,
+    added: list[torch.Tensor],
+    wanted: dict[str, Spec],
 ) -> dict[str, torch.Tensor]:
     """The wanted gradients. `added` are the inputs that a gradient adds to a call's."""
     recorded = is_recorded(*call.operands.values(), *added)
@@ -103,7 +113,7 @@ def _differentiate(
     for names in filter(None, groups):
         recipe, inputs = recipes.differentiate(call.recipe, names)
         operands = call.operands | dict(zip(inputs, added, strict=True))
-        derived = _Call(recipe, operands, call.traced)
+        derived = Call(recipe, operands, call.traced)
         specs = [wanted[name]._replace(device=added[-1].device) for name in names]
         results = (
             [_Gradient.apply(specs, derived, *map(get_tensor, operands.values()))]
@@ -116,64 +126,105 @@ def _differentiate(
     return gradients
 
 
+def differentiate(
+    call: Call,
+    results: Sequence[torch.Tensor],
+    seeds: Sequence[torch.Tensor],
+    wanted: dict[str, Spec],
+) -> dict[str, torch.Tensor]:
+    """A statement's gradients from those of its results, of which it reads extremes."""
+    built = recipes.build(call.recipe)
+    outputs = built.outputs.items()
+    # What is added to passes its gradient on, with no copy.
+    found = {
+        name: seeds[0]
+        for name, output in outputs
+        if built.polynomial and output.combiner == Combiner.add and name in wanted
+    }
+    extremes = [
+        result.detach()
+        for result, (_, output) in zip(results, outputs, strict=True)
+        if output.is_extreme()
+    ]
+    shapes = {name: None for name, _ in outputs if type(call.operands[name]) is tuple}
+    return found | _differentiate(
+        call._replace(operands=call.operands | shapes),
+        [*extremes, *seeds],
+        {name: spec for name, spec in wanted.items() if name not in found},
+    )
+
+
+def _is_unread(built: recipes.Built, call: Call, name: str) -> bool:
+    """Whether a factor's own gradient does not read it, in a plain product."""
+    operands = call.operands.values()
+    return (
+        built.uses[name] == 1
+        and sum(isinstance(each, Part) for each in operands) < 2
+        and not (call.traced and isinstance(call.operands[name], Part))
+        and not any(get_dtype(each).is_complex for each in operands)
+    )
+
+
 class _Einsum(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, output: Any, call: _Call, *tensors: torch.Tensor | None
+        ctx: Any,
+        patterns: dict[int, SparseTensor],
+        call: Call,
+        *tensors: torch.Tensor | None,
     ) -> Any:
+        """A sparse result is given as its values, and is added to `patterns`."""
         built = recipes.build(call.recipe)
-        given = isinstance(output, torch.Tensor)
-        extreme = built.combiner in (Combiner.max, Combiner.min)
-        start = output.clone() if given and extreme else None
-        if call.traced:
-            result = trace(call.recipe, output, call.operands, call.dtype)
-        else:
-            result = run(call.recipe, output, call.operands, call.dtype, call.statement)
-            if given:
-                ctx.mark_dirty(output)
-
         _note(ctx, call, tensors)
         saved = dict(zip(call.operands, tensors, strict=True))
-        if len(ctx.wanted) == 1 and not extreme and not ctx.needs_input_grad[0]:
-            # A factor may be large, and its own gradient does not read it.
+        extreme = any(each.is_extreme() for each in built.outputs.values())
+        plain = built.polynomial and not extreme
+        given = {
+            name: each for name in built.outputs if (each := saved[name]) is not None
+        }
+        for name, output in given.items():
+            saved[name] = None if plain else output.clone()
+
+        if call.traced:
+            results = trace(call.recipe, call.operands, call.dtype)
+        else:
+            results = run(call.recipe, call.operands, call.dtype, call.statement)
+            ctx.mark_dirty(*given.values())
+        for at, result in enumerate(results):
+            if isinstance(result, SparseTensor):
+                patterns[at] = result
+        results = tuple(
+            each._copy_values(LIBRARY, each._device) if at in patterns else each
+            for at, each in enumerate(results)
+        )
+
+        # A factor may be large.
+        if plain and not patterns and len(ctx.wanted) == 1:
             (name,) = ctx.wanted
-            makes_sparse = call.traced and isinstance(call.operands[name], Part)
-            if built.uses[name] == 1 and not makes_sparse:
-                saved[name] = None
-        ctx.save_for_backward(result if extreme else None, start, *saved.values())
-        return result
+            saved[name] = None if _is_unread(built, call, name) else saved[name]
+        read = [
+            each if output.is_extreme() else None
+            for each, output in zip(results, built.outputs.values(), strict=True)
+        ]
+        ctx.save_for_backward(*read, *saved.values())
+        return results
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         raise Error("a statement has no forward-mode derivative")
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        result, start, *tensors = ctx.saved_tensors
-        call = _recall(ctx, tensors)
-        built = recipes.build(call.recipe)
-        output, wanted = built.names[0], ctx.wanted
-        # What is added to passes its gradient on, with no copy.
-        adds = built.combiner == Combiner.add
-        if ctx.needs_input_grad[0] and not adds:
-            spec = Spec(gradient.shape, gradient.dtype, gradient.device)
-            wanted = wanted | {output: spec}
-        found = _differentiate(
-            call._replace(operands=call.operands | {output: start}),
-            [gradient] if result is None else [result.detach(), gradient],
-            wanted,
-        )
-        return (
-            gradient if ctx.needs_input_grad[0] and adds else found.get(output),
-            None,
-            *map(found.get, call.operands),
-        )
+    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
+        saved = ctx.saved_tensors
+        call = _recall(ctx, saved[len(seeds) :])
+        found = differentiate(call, saved[: len(seeds)], seeds, ctx.wanted)
+        return None, None, *map(found.get, call.operands)
 
 
 class _Gradient(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, specs: list[Spec], call: _Call, *tensors: torch.Tensor | None
+        ctx: Any, specs: list[Spec], call: Call, *tensors: torch.Tensor | None
     ) -> Any:
         _note(ctx, call, tensors)
         ctx.save_for_backward(*tensors)

@@ -82,7 +82,8 @@ def describe_constants(built: recipes.Built) -> dict[str, Any]:
     }
 
 
-def _resolve(operands: dict[str, Any]) -> dict[str, Any]:
+def resolve(operands: dict[str, Any]) -> dict[str, Any]:
+    """The operands as the library takes them."""
     return {
         name: each.tensor if isinstance(each, Part) else each
         for name, each in operands.items()
@@ -92,35 +93,33 @@ def _resolve(operands: dict[str, Any]) -> dict[str, Any]:
 
 def run(
     recipe: str,
-    output: Any,
     operands: dict[str, Any],
     dtype: torch.dtype | None,
     statement: _core.Statement | None = None,
-) -> Any:
-    """Runs a statement on real tensors, outside autograd."""
+) -> tuple[Any, ...]:
+    """Runs a statement on real tensors, outside autograd, and gives its outputs."""
     if torch.are_deterministic_algorithms_enabled():
         recipe, statement = recipes.make_deterministic(recipe), None
-    built = recipes.build(recipe)
     code = -1 if dtype is None else LIBRARY.dtypes.index(dtype)
-    tensors = _resolve(operands) | {built.names[0]: output}
-    return (statement or built.statement)._run(tensors, True, code)
+    statement = statement or recipes.build(recipe).statement
+    results = statement._run(resolve(operands), True, code, None)
+    return results if isinstance(results, tuple) else (results,)
 
 
 def run_gradients(
-    recipe: str, operands: dict[str, Any], specs: list[Spec]
+    recipe: str,
+    operands: dict[str, Any],
+    specs: list[Spec],
 ) -> list[torch.Tensor]:
     """Runs the recipe of a gradient, outside autograd. An unread operand may be None."""
-    if torch.are_deterministic_algorithms_enabled():
-        recipe = recipes.make_deterministic(recipe)
-    built = recipes.build(recipe)
     results = [each.allocate() for each in specs]
-    outputs = dict(zip(built.names[-len(specs) :], results, strict=True))
-    built.statement._run(_resolve(operands) | outputs, True, -1)
+    names = recipes.build(recipe).names[-len(specs) :]
+    run(recipe, operands | dict(zip(names, results, strict=True)), None)
     return results
 
 
-def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
-    """The type of an omitted output."""
+def predict(built: recipes.Built, operands: dict[str, Any]) -> list[torch.dtype]:
+    """The type of each output, if it is omitted."""
     dtypes = []
     for name in built.tensors:
         dtype = get_dtype(operands.get(name))
@@ -129,5 +128,4 @@ def predict(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype:
         dtypes.append(LIBRARY.dtypes.index(dtype))
     # The sparse axes play no part in the type, but a sparse result needs some.
     modes = [getattr(operands.get(name), "modes", 0) for name in built.tensors]
-    result: torch.dtype = LIBRARY.dtypes[built.statement._predict(dtypes, modes)[0]]
-    return result
+    return [LIBRARY.dtypes[code] for code, _ in built.statement._predict(dtypes, modes)]

@@ -41,7 +41,7 @@ def _flatten(
             keys.append(0 if held else operand.tensor)
             tensors += [operand.tensor] if held else []
             tensors += [operand.source] if operand.kind == "replaced" else []
-        elif operand is None:
+        elif isinstance(operand, tuple | None):
             kinds.append("absent")
         else:
             kinds.append("tensor")
@@ -71,74 +71,91 @@ def _unflatten(
     return operands
 
 
-@torch.library.custom_op("insum::einsum", mutates_args=(), tags=_TAGS)
-def _einsum(
-    recipe: str,
-    kinds: str,
-    tensors: Sequence[torch.Tensor],
-    keys: Sequence[int],
-    start: torch.Tensor | None,
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    device: torch.device,
-) -> torch.Tensor:
-    built = recipes.build(recipe)
-    with torch.no_grad():
-        operands = _unflatten(built.names[1:], kinds, tensors, keys)
-        output: Any = tuple(shape)
-        if start is not None:
-            output = start.clone(memory_format=torch.contiguous_format)
-        elif built.result == "values":
-            (sparse,) = (v for v in operands.values() if isinstance(v, _core.Sparse))
-            whole, modes, *_ = sparse._describe()
-            output = *whole[:modes], *shape[1:]
-        return torch.as_tensor(run(recipe, output, operands, dtype), device=device)
-
-
-@_einsum.register_fake
-def _describe_result(
-    recipe: str,
-    kinds: str,
-    tensors: Any,
-    keys: Any,
-    start: Any,
-    shape: Any,
-    dtype: Any,
-    device: Any,
-) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device=device)
-
-
-def trace(
-    recipe: str, output: Any, operands: dict[str, Any], dtype: torch.dtype | None
-) -> Any:
-    """As `run`, as one operator of a graph. A given output is not changed."""
-    built = recipes.build(recipe)
-    kinds, tensors, keys = _flatten(built.names[1:], operands)
-    parts = [each for each in operands.values() if isinstance(each, Part)]
-    start = output if isinstance(output, torch.Tensor) else None
-    if output is not None:
-        shape = list(getattr(output, "shape", output))
-    elif all(name for name, _ in built.axes):
-        known = describe_constants(built) | operands
-        shape = [get_shape(known[str(name)])[axis] for name, axis in built.axes]
-    else:
-        raise Error(f"the output {built.names[0]} or its shape must be given")
-    if built.result == "values" and parts:
-        shape[: parts[0].modes] = [parts[0].entries]
-    devices = [each.device for each in [start, *tensors] if each is not None]
-    devices += [LIBRARY.device(each.device) for each in parts]
-    device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-    dtype = start.dtype if start is not None else dtype or predict(built, operands)
-    return _einsum(recipe, kinds, tensors, keys, start, shape, dtype, device)
-
-
 def _list_specs(lengths: Any, ranks: Any, dtypes: Any, device: Any) -> list[Spec]:
     remaining = iter(lengths)
     return [
         Spec(tuple(itertools.islice(remaining, rank)), LIBRARY.dtypes[code], device)
         for rank, code in zip(ranks, dtypes, strict=True)
     ]
+
+
+def _flatten_specs(specs: list[Spec]) -> tuple[Any, ...]:
+    return (
+        [length for each in specs for length in each.shape],
+        [len(each.shape) for each in specs],
+        [LIBRARY.dtypes.index(each.dtype) for each in specs],
+        specs[0].device,
+    )
+
+
+@torch.library.custom_op("insum::einsum", mutates_args=(), tags=_TAGS)
+def _einsum(
+    recipe: str,
+    kinds: str,
+    tensors: Sequence[torch.Tensor],
+    keys: Sequence[int],
+    lengths: Sequence[int],
+    ranks: Sequence[int],
+    dtypes: Sequence[int],
+    device: torch.device,
+) -> list[torch.Tensor]:
+    """Each result has the next `rank` of the lengths."""
+    built = recipes.build(recipe)
+    specs = _list_specs(lengths, ranks, dtypes, device)
+    with torch.no_grad():
+        operands = _unflatten(built.names, kinds, tensors, keys)
+        for name, (shape, _, _) in zip(built.outputs, specs, strict=True):
+            if name in operands:
+                output = operands[name].clone(memory_format=torch.contiguous_format)
+            elif built.result == "values":
+                (sparse,) = (
+                    v for v in operands.values() if isinstance(v, _core.Sparse)
+                )
+                whole, modes, *_ = sparse._describe()
+                output = *whole[:modes], *shape[1:]
+            else:
+                output = shape
+            operands[name] = output
+        results = run(recipe, operands, specs[0].dtype if len(specs) == 1 else None)
+        return [torch.as_tensor(each, device=device) for each in results]
+
+
+def _find_shape(built: recipes.Built, name: str, operands: dict[str, Any]) -> list[int]:
+    output, axes = operands[name], built.outputs[name].axes
+    if output is not None:
+        shape = list(getattr(output, "shape", output))
+    elif all(source for source, _ in axes):
+        known = describe_constants(built) | operands
+        shape = [get_shape(known[str(source)])[axis] for source, axis in axes]
+    else:
+        raise Error(f"the output {name} or its shape must be given")
+    part = next((each for each in operands.values() if isinstance(each, Part)), None)
+    if built.result == "values" and part:
+        shape[: part.modes] = [part.entries]
+    return shape
+
+
+def trace(
+    recipe: str, operands: dict[str, Any], dtype: torch.dtype | None
+) -> tuple[torch.Tensor, ...]:
+    """As `run`, as one operator of a graph. A given output is not changed."""
+    built = recipes.build(recipe)
+    kinds, tensors, keys = _flatten(built.names, operands)
+    devices = [each.device for each in tensors] + [
+        LIBRARY.device(each.device)
+        for each in operands.values()
+        if isinstance(each, Part)
+    ]
+    device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
+    specs = [
+        Spec(
+            _find_shape(built, name, operands),
+            getattr(operands[name], "dtype", dtype or predicted),
+            device,
+        )
+        for name, predicted in zip(built.outputs, predict(built, operands), strict=True)
+    ]
+    return tuple(_einsum(recipe, kinds, tensors, keys, *_flatten_specs(specs)))
 
 
 @torch.library.custom_op("insum::gradients", mutates_args=(), tags=_TAGS)
@@ -152,15 +169,13 @@ def _gradients(
     dtypes: Sequence[int],
     device: torch.device,
 ) -> list[torch.Tensor]:
-    """Each result has the next `rank` of the lengths."""
     with torch.no_grad():
         operands = _unflatten(recipes.build(recipe).names, kinds, tensors, keys)
         specs = _list_specs(lengths, ranks, dtypes, device)
         return run_gradients(recipe, operands, specs)
 
 
-@_gradients.register_fake
-def _describe_gradients(
+def _describe_results(
     recipe: str,
     kinds: str,
     tensors: Any,
@@ -173,6 +188,10 @@ def _describe_gradients(
     return [each.allocate() for each in _list_specs(lengths, ranks, dtypes, device)]
 
 
+_einsum.register_fake(_describe_results)
+_gradients.register_fake(_describe_results)
+
+
 def trace_gradients(
     recipe: str, operands: dict[str, Any], specs: list[Spec]
 ) -> list[torch.Tensor]:
@@ -180,9 +199,6 @@ def trace_gradients(
     gradients: list[torch.Tensor] = _gradients(
         recipe,
         *_flatten(recipes.build(recipe).names, operands),
-        [length for each in specs for length in each.shape],
-        [len(each.shape) for each in specs],
-        [LIBRARY.dtypes.index(each.dtype) for each in specs],
-        specs[0].device,
+        *_flatten_specs(specs),
     )
     return gradients

@@ -1,7 +1,8 @@
 """Statements named by strings, which are all that a compiled graph can hold.
 
 A recipe is the repr of a statement's text and options. Each further line lists the
-tensors by which the recipe so far is differentiated, as the C API numbers them.
+tensors by which the recipe so far is differentiated, as the C API numbers them. It
+may end with ":forward" or ":backward", for one of the pair from insumStatementKeep.
 """
 
 import ast
@@ -24,6 +25,18 @@ class Combiner(enum.IntEnum):
     mean = 4
 
 
+class Output(NamedTuple):
+    """A left side that a call returns."""
+
+    combiner: Combiner
+    axes: tuple[tuple[str | None, int], ...]
+    """For each of its axes, an input and an axis of the same length."""
+
+    def is_extreme(self) -> bool:
+        """Whether max= or min= writes it last."""
+        return self.combiner in (Combiner.max, Combiner.min)
+
+
 class Built(NamedTuple):
     """A statement, and what autograd and tracers need to know of its text."""
 
@@ -33,10 +46,10 @@ class Built(NamedTuple):
     tensors: tuple[str, ...]
     """Of those and the constants, as the C API numbers them."""
     constants: _constants.Constants
-    combiner: Combiner
+    outputs: dict[str, Output]
+    polynomial: bool
+    """Whether it is one statement of sums and products."""
     factors: tuple[str, ...]
-    axes: tuple[tuple[str | None, int], ...]
-    """For each axis of the output, an input and an axis of the same length."""
     out_dtype: str | None
     result: str
     uses: dict[str, int]
@@ -51,24 +64,30 @@ def build(recipe: str) -> Built:
     source, _, step = recipe.rpartition("\n")
     options: dict[str, str] = {}
     if source:
-        statement = _core.Statement(
-            build(source).statement, [int(tensor) for tensor in step.split()]
-        )
+        tensors, _, role = step.partition(":")
+        numbers = [int(tensor) for tensor in tensors.split()]
+        statement = _core.Statement(build(source).statement, numbers, role)
     else:
         text, pairs = ast.literal_eval(step)
         options = dict(pairs)
         key = options.pop("constants", None)
         arrays = _constants.find(key).get_arrays() if key else {}
         statement = _core.Statement(text, options, arrays)
-    names, combiner, factors, axes, uses = statement._describe()
+    names, polynomial, factors, outputs, uses = statement._describe()
     return Built(
         statement,
         statement._get_names(),
         tuple(names),
         _constants.keep(statement._get_constants()),
-        Combiner(combiner),
+        {
+            name: Output(
+                Combiner(combiner),
+                tuple((names[at] if at >= 0 else None, axis) for at, axis in axes),
+            )
+            for name, (combiner, axes) in zip(names, outputs, strict=False)
+        },
+        polynomial,
         tuple(names[tensor] for tensor in factors),
-        tuple((names[tensor] if tensor >= 0 else None, axis) for tensor, axis in axes),
         options.get("out_dtype"),
         options.get("result", "auto"),
         {name: count for name, (count, _) in zip(names, uses, strict=True)},
@@ -78,14 +97,14 @@ def build(recipe: str) -> Built:
 
 @functools.lru_cache(1024)
 def classify_result(recipe: str, sparse: tuple[tuple[str, int], ...]) -> str:
-    """What an omitted output is, from the modes of each sparse input.
+    """What the omitted outputs are, from the modes of each sparse input.
 
-    It is "dense", or has the "shared" pattern of the one sparse input, or a "new" one.
+    They are "dense", or have the "shared" pattern of the one sparse input, or "new" ones.
     """
     built = build(recipe)
     modes = [dict(sparse).get(name, 0) for name in built.tensors]
-    count = built.statement._predict([DType.f32] * len(modes), modes)[1]
-    if not count:
+    outputs = built.statement._predict([DType.f32] * len(modes), modes)
+    if not any(count for _, count in outputs):
         return "dense"
     try:
         values = build(take_values(recipe)).statement
@@ -96,10 +115,13 @@ def classify_result(recipe: str, sparse: tuple[tuple[str, int], ...]) -> str:
 
 
 @functools.lru_cache(4096)
-def differentiate(recipe: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+def differentiate(
+    recipe: str, names: tuple[str, ...], role: str = ""
+) -> tuple[str, tuple[str, ...]]:
     """The recipe of these tensors' gradients, and the inputs that it adds."""
     source = build(recipe)
     recipe += "\n" + " ".join(str(source.tensors.index(name)) for name in names)
+    recipe += role and f":{role}"
     return recipe, build(recipe).names[len(source.names) : -len(names)]
 
 

@@ -15,67 +15,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Steps.h"
-#include <utility>
+#include "Brackets.h"
 
 namespace mlir::insum::algebra {
-namespace {
-
-/// The sparse factor beside a bracket, which is needed only at its entries.
-struct Mask {
-  Access factor;
-  std::optional<EntryList> entries;
-};
-
-/// Has the steps sum into a temporary while it lives.
-class Retarget {
-public:
-  Retarget(Decomposition &work, DType type, bool sparse)
-      : work(work), modes(std::exchange(work.outputModes, sparse)),
-        accumulator(std::exchange(work.accumulator, type)) {}
-  ~Retarget() {
-    work.outputModes = modes;
-    work.accumulator = accumulator;
-  }
-
-private:
-  Decomposition &work;
-  int modes;
-  DType accumulator;
-};
-
-class BracketLowering {
-public:
-  explicit BracketLowering(Decomposition &work) : work(work) {}
-  Sum lowerSum(const Term &term, const Access &output);
-
-private:
-  std::optional<Indices> findModes(const Term &term) const {
-    return findSparseIndices(
-        work.tables, term, [&](int tensor) { return work.countModes(tensor); });
-  }
-  bool mayLack(const Term &term) const;
-  DType getType(const Term &term) const;
-  Subscripts orderAxes(const Term &term, const Indices &indices) const;
-  Subscripts getAxes(const Term &term) const {
-    return orderAxes(term, work.tables.getIndices(term));
-  }
-
-  Product lowerProduct(const Term &summand);
-  void lowerSparse(const Term &bracket, Product &product);
-  void lowerDense(const Term &bracket, bool fits, Product &product);
-  Term makeDense(Term term, bool keepsAbsence, Mask *mask);
-
-  Term atEntries(Term term, Mask &mask);
-  Access multiplyEntries(const Product &product, EntryList &entries);
-  Access sumToDense(const Term &term, bool keepsAbsence);
-  Term countTerms(Term term);
-  Access addOnes(Value pattern, const Lengths &axes, Subscripts subscripts);
-
-  Decomposition &work;
-};
-
-} // namespace
 
 size_t countAccesses(const Term &term) {
   std::vector<Access> seen;
@@ -88,7 +30,7 @@ size_t countAccesses(const Term &term) {
 
 bool isElementwise(const Decomposition &work, const Term &term) {
   return !term.any([&](const Term &node) {
-    return node.kind == Term::Sum ||
+    return !node.indices.empty() || node.kind == Term::Softmax ||
            (node.kind == Term::Factor && work.isSparse(node.access));
   });
 }
@@ -99,6 +41,10 @@ bool BracketLowering::mayLack(const Term &term) const {
   const std::vector<Term> &operands = term.operands;
   if (term.kind == Term::Factor)
     return work.isSparse(term.access) || work.mayBePadding(term.access);
+  if (term.isFilled)
+    return !listPadded(term).empty();
+  if (work.mayBePadding(term.access))
+    return true;
   return term.kind == Term::Add
              ? std::all_of(operands.begin(), operands.end(), lacks)
              : std::any_of(operands.begin(), operands.end(), lacks);
@@ -106,12 +52,19 @@ bool BracketLowering::mayLack(const Term &term) const {
 
 /// A bracket of integers is exact, whatever it meets afterwards.
 DType BracketLowering::getType(const Term &term) const {
-  bool hasFloats = term.any([&](const Term &node) {
-    return !node.scale.fits(DType::I64) ||
+  bool hasFloats = term.anyValue([&](const Term &node) {
+    return !node.scale.fits(DType::I64) || node.givesFloat() ||
            (node.kind == Term::Factor && !isInteger(work.getType(node.access)));
   });
-  return hasFloats || isInteger(work.accumulator) ? work.accumulator
-                                                  : DType::I64;
+  if (hasFloats != isInteger(work.accumulator))
+    return work.accumulator;
+  if (!hasFloats)
+    return DType::I64;
+  // Only a comparison has floats within an integer.
+  bool isWide = term.any([&](const Term &node) {
+    return node.kind == Term::Factor && work.getType(node.access) == DType::F64;
+  });
+  return isWide ? DType::F64 : DType::F32;
 }
 
 /// An index along which a dense factor is contiguous goes last.
@@ -163,9 +116,19 @@ Access BracketLowering::addOnes(Value pattern, const Lengths &axes,
 Term BracketLowering::countTerms(Term term) {
   if (!mayLack(term))
     return Term::multiply(1);
+  if (term.isFilled)
+    return work.getTerm({1, addPadding(term)});
   term.scale = 1;
   for (Term &operand : term.operands)
     operand = countTerms(operand);
+  if (term.kind == Term::Reduce)
+    return Term::sum(term.indices, term.operands[0]);
+  if (term.kind == Term::Softmax)
+    for (const Access &key :
+         addPadding({Term::Softmax, {}, 1, {}, term.access}))
+      term.operands.push_back(Term::of(key));
+  if (term.kind > Term::Equal)
+    return Term::multiply(1, term.operands);
   if (term.kind != Term::Factor)
     return term;
   const Access &access = term.access;
@@ -187,23 +150,31 @@ Access BracketLowering::sumToDense(const Term &term, bool keepsAbsence) {
                       ", to hold " + work.tables.str(term) +
                           ", as a bracket is computed before it is used");
     Access temporary = work.addDense(work.nameTemporary(), array, axes);
-    assign(work, temporary, lowerSum(term, temporary));
+    if (term.kind == Term::Reduce)
+      reduceInto(temporary, term);
+    else
+      assign(work, temporary, lowerSum(term, temporary));
     work.computed[key] = temporary;
   }
   Access values = work.computed[key];
-  // Integers have no Inf, so 0 is as good as absent.
-  if (!keepsAbsence || !mayLack(term) || isInteger(work.accumulator))
+  // Integers have no Inf, so in a product, 0 is as good as absent.
+  if (!keepsAbsence || !mayLack(term) ||
+      (isInteger(work.accumulator) && work.statement.term.isPolynomial()))
     return values;
+  return guard(values, sumToDense(countTerms(term), /*keepsAbsence=*/false), 0);
+}
 
-  Access counts = sumToDense(countTerms(term), /*keepsAbsence=*/false);
-  Buffer present = work.allocate(DType::I32, work.getShape(counts.subscripts));
+Access BracketLowering::guard(const Access &values, const Access &flags,
+                              Number absent) {
+  Subscripts axes = values.subscripts;
+  Buffer present = work.allocate(DType::I32, work.getShape(flags.subscripts));
   std::string name = work.getName(values);
-  work.emit(
-      work.addDense(name + "_absent", present, counts.subscripts),
-      Statement::Assign,
-      {-1,
-       {work.addBracket({Term::Equal, {Term::of(counts), Term::multiply(0)}})}},
-      /*fresh=*/true);
+  work.emit(work.addDense(name + "_absent", present, flags.subscripts),
+            Statement::Assign,
+            {-1,
+             {work.addBracket(
+                 {Term::Equal, {Term::of(flags), Term::multiply(absent)}})}},
+            /*fresh=*/true);
   // The temporary gains a first axis of length 1, for that to subscript.
   Lengths shape = work.getShape(axes);
   shape.insert(shape.begin(), work.b.getIndexAttr(1));
@@ -212,7 +183,7 @@ Access BracketLowering::sumToDense(const Term &term, bool keepsAbsence) {
     map.push_back({{{axis, 1}}});
   axes.insert(
       axes.begin(),
-      work.addLookup(name + "_present", present, counts.subscripts,
+      work.addLookup(name + "_present", present, flags.subscripts,
                      {/*inBounds=*/true, /*unique=*/false, /*padded=*/true}));
   return work.addDense(name, work.view(work.getBuffer(values), map, shape),
                        axes);
@@ -222,6 +193,15 @@ Access BracketLowering::sumToDense(const Term &term, bool keepsAbsence) {
 /// takes no lookup, so a sparse factor is multiplied by a tensor that has a 1
 /// at the number and the coordinates of each entry.
 Term BracketLowering::atEntries(Term term, Mask &mask) {
+  // These need more of their operand than its values at the mask's entries.
+  Indices along = work.getIndices(term.access);
+  if (term.kind == Term::Softmax
+          ? llvm::any_of(
+                work.getModes(mask.factor),
+                [&](Subscript mode) { return along.count(mode.value); })
+          : term.kind == Term::Reduce && countSparse(term) > 0)
+    term = findModes(term) ? lowerSparsely(term)
+                           : makeDense(term, /*keepsAbsence=*/true, nullptr);
   for (Term &operand : term.operands)
     operand = atEntries(operand, mask);
   if (term.kind != Term::Factor)
@@ -229,6 +209,15 @@ Term BracketLowering::atEntries(Term term, Mask &mask) {
   if (!work.isSparse(term.access)) {
     mask.entries->replace(term.access);
     return term;
+  }
+  if (hasEntriesOf(term.access, mask.factor) &&
+      (mask.isPerEntry || work.isDistinct(term.access))) {
+    Subscripts axes = work.getDenseAxes(term.access);
+    axes.insert(axes.begin(), mask.entries->entry);
+    Access values = work.addDense(work.getName(term.access) + "_values",
+                                  work.getBuffer(term.access), axes);
+    mask.entries->replace(values);
+    return Term::of(values);
   }
   Indices own = work.tables.getIndices(term.access), summed;
   Subscripts shared, subscripts = {mask.entries->entry};
@@ -296,9 +285,10 @@ Access BracketLowering::multiplyEntries(const Product &product,
 Term BracketLowering::makeDense(Term term, bool keepsAbsence, Mask *mask) {
   if (isElementwise(work, term))
     return term;
-  if (term.kind != Term::Sum && !findModes(term)) {
-    keepsAbsence =
-        term.kind == Term::Product || (keepsAbsence && mayLack(term));
+  if (term.kind == Term::Softmax && !findModes(term))
+    return work.getTerm(lowerSoftmax(term));
+  if (term.indices.empty() && !findModes(term)) {
+    keepsAbsence = term.kind != Term::Add || (keepsAbsence && mayLack(term));
     for (Term &operand : term.operands)
       operand = makeDense(operand, keepsAbsence, mask);
     return term;
@@ -310,9 +300,27 @@ Term BracketLowering::makeDense(Term term, bool keepsAbsence, Mask *mask) {
       }) > 1) {
     if (!mask->entries)
       mask->entries.emplace(work, mask->factor);
-    term = atEntries(term, *mask);
+    return makeDense(atEntries(term, *mask), keepsAbsence, nullptr);
   }
-  return Term::of(sumToDense(term, keepsAbsence));
+  if (!term.isFilled)
+    return Term::of(sumToDense(term, keepsAbsence));
+  Product filled{1, addPadding(term)};
+  term.isFilled = false;
+  filled.factors.push_back(sumToDense(term, /*keepsAbsence=*/false));
+  return work.getTerm(filled);
+}
+
+/// Whether it is a function of one operand's elements, each of which the
+/// product would otherwise compute many times.
+bool BracketLowering::isReused(const Term &bracket, const Term &product) const {
+  Indices indices = work.tables.getIndices(bracket);
+  bool isSmall = false, gathers = false;
+  bracket.visit([&](const Access &access) {
+    isSmall |= work.getIndices(access) == indices;
+    gathers |= !hasPlainModes(access, access.subscripts.size());
+  });
+  return !bracket.isPolynomial() && isElementwise(work, bracket) && isSmall &&
+         !gathers && indices != work.tables.getIndices(product);
 }
 
 /// Adds a bracket that has a summand without sparse factors. If it does not
@@ -355,14 +363,19 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   Access output{0, getAxes(bracket)};
   bool hasPadding = bracket.any(
       [&](const Term &node) { return work.mayBePadding(node.access); });
-  auto lowerSparsely = [&](const Term &term) {
+  auto lowerTerms = [&](const Term &term) {
     Retarget retarget(work, getType(term), /*sparse=*/true);
     return lowerSum(term, output);
   };
 
+  if (bracket.kind == Term::Call || bracket.kind == Term::Softmax)
+    return llvm::append_range(product.factors, (bracket.kind == Term::Call
+                                                    ? store(flatten(bracket))
+                                                    : lowerSoftmax(bracket))
+                                                   .factors);
   if (bracket.kind == Term::Product) {
     // Each entry stays a term of its own, as max=, min= and mean= need.
-    Product own = lowerSparsely(bracket)[0];
+    Product own = lowerTerms(bracket)[0];
     if (hasPadding) {
       product.scale = product.scale * own.scale;
       product.factors.insert(product.factors.end(), own.factors.begin(),
@@ -380,8 +393,11 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
     std::string key = "sparse " + identify(work, bracket, output.subscripts);
     if (!work.computed.count(key)) {
       Retarget retarget(work, getType(bracket), /*sparse=*/true);
-      Access temporary = sumToSparse(work, lowerSum(bracket, output),
-                                     sparseAxes, denseAxes, work.accumulator);
+      Access temporary =
+          bracket.kind == Term::Reduce
+              ? reduceToSparse(bracket, sparseAxes, denseAxes)
+              : sumToDistinct(work, lowerSum(bracket, output), sparseAxes,
+                              denseAxes, work.accumulator);
       work.computed[key] = temporary;
     }
     return product.factors.push_back(work.computed[key]);
@@ -392,15 +408,28 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   if (work.outputModes == 0)
     return;
   std::vector<Access> factors;
-  for (const Product &own : lowerSparsely(countTerms(bracket)))
+  for (const Product &own : lowerTerms(countTerms(bracket)))
     factors.push_back(own.factors[findSparseFactor(work, own)]);
   product.factors.push_back(
       addOnes(placeEntries(work, factors, sparseAxes).pattern, {},
               sparseAxes.empty() ? work.addUnitIndex() : sparseAxes));
 }
 
-Product BracketLowering::lowerProduct(const Term &summand) {
+Term BracketLowering::lowerSparsely(const Term &bracket) {
+  Retarget retarget(work, getType(bracket), /*sparse=*/true);
+  Product product;
+  lowerSparse(bracket, product);
+  return work.getTerm(product);
+}
+
+Product BracketLowering::lowerProduct(const Term &given) {
+  const Term summand = divideLast(given).value_or(given);
   Term body = summand.getBody();
+  // Nothing multiplies it, so 0 is as good as absent.
+  if (std::optional<Indices> modes = findModes(body);
+      body.kind == Term::Reduce && modes && modes->size() < 2 &&
+      work.outputModes == 0)
+    body = Term::of(sumToDense(body, /*keepsAbsence=*/false));
   if (body.kind != Term::Product)
     body = {Term::Product, {body}};
   Product product{body.scale};
@@ -413,12 +442,19 @@ Product BracketLowering::lowerProduct(const Term &summand) {
     else
       dense.push_back(&operand);
   }
-  bool fits = countAccesses(body) <= kMostAccesses || body.has(Term::Equal);
-  for (const Term *bracket : dense)
-    lowerDense(*bracket, fits, product);
+  bool fits = countAccesses(body) <= kMostAccesses || body.has(Term::Equal) ||
+              !body.isPolynomial();
+  for (const Term *bracket : dense) {
+    if (summand.kind == Term::Sum && isReused(*bracket, body))
+      product.factors.push_back(materialize(*bracket));
+    else
+      lowerDense(*bracket, fits, product);
+  }
 
   // A sum repeats its term along an index that no factor has.
-  Indices missing = summand.indices;
+  Indices missing;
+  if (&summand != &summand.getBody())
+    missing = summand.indices;
   for (const Access &factor : product.factors)
     for (int64_t index : work.getIndices(factor))
       missing.erase(index);
@@ -459,8 +495,15 @@ Sum BracketLowering::lowerSum(const Term &term, const Access &output) {
   return sum;
 }
 
-Sum lowerBrackets(Decomposition &work, const Term &term, const Access &output) {
-  return BracketLowering(work).lowerSum(term, output);
+Sum lowerBrackets(Decomposition &work, Term term, const Access &output) {
+  BracketLowering lowering(work);
+  if (!term.isPolynomial() && countAccesses(term) > kMostAccesses)
+    term = lowering.shrink(term);
+  const Term &body = term.getBody();
+  if (work.statement.combiner > Statement::Add &&
+      (!body.isPolynomial() || lowering.countSparse(body) > 1))
+    return {lowering.lowerEachTerm(body)};
+  return lowering.lowerSum(term, output);
 }
 
 } // namespace mlir::insum::algebra

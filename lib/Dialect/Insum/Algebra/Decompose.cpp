@@ -1,11 +1,14 @@
 //===- Decompose.cpp - Any einsum as ones that a kernel can compute -------===//
 
+#include "Decompose.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Steps.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
@@ -26,6 +29,8 @@ static bool isBestWhole(Decomposition &work) {
   if (statement.term.kind != Term::Sum || !mayReorder(work.op))
     return true;
   const Term &body = statement.term.getBody();
+  if (!body.isPolynomial())
+    return false;
   Product product;
   for (const Term &operand :
        body.kind == Term::Product ? body.operands : std::vector{body}) {
@@ -42,8 +47,9 @@ static bool isBestWhole(Decomposition &work) {
 static LogicalResult decompose(EinsumOp op, const Target &target,
                                Oracle *oracle) {
   bool isKernel = findObstacle(op).empty();
-  if (isKernel && (op.getTermBlock() || op.getFactors().size() < 3 ||
-                   !mayReorder(op) || !canLift(op)))
+  if (isKernel &&
+      (op.getTermBlock() || op.getFinishBlock() || op.getFactors().size() < 3 ||
+       !mayReorder(op) || !canLift(op)))
     return success();
   FailureOr<LiftedEinsum> lifted = liftEinsum(op);
   if (failed(lifted))
@@ -144,14 +150,51 @@ static LogicalResult adoptEncodings(EinsumOp op) {
         !isa<func::FuncOp>(argument.getOwner()->getParentOp()) ||
         !llvm::all_of(factor.getUses(), [](OpOperand &use) {
           auto user = dyn_cast<EinsumOp>(use.getOwner());
-          return user && use.getOperandNumber() >= user.getIndices().size() &&
-                 use != user.getOutputMutable();
+          return user && use.getOperandNumber() - user.getIndices().size() <
+                             user.getFactors().size();
         }))
       return op.emitError("expected a factor with an encoding to be a "
                           "sparse_tensor argument that only einsums multiply");
     factor.setType(format->getType());
   }
   return success();
+}
+
+void resolveLengths(func::FuncOp function) {
+  function.walk([](DimOp dim) {
+    auto assembled = dim->getOperand(0).getDefiningOp<AssembleOp>();
+    if (!assembled)
+      return;
+    Value values = assembled.getValues();
+    int64_t modes = assembled.getPattern().getType().getModes();
+    if (int64_t(dim.getAxis()) < modes || !isa<TensorType>(values.getType()))
+      return;
+    OpBuilder builder(dim);
+    dim.replaceAllUsesWith(builder.createOrFold<tensor::DimOp>(
+        dim.getLoc(), values, dim.getAxis() - modes + 1));
+    dim.erase();
+  });
+  SmallVector<tensor::DimOp> dims;
+  function.walk([&](tensor::DimOp dim) { dims.push_back(dim); });
+  for (tensor::DimOp dim : dims) {
+    Value source = dim.getSource();
+    while (isa_and_present<EinsumOp, MultiplyOp>(source.getDefiningOp())) {
+      auto product = source.getDefiningOp<MultiplyOp>();
+      source = product
+                   ? product.getOutput()
+                   : source.getDefiningOp<EinsumOp>()
+                         .getOuts()[cast<OpResult>(source).getResultNumber()];
+    }
+    dim.getSourceMutable().assign(source);
+    auto empty = source.getDefiningOp<tensor::EmptyOp>();
+    if (std::optional<int64_t> axis = dim.getConstantIndex();
+        empty && axis && size_t(*axis) < empty.getType().getShape().size()) {
+      OpBuilder builder(dim);
+      dim.replaceAllUsesWith(getValueOrCreateConstantIndexOp(
+          builder, dim.getLoc(), empty.getMixedSizes()[*axis]));
+      dim.erase();
+    }
+  }
 }
 
 /// The names that a function's einsums give its arguments.
@@ -168,8 +211,11 @@ static llvm::MapVector<unsigned, StringAttr> listNames(func::FuncOp function) {
   return names;
 }
 
-static LogicalResult decompose(func::FuncOp function, const Target &target,
-                               Oracle *oracle) {
+LogicalResult decompose(func::FuncOp function, const Target &target,
+                        Oracle *oracle) {
+  if (failed(catchErrors(function.getLoc(), oracle,
+                         [&] { return substituteSoftmaxes(function); })))
+    return failure();
   SmallVector<EinsumOp> ops;
   function.walk([&](EinsumOp op) { ops.push_back(op); });
   if (ops.empty())
@@ -191,6 +237,7 @@ static LogicalResult decompose(func::FuncOp function, const Target &target,
       return failure();
   if (failed(finishComplex(function)))
     return failure();
+  resolveLengths(function);
   auto shown = listNames(function);
   for (auto [position, name] : names)
     if (shown.lookup(position) != name &&

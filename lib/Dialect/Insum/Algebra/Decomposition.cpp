@@ -1,6 +1,7 @@
 //===- Decomposition.cpp - The tensors and the steps of one einsum --------===//
 
 #include "Decomposition.h"
+#include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -17,12 +18,23 @@ static OperandType describe(Type type) {
   return described;
 }
 
+static Statement settle(LiftedEinsum &lifted) {
+  settleAbsence(lifted.statement, [&](int tensor) {
+    return describe(lifted.tensors[tensor].value.getType()).modes;
+  });
+  return std::move(lifted.statement);
+}
+
 Decomposition::Decomposition(EinsumOp op, LiftedEinsum lifted,
                              const Target &target, Oracle *oracle)
-    : op(op), b(op.getLoc(), op), statement(std::move(lifted.statement)),
-      target(target), oracle(oracle), tables(statement),
-      before(op->getPrevNode()) {
+    : op(op), b(op.getLoc(), op), statement(settle(lifted)), target(target),
+      oracle(oracle), tables(statement), before(op->getPrevNode()) {
   tables.measures.clear();
+  // The statements of a program share their patterns.
+  for (Operation &earlier :
+       llvm::make_range(op->getBlock()->begin(), op->getIterator()))
+    if (getRequest(&earlier))
+      interned.push_back(&earlier);
   std::vector<OperandType> types;
   for (const Binding &binding : lifted.tensors)
     types.push_back(describe(binding.value.getType()));
@@ -176,7 +188,7 @@ void Decomposition::finish(Value result) {
     result = UnrealizedConversionCastOp::create(b, op.getType(), result)
                  .getResult(0);
   if (result != op)
-    op.replaceAllUsesWith(result);
+    op.getResult().replaceAllUsesWith(result);
 
   Block *block = op->getBlock();
   auto listNewOps = [&] {
@@ -321,6 +333,29 @@ Lengths Decomposition::getShape(const Subscripts &subscripts) const {
   for (const Subscript &subscript : subscripts)
     shape.push_back(extents[subscript.value]);
   return shape;
+}
+
+OpFoldResult Decomposition::getRange(Subscript lookup) {
+  for (const Access &access : llvm::concat<const Access>(
+           statement.factors, statement.lookups, ArrayRef(statement.output)))
+    for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
+      if (subscript.kind == Subscript::Indirect &&
+          tables.lookups[subscript.value].tensor ==
+              tables.lookups[lookup.value].tensor)
+        return getLength(access.tensor, axis);
+  Value values = getBuffer(tables.lookups[lookup.value])->value;
+  // Another statement may use it on an operand.
+  for (auto other : op->getBlock()->getOps<EinsumOp>()) {
+    Accesses accesses(other);
+    for (const insum::Access &access : accesses.all)
+      for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
+        if (Value root = getDestination(access.value);
+            subscript.tensor >= 0 && !subscript.isBlocked() &&
+            accesses.all[subscript.tensor].value == values &&
+            isa<BlockArgument>(root) && isa<TensorType>(root.getType()))
+          return tensor::getMixedSize(b, b.getLoc(), root, axis);
+  }
+  return create<BoundOp>(b.getIndexType(), ValueRange(values)).getResult();
 }
 
 Lengths Decomposition::getDenseShape(const Access &access) {

@@ -11,6 +11,7 @@
 
 namespace mlir::insum::algebra {
 
+using ::insum::Builtin;
 using ::insum::concat;
 using ::insum::fail;
 using ::insum::Indices;
@@ -115,6 +116,8 @@ public:
   Term getTerm(const Product &product) const;
   /// The extents of subscripts that are indices.
   Lengths getShape(const Subscripts &subscripts) const;
+  /// A length that holds every good value of a lookup.
+  OpFoldResult getRange(Subscript lookup);
   /// The lengths of a sparse factor's dense axes.
   Lengths getDenseShape(const Access &access);
 
@@ -167,6 +170,8 @@ public:
   /// Whether the pattern is known to have the property. If only the oracle
   /// knows, the code will check.
   bool assume(Property property, Value pattern, ArrayRef<int64_t> modes = {});
+  /// Whether a sparse factor is known to have no duplicates.
+  bool isDistinct(const Access &factor);
   /// Adds that check.
   void require(Property property, Value pattern, ArrayRef<int64_t> modes);
 
@@ -181,8 +186,8 @@ public:
 
   /// Builds a product that one kernel can compute. If the output is `fresh`,
   /// its contents mean nothing.
-  void emit(const Access &output, Statement::Combiner combiner,
-            const Product &product, bool fresh);
+  EinsumOp emit(const Access &output, Statement::Combiner combiner,
+                const Product &product, bool fresh);
   /// Builds the statement as it stands, for one that a kernel can compute.
   void emitWhole();
   /// Converts each element.

@@ -2,23 +2,28 @@
 //
 // The einsums are visited from the last to the first. Each adds to the gradient
 // of every operand that depends on a chosen argument. A forward einsum stays
-// only if some gradient reads its result.
+// only if some gradient reads its result, and the caller does not pass that.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Differentiate.h"
+#include "Decompose.h"
 #include "Derivative.h"
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "Entries.h"
 #include "Gradient.h"
+#include "Residuals.h"
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_DIFFERENTIATEPASS
+#define GEN_PASS_DEF_KEEPPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
 /// A sparse tensor and its values have one gradient.
@@ -31,9 +36,49 @@ static Value getVariable(Value value) {
 }
 
 static bool holdsFloats(Type type) {
-  return (isa<RankedTensorType>(type) || SparseFormat::of(type)) &&
-         isa<FloatType>(getShapedType(type).getElementType()) &&
-         getBytes(getShapedType(type).getElementType()) > 1;
+  if (!isa<RankedTensorType>(type) && !SparseFormat::of(type))
+    return false;
+  Type element = getShapedType(type).getElementType();
+  return isa<ComplexType>(element) ||
+         (isa<FloatType>(element) && getBytes(element) > 1);
+}
+
+/// That of a tensor's gradient.
+static Type getGradientType(Type type) {
+  RankedTensorType values = getValuesType(type);
+  return isa<ComplexType>(values.getElementType()) ? getPairsType(values)
+                                                   : values;
+}
+
+/// Whether Gradient.cpp can take the op as it is written, which leaves the
+/// order of its contractions open.
+static bool isPlainEnough(EinsumOp op, ArrayRef<unsigned> arguments) {
+  if (!isa<TensorType>(op.getType()) ||
+      llvm::any_of(op->getOperandTypes(), [](Type type) {
+        return isa<ComplexType>(getShapedType(type).getElementType());
+      }))
+    return false;
+  if (!canLift(op))
+    return true;
+  FailureOr<LiftedEinsum> lifted = liftEinsum(op);
+  if (failed(lifted) || !lifted->statement.term.isPolynomial())
+    return false;
+  bool isSum = op.getCombiner() <= Combiner::Add, needsEntries = false;
+  if (!isSum && lifted->statement.term.any(
+                    [](const auto &node) { return node.kind == node.Add; }))
+    return false;
+  SmallVector<int> modes;
+  for (const Binding &binding : lifted->tensors) {
+    auto format = SparseFormat::of(binding.value.getType());
+    auto argument = dyn_cast<BlockArgument>(getVariable(binding.value));
+    modes.push_back(format ? format->getNumModes() : 0);
+    needsEntries |=
+        format && (!isSum || !argument ||
+                   llvm::is_contained(arguments, argument.getArgNumber()));
+  }
+  return (isSum || !lifted->statement.term.getBody().reduces()) &&
+         (!needsEntries ||
+          canListEntries(lifted->statement, modes, /*onEntries=*/false));
 }
 
 namespace {
@@ -42,7 +87,15 @@ public:
   explicit ReverseSweep(func::FuncOp function)
       : function(function), end(function.front().getTerminator()),
         b(function.getLoc(), end) {}
-  LogicalResult run(ArrayRef<unsigned> arguments);
+  /// Adds the gradients. The function gains an argument for each result that
+  /// `isSaved`.
+  LogicalResult run(ArrayRef<unsigned> arguments, const BitVector &isSaved);
+  /// The temporaries that the gradients should be given.
+  SmallVector<Value> listKept(Oracle *oracle) {
+    return findResiduals(function, forward, saved, oldArguments, oracle);
+  }
+  /// Makes those arguments too, and erases what is no longer needed.
+  LogicalResult finish(ArrayRef<Value> kept);
 
 private:
   bool isActive(Value value) const {
@@ -55,12 +108,16 @@ private:
   Destination getDestination(Value variable);
   void accumulate(Value variable, Value gradient);
   LogicalResult sweep(EinsumOp op);
+  void sweepOperands(Operation *op);
   void eraseUnused();
-  LogicalResult spareArguments(size_t count);
+  LogicalResult spareArguments();
 
   func::FuncOp function;
   Operation *end;
   ImplicitLocOpBuilder b;
+  /// What the function had at first.
+  size_t oldArguments = 0;
+  SetVector<Operation *> forward;
   /// The variables that depend on a chosen argument.
   DenseSet<Value> active;
   /// What each variable's gradient adds up to so far.
@@ -68,7 +125,7 @@ private:
   /// The arguments that the gradients of chosen arguments go to.
   DenseMap<Value, Value> destinations;
   /// The arguments that hold results of the function.
-  DenseMap<Value, Value> saved;
+  llvm::MapVector<Value, Value> saved;
 };
 } // namespace
 
@@ -77,9 +134,9 @@ LogicalResult ReverseSweep::findActive(Operation *op) {
     bool varies = isActive(einsum.getOutput()) && keepsStart(einsum);
     for (unsigned factor : llvm::seq(einsum.getFactors().size()))
       varies |= isActive(einsum, factor);
-    if (varies && !isa<TensorType>(einsum.getType()))
-      return op->emitError("expected a dense result; if it has the pattern of "
-                           "a factor, run insum-return-values first");
+    if (varies && (einsum.getFinishBlock() || einsum.isWide()))
+      return op->emitError("expected no fused einsum; differentiate before "
+                           "insum-fuse");
     if (varies && !holdsFloats(einsum.getType()))
       return op->emitError("expected a result of f16, bf16, f32 or f64");
     if (varies)
@@ -89,6 +146,12 @@ LogicalResult ReverseSweep::findActive(Operation *op) {
   // These read no value, or give the same variable.
   if (isa<tensor::DimOp, DimOp, PatternOp, ValuesOp, AssembleOp>(op))
     return success();
+  if (isa<ViewOp, FlattenOp, UnflattenOp, MultiplyOp>(op)) {
+    if (llvm::any_of(op->getOperands(),
+                     [&](Value operand) { return isActive(operand); }))
+      active.insert(op->getResult(0));
+    return success();
+  }
   WalkResult found = op->walk([&](Operation *inner) {
     return llvm::any_of(inner->getOperands(),
                         [&](Value operand) { return isActive(operand); })
@@ -126,8 +189,7 @@ LogicalResult ReverseSweep::sweep(EinsumOp op) {
   if (failed(lifted))
     return failure();
   b.setLoc(op.getLoc());
-  Value result = saved.contains(op) ? saved[op] : op.getResult();
-  EinsumGradient rules(b, op, std::move(*lifted), result);
+  EinsumGradient rules(b, op, std::move(*lifted), op.getResult());
   Value share = rules.share(gradient);
   for (auto [factor, operand] : llvm::enumerate(op.getFactors())) {
     if (!isActive(op, factor))
@@ -153,23 +215,35 @@ LogicalResult ReverseSweep::sweep(EinsumOp op) {
   return success();
 }
 
-void ReverseSweep::eraseUnused() {
-  // An update has the shape of its destination, so no length keeps one alive.
-  for (auto dim : function.getOps<tensor::DimOp>())
-    while (auto update = dim.getSource().getDefiningOp<EinsumOp>())
-      dim.getSourceMutable().assign(update.getOutput());
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (isOpTriviallyDead(&op))
-      op.erase();
+void ReverseSweep::sweepOperands(Operation *op) {
+  b.setLoc(op->getLoc());
+  Value gradient = gradients.lookup(op->getResult(0));
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!gradient || !isActive(operand.get()))
+      continue;
+    Value variable = getVariable(operand.get());
+    Value sum = addOperandGradient(b, op, operand.getOperandNumber(), gradient,
+                                   getDestination(variable));
+    gradients[variable] = sum;
+  }
 }
 
-/// A forward einsum that stays writes to a temporary, where it wrote to one of
-/// the first `count` arguments.
-LogicalResult ReverseSweep::spareArguments(size_t count) {
+void ReverseSweep::eraseUnused() {
+  resolveLengths(function);
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (isOpTriviallyDead(&op)) {
+      forward.remove(&op);
+      op.erase();
+    }
+}
+
+/// A forward einsum that stays writes to a temporary, where it wrote to an
+/// argument.
+LogicalResult ReverseSweep::spareArguments() {
   for (EinsumOp op : llvm::to_vector(function.getOps<EinsumOp>())) {
     auto argument = dyn_cast<BlockArgument>(op.getOutput());
-    if (!argument || argument.getArgNumber() >= count)
+    if (!argument || !forward.contains(op))
       continue;
     if (findLayout(argument))
       return op.emitError(
@@ -182,7 +256,8 @@ LogicalResult ReverseSweep::spareArguments(size_t count) {
   return success();
 }
 
-LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
+LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments,
+                                const BitVector &isSaved) {
   for (unsigned position : arguments) {
     if (position >= function.getNumArguments())
       return function.emitError("expected an argument below ")
@@ -197,31 +272,46 @@ LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
   for (Operation &op : function.front().without_terminator())
     if (failed(findActive(&op)))
       return failure();
-  size_t oldArguments = function.getNumArguments();
-  auto forward = llvm::to_vector(function.getOps<EinsumOp>());
+  oldArguments = function.getNumArguments();
+  for (Operation &op : function.front().without_terminator())
+    if (isa<EinsumOp, ViewOp, FlattenOp, UnflattenOp, MultiplyOp>(op))
+      forward.insert(&op);
 
   SmallVector<Value> results(end->getOperands()), seeds, wanted;
+  if (llvm::none_of(end->getOperandTypes(), holdsFloats) ||
+      !llvm::all_of(end->getOperandTypes(), [](Type type) {
+        return isa<RankedTensorType>(type) || SparseFormat::of(type);
+      }))
+    return function.emitError(
+        "expected results that are tensors of f16, bf16, f32 or f64");
+  for (unsigned position : isSaved.set_bits())
+    saved.try_emplace(
+        getVariable(results[position]),
+        addArgument(function, getGradientType(results[position].getType())));
   for (Value result : results) {
-    if (!isa<TensorType>(result.getType()) || !holdsFloats(result.getType()))
-      return function.emitError(
-          "expected results that are dense tensors of f16, bf16, f32 or f64");
-    if (auto op = result.getDefiningOp<EinsumOp>();
-        op && isExtreme(op.getCombiner()))
-      saved[result] = addArgument(function, result.getType());
+    Value seed = addArgument(function, getGradientType(result.getType()));
+    if (auto assembled = result.getDefiningOp<AssembleOp>()) {
+      Value rows = tensor::DimOp::create(b, seed, 0);
+      RequireLengthOp::create(
+          b, rows, CountOp::create(b, b.getIndexType(), assembled.getPattern()),
+          "the gradient of a sparse result's values");
+    }
+    seeds.push_back(seed);
   }
-  for (Value result : results)
-    seeds.push_back(addArgument(function, result.getType()));
   for (unsigned position : arguments) {
     Value argument = wanted.emplace_back(function.getArgument(position));
     destinations[argument] =
-        addArgument(function, getValuesType(argument.getType()));
+        addArgument(function, getGradientType(argument.getType()));
   }
 
   for (auto [result, seed] : llvm::zip(results, seeds))
     if (isActive(result))
       accumulate(getVariable(result), seed);
-  for (EinsumOp op : llvm::reverse(forward))
-    if (failed(catchErrors(op.getLoc(), nullptr, [&] { return sweep(op); })))
+  for (Operation *op : llvm::reverse(forward))
+    if (failed(catchErrors(op->getLoc(), nullptr, [&] {
+          auto einsum = dyn_cast<EinsumOp>(op);
+          return einsum ? sweep(einsum) : (sweepOperands(op), success());
+        })))
       return failure();
   for (Value &value : wanted)
     value = gradients.contains(value)
@@ -231,30 +321,110 @@ LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments) {
   function.removeResAttrsAttr();
   function.setType(
       b.getFunctionType(function.getArgumentTypes(), end->getOperandTypes()));
-  eraseUnused();
-  return spareArguments(oldArguments);
+  resolveLengths(function);
+  saved.remove_if([](auto &pair) { return !canBePassed(pair.first); });
+  return success();
 }
 
-static LogicalResult differentiate(func::FuncOp function,
-                                   ArrayRef<unsigned> arguments) {
+LogicalResult ReverseSweep::finish(ArrayRef<Value> kept) {
+  for (Value value : kept)
+    saved[value] = addArgument(function, value.getType());
+  for (auto [value, argument] : saved)
+    value.replaceAllUsesWith(argument);
+  eraseUnused();
+  return spareArguments();
+}
+
+/// Checks the function, and decomposes it if it must be, or `always`.
+static LogicalResult prepare(func::FuncOp function,
+                             ArrayRef<unsigned> arguments, bool always,
+                             StringRef arch, Oracle *oracle) {
   if (!function.getBody().hasOneBlock() ||
       !isa<func::ReturnOp>(function.front().getTerminator()) ||
       !function.symbolKnownUseEmpty(function->getParentOp()))
     return function.emitError(
         "expected a function of one block, without callers");
-  return ReverseSweep(function).run(arguments);
+  if (!always && llvm::all_of(function.getOps<EinsumOp>(), [&](EinsumOp op) {
+        return isPlainEnough(op, arguments);
+      }))
+    return success();
+  FailureOr<Target> target =
+      oracle ? oracle->target : lookUpTarget(arch, function.getLoc());
+  return failure(failed(target) ||
+                 failed(decompose(function, *target, oracle)));
 }
 
 namespace {
 struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
   using Base::Base;
+  LogicalResult differentiate(func::FuncOp function) {
+    BitVector isSaved;
+    for (Value result : function.front().back().getOperands()) {
+      auto op = result.getDefiningOp<EinsumOp>();
+      isSaved.push_back(kept || (op && isExtreme(op.getCombiner())));
+    }
+    if (failed(prepare(function, arguments, kept, arch, oracle)))
+      return failure();
+    ReverseSweep sweep(function);
+    if (failed(sweep.run(arguments, isSaved)))
+      return failure();
+    return catchErrors(function.getLoc(), oracle, [&] {
+      return sweep.finish(kept ? sweep.listKept(oracle) : SmallVector<Value>());
+    });
+  }
   void runOnOperation() override {
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal() &&
           failed(arguments.empty() ? differentiateFactor(function, factor)
-                                   : differentiate(function, arguments)))
+                                   : differentiate(function)))
         return signalPassFailure();
   }
+  Oracle *oracle = nullptr;
+};
+
+struct KeepPass : impl::KeepPassBase<KeepPass> {
+  using Base::Base;
+  /// Differentiates a copy, to learn what that would read.
+  LogicalResult keep(func::FuncOp function) {
+    if (failed(prepare(function, arguments, /*always=*/true, arch, oracle)))
+      return failure();
+    IRMapping mapping;
+    OwningOpRef<func::FuncOp> copy = function.clone(mapping);
+    DenseMap<Value, Value> originals;
+    for (Operation &op : function.front())
+      for (Value result : op.getResults())
+        originals[mapping.lookup(result)] = result;
+    ReverseSweep sweep(*copy);
+    if (failed(sweep.run(arguments, BitVector(function.getNumResults(), true))))
+      return failure();
+    auto b = ImplicitLocOpBuilder::atBlockTerminator(function.getLoc(),
+                                                     &function.front());
+    return catchErrors(function.getLoc(), oracle, [&] {
+      for (Value value : sweep.listKept(oracle))
+        KeepOp::create(b, originals[value]);
+      return success();
+    });
+  }
+  void runOnOperation() override {
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (!function.isExternal() && failed(keep(function)))
+        return signalPassFailure();
+  }
+  Oracle *oracle = nullptr;
 };
 } // namespace
+
+std::unique_ptr<Pass> createDifferentiatePass(DifferentiatePassOptions options,
+                                              Oracle &oracle) {
+  auto pass = std::make_unique<DifferentiatePass>(std::move(options));
+  pass->oracle = &oracle;
+  return pass;
+}
+
+std::unique_ptr<Pass> createKeepPass(KeepPassOptions options, Oracle &oracle) {
+  auto pass = std::make_unique<KeepPass>(std::move(options));
+  pass->oracle = &oracle;
+  return pass;
+}
+
 } // namespace mlir::insum

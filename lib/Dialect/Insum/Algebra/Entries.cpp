@@ -65,7 +65,7 @@ static std::vector<Statement::Access> listSparse(const Term &term,
 bool canListEntries(const Statement &statement, ArrayRef<int> modes,
                     bool onEntries) {
   std::vector<Statement::Access> uses = listSparse(statement.term, modes);
-  if (uses.empty())
+  if (uses.empty() || !statement.term.isPolynomial())
     return false;
   int tensor = uses[0].tensor;
   auto getModes = [&](const Statement::Access &access) {
@@ -140,11 +140,15 @@ static std::pair<Value, Value> takeApart(ImplicitLocOpBuilder &b, Value sparse,
   auto assembled = sparse.getDefiningOp<AssembleOp>();
   if (assembled && isa<TensorType>(assembled.getValues().getType()))
     return {assembled.getPattern(), assembled.getValues()};
+  if (assembled)
+    sparse = assembled.getValues();
   if (!isa<BlockArgument>(sparse))
     fail("expected a sparse factor to be an argument of the function, or to be "
-         "assembled from dense values");
+         "assembled");
   Value pattern =
-      findOrCreate<PatternOp>(b, b.getType<PatternType>(modes), sparse);
+      assembled
+          ? assembled.getPattern()
+          : findOrCreate<PatternOp>(b, b.getType<PatternType>(modes), sparse);
   RankedTensorType type = getValuesType(sparse.getType());
   if (!isa<ComplexType>(type.getElementType()))
     return {pattern, findOrCreate<ValuesOp>(b, type, sparse)};
@@ -187,19 +191,12 @@ void listEntries(ImplicitLocOpBuilder &b, LiftedEinsum &einsum,
   std::vector<Statement::Access> uses = listSparse(statement.term, modes);
   if (uses.empty() && !onEntries)
     return;
-  if (!canListEntries(statement, modes, onEntries)) {
-    if (onEntries)
-      fail("expected a sum whose result has the pattern of its one sparse "
-           "tensor, which each product has once");
-    SetVector<StringRef> names;
-    for (const Statement::Access &use : uses)
-      names.insert(statement.tensors[use.tensor]);
-    fail("the values of ", llvm::join(names, " and "),
-         " have a gradient only in a product with no other sparse factor, not "
-         "even the same tensor again, where each sparse axis has an index of "
-         "its own that no subscript does arithmetic on; under max=, min= and "
-         "mean=, the other factors need that too");
-  }
+  if (!canListEntries(statement, modes, onEntries))
+    fail(onEntries
+             ? "expected a sum of products whose result has the pattern of "
+               "its one sparse tensor, which each product has once"
+             : "expected one sparse factor with plain subscripts; run "
+               "insum-decompose first");
 
   int sparse = uses[0].tensor, count = modes[sparse];
   ArrayRef<Kind> leading = ArrayRef(uses[0].subscripts).take_front(count);

@@ -66,7 +66,7 @@ static FailureOr<Value> differentiateRegion(func::FuncOp function, EinsumOp op,
         return success();
       })))
     return failure();
-  op.replaceAllUsesWith(gradient);
+  op.getResult().replaceAllUsesWith(gradient);
   op.erase();
   return gradient;
 }

@@ -14,6 +14,7 @@
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Entries.h"
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -43,7 +44,8 @@ static bool reachesTerm(Value value) {
 
 bool variesWith(EinsumOp op, unsigned factor) {
   Block *block = op.getTermBlock();
-  return !block || reachesTerm(block->getArgument(factor));
+  return !op->hasAttr(kDetachedAttrName) &&
+         (!block || reachesTerm(block->getArgument(factor)));
 }
 
 bool keepsStart(EinsumOp op) {
@@ -61,7 +63,7 @@ bool keepsStart(EinsumOp op) {
 //===----------------------------------------------------------------------===//
 
 /// A temporary is row-major. Only a function's caller knows of its arguments.
-static Binding bind(Value value) {
+Binding bind(Value value) {
   Value root = value;
   while (auto update = root.getDefiningOp<EinsumOp>())
     root = update.getOutput();
@@ -98,8 +100,8 @@ static Term addAtOutput(LiftedEinsum &einsum, const std::string &name,
 }
 
 /// Builds the op as a step that explain lists.
-static EinsumOp importStep(ImplicitLocOpBuilder &b, const LiftedEinsum &einsum,
-                           bool isFresh, EinsumOp source = {}) {
+EinsumOp importStep(ImplicitLocOpBuilder &b, const LiftedEinsum &einsum,
+                    bool isFresh, EinsumOp source) {
   ImplicitLocOpBuilder at(
       createStepLocation(prune(einsum.statement).str(), b.getLoc()), b);
   return importRewritten(at, einsum, isFresh, source);
@@ -127,6 +129,7 @@ Value EinsumGradient::importRegion(
        llvm::make_early_inc_range(llvm::reverse(*made.getTermBlock())))
     if (isOpTriviallyDead(&inner))
       inner.erase();
+  dropUnusedFactors(made);
   made->setLoc(createStepLocation(
       Accesses(made).str(made.getCombiner(), /*isProduct=*/false), b.getLoc()));
   return made;
@@ -408,7 +411,14 @@ Value EinsumGradient::ofFactor(unsigned factor, Value share,
     multiplyByDerivative(body, isolated.getBody(), factor);
   body.operands.push_back(
       addAtOutput(derived, einsum.statement.tensors[0] + "'", share));
-  if (extreme)
+  // The derivative of exp, a quotient or a relu follows from the result, which
+  // spares it the temporaries that the op has read.
+  bool readsResult =
+      hasScalarOps(op) && op.getCombiner() == Combiner::Assign &&
+      isolated.indices.empty() && !keepsStart(op) &&
+      !llvm::all_of(op.getFactors(), llvm::IsaPred<BlockArgument>) &&
+      llvm::all_of(op.getFactors().getTypes(), llvm::IsaPred<TensorType>);
+  if (extreme || readsResult)
     body.operands.push_back(addWinnerTest(derived));
 
   Indices summed = isolated.indices;
@@ -432,6 +442,12 @@ Value EinsumGradient::ofFactor(unsigned factor, Value share,
     Value gradient = multiplyByDerivative(
         builder, convertNumber(builder, b.getLoc(), elements[count], sum), term,
         element);
+    if (readsResult && !isa<BlockArgument>(term)) {
+      OpBuilder::InsertionGuard guard(builder);
+      builder.setInsertionPointToStart(builder.getBlock());
+      term.replaceAllUsesWith(
+          convertNumber(builder, b.getLoc(), elements.back(), term.getType()));
+    }
     return extreme ? select(builder, isSame(builder, elements.back(), term),
                             gradient)
                    : gradient;

@@ -53,6 +53,17 @@ bool variesWith(EinsumOp op, unsigned factor);
 /// Whether the old contents of the output can reach the result.
 bool keepsStart(EinsumOp op);
 
+/// The gradient of the operand at `position` of a view, a change of shape or an
+/// insum.multiply, added to `destination`.
+Value addOperandGradient(ImplicitLocOpBuilder &b, Operation *op,
+                         unsigned position, Value gradient,
+                         Destination destination);
+
+/// A tensor with what is known of its alignment.
+Binding bind(Value value);
+/// Builds an op as a step that explain lists.
+EinsumOp importStep(ImplicitLocOpBuilder &b, const LiftedEinsum &einsum,
+                    bool isFresh, EinsumOp source = {});
 /// A new tensor with the shape of `model`, and of its type unless `element` is
 /// given.
 Value createLike(ImplicitLocOpBuilder &b, Value model, Type element = {});

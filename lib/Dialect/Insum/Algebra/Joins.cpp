@@ -131,15 +131,14 @@ static Access sumSide(Decomposition &work, const Product &product,
   return result;
 }
 
-/// Whether two factors without dense axes have the same entries, each once.
+/// Whether two factors have the same entries, each once, and dense axes with
+/// indices of their own.
 static bool coincide(Decomposition &work, const Access &left,
                      const Access &right) {
-  Value pattern = work.getPattern(left);
-  return pattern == work.getPattern(right) &&
-         left.subscripts == right.subscripts &&
-         work.getDenseAxes(left).empty() &&
-         work.assume(Property::Distinct, pattern,
-                     findModes(left, left.subscripts));
+  return work.getPattern(left) == work.getPattern(right) &&
+         work.getModes(left) == work.getModes(right) &&
+         hasPlainModes(left, left.subscripts.size()) &&
+         hasPlainModes(right, right.subscripts.size()) && work.isDistinct(left);
 }
 
 static Access multiplyValues(Decomposition &work, const Access &left,
@@ -149,12 +148,17 @@ static Access multiplyValues(Decomposition &work, const Access &left,
   Product product;
   for (const Access &factor : {left, right})
     product.factors.push_back(work.addDense(work.getName(factor) + "_values",
-                                            work.getBuffer(factor), entry));
+                                            work.getBuffer(factor),
+                                            entry + work.getDenseAxes(factor)));
+  Subscripts dense = work.getDenseAxes(left);
+  dense = dense + filter(work.getDenseAxes(right), [&](const Subscript &axis) {
+            return !has(dense, axis);
+          });
   std::string name = work.nameTemporary();
-  Buffer values = work.allocate(work.accumulator, work.getShape(entry));
-  work.emit(work.addDense(name + "_values", values, entry), Statement::Assign,
-            product, /*fresh=*/true);
-  return work.addSparse(name, {pattern, values}, left.subscripts);
+  Buffer values = work.allocate(work.accumulator, work.getShape(entry + dense));
+  work.emit(work.addDense(name + "_values", values, entry + dense),
+            Statement::Assign, product, /*fresh=*/true);
+  return work.addSparse(name, {pattern, values}, work.getModes(left) + dense);
 }
 
 /// The left's entries that meet the right's, and the right as a dense factor.

@@ -102,8 +102,8 @@ EinsumOp Decomposition::createKernel(bool fresh, bool isStep) {
   return kernel;
 }
 
-void Decomposition::emit(const Access &output, Statement::Combiner combiner,
-                         const Product &product, bool fresh) {
+EinsumOp Decomposition::emit(const Access &output, Statement::Combiner combiner,
+                             const Product &product, bool fresh) {
   tables.output = output;
   tables.combiner = combiner;
   Term term = getTerm(product);
@@ -111,7 +111,7 @@ void Decomposition::emit(const Access &output, Statement::Combiner combiner,
   for (int64_t index : getIndices(output))
     summed.erase(index);
   tables.term = Term::sum(summed, term);
-  createKernel(fresh, /*isStep=*/true);
+  return createKernel(fresh, /*isStep=*/true);
 }
 
 void Decomposition::emitWhole() {

@@ -266,9 +266,8 @@ void contract(Decomposition &work, Product &product, const Access &output) {
   auto isSparse = [&](const Access &factor) { return work.isSparse(factor); };
   while (std::count_if(product.factors.begin(), product.factors.end(),
                        isSparse) > 1) {
-    if (work.statement.combiner > Statement::Add ||
-        work.statement.term.has(Term::Equal))
-      fail("max=, min= and mean= take at most one sparse factor");
+    if (work.statement.term.has(Term::Equal))
+      fail("expected at most one sparse factor beside insum.equal");
     if (std::optional<Group> group = findCheapGroup(work, product, output))
       sumEarly(work, product, *group);
     else

@@ -44,18 +44,18 @@ Value Decomposition::getPattern(const Access &access) {
     return tensor.pattern;
   Value own = create<PatternOp>(getPatternType(tensor.modes), tensor.source);
   // Tensors from with_values share a pattern, and then so may the result.
-  for (const Tensor &other : tensors) {
-    if (!oracle || !other.source || !other.pattern ||
-        other.modes != tensor.modes)
+  for (size_t at = 0; oracle && at < interned.size(); ++at) {
+    auto other = dyn_cast<PatternOp>(interned[at]);
+    if (!other || other.getType() != own.getType())
       continue;
-    if (other.source == tensor.source)
-      return tensor.pattern = other.pattern;
-    if (oracle->ask({own, other.pattern}, [](const Data &both) {
+    if (other == own.getDefiningOp())
+      break;
+    if (oracle->ask({own, other.getResult()}, [](const Data &both) {
           return both[0].pattern == both[1].pattern;
         })) {
-      create<AssumeOp>(Property::Same, ValueRange{own, other.pattern},
+      create<AssumeOp>(Property::Same, ValueRange{own, other},
                        ArrayRef<int64_t>(), b.getStringAttr(getName(access)));
-      return tensor.pattern = other.pattern;
+      return tensor.pattern = other;
     }
   }
   return tensor.pattern = own;
@@ -114,6 +114,11 @@ bool Decomposition::assume(Property property, Value pattern,
     return false;
   require(property, pattern, modes);
   return true;
+}
+
+bool Decomposition::isDistinct(const Access &factor) {
+  return assume(Property::Distinct, getPattern(factor),
+                llvm::to_vector(llvm::seq<int64_t>(countModes(factor.tensor))));
 }
 
 void Decomposition::require(Property property, Value pattern,

@@ -7,11 +7,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "ScalarTerms.h"
+#include "ScalarFunctions.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::insum {
 
+using ::insum::Builtin;
 using ::insum::Indices;
 using ::insum::Statement;
 using Term = Statement::Term;
@@ -85,6 +87,8 @@ private:
   Partial importProduct(const Term &product, Type type);
   Partial importAdd(const Term &add);
   Partial importEqual(const Term &equal);
+  Partial importComparison(const Term &comparison);
+  Partial importCall(const Term &call);
 
   ImplicitLocOpBuilder &b;
   const Statement &statement;
@@ -96,20 +100,25 @@ private:
 
 Type TermBuilder::getType(ArrayRef<Term> operands) const {
   auto any = [&](auto test) {
-    return llvm::any_of(operands,
-                        [&](const Term &operand) { return operand.any(test); });
+    return llvm::any_of(
+        operands, [&](const Term &operand) { return operand.anyValue(test); });
+  };
+  auto holdsFloats = [&](const Term &node) {
+    return node.kind == Term::Factor &&
+           !elements[node.factor].getType().isInteger();
   };
   if (sum.isInteger())
     return sum;
   if (!any([&](const Term &node) {
-        return !node.scale.fits(::insum::DType::I64) ||
-               (node.kind == Term::Factor &&
-                !elements[node.factor].getType().isInteger());
+        return !node.scale.fits(::insum::DType::I64) || node.givesFloat() ||
+               holdsFloats(node);
       }))
     return b.getI64Type();
+  bool calls = any([](const Term &node) {
+    return node.kind == Term::Call && node.givesFloat();
+  });
   return any([&](const Term &node) {
-    return !node.access.subscripts.empty() &&
-           !elements[node.factor].getType().isInteger();
+    return !node.access.subscripts.empty() && (calls || holdsFloats(node));
   })
              ? sum
              : b.getF64Type();
@@ -148,11 +157,19 @@ Partial TermBuilder::importProduct(const Term &product, Type type) {
   if (product.scale.getReal() != 1)
     result.value = createScale();
   for (const Term &operand : product.operands) {
-    auto [value, exists] = import(operand);
+    // In a sum, one reciprocal may serve many terms.
+    bool divides = operand.is(Builtin::Reciprocal) && result.value &&
+                   (statement.term.kind != Term::Sum || statement.isExtreme() ||
+                    &product != &statement.term.getBody());
+    auto [value, exists] = import(divides ? operand.operands[0] : operand);
     result.exists = both(result.exists, exists);
     if (!value)
       continue;
     value = convert(value, type);
+    if (divides) {
+      result.value = arith::DivFOp::create(b, result.value, value);
+      continue;
+    }
     result.value = result.value
                        ? createMultiply(b, b.getLoc(), result.value, value)
                        : value;
@@ -163,21 +180,26 @@ Partial TermBuilder::importProduct(const Term &product, Type type) {
 }
 
 Partial TermBuilder::importAdd(const Term &add) {
+  bool isStrict = add.kind == Term::Call;
+  auto getValue = [&](const Partial &partial) {
+    return isStrict ? partial.value : orZero(partial);
+  };
   Partial first = import(add.operands[0]);
-  Partial result{orZero(first), first.exists};
+  Partial result{getValue(first), first.exists};
   for (size_t count = 2; count <= add.operands.size(); ++count) {
     const Term &summand = add.operands[count - 1];
     bool subtracts = summand.scale.is(-1) && summand.operands.size() == 1;
     Partial next = import(subtracts ? summand.operands[0] : summand);
     Type type = getType(ArrayRef(add.operands).take_front(count));
     Value left = convert(result.value, type),
-          right = convert(orZero(next), type);
+          right = convert(getValue(next), type);
     result.value =
         !subtracts
             ? createCombination(b, b.getLoc(), Combiner::Add, left, right)
         : type.isInteger() ? arith::SubIOp::create(b, left, right).getResult()
                            : arith::SubFOp::create(b, left, right);
-    result.exists = result.exists && next.exists
+    result.exists = isStrict ? both(result.exists, next.exists)
+                    : result.exists && next.exists
                         ? arith::OrIOp::create(b, result.exists, next.exists)
                         : Value();
   }
@@ -205,6 +227,49 @@ Partial TermBuilder::importEqual(const Term &equal) {
           arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, result, term)};
 }
 
+/// The sides meet in the type of their own tensors, as they would in PyTorch.
+Partial TermBuilder::importComparison(const Term &comparison) {
+  auto has = [&](auto test) {
+    return comparison.any([&](const Term &node) {
+      return !node.access.subscripts.empty() &&
+             test(elements[node.factor].getType());
+    });
+  };
+  bool isNarrow = has([](Type type) { return !type.isInteger(); }) &&
+                  !has([](Type type) { return type.isF64(); });
+  TermBuilder own(b, statement, optional, elements,
+                  isNarrow ? b.getF32Type() : b.getF64Type());
+  Type type = own.getType(comparison.operands);
+  Partial left = own.import(comparison.operands[0]);
+  Partial right = own.import(comparison.operands[1]);
+  Value first = convert(left.value, type), second = convert(right.value, type);
+  return {createComparison(b, comparison.builtin, first, second),
+          both(left.exists, right.exists)};
+}
+
+Partial TermBuilder::importCall(const Term &call) {
+  if (call.is(Builtin::Plus))
+    return importAdd(call);
+  if (getInfo(call.builtin).kind == ::insum::BuiltinInfo::Comparison)
+    return importComparison(call);
+  Type type = getType(call);
+  if (call.is(Builtin::Infinity))
+    return {createNumber(b, b.getLoc(), type, HUGE_VAL)};
+  SmallVector<Value> arguments;
+  Value exists;
+  for (const Term &operand : call.operands) {
+    Partial own = import(operand);
+    bool isCondition = own.value.getType().isInteger(1);
+    arguments.push_back(isCondition ? own.value : convert(own.value, type));
+    exists = both(exists, own.exists);
+  }
+  if (call.is(Builtin::Power) && call.operands[1].isNumber())
+    if (Value power =
+            createFixedPower(b, arguments[0], call.operands[1].scale.getReal()))
+      return {power, exists};
+  return {createFunction(b, call.builtin, arguments), exists};
+}
+
 Partial TermBuilder::import(const Term &term) {
   switch (term.kind) {
   case Term::Factor:
@@ -215,15 +280,21 @@ Partial TermBuilder::import(const Term &term) {
     return importAdd(term);
   case Term::Equal:
     return importEqual(term);
+  case Term::Call:
+    return importCall(term);
   case Term::Sum:
+  case Term::Reduce:
+  case Term::Softmax:
+  case Term::Position:
     break;
   }
   llvm_unreachable("a simple statement has no sum within its term");
 }
 
 Partial TermBuilder::importRoot(const Term &term) {
-  return importProduct(
-      term.kind == Term::Product ? term : Term{Term::Product, {term}}, sum);
+  if (term.kind == Term::Product)
+    return importProduct(term, sum);
+  return importProduct({Term::Product, {term}}, sum);
 }
 
 void createScalarTerm(EinsumOp op, const Statement &statement,

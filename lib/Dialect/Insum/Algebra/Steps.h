@@ -5,7 +5,8 @@
 //   Views.cpp      complex factors become real ones, affine subscripts become
 //                  views, and sparse axes get an index of their own
 //   Brackets.cpp   the tree becomes a sum of products, of tensors and of
-//                  brackets that a kernel can hold
+//                  brackets that a kernel can hold, with Functions.cpp and
+//                  Reductions.cpp for what is not linear
 //   Order.cpp      groups of factors become temporaries, until at most one is
 //                  sparse and no further split saves work
 //   Joins.cpp      two sparse factors become one
@@ -48,6 +49,8 @@ std::vector<std::optional<Term>> separateParts(Decomposition &work,
                                                const Term &term);
 /// Replaces the affine subscripts on the dense axes of an access by lookups.
 void tabulateAffines(Decomposition &work, Access &access);
+/// Puts a table of its values in place of each index that is compared.
+void tabulatePositions(Decomposition &work, Term &term);
 /// A real factor as one that one kernel can take.
 Access simplify(Decomposition &work, Access factor);
 /// A sparse factor with every axis sparse.
@@ -75,11 +78,11 @@ private:
 /// The different accesses that a kernel with brackets may have.
 constexpr size_t kMostAccesses = 32;
 size_t countAccesses(const Term &term);
-/// Whether it has neither a sum nor a sparse factor.
+/// Whether it has neither a reduction nor a sparse factor.
 bool isElementwise(const Decomposition &work, const Term &term);
 /// A real term, whose factors are simplified, as products that are each best
 /// run as one kernel.
-Sum lowerBrackets(Decomposition &work, const Term &term, const Access &output);
+Sum lowerBrackets(Decomposition &work, Term term, const Access &output);
 
 //===----------------------------------------------------------------------===//
 // Order
@@ -134,7 +137,13 @@ void assign(Decomposition &work, const Access &temporary, const Sum &sum);
 /// A canonical sparse temporary of type `dtype`, with these subscripts, that
 /// sums products of one sparse factor and any dense ones.
 Access sumToSparse(Decomposition &work, const Sum &sum, const Subscripts &modes,
-                   const Subscripts &dense, DType dtype);
+                   const Subscripts &dense, DType dtype,
+                   Statement::Combiner combiner = Statement::Assign);
+/// The same without duplicates, but in the order of the factors' own entries if
+/// they share those.
+Access sumToDistinct(Decomposition &work, const Sum &sum,
+                     const Subscripts &modes, const Subscripts &dense,
+                     DType dtype);
 
 } // namespace mlir::insum::algebra
 

@@ -104,8 +104,10 @@ static std::vector<Sum> prepare(Decomposition &work, const Term &term,
   };
   std::vector<Sum> parts;
   for (std::optional<Term> &part : separateParts(work, term)) {
-    if (part)
+    if (part) {
       part->edit(simplifyOnce);
+      tabulatePositions(work, *part);
+    }
     parts.push_back(part ? lowerBrackets(work, *part, output) : Sum());
   }
   return parts;
@@ -275,6 +277,8 @@ struct SparseTarget {
   /// Whether it is the statement's result, and so may have an operand's pattern
   /// with its order and its duplicates.
   bool isResult = false;
+  /// Whether it may have such a pattern if that has no duplicates.
+  bool inAnyOrder = false;
 };
 } // namespace
 
@@ -312,9 +316,16 @@ static SparseValue collect(Decomposition &work, const std::vector<Sum> &parts,
     for (const Product &product : part)
       factors.push_back(product.factors[findSparseFactor(work, product)]);
   Value first = work.getPattern(factors[0]);
-  bool shares = target.isResult && target.combiner <= Statement::Add &&
-                work.isOperand(first) &&
-                shareModes(work, factors, target.modes);
+  // A later statement sees each entry of its operand once.
+  bool keepsDuplicates =
+      target.isResult && work.isOperand(first) &&
+      llvm::none_of(work.op->getUsers(), llvm::IsaPred<EinsumOp>);
+  bool shares =
+      target.combiner <= Statement::Add &&
+      shareModes(work, factors, target.modes) &&
+      (keepsDuplicates ||
+       ((target.inAnyOrder || (target.isResult && work.isOperand(first))) &&
+        work.isDistinct(factors[0])));
   Placement placement =
       shares ? Placement{first} : placeEntries(work, factors, target.modes);
 
@@ -339,13 +350,31 @@ static SparseValue collect(Decomposition &work, const std::vector<Sum> &parts,
   return {placement.pattern, values};
 }
 
+static Access collectTemporary(Decomposition &work, const Sum &sum,
+                               SparseTarget target) {
+  target.name = work.nameTemporary();
+  SparseValue result = collect(work, {sum}, target);
+  Subscripts all = target.modes.empty() ? work.addUnitIndex() : target.modes;
+  all.insert(all.end(), target.dense.begin(), target.dense.end());
+  return work.addSparse(target.name, result, all);
+}
+
 Access sumToSparse(Decomposition &work, const Sum &sum, const Subscripts &modes,
-                   const Subscripts &dense, DType dtype) {
-  std::string name = work.nameTemporary();
-  SparseValue result = collect(work, {sum}, {name, modes, dense, dtype});
-  Subscripts all = modes.empty() ? work.addUnitIndex() : modes;
-  all.insert(all.end(), dense.begin(), dense.end());
-  return work.addSparse(name, result, all);
+                   const Subscripts &dense, DType dtype, Combiner combiner) {
+  return collectTemporary(work, sum, {"", modes, dense, dtype, combiner});
+}
+
+Access sumToDistinct(Decomposition &work, const Sum &sum,
+                     const Subscripts &modes, const Subscripts &dense,
+                     DType dtype) {
+  Subscripts own =
+      work.getModes(sum[0].factors[findSparseFactor(work, sum[0])]);
+  bool isWhole =
+      std::is_permutation(own.begin(), own.end(), modes.begin(), modes.end());
+  return collectTemporary(work, sum,
+                          {"", isWhole ? own : modes, dense, dtype,
+                           Statement::Assign, /*isResult=*/false,
+                           /*inAnyOrder=*/true});
 }
 
 /// Makes the dense axes among the sparse ones modes too, and sorts them.

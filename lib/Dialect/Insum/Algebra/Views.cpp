@@ -87,7 +87,7 @@ Parts Separator::separate(const Term &term) {
     return multiply(term);
   if (term.kind == Term::Factor && isComplex(work.getType(term.access)))
     return {{{view(term.access, 0)}, {view(term.access, 1)}}};
-  if (term.kind == Term::Factor)
+  if (term.kind == Term::Factor || term.kind > Term::Equal)
     return {{{term}, {}}};
   Parts parts;
   for (const Term &operand : term.operands) {
@@ -181,6 +181,22 @@ void tabulateAffines(Decomposition &work, Access &access) {
                        {/*inBounds=*/isView, isOneToOne(work, affine)});
     work.tabulated[lookup.value] = std::exchange(subscript, lookup);
   }
+}
+
+void tabulatePositions(Decomposition &work, Term &term) {
+  std::map<int64_t, Access> tables;
+  std::function<void(Term &)> visit = [&](Term &node) {
+    llvm::for_each(node.operands, visit);
+    if (node.kind != Term::Position)
+      return;
+    int64_t index = node.access.subscripts[0].value;
+    if (!tables.count(index))
+      tables[index] = work.addDense(work.tables.indices[index] + "_values",
+                                    work.tabulate(0, 1, work.extents[index]),
+                                    node.access.subscripts);
+    node = Term::of(tables[index]);
+  };
+  visit(term);
 }
 
 EntryList::EntryList(Decomposition &work, Access factor)

@@ -74,6 +74,19 @@ size_t Tape::translate(Operation *op) {
               ::insum::countElements({shape.begin(), shape.begin() + axes});
           return withShape({shape.begin() + axes - 1, shape.end()});
         });
+  if (isa<UnflattenOp>(op))
+    return append(operands, [](const Data &parts, const Site &) {
+      Shape shape;
+      for (const Datum &length : ArrayRef(parts).drop_front())
+        shape.push_back(length.number);
+      llvm::append_range(shape, ArrayRef(parts[0].array.shape).drop_front());
+      return withShape(shape);
+    });
+  // No index value is at hand, so their number serves as an estimate.
+  if (isa<BoundOp>(op))
+    return append(operands, [](const Data &tensors, const Site &) -> Data {
+      return {{::insum::countElements(tensors[0].array.shape)}};
+    });
   if (isa<ValuesOp>(op))
     return append(operands, [](const Data &source, const Site &) {
       const ::insum::Sparse &sparse = *source[0].sparse;
@@ -90,9 +103,10 @@ size_t Tape::translate(Operation *op) {
       tensor.sparse = parts[1].sparse;
       Shape shape = tensor.pattern->shape;
       const Shape &values = parts[1].array.shape;
-      shape.insert(shape.end(),
-                   values.begin() + (tensor.sparse ? shape.size() : 1),
-                   values.end());
+      if (!values.empty())
+        shape.insert(shape.end(),
+                     values.begin() + (tensor.sparse ? shape.size() : 1),
+                     values.end());
       return withShape(shape, tensor);
     });
   std::optional<::insum::Request> request = getRequest(op);

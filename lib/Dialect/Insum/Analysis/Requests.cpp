@@ -71,6 +71,9 @@ std::optional<Request> getRequest(Operation *any) {
       })
       .Case(
           [](FlattenOp op) { return request(Routine::Flatten, op.getAxes()); })
+      .Case([](UnflattenOp) { return request(Routine::Unflatten); })
+      .Case([](BoundOp) { return request(Routine::Bound); })
+      .Case([](KeepOp) { return request(Routine::Keep); })
       .Case([](DensifyOp op) {
         return request(Routine::Densify, op.getAlignment());
       })

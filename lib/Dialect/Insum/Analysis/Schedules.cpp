@@ -133,6 +133,28 @@ static LogicalResult verifyLoops(IndirectEinsumOp op,
   return success();
 }
 
+static LogicalResult verifyFused(IndirectEinsumOp op, const Accesses &accesses,
+                                 Writes writes) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  for (int64_t index : accesses.held)
+    if (needsLoop(accesses, index, schedule.getTile()[index]))
+      return op.emitError("expected a tile that holds all of index ")
+             << index << ", as an insum.across sums over it";
+  if (op.isWide() &&
+      (schedule.getFamily() == Family::Tiles || op.getGang() > 0 ||
+       schedule.getLayout().getTeamSize() > 32))
+    return op.emitError("expected, for several sums or an insum.across, a team "
+                        "within a warp and no gang");
+  if (op.getFinishBlock() &&
+      ((writes != Writes::Once && writes != Writes::Runs) ||
+       !schedule.getUnroll().empty() ||
+       (op.getNumSums() > 1 && writes == Writes::Runs && !op.getWholeRuns() &&
+        !op.getMerges())))
+    return op.emitError("expected a schedule that adds each cell's sums up in "
+                        "order, as the op has a finish");
+  return success();
+}
+
 LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
   ScheduleAttr schedule = op.getScheduleAttr();
   if (!schedule)
@@ -150,6 +172,9 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
     return op.emitError("expected a schedule of lanes with ")
            << gang << " teams to a thread block, as the runs are in gangs; a "
            << "format without a gang suits any schedule";
+  if (op.getCombiner() != Combiner::Check &&
+      failed(verifyFused(op, accesses, writes)))
+    return failure();
   if (schedule.getFamily() == Family::Tiles)
     return verifyMatrixTiles(op, accesses);
   if (schedule.getUnroll().empty())

@@ -67,6 +67,8 @@ struct Problem {
   Rows rows;
   /// Most launches of the op end at once.
   bool conditional = false;
+  /// As the op's `isWide`.
+  bool wide = false;
 };
 
 struct Candidate {

@@ -1,11 +1,10 @@
-//===- Statements.cpp - Deriving and building indirect einsums ------------===//
+//===- Statements.cpp - Questions about an einsum and its formats ---------===//
 
 #include "Statements.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
-#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include <numeric>
 
@@ -37,6 +36,8 @@ std::string findObstacleInOperands(EinsumOp op) {
          ArrayRef(access.subscripts).drop_back(format->denseAxes)) {
       if (!subscript.isPlainIndex() || seen[subscript.index])
         return "a different index on each sparse axis of " + name;
+      if (llvm::is_contained(accesses.held, subscript.index))
+        return "no insum.across over a sparse axis of " + name;
       seen.set(subscript.index);
     }
     for (const Access &other : accesses.all)
@@ -75,7 +76,7 @@ FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op) {
   if (std::string obstacle = findObstacle(op); !obstacle.empty())
     return op.emitError("expected ")
            << obstacle << "; run insum-decompose first";
-  for (OpOperand &factor : op.getFactorsMutable())
+  for (OpOperand &factor : op.getInsMutable())
     if (SparseFormat::of(factor.get().getType()))
       return std::optional(factor.getOperandNumber());
   return std::optional<unsigned>();
@@ -185,8 +186,8 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   }
   if (format.uniform)
     stored = {Subscript()};
-  for (const Access &access : plain.all) {
-    for (Subscript &subscript : result.all.emplace_back(access).subscripts) {
+  auto substitute = [&](Access access) {
+    for (Subscript &subscript : access.subscripts) {
       if (subscript.isPlainIndex()) {
         subscript = replacements[subscript.index];
         continue;
@@ -196,7 +197,14 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
       if (subscript.index >= 0)
         subscript.index = replacements[subscript.index].index;
     }
-  }
+    return access;
+  };
+  llvm::append_range(result.all, llvm::map_range(plain.all, substitute));
+  llvm::append_range(result.late, llvm::map_range(plain.late, substitute));
+  llvm::append_range(result.further,
+                     llvm::map_range(plain.further, substitute));
+  for (int64_t index : plain.held)
+    result.held.push_back(replacements[index].index);
   Access &values = result.all[arrays + sparse];
   llvm::append_range(stored, ArrayRef(values.subscripts).drop_front(modes));
   auto type = cast<ShapedType>(parts[modes + arrays]);
@@ -207,168 +215,6 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
   return result;
 }
 
-IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
-                                 const Accesses &accesses, Combiner combiner,
-                                 function_ref<Value(ValueRange)> term) {
-  MLIRContext *context = builder.getContext();
-  SmallVector<Value> operands;
-  SmallVector<AffineMap> maps;
-  SmallVector<Attribute> facts, names;
-  for (const Access &access : accesses.all) {
-    operands.push_back(access.value);
-    maps.push_back(accesses.getMap(access.subscripts, context));
-    facts.push_back(access.facts);
-    names.push_back(access.name);
-  }
-  IndirectEinsumOp::Properties properties{};
-  properties.combiner = CombinerAttr::get(context, combiner);
-  properties.maps = builder.getAffineMapArrayAttr(maps);
-  properties.facts = builder.getArrayAttr(facts);
-  properties.names = builder.getArrayAttr(names);
-  properties.index_names = builder.getArrayAttr(SmallVector<Attribute>(
-      accesses.indexNames.begin(), accesses.indexNames.end()));
-  SmallVector<int64_t> estimates;
-  for (unsigned index = 0; index < accesses.getNumIndices(); ++index)
-    estimates.push_back(accesses.getEstimate(index));
-  properties.statistics =
-      StatisticsAttr::get(context, estimates, {}, {}, {}, accesses.targets);
-  properties.operandSegmentSizes = {
-      static_cast<int32_t>(accesses.numTensors),
-      static_cast<int32_t>(accesses.getFactors().size()), 1};
-  SmallVector<Type> results;
-  if (isa<TensorType>(operands.back().getType()))
-    results.push_back(operands.back().getType());
-  auto op =
-      IndirectEinsumOp::create(builder, loc, results, operands, properties);
-
-  OpBuilder::InsertionGuard guard(builder);
-  Block *body = builder.createBlock(&op.getBody());
-  for (const Access &factor : accesses.getFactors())
-    body->addArgument(factor.type.getElementType(), loc);
-  YieldOp::create(builder, loc, term(body->getArguments()));
-  return op;
-}
-
-Value multiply(OpBuilder &builder, Location loc, ValueRange elements, Type type,
-               double scale) {
-  Value product;
-  if (scale != 1 || elements.empty())
-    product = createNumber(builder, loc, type, scale);
-  for (Value element : elements) {
-    element = convertNumber(builder, loc, element, type);
-    product =
-        product ? createMultiply(builder, loc, product, element) : element;
-  }
-  return product;
-}
-
-IndirectEinsumOp createProduct(OpBuilder &builder, Location loc,
-                               const Accesses &accesses, Combiner combiner,
-                               Type sum, double scale) {
-  return createStatement(builder, loc, accesses, combiner,
-                         [&](ValueRange elements) {
-                           return multiply(builder, loc, elements, sum, scale);
-                         });
-}
-
-Value cloneTerm(OpBuilder &builder, Block &block, ValueRange elements) {
-  IRMapping mapping;
-  mapping.map(block.getArguments(), elements);
-  for (Operation &inner : block.without_terminator())
-    builder.clone(inner, mapping);
-  return mapping.lookup(cast<YieldOp>(block.back()).getTerm());
-}
-
-Value createTerm(OpBuilder &builder, EinsumOp op, ValueRange elements) {
-  if (Block *block = op.getTermBlock())
-    return cloneTerm(builder, *block, elements);
-  Location loc = op.getLoc();
-  Type sum = op.getAccumulatorType();
-  size_t count = op.getConditions();
-  Value term = multiply(builder, loc, elements.drop_back(count), sum,
-                        op.getScale().convertToDouble());
-  if (count == 0)
-    return term;
-  // The product must come out bit for bit as in the op that made the value.
-  ValueRange tested = elements.take_back(count);
-  FloatType type = builder.getF32Type();
-  for (auto [position, factor] :
-       llvm::enumerate(op.getFactors().take_back(count)))
-    if (ShapedType shaped = getShapedType(factor.getType());
-        shaped.getElementType().isF64() &&
-        (position == 0 || shaped.getRank() > 0))
-      type = builder.getF64Type();
-  Value product = multiply(builder, loc, tested.drop_front(), type,
-                           op.getConditionScale().convertToDouble());
-  Value equal = arith::CmpFOp::create(
-      builder, loc, arith::CmpFPredicate::OEQ, tested[0],
-      convertNumber(builder, loc, product, tested[0].getType()));
-  return arith::SelectOp::create(builder, loc, equal, term,
-                                 multiply(builder, loc, {}, sum, 0));
-}
-
-void setAccesses(EinsumOp op, const Accesses &accesses) {
-  Builder builder(op.getContext());
-  SmallVector<Value> operands;
-  SmallVector<AffineMap> maps;
-  SmallVector<Attribute> facts, names;
-  for (const Access &access : accesses.all) {
-    operands.push_back(access.value);
-    maps.push_back(accesses.getMap(access.subscripts, op.getContext()));
-    facts.push_back(access.facts);
-    names.push_back(access.name);
-  }
-  op.getFactorsMutable().assign(
-      ArrayRef(operands).drop_front(accesses.numTensors).drop_back());
-  op.getOutputMutable().assign(operands.back());
-  op.getResult().setType(cast<RankedTensorType>(operands.back().getType()));
-  op.setMapsAttr(builder.getAffineMapArrayAttr(maps));
-  op.setFactsAttr(builder.getArrayAttr(facts));
-  op.setNamesAttr(builder.getArrayAttr(names));
-}
-
-EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
-                     function_ref<Value(OpBuilder &, ValueRange)> term) {
-  OpBuilder builder(op);
-  auto result =
-      EinsumOp::create(builder, op.getLoc(), op.getType(), op->getOperands(),
-                       op.getProperties(), /*hasRegion=*/true);
-  result.removeScaleAttr();
-  result.removeConditionsAttr();
-  result.removeConditionScaleAttr();
-  setAccesses(result, accesses);
-  Block *block = builder.createBlock(&result.getBodies().front());
-  for (const Access &factor : accesses.getFactors())
-    block->addArgument(factor.type.getElementType(), op.getLoc());
-  YieldOp::create(builder, op.getLoc(), term(builder, block->getArguments()));
-  op->replaceAllUsesWith(result);
-  op.erase();
-  return result;
-}
-
-IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,
-                            const Accesses &accesses, Combiner combiner) {
-  IndirectEinsumOp op = createStatement(
-      builder, source.getLoc(), accesses, combiner, [&](ValueRange elements) {
-        return createTerm(builder, source, elements);
-      });
-  if (source.getTermBlock())
-    op.setAsWritten();
-  return op;
-}
-
-IndirectEinsumOp createClear(OpBuilder &builder, Location loc,
-                             Accesses accesses) {
-  accesses.all.erase(accesses.all.begin() + accesses.numTensors,
-                     accesses.all.end() - 1);
-  accesses.guards.clear();
-  accesses.prune();
-  Type sum = accesses.getOutput().type.getElementType();
-  if (getBytes(sum) < 4)
-    sum = sum.isInteger() ? Type(builder.getI32Type()) : builder.getF32Type();
-  return createProduct(builder, loc, accesses, Combiner::Assign, sum, 0);
-}
-
 bool dropsPadding(const Accesses &accesses) {
   return llvm::none_of(accesses.getTensors(), [](const Access &tensor) {
     return tensor.facts.getReadsZero();
@@ -376,7 +222,7 @@ bool dropsPadding(const Accesses &accesses) {
 }
 
 std::optional<double> matchProduct(IndirectEinsumOp op) {
-  if (op.isAsWritten() || !dropsPadding(Accesses(op)))
+  if (op.isAsWritten() || op.getNumSums() > 1 || !dropsPadding(Accesses(op)))
     return std::nullopt;
   double scale = 1;
   llvm::SmallBitVector seen(op.getFactors().size());
@@ -412,10 +258,12 @@ std::optional<double> matchProduct(IndirectEinsumOp op) {
                                             : std::nullopt;
 }
 
-SmallVector<unsigned> getPartialIndices(const Accesses &accesses) {
+SmallVector<unsigned> getPartialIndices(const Accesses &accesses,
+                                        const IndexSet &varying) {
   SmallVector<unsigned> indices;
   for (const Subscript &subscript : accesses.getOutput().subscripts)
-    if (subscript.index >= 0 && !llvm::is_contained(indices, subscript.index))
+    if (subscript.index >= 0 && varying[subscript.index] &&
+        !llvm::is_contained(indices, subscript.index))
       indices.push_back(subscript.index);
   return indices;
 }

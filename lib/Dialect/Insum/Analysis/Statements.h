@@ -34,21 +34,49 @@ SmallVector<unsigned> getModeOrder(const SparseFormat &format);
 Value multiply(OpBuilder &builder, Location loc, ValueRange elements, Type type,
                double scale);
 
+/// Gives what a region yields, from its arguments.
+using RegionBody = function_ref<SmallVector<Value>(OpBuilder &, ValueRange)>;
+void fillRegion(Region &region, TypeRange arguments, RegionBody body);
+SmallVector<Type> getElementTypes(ArrayRef<Access> accesses);
+
+/// Builds an op whose `regions` are still empty.
+EinsumOp createEinsum(OpBuilder &builder, Location loc,
+                      const Accesses &accesses, Combiner combiner,
+                      unsigned regions = 0);
+
+/// Builds the op with a copy of `finish`, if that is not null.
+IndirectEinsumOp createFinished(OpBuilder &builder, Location loc,
+                                const Accesses &accesses, Combiner combiner,
+                                RegionBody term, Block *finish);
+
 /// Builds the op whose region is `term` of an element of each factor.
 IndirectEinsumOp createStatement(OpBuilder &builder, Location loc,
                                  const Accesses &accesses, Combiner combiner,
                                  function_ref<Value(ValueRange)> term);
 
 /// Copies the ops of a region, on these elements, and gives what it yields.
-Value cloneTerm(OpBuilder &builder, Block &block, ValueRange elements);
+SmallVector<Value> cloneBlock(OpBuilder &builder, Block &block,
+                              ValueRange elements);
 
 /// The term of `op`, from its region or else from its scale and conditions.
 Value createTerm(OpBuilder &builder, EinsumOp op, ValueRange elements);
+
+/// The same for an op with any number of sums.
+SmallVector<Value> createTerms(OpBuilder &builder, EinsumOp op,
+                               ValueRange elements);
 
 /// Replaces `op` by one with its attributes, over these accesses, whose region
 /// is `term` of an element of each factor.
 EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
                      function_ref<Value(OpBuilder &, ValueRange)> term);
+
+EinsumOp replaceTerms(EinsumOp op, const Accesses &accesses, RegionBody terms);
+
+/// Has an op with these regions keep its sums in f64. `finish` may be null.
+void widenSums(Block &term, Block *finish);
+
+/// Drops the dense factors that the op's region has no use for.
+void dropUnusedFactors(EinsumOp op);
 
 /// Makes these the operands of `op`, with their maps, facts and names.
 void setAccesses(EinsumOp op, const Accesses &accesses);
@@ -73,8 +101,9 @@ bool dropsPadding(const Accesses &accesses);
 /// the constant.
 std::optional<double> matchProduct(IndirectEinsumOp op);
 
-/// The indices that subscript `partials`, after the slot.
-SmallVector<unsigned> getPartialIndices(const Accesses &accesses);
+/// The indices that subscript the partials of a sum, after the slot.
+SmallVector<unsigned> getPartialIndices(const Accesses &accesses,
+                                        const IndexSet &varying);
 
 /// The alignment of a row-major array that starts on 16 bytes.
 int64_t getRowMajorAlignment(ShapedType type);

@@ -21,7 +21,7 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
   // the GPU would be mostly idle.
   SmallVector<Outline> outlines = {{}};
   if (!problem.target.isGpu() || !problem.accesses.unrolled.empty() ||
-      problem.gang > 0 || problem.conditional)
+      problem.gang > 0 || problem.conditional || problem.wide)
     return outlines;
   for (double fill : {0.0, 1.0, 4.0}) {
     outlines.push_back({/*allowsTensorCores=*/true, -1, fill});

@@ -2,6 +2,7 @@
 
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "Finishes.h"
 #include "Measurements.h"
 #include "Plans.h"
 #include "Storage.h"
@@ -74,6 +75,8 @@ struct Choosing {
   const Target &target;
   bool plainFormats = false;
   SmallVector<Candidate> candidates;
+  /// The ops that the kernel's finish has had to become.
+  SmallVector<EinsumOp> finishes;
 
   ScheduleAttr pick(const Problem &problem) {
     candidates = rankSchedules(problem);
@@ -93,9 +96,11 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   if (!format.isChosen() && !canPlan(access.value))
     return op.emitError("expected a group size and a mode for '")
            << access.name.getValue() << "', as it is no function argument";
+  if (auto assembled = access.value.getDefiningOp<AssembleOp>())
+    format.uniform |= isa<PatternType>(assembled.getValues().getType());
   if (open)
     format.mode = chooseMode(plain, access, format);
-  open &= !choosing.plainFormats;
+  open &= !choosing.plainFormats || op.getFinishBlock();
 
   ArrayRef<int64_t> groups;
   StatisticsAttr statistics = op.getStatisticsAttr();
@@ -110,7 +115,8 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
       (!given && llvm::product_of(format.block) == format.block[format.mode] &&
        format.block[format.mode] * format.panel <= 4);
   if (format.group == 0)
-    format.group = isSmall && format.getNumModes() > 1 && problem.target.isGpu()
+    format.group = isSmall && format.getNumModes() > 1 &&
+                           problem.target.isGpu() && !problem.wide
                        ? chooseGroupSize(groups)
                        : 1;
   // With one sum to a row, lanes take neighbouring groups and share no run.
@@ -171,6 +177,11 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
                       problem.accesses.getSortedRowTensor();
   }
 
+  // A finish gives a value to the rows without entries too.
+  if (open && op.getFinishBlock() && format.getNumModes() > 1 &&
+      problem.hasRuns)
+    format.complete = true;
+
   if (!given)
     op.setScheduleAttr(choosing.pick(problem));
   size_t scheduled = op.getScheduleAttr().getTile().size();
@@ -184,8 +195,8 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
                                   !given && !format.ordered, format));
   if (!given)
     op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
-  format.ordered |=
-      open && problem.deterministic && format.split > 0 && format.gang == 0;
+  format.ordered |= open && (problem.deterministic || op.getFinishBlock()) &&
+                    format.split > 0 && format.gang == 0;
   return format;
 }
 
@@ -204,7 +215,8 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
               (op.getAccumulatorType().isInteger() ? 0x1p31 : HUGE_VAL) &&
           op.getConditions() == 0 && !op.getTermBlock() &&
           dropsPadding(plain) && adds,
-      op.getDeterministic() && adds};
+      (op.getDeterministic() && adds) || op.getNumSums() > 1};
+  problem.wide = op.isWide();
   problem.zeroFill = op.getZeroFill();
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
@@ -221,12 +233,18 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
   if (adds && problem.sum.isF32() && op.getStatisticsAttr() && !isFixed &&
       isTooLongForF32(problem, op.getScheduleAttr(), *format)) {
     op.setScheduleAttr(given);
-    auto widen = [&](OpBuilder &builder, ValueRange elements) {
-      return convertNumber(builder, op.getLoc(),
-                           createTerm(builder, op, elements),
-                           builder.getF64Type());
-    };
-    op = replaceTerm(op, plain, widen);
+    EinsumOp narrow = op;
+    op = replaceTerms(narrow, plain,
+                      [&](OpBuilder &builder, ValueRange elements) {
+                        return createTerms(builder, narrow, elements);
+                      });
+    widenSums(*op.getTermBlock(), op.getFinishBlock());
+    return chooseKernel(op, sparse, open, choosing);
+  }
+  if (op.getFinishBlock() && op.getNumSums() == 1 &&
+      !holdsWholeSums(problem, op.getScheduleAttr(), *format)) {
+    op.setScheduleAttr(given);
+    choosing.finishes.append(separateFinish(op));
     return chooseKernel(op, sparse, open, choosing);
   }
   if (sparse && failed(setFormat(op, *sparse, *format)))
@@ -247,6 +265,9 @@ static LogicalResult choose(EinsumOp op, Choosing choosing, bool remarks) {
        remarks ? ArrayRef(choosing.candidates) : ArrayRef<Candidate>())
     emitRemark(op.getLoc()) << llvm::formatv("{0:f1} us, ", each.seconds * 1e6)
                             << each.counts << ": " << each.schedule;
+  for (EinsumOp finish : choosing.finishes)
+    if (failed(choose(finish, {choosing.target}, remarks)))
+      return failure();
   return success();
 }
 
@@ -290,6 +311,9 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                             op.getScheduleAttr(), std::move(hasStatistics)});
   for (const Candidate &candidate : choosing.candidates)
     oracle.kernels.back().candidates.push_back(candidate.schedule);
+  for (EinsumOp finish : choosing.finishes)
+    if (failed(choose(finish, {oracle.target}, /*remarks=*/false)))
+      return failure();
   return success();
 }
 
@@ -313,12 +337,17 @@ choose(EinsumOp op, Oracle &oracle,
   separatePlans(op->getOperand(sparse));
   const Access access = Accesses(op).all[sparse];
   ::insum::Format wanted =
-      part.value_or(findWantedFormat(access.value, oracle));
+      op.isWide() ? ::insum::Format()
+                  : part.value_or(findWantedFormat(access.value, oracle));
   auto [format, reason] = chooseStorage(op, sparse, wanted, !part, oracle);
   Location loc = op.getLoc();
   if (format.fill > 0) {
+    SmallVector<EinsumOp> finishes;
+    if (op.getFinishBlock())
+      finishes = separateFinish(op);
     SmallVector<EinsumOp> steps =
         separateRemainder(op, sparse, format, oracle.target);
+    steps.append(finishes);
     std::string before = std::exchange(oracle.notes[loc].before, "");
     oracle.notes[steps[0].getLoc()].before =
         before + "format of " + access.name.str() + ": " + format.str() +
@@ -367,14 +396,15 @@ static void choose(IndirectEinsumOp op, const Target &target) {
                         target,
                         op.getAccumulatorType(),
                         !isExtreme(op.getCombiner()) && matchProduct(op),
-                        op.getDeterministic(),
+                        op.getDeterministic() || op.getFinishBlock(),
                         op.isClear(),
                         bool(op.getRuns()),
                         op.getSingleRuns(),
                         op.getZeroFill(),
                         op.getGang(),
                         {},
-                        op->hasAttr(kConditionalAttrName)}));
+                        op->hasAttr(kConditionalAttrName),
+                        op.isWide()}));
 }
 
 namespace {

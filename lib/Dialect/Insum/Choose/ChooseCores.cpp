@@ -53,6 +53,7 @@ void Chooser::chooseCores() {
   } else {
     vector = -1;
   }
+  holdIndices();
   chooseSegment();
   if (problem.hasRuns) {
     run[0] = 1;

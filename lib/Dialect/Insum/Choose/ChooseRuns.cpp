@@ -128,6 +128,17 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
     copies *= length > 0 ? llvm::divideCeil(extent, length) : 1;
   }
   double groups = accesses.getEstimate(0) * copies / problem.target.units;
+  if (schedule.getFamily() == Family::Lanes && problem.wide) {
+    // A team takes one row, or a piece of about half its fair share.
+    double share = groups * schedule.getLayout().getTeamSize() / kResidentLanes;
+    format.run = 1;
+    format.split = std::clamp<int64_t>(roundUp(share / 2), 32, 512);
+    // The partial sums take memory by the machine, and not by the entries.
+    format.split = std::max(format.split, roundUp(share / 8));
+    if (problem.rows.longest > 0 && problem.rows.longest <= format.split)
+      format.split = 0;
+    return schedule;
+  }
   if (schedule.getFamily() == Family::Lanes)
     return chooseRunsOfLanes(problem, schedule, open, groups, format);
   bool onCores = schedule.getFamily() == Family::Cores;

@@ -140,16 +140,16 @@ void Chooser::chooseFetch() {
           }))
     return;
   SmallVector<int64_t> sizes(tile.size(), 1);
-  int64_t room = lanes[vector];
+  int64_t room = problem.wide ? llvm::product_of(lanes) : lanes[vector];
   for (unsigned index : reduced.set_bits()) {
-    if (index != loop && index != vector) {
+    if (index != loop && index != vector && lanes[index] == 1) {
       sizes[index] = tile[index];
       room /= tile[index];
     }
   }
   // The values of a block of one column make no vector, so they come too.
-  bool isColumn =
-      problem.hasRuns && reduced.any() && getExtent(reduced.find_last()) == 1;
+  bool isColumn = problem.hasRuns && !problem.wide && reduced.any() &&
+                  getExtent(reduced.find_last()) == 1;
   for (unsigned index : direct.set_bits()) {
     if (isColumn && index != vector && room >= tile[index] * tile[loop]) {
       sizes[index] = tile[index];
@@ -165,11 +165,16 @@ void Chooser::chooseFetch() {
 /// the machine once.
 void Chooser::splitReduction(double wanted, int64_t shortest) {
   wanted *= outline.fill.value_or(1);
-  if (problem.deterministic || problem.hasRuns || reduced.none() ||
+  if (problem.deterministic || problem.hasRuns ||
       (outline.fill ? 2 : 4) * countWorkers() > wanted)
     return;
-  unsigned longest = reduced.find_first();
-  for (unsigned index : reduced.set_bits())
+  IndexSet looped = reduced;
+  for (int64_t index : accesses.held)
+    looped.reset(index);
+  if (looped.none())
+    return;
+  unsigned longest = looped.find_first();
+  for (unsigned index : looped.set_bits())
     if (getExtent(index) > getExtent(longest))
       longest = index;
   // More workers also take shorter pieces.
@@ -388,6 +393,8 @@ ScheduleAttr Chooser::choose() {
     chooseCores();
   else if (unrolled)
     chooseUnrolledLanes();
+  else if (problem.wide)
+    chooseWideLanes();
   else if (!outline.allowsTensorCores || !chooseTensorCores())
     chooseLanes();
   if (outline.vector >= 0 && vector != outline.vector)

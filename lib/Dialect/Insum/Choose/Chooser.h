@@ -46,6 +46,9 @@ private:
   void chooseWarps(const MatrixProduct &product);
   void chooseUnrolledLanes();
   void chooseLanes();
+  void chooseWideLanes();
+  /// Makes the tile of each index that an insum.across sums over whole.
+  void holdIndices();
   void chooseCores();
 
   void chooseVector(const IndexSet &excluded);

@@ -178,7 +178,8 @@ static void widen(IndirectEinsumOp op) {
   // Rows that a table splits are in pieces already.
   if (op->hasAttr(kRareAttrName) || !op.getAccumulatorType().isF32() ||
       isExtreme(op.getCombiner()) || op.getCombiner() == Combiner::Check ||
-      op.isClear() || op.getShared() || op.getPartials() || op.getGang() > 0)
+      op.isClear() || op.getShared() || !op.getPartials().empty() ||
+      op.getGang() > 0)
     return;
   // A clear must stay straight before its statement.
   auto clear = dyn_cast_if_present<IndirectEinsumOp>(op->getPrevNode());
@@ -218,10 +219,7 @@ static void widen(IndirectEinsumOp op) {
   wide.removeScheduleAttr();
   wide.removeStatisticsAttr();
   wide.setAsWritten();
-  Operation &yield = wide.getBody().front().back();
-  b.setInsertionPoint(&yield);
-  yield.setOperand(
-      0, convertNumber(b, b.getLoc(), yield.getOperand(0), b.getF64Type()));
+  widenSums(*wide.getTermBlock(), wide.getFinishBlock());
 }
 
 namespace {

@@ -15,6 +15,12 @@ Extents::Extents(const Accesses &accesses) {
     axes.push_back(*accesses.findAxis(index));
 }
 
+SmallVector<OpFoldResult> listValues(const Accesses &accesses) {
+  return llvm::map_to_vector(accesses.all, [](const Access &access) {
+    return OpFoldResult(access.value);
+  });
+}
+
 Shape Extents::operator()(const Data &operands) const {
   Shape extents;
   for (auto [operand, axis] : axes)
@@ -80,7 +86,7 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
                       coarsen(targets, 1));
   };
   auto [extents, occupied, groups, longest, targets] =
-      oracle.ask(getAsOpFoldResult(op->getOperands()), measure);
+      oracle.ask(listValues(accesses), measure);
   return StatisticsAttr::get(op.getContext(), extents, occupied, groups,
                              longest, targets);
 }

@@ -28,6 +28,9 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
 std::string describePlan(StringRef name, ::insum::SharedPattern &pattern,
                          const ::insum::Format &format);
 
+/// What a question about an op asks the oracle for: the tensors of `all`.
+SmallVector<OpFoldResult> listValues(const Accesses &accesses);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_MEASUREMENTS_H

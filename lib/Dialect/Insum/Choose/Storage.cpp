@@ -9,6 +9,7 @@
 #include "Storage.h"
 #include "Measurements.h"
 #include "StorageCost.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include <algorithm>
@@ -236,6 +237,16 @@ static void checkSuits(const Format &format, const std::string &name,
 }
 
 namespace {
+/// What a kernel of any term gathers by the columns of a matrix.
+struct Gathering {
+  static std::optional<Gathering> of(const Accesses &accesses, unsigned sparse);
+  double countBytes(const Shape &extents) const;
+
+  int64_t rowMode;
+  /// For each gathered factor, the bytes of an element and its other indices.
+  std::vector<std::pair<int64_t, IndexSet>> factors;
+};
+
 /// All that the choice takes from the op.
 struct Question {
   Storage operator()(const ::insum::Data &operands) const;
@@ -244,12 +255,42 @@ struct Question {
   std::string name;
   Format wanted;
   Extents extents;
+  Target target;
   bool onGpu, sums, isScheduled, deterministic, fast, inParts;
   /// Why there is no `product`.
   const char *cause;
   std::optional<MatrixUse> product;
+  std::optional<Gathering> gathering;
 };
 } // namespace
+
+std::optional<Gathering> Gathering::of(const Accesses &accesses,
+                                       unsigned sparse) {
+  const Access &matrix = accesses.all[sparse];
+  if (SparseFormat::of(matrix.value.getType())->getNumModes() != 2)
+    return std::nullopt;
+  IndexSet kept = accesses.getIndices(accesses.getOutput());
+  Gathering gathering{!kept[matrix.subscripts[0].index]};
+  int64_t row = matrix.subscripts[gathering.rowMode].index;
+  int64_t column = matrix.subscripts[1 - gathering.rowMode].index;
+  if (!kept[row] || kept[column])
+    return std::nullopt;
+  for (const Access &factor : accesses.getFactors())
+    if (IndexSet own = accesses.getIndices(factor); own[column] && !own[row])
+      gathering.factors.emplace_back(getBytes(factor.type), own.reset(column));
+  return gathering;
+}
+
+double Gathering::countBytes(const Shape &extents) const {
+  double total = 0;
+  for (const auto &[element, indices] : factors) {
+    double bytes = double(element);
+    for (unsigned index : indices.set_bits())
+      bytes *= double(extents[index]);
+    total += bytes;
+  }
+  return total;
+}
 
 Storage Question::operator()(const ::insum::Data &operands) const {
   const Datum &sparse = operands[position];
@@ -312,9 +353,17 @@ Storage Question::operator()(const ::insum::Data &operands) const {
   } else if (format.mode < 0) {
     format.uniform = isUniform(sparse) && pattern.getNumModes() > 1;
     // Shorter rows share cache lines, which another order would tear apart.
-    if (use && use->width * use->outputBytes >= 128 &&
-        pattern.getOrderGain(use->rowMode, use->countCachedRows(),
-                             use->onGpu) >= kLeastOrderGain) {
+    double gain = 0;
+    if (use && use->width * use->outputBytes >= 128)
+      gain = pattern.getOrderGain(
+          use->rowMode,
+          countCachedRows(target, use->width * use->gatheredBytes), onGpu);
+    else if (double bytes =
+                 gathering ? gathering->countBytes(extents(operands)) : 0;
+             bytes >= 128 && !pattern.isWide)
+      gain = pattern.getOrderGain(gathering->rowMode,
+                                  countCachedRows(target, bytes), onGpu);
+    if (gain >= kLeastOrderGain) {
       format.reordered = true;
       storage.reason += "; another order of the rows suits the cache better";
     }
@@ -331,6 +380,7 @@ Storage chooseStorage(EinsumOp op, unsigned sparse, const Format &wanted,
                     accesses.all[sparse].name.str(),
                     wanted,
                     Extents(accesses),
+                    oracle.target,
                     oracle.target.isGpu(),
                     !isExtreme(op.getCombiner()) &&
                         op.getCombiner() != Combiner::Mean,
@@ -339,11 +389,15 @@ Storage chooseStorage(EinsumOp op, unsigned sparse, const Format &wanted,
                     op.getZeroFill(),
                     inParts,
                     "each entry is one term under max=, min= and mean="};
-  if (question.sums && op.getTermBlock())
+  if (op.isWide())
+    question.cause = "the kernel is fused";
+  else if (question.sums && op.getTermBlock())
     question.cause = "the product has a bracket";
   else if (question.sums)
     question.product = MatrixUse::of(op, sparse, oracle.target, question.cause);
-  return oracle.ask(getAsOpFoldResult(op->getOperands()), question);
+  if (op.isWide() || (question.sums && op.getTermBlock()))
+    question.gathering = Gathering::of(accesses, sparse);
+  return oracle.ask(listValues(accesses), question);
 }
 
 } // namespace mlir::insum

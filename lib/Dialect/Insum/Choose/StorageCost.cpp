@@ -195,9 +195,9 @@ double MatrixUse::timeDense() const {
          (splits ? timeSecondPart() : 0);
 }
 
-int64_t MatrixUse::countCachedRows() const {
-  return int64_t((onGpu ? kCachedShare : 1) * target.cacheBytes /
-                 std::max(1.0, width * gatheredBytes));
+int64_t countCachedRows(const Target &target, double bytes) {
+  return int64_t((target.isGpu() ? kCachedShare : 1) * target.cacheBytes /
+                 std::max(1.0, bytes));
 }
 
 } // namespace mlir::insum

@@ -34,8 +34,6 @@ struct MatrixUse {
   bool sharesInRegisters() const {
     return onGpu && !usedOnce && longest * gatheredBytes >= 256;
   }
-  /// The gathered rows that the cache holds.
-  int64_t countCachedRows() const;
 
   Target target;
   bool onGpu;
@@ -55,6 +53,9 @@ struct MatrixUse {
   /// The other indices of the output, and whether the gathered factor has each.
   std::vector<std::pair<int64_t, bool>> widths;
 };
+
+/// How many gathered rows of so many bytes the cache holds.
+int64_t countCachedRows(const Target &target, double bytes);
 
 } // namespace mlir::insum
 

@@ -153,6 +153,17 @@ static void readAccesses(Op op, Accesses &accesses) {
         access.subscripts[axis] = getArithmetic(map.getResult(axis));
     numIndices = map.getNumDims();
   }
+  SmallVectorImpl<Access> &all = accesses.all;
+  accesses.further.assign(all.end() - op.getOuts().size() + 1, all.end());
+  all.pop_back_n(accesses.further.size());
+  Access *late = all.end() - 1 - op.getLate().size();
+  accesses.late.assign(late, all.end() - 1);
+  all.erase(late, all.end() - 1);
+  if (Block *term = op.getTermBlock())
+    for (AcrossOp across : term->getOps<AcrossOp>())
+      for (int64_t index : across.getIndices())
+        if (!llvm::is_contained(accesses.held, index))
+          accesses.held.push_back(index);
   for (unsigned index = 0; index < numIndices; ++index) {
     accesses.indexNames.push_back(getName(op.getIndexNamesAttr(), index, "d"));
     accesses.estimates.push_back(
@@ -167,6 +178,55 @@ Accesses::Accesses(IndirectEinsumOp op) {
   readAccesses(op, *this);
   if (op.getGuards())
     guards = getSubscripts(*op.getGuards());
+}
+
+SmallVector<Access> Accesses::listOperands() const {
+  SmallVector<Access> operands(ArrayRef(all).drop_back());
+  operands.append(late);
+  operands.append(listOutputs());
+  return operands;
+}
+
+SmallVector<Access> Accesses::listOutputs() const {
+  SmallVector<Access> outputs = {getOutput()};
+  outputs.append(further);
+  return outputs;
+}
+
+IndexSet Accesses::getIndices(Value scalar) const {
+  DenseMap<Value, IndexSet> known;
+  Block *block = scalar.getParentBlock();
+  for (auto [element, factor] : llvm::zip(block->getArguments(), getFactors()))
+    known[element] = getIndices(factor);
+  for (Operation &op : block->without_terminator()) {
+    IndexSet indices(getNumIndices());
+    for (Value operand : op.getOperands())
+      indices |= known[operand];
+    if (auto across = dyn_cast<AcrossOp>(op))
+      for (int64_t index : across.getIndices())
+        indices.reset(index);
+    known[op.getResult(0)] = indices;
+  }
+  return known[scalar];
+}
+
+SmallVector<IndexSet> Accesses::getSumIndices(Block *term,
+                                              Combiner combiner) const {
+  IndexSet whole = getIndices(getOutput());
+  if (!term || term->back().getNumOperands() == 1)
+    return {whole};
+  // Padding may drop a term at any value of an index tensor's indices.
+  IndexSet common(getNumIndices());
+  for (const Access &tensor : getTensors())
+    common |= getIndices(tensor);
+  common |= getIndices(guards);
+  SmallVector<IndexSet> sums;
+  for (Value value : term->back().getOperands()) {
+    sums.push_back((getIndices(value) | common) & whole);
+    if (combiner == Combiner::Softmax)
+      sums.back() |= sums.front();
+  }
+  return sums;
 }
 
 IndexSet Accesses::getIndices(ArrayRef<Subscript> subscripts) const {
@@ -306,6 +366,10 @@ void Accesses::prune() {
     kept.numTensors += position < numTensors;
     renumber(kept.all.emplace_back(access).subscripts);
   }
+  kept.late = late;
+  kept.further = further;
+  for (Access &access : llvm::concat<Access>(kept.late, kept.further))
+    renumber(access.subscripts);
   kept.guards = guards;
   renumber(kept.guards);
   *this = std::move(kept);
@@ -333,19 +397,30 @@ static void print(const Accesses &accesses, const Access &access,
   os << ']';
 }
 
-std::string Accesses::str(Combiner combiner, bool isProduct) const {
+std::string Accesses::str(Combiner combiner, bool isProduct,
+                          bool hasFinish) const {
   std::string text;
   llvm::raw_string_ostream os(text);
-  print(*this, getOutput(), os);
+  auto printAll = [&](ArrayRef<Access> accesses, StringRef separator) {
+    llvm::interleave(
+        accesses, os, [&](const Access &each) { print(*this, each, os); },
+        separator);
+  };
+  bool isSoftmax = combiner == Combiner::Softmax;
+  printAll(listOutputs(), ", ");
   os << ' '
-     << (combiner == Combiner::Add      ? "+"
-         : combiner == Combiner::Assign ? ""
-                                        : stringifyCombiner(combiner))
-     << (isProduct ? "= " : "= term(");
-  llvm::interleave(
-      getFactors(), os, [&](const Access &factor) { print(*this, factor, os); },
-      isProduct ? " * " : ", ");
-  return isProduct ? text : text + ")";
+     << (combiner == Combiner::Add ? "+"
+         : combiner == Combiner::Assign || isSoftmax
+             ? ""
+             : stringifyCombiner(combiner))
+     << (hasFinish ? "= finish(" : "= ")
+     << (isSoftmax   ? "softmax("
+         : isProduct ? ""
+                     : "term(");
+  printAll(getFactors(), isProduct ? " * " : ", ");
+  os << (isProduct ? "" : ")") << (late.empty() ? "" : ", ");
+  printAll(late, ", ");
+  return hasFinish ? text + ")" : text;
 }
 
 } // namespace mlir::insum

@@ -81,8 +81,10 @@ LogicalResult AssembleOp::verify() {
   SparseFormat format = *SparseFormat::of(getType());
   return success(
       succeeded(verifyCount(*this, getPattern(), format.getNumModes())) &&
-      succeeded(verifyValues(*this, getValues().getType(), format.tensor,
-                             format.getNumModes())));
+      (isa<PatternType>(getValues().getType())
+           ? succeeded(verifyCount(*this, getValues(), format.tensor.getRank()))
+           : succeeded(verifyValues(*this, getValues().getType(), format.tensor,
+                                    format.getNumModes()))));
 }
 
 LogicalResult DensifyOp::verify() {
@@ -207,6 +209,16 @@ LogicalResult FlattenOp::verify() {
   return verifyValues(*this, getType(), getSource().getType(), getAxes());
 }
 
+LogicalResult UnflattenOp::verify() {
+  return verifyValues(*this, getSource().getType(), getType(),
+                      getLengths().size());
+}
+
+LogicalResult BoundOp::verify() {
+  return getTensors().empty() ? emitOpError("expected an index tensor")
+                              : LogicalResult::success();
+}
+
 LogicalResult CallOp::verify() {
   auto canPass = [](Type type) {
     if (isa<RankedTensorType, MemRefType>(type))
@@ -214,11 +226,10 @@ LogicalResult CallOp::verify() {
     return isa<IndexType, PatternType, PairsType>(type) ||
            SparseFormat::of(type);
   };
-  if (getInputs().empty() || !llvm::all_of(getOperandTypes(), canPass) ||
+  if (!llvm::all_of(getOperandTypes(), canPass) ||
       !llvm::all_of(getResultTypes(), canPass))
-    return emitOpError(
-        "expected at least one operand, and only indices, arrays, "
-        "sparse tensors, patterns and pairs");
+    return emitOpError("expected only indices, arrays, "
+                       "sparse tensors, patterns and pairs");
   if (getShares() && (*getShares() >= getNumResults() ||
                       !isa<ShapedType>(getResult(*getShares()).getType())))
     return emitOpError("expected an array to be the result that shares");

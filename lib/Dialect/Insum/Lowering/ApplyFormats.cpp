@@ -38,6 +38,12 @@ static IndirectEinsumOp rewriteSparse(OpBuilder &builder, EinsumOp op,
   accesses.all[arrays + sparse].value = parts[format.find(Field::Values)];
   bool useRuns = format.run > 0 && accesses.getSortedRowTensor() == 0u;
 
+  if (op.getFinishBlock() &&
+      (!useRuns || !reachesEveryCell(plain, sparse, format))) {
+    op.emitError(
+        "expected a complete format with runs, as the op has a finish");
+    return nullptr;
+  }
   Combiner combiner = op.getCombiner();
   if ((combiner == Combiner::Assign || combiner == Combiner::Mean) &&
       !reachesEveryCell(plain, sparse, format)) {
@@ -77,6 +83,8 @@ static LogicalResult rewrite(EinsumOp op) {
     if (!format.isChosen())
       return op.emitError("expected a chosen format; run insum-choose first");
     result = rewriteSparse(builder, op, **sparse, format);
+    if (!result)
+      return failure();
   } else {
     result = createLike(builder, op, Accesses(op), op.getCombiner());
   }
@@ -88,7 +96,7 @@ static LogicalResult rewrite(EinsumOp op) {
   result.setZeroFill(op.getZeroFill());
   result.setOverwrite(op.getOverwrite());
   result.setDeterministic(op.getDeterministic());
-  op.replaceAllUsesWith(result.getResult());
+  op->replaceAllUsesWith(result);
   op.erase();
   return success();
 }

@@ -174,13 +174,14 @@ struct IndirectEinsumModel
     SmallVector<Value> operands;
     if (failed(getBuffers(op, rewriter, options, state, operands)))
       return failure();
-    auto result =
-        IndirectEinsumOp::create(rewriter, op->getLoc(), TypeRange(), operands,
-                                 cast<IndirectEinsumOp>(op).getProperties());
+    auto result = IndirectEinsumOp::create(
+        rewriter, op->getLoc(), TypeRange(), operands,
+        cast<IndirectEinsumOp>(op).getProperties(), ArrayRef<NamedAttribute>(),
+        op->getNumRegions());
     result->setDiscardableAttrs(op->getDiscardableAttrDictionary());
-    rewriter.inlineRegionBefore(op->getRegion(0), result.getBody(),
-                                result.getBody().end());
-    replaceOpWithBufferizedValues(rewriter, op, result.getOutput());
+    for (auto [from, to] : llvm::zip(op->getRegions(), result->getRegions()))
+      rewriter.inlineRegionBefore(from, to, to.end());
+    replaceOpWithBufferizedValues(rewriter, op, result.getOuts());
     return success();
   }
 };

@@ -150,6 +150,8 @@ void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
   whole.all = {array};
   whole.numTensors = 0;
   whole.guards.clear();
+  whole.late.clear();
+  whole.further.clear();
   whole.prune();
   createProduct(builder, loc, whole, Combiner::Assign,
                 array.type.getElementType(), value);
@@ -172,7 +174,8 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
   rows.type = cast<ShapedType>(shared.getType());
   rows.facts = FactsAttr::get(op.getContext(), /*in_bounds=*/true, false,
                               /*sorted=*/true, /*unique=*/!merges, 1);
-  if (!merges && accesses.getOutput().type.getElementType() == sum) {
+  if (!merges && accesses.getOutput().type.getElementType() == sum &&
+      !op.getFinishBlock()) {
     if (combiner == Combiner::Assign) {
       createClear(builder, loc, accesses);
       startEarly(op, /*onlyAtomicsWait=*/true);
@@ -180,31 +183,45 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
     return;
   }
 
-  SmallVector<Length> lengths = {Length::of(shared, 0)};
-  SmallVector<Subscript> subscripts = {{0}};
-  for (unsigned index : getPartialIndices(accesses)) {
-    auto axis = accesses.findAxis(index);
-    lengths.push_back(
-        axis ? Length::of(accesses.all[axis->first].value, axis->second)
-             : Length{accesses.getStaticExtent(index)});
-    subscripts.push_back({index});
-  }
-  Access partials = takeWorkspace(op, sum, lengths, subscripts);
-  if (!merges) {
+  // The pieces of a softmax are its scores and values in turn.
+  Accesses pieces = accesses;
+  pieces.all.truncate(accesses.numTensors);
+  for (const IndexSet &varying :
+       accesses.getSumIndices(op.getTermBlock(), combiner)) {
+    SmallVector<Length> lengths = {Length::of(shared, 0)};
+    SmallVector<Subscript> subscripts = {{0}};
+    for (unsigned index : getPartialIndices(accesses, varying)) {
+      auto axis = accesses.findAxis(index);
+      lengths.push_back(
+          axis ? Length::of(accesses.all[axis->first].value, axis->second)
+               : Length{accesses.getStaticExtent(index)});
+      subscripts.push_back({index});
+    }
+    const Access &partials =
+        pieces.all.emplace_back(takeWorkspace(op, sum, lengths, subscripts));
+    op.getPartialsMutable().append(partials.value);
+    if (merges)
+      continue;
     fill(loc, partials, accesses,
          isExtreme(combiner) ? getIdentity(combiner) : 0);
     startEarly(op, /*onlyAtomicsWait=*/true);
   }
-  op.getPartialsMutable().assign(partials.value);
+  pieces.all.push_back(accesses.getOutput());
+  pieces.guards.clear();
+  pieces.prune();
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointAfter(op);
-  IndirectEinsumOp merge = createProduct(
-      builder, loc, getCopy(accesses, partials, accesses.getOutput()), combiner,
-      sum);
+  IndirectEinsumOp merge = createFinished(
+      builder, loc, pieces, combiner,
+      [](OpBuilder &, ValueRange elements) {
+        return SmallVector<Value>(elements);
+      },
+      op.getFinishBlock());
   startEarly(merge, /*onlyAtomicsWait=*/false);
   if (merges) {
     merge.getRunsMutable().assign(merges);
     merge.setWholeRuns(true);
+    merge.setSingleRuns(merge.isWide());
     merge.setDeterministic(true);
   }
 }
@@ -402,7 +419,7 @@ void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
   accesses.all.back().subscripts = cells;
   IndirectEinsumOp again =
       createIfLong(accesses, Combiner::Add, [&](ValueRange elements) {
-        return cloneTerm(builder, op.getBody().front(), elements);
+        return cloneBlock(builder, op.getBody().front(), elements)[0];
       });
   again.getStatusMutable().assign(status);
   again.setDeterministic(op.getDeterministic());
@@ -442,7 +459,7 @@ void HostBuilder::checkIndices(IndirectEinsumOp op) {
       op.getContext(), Family::Cores, zeros, ones,
       LayoutAttr::get(op.getContext(), ones, -1, 1), /*threads=*/1));
   SmallVector<Attribute> facts;
-  for (auto [position, access] : llvm::enumerate(Accesses(op).all))
+  for (auto [position, access] : llvm::enumerate(Accesses(op).listOperands()))
     facts.push_back(position < op.getIndices().size()
                         ? access.facts.withInBounds()
                         : access.facts);

@@ -44,9 +44,11 @@ bool TermBuilder::isLone() {
   return accesses.getReduced().none() && op.getScheduleAttr().getSegment() < 0;
 }
 
-Value TermBuilder::createStart(ArrayRef<int64_t> shape) {
+Value TermBuilder::createStart(ArrayRef<int64_t> shape, bool isScore) {
   return createNumber(b, b.getLoc(), RankedTensorType::get(shape, sum),
-                      isLone() ? getIdentity(op.getCombiner()) : nothing);
+                      isScore    ? -HUGE_VAL
+                      : isLone() ? getIdentity(op.getCombiner())
+                                 : nothing);
 }
 
 /// Applies `body` to each element of `tiles`, broadcast to one another and to
@@ -71,7 +73,8 @@ Value TermBuilder::map(ValueRange tiles, SmallVector<int64_t> shape,
 
 /// Adds the product of one or two tiles to `sums`, over the axes along which
 /// `sums` has size 1.
-Value TermBuilder::sumInto(ValueRange tiles, Value sums) {
+Value TermBuilder::sumInto(ValueRange tiles, Value sums,
+                           std::optional<Combiner> combiner) {
   SmallVector<int64_t> shape(getShape(sums));
   growToHold(shape, tiles);
   SmallVector<Value> operands = tiles;
@@ -79,7 +82,7 @@ Value TermBuilder::sumInto(ValueRange tiles, Value sums) {
   IndexSet direct = accesses.getDirect();
   SmallVector<utils::IteratorType> iterators;
   for (auto [index, size] : llvm::enumerate(getShape(sums)))
-    iterators.push_back(size == 1 && !direct[index]
+    iterators.push_back(size == 1 && (!direct[index] || shape[index] > 1)
                             ? utils::IteratorType::reduction
                             : utils::IteratorType::parallel);
   return linalg::GenericOp::create(
@@ -91,8 +94,9 @@ Value TermBuilder::sumInto(ValueRange tiles, Value sums) {
                  term = createMultiply(
                      inner, loc, term,
                      convertNumber(inner, loc, elements[1], sum));
-               Value total = createCombination(inner, loc, op.getCombiner(),
-                                               elements.back(), term);
+               Value total = createCombination(
+                   inner, loc, combiner.value_or(op.getCombiner()),
+                   elements.back(), term);
                linalg::YieldOp::create(inner, loc, total);
              })
       .getResult(0);
@@ -172,7 +176,7 @@ Value TermBuilder::applyMasks(Value term, ValueRange masks, Value instead) {
   return term;
 }
 
-Value TermBuilder::accumulate(Window &window, Value sums) {
+SmallVector<Value> TermBuilder::accumulate(Window &window, ValueRange sums) {
   // A CPU predicts a branch round a step with no term, and can then multiply
   // straight from memory instead of choosing between a row and zeros.
   Value exists;
@@ -195,14 +199,14 @@ Value TermBuilder::accumulate(Window &window, Value sums) {
   if (!exists || isLone())
     return addTerms(window, sums);
   auto branch =
-      scf::IfOp::create(b, sums.getType(), exists, /*withElseRegion=*/true);
+      scf::IfOp::create(b, sums.getTypes(), exists, /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.thenBlock());
   Window inner = window;
   scf::YieldOp::create(b, addTerms(inner, sums));
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, sums);
-  return branch.getResult(0);
+  return branch.getResults();
 }
 
 static SmallVector<unsigned> listFactors(const Accesses &accesses) {
@@ -212,21 +216,29 @@ static SmallVector<unsigned> listFactors(const Accesses &accesses) {
 
 Value TermBuilder::addEachTerm(Window &window, Value sums) {
   auto cloneBody = [&](ValueRange elements) {
-    return cloneTerm(b, op.getBody().front(), elements);
+    return cloneBlock(b, op.getBody().front(), elements)[0];
   };
   return sumInto(
       createSide(window, listFactors(accesses), /*always=*/true, cloneBody),
       sums);
 }
 
-Value TermBuilder::addTerms(Window &window, Value sums) {
-  SmallVector<unsigned> factors = listFactors(accesses);
+SmallVector<Value> TermBuilder::addTerms(Window &window, ValueRange sums) {
+  if (op.getCombiner() == Combiner::Softmax)
+    return addScored(window, sums);
   std::optional<double> scale = matchProduct(op);
+  if (!scale && !op.getFactors().empty())
+    return addRegionTerms(window, sums);
   // A scale that overflows the sums' type is an Inf like any other.
   bool infinite = scale && sum.isF32() && std::isinf(float(*scale));
-  if (!scale || infinite || factors.empty() || isExtreme(op.getCombiner()))
-    return addEachTerm(window, sums);
+  if (infinite || op.getFactors().empty() || isExtreme(op.getCombiner()))
+    return sums.size() > 1 ? addRegionTerms(window, sums)
+                           : SmallVector<Value>{addEachTerm(window, sums[0])};
+  return {addProducts(window, sums[0], *scale)};
+}
 
+Value TermBuilder::addProducts(Window &window, Value sums, double scale) {
+  SmallVector<unsigned> factors = listFactors(accesses);
   // The largest factor stands alone, and the others fold into the cheap side.
   auto *largest =
       llvm::max_element(factors, [&](unsigned left, unsigned right) {
@@ -237,27 +249,18 @@ Value TermBuilder::addTerms(Window &window, Value sums) {
   SmallVector<Value> gates;
   Value wide = createSide(window, alone, /*always=*/false, nullptr,
                           factors.empty() || isLone() ? nullptr : &gates);
-  if (factors.empty() && *scale == 1)
+  if (factors.empty() && scale == 1)
     return sumInto(wide, sums);
   auto fold = [&](ValueRange elements) {
-    return multiply(b, b.getLoc(), elements, sum, *scale);
+    return multiply(b, b.getLoc(), elements, sum, scale);
   };
-  bool folds = factors.size() > 1 || *scale != 1;
+  bool folds = factors.size() > 1 || scale != 1;
   Value cheap = createSide(window, factors, /*always=*/false,
                            folds ? Body(fold) : Body(nullptr));
   if (gates.empty())
     return sumInto({cheap, wide}, sums);
   gates.insert(gates.begin(), {cheap, wide});
   return sumWhere(gates, sums);
-}
-
-Value TermBuilder::collapse(Value sums) {
-  SmallVector<int64_t> shape(getShape(sums));
-  IndexSet reduced = accesses.getReduced();
-  for (unsigned index : reduced.set_bits())
-    shape[index] = 1;
-  return llvm::equal(shape, getShape(sums)) ? sums
-                                            : sumInto(sums, createStart(shape));
 }
 
 } // namespace mlir::insum

@@ -174,7 +174,8 @@ Values LoopBuilder::fetchAndLoop(const Window &window, unsigned index,
   for (auto [operand, access] :
        llvm::enumerate(ArrayRef(accesses.all).drop_back())) {
     IndexSet used = accesses.getIndices(access);
-    if (used[index] && llvm::all_of(used.set_bits(), [&](unsigned other) {
+    if (used[index] && !terms.isFixed(operand) &&
+        llvm::all_of(used.set_bits(), [&](unsigned other) {
           return other == index || sizes[other] == window.sizes[other];
         }))
       operands.push_back(operand);

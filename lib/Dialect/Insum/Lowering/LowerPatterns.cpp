@@ -39,7 +39,9 @@ static void allocateLasting(Value values) {
   if (auto product = values.getDefiningOp<MultiplyOp>())
     values = product.getOutput();
   auto empty = getDestination(values).getDefiningOp<tensor::EmptyOp>();
-  if (!empty || !empty->hasOneUse())
+  if (!empty || llvm::count_if(empty->getUsers(), [](Operation *user) {
+                  return !isa<tensor::DimOp>(user);
+                }) > 1)
     return;
   OpBuilder builder(empty);
   Request request{Routine::Allocate,
@@ -92,7 +94,7 @@ static WalkResult lower(Operation *op) {
     OpBuilder builder(op);
     CallOp call = createCall(builder, op->getLoc(), *request,
                              op->getResultTypes(), op->getOperands());
-    if (isa<ViewOp, FlattenOp, DensifyOp>(op))
+    if (isa<ViewOp, FlattenOp, UnflattenOp, DensifyOp>(op))
       call.setShares(0);
     if (auto view = dyn_cast<ViewOp>(op))
       call.setLayoutAttr(view.getLayout());
@@ -116,6 +118,10 @@ LogicalResult lowerToRuntimeCalls(ModuleOp module) {
   SmallVector<AssembleOp> plans;
   module.walk([&](AssembleOp op) { plans.push_back(op); });
   llvm::for_each(plans, lowerPlan);
+  SmallVector<KeepOp> kept;
+  module.walk([&](KeepOp op) { kept.push_back(op); });
+  for (KeepOp op : kept)
+    allocateLasting(op.getSource());
   for (func::FuncOp function : module.getOps<func::FuncOp>())
     if (failed(lowerResults(function)))
       return failure();

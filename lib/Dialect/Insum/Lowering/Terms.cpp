@@ -159,6 +159,8 @@ Value TermBuilder::gatherStored(Window &window, unsigned position,
 Value TermBuilder::getTile(Window &window, unsigned position) {
   if (Value tile = window.tiles.lookup(position))
     return tile;
+  if (Value tile = fixed.lookup(position))
+    return tile;
   IndexSet used = accesses.getIndices(accesses.all[position]);
   Value tile, offset;
   for (const Window *inner = &window; inner->parent && !tile;
@@ -234,10 +236,11 @@ SmallVector<TermBuilder::Mask> TermBuilder::getMasks(const Window &window,
     seen.push_back(mask.subscript);
     if (always || llvm::any_of(factors, [&](unsigned position) {
           const Access &factor = accesses.all[position];
-          return !accesses.reaches(factor, mask.subscript) &&
-                 !(mask.limit && factor.facts.getPadded()) &&
-                 !(mask.subscript.isPlainIndex() &&
-                   accesses.getIndices(factor)[mask.subscript.index]);
+          return fixed.contains(position) ||
+                 (!accesses.reaches(factor, mask.subscript) &&
+                  !(mask.limit && factor.facts.getPadded()) &&
+                  !(mask.subscript.isPlainIndex() &&
+                    accesses.getIndices(factor)[mask.subscript.index]));
         }))
       masks.push_back(mask);
   };

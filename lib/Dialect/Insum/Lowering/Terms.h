@@ -37,8 +37,11 @@ public:
   /// The tile of the access at `position`: sliced from an enclosing window if
   /// one holds it, else gathered.
   Value getTile(Window &window, unsigned position);
-  /// Adds the terms of `window` to `sums`.
-  Value accumulate(Window &window, Value sums);
+  /// Has every window use these tiles, which no step changes.
+  void fix(const llvm::SmallDenseMap<unsigned, Value> &tiles) { fixed = tiles; }
+  bool isFixed(unsigned position) const { return fixed.contains(position); }
+  /// Adds the terms of `window` to each of the op's sums.
+  SmallVector<Value> accumulate(Window &window, ValueRange sums);
   /// The same for each cell of `unrolling`, whose accesses this builder has.
   SmallVector<Value> accumulate(Window &window, const Unrolling &unrolling,
                                 ValueRange sums);
@@ -52,9 +55,15 @@ public:
   /// As `accumulate`, with one product for each term and no contraction.
   Value addEachTerm(Window &window, Value sums);
   /// Adds up the axes of `sums` along which the output does not vary.
-  Value collapse(Value sums);
-  /// Sums that have no term yet.
-  Value createStart(ArrayRef<int64_t> shape);
+  SmallVector<Value> collapse(ValueRange sums);
+  /// Sums that have no term yet. Those of a score count from -Inf.
+  Value createStart(ArrayRef<int64_t> shape, bool isScore = false);
+  /// The indices along which each sum's tile is as large as a step's.
+  SmallVector<IndexSet> getSumIndices() const;
+  /// What the op's finish gives each output, from whole sums. `rows` are as the
+  /// `indices` of `scatter`.
+  SmallVector<Value> finish(const Window &window, ValueRange sums,
+                            ValueRange rows);
 
   /// Writes `sums` to `buffer`. `indices` holds a tile for each index tensor
   /// that `subscripts` has, in the order of `getTensors`.
@@ -80,7 +89,24 @@ private:
   SmallVector<Mask> getMasks(const Window &window, ArrayRef<unsigned> factors,
                              bool always);
   bool isLone();
-  Value addTerms(Window &window, Value sums);
+  SmallVector<Value> addTerms(Window &window, ValueRange sums);
+  Value addProducts(Window &window, Value sums, double scale);
+
+  // RegionTerms.cpp
+  /// The tile of each scalar of a region that has been needed so far.
+  using Tiles = DenseMap<Value, Value>;
+  Value evaluate(Window &window, Value scalar, Tiles &tiles);
+  Value sumAcross(Window &window, AcrossOp across, Tiles &known);
+  Value keepExisting(Window &window, Value scalar, Tiles &tiles,
+                     double instead);
+  Value spread(const Window &window, Value tile, Value scalar);
+  Value addValues(Window &window, Value scalar, Tiles &tiles, Value sums,
+                  Value weights = nullptr);
+  Value createWeights(Value scores, Value top);
+  Value combine(ValueRange tiles, Body body);
+  SmallVector<Value> addScored(Window &window, ValueRange sums);
+  SmallVector<Value> addRegionTerms(Window &window, ValueRange sums);
+
   bool canFail(const Subscript &subscript) const;
   Value createMaskTile(Window &window, const Mask &mask);
   Value createSide(Window &window, ArrayRef<unsigned> factors, bool always,
@@ -104,7 +130,8 @@ private:
   Value getBound(unsigned tensor);
   Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,
             Body body);
-  Value sumInto(ValueRange tiles, Value sums);
+  Value sumInto(ValueRange tiles, Value sums,
+                std::optional<Combiner> combiner = std::nullopt);
   Value sumWhere(ValueRange tiles, Value sums);
 
   template <typename Op>
@@ -119,6 +146,7 @@ private:
   Type sum;
   /// What a term that does not exist counts as.
   double nothing;
+  llvm::SmallDenseMap<unsigned, Value> fixed{0};
 };
 
 } // namespace mlir::insum

@@ -54,12 +54,15 @@ private:
   Values reduce(Window &window, ValueRange sums);
   Value reduceMatrices(Window &window);
   void reduceSegments(const Window &window);
+  void reduceRow(const Window &window);
   Values flushIfChanged(const Window &window, ValueRange rows,
                         ValueRange carried);
   Values gatherRows(Window &window);
   void write(const Window &window, ValueRange sums, ValueRange rows, bool last);
-  void writeCell(const Window &window, Value sums, ArrayRef<Subscript> cell,
+  void writeCell(const Window &window, Values sums, ArrayRef<Subscript> cell,
                  ValueRange rows, bool last);
+  void writeWhole(const Window &window, ValueRange sums,
+                  ArrayRef<Subscript> cell, ValueRange rows, bool atomic);
 
   IndirectEinsumOp op;
   std::optional<Unrolling> unrolling;
@@ -84,8 +87,17 @@ Values WorkerBuilder::createSums() {
       shape[index] = 1;
   if (schedule.getSegment() >= 0)
     shape[schedule.getSegment()] = 1;
-  return Values(unrolling ? unrolling->cells.size() : 1,
-                terms.createStart(shape));
+  if (unrolling)
+    return Values(unrolling->cells.size(), terms.createStart(shape));
+  Values sums;
+  for (const IndexSet &indices : terms.getSumIndices()) {
+    SmallVector<int64_t> own = shape;
+    for (auto [index, size] : llvm::enumerate(own))
+      size = indices[index] ? size : 1;
+    sums.push_back(terms.createStart(
+        own, sums.empty() && op.getCombiner() == Combiner::Softmax));
+  }
+  return sums;
 }
 
 Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
@@ -97,7 +109,7 @@ Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
   return loops.nest(
       window, indices, sums, [&](Window &step, ValueRange current) {
         return unrolling ? terms.accumulate(step, *unrolling, current)
-                         : Values{terms.accumulate(step, current[0])};
+                         : terms.accumulate(step, current);
       });
 }
 
@@ -146,39 +158,52 @@ Values WorkerBuilder::gatherRows(Window &window) {
 /// Scatters the sums. Only the `last` row of a run can be shared.
 void WorkerBuilder::write(const Window &window, ValueRange sums,
                           ValueRange rows, bool last) {
-  for (auto [cell, tile] : llvm::enumerate(sums))
-    writeCell(window, tile,
-              unrolling ? unrolling->cells[cell]
-                        : accesses.getOutput().subscripts,
-              rows, last);
+  if (!unrolling)
+    return writeCell(window, sums, accesses.getOutput().subscripts, rows, last);
+  for (auto [cell, tile] : llvm::zip_equal(unrolling->cells, sums))
+    writeCell(window, {tile}, cell, rows, last);
 }
 
-void WorkerBuilder::writeCell(const Window &window, Value sums,
+void WorkerBuilder::writeWhole(const Window &window, ValueRange sums,
+                               ArrayRef<Subscript> cell, ValueRange rows,
+                               bool atomic) {
+  Combiner combiner = op.getCombiner() == Combiner::Softmax ? Combiner::Assign
+                                                            : op.getCombiner();
+  Values tiles =
+      op.getFinishBlock() ? terms.finish(window, sums, rows) : Values(sums);
+  SmallVector<Access> outputs = accesses.listOutputs();
+  outputs[0].subscripts.assign(cell.begin(), cell.end());
+  for (auto [output, tile] : llvm::zip_equal(outputs, tiles)) {
+    Values own;
+    auto all = TermBuilder::getTensors(accesses.getOutput().subscripts);
+    for (unsigned tensor : TermBuilder::getTensors(output.subscripts))
+      own.push_back(rows[llvm::find(all, tensor) - all.begin()]);
+    terms.scatter(window, tile, output.value, output.subscripts, own,
+                  output.facts.getAlignment(), combiner, atomic);
+  }
+}
+
+void WorkerBuilder::writeCell(const Window &window, Values sums,
                               ArrayRef<Subscript> cell, ValueRange rows,
                               bool last) {
-  const Access &output = accesses.getOutput();
   sums = terms.collapse(sums);
-  auto scatter = [&](Combiner combiner, bool atomic) {
-    terms.scatter(window, sums, output.value, cell, rows,
-                  output.facts.getAlignment(), combiner, atomic);
-  };
   Value slot = loops.getSlot();
   if (!last || !slot)
-    return scatter(op.getCombiner(), writes == Writes::Atomic);
+    return writeWhole(window, sums, cell, rows, writes == Writes::Atomic);
 
   Combiner merge =
       isExtreme(op.getCombiner()) ? op.getCombiner() : Combiner::Add;
   if (op.getGang() > 0) {
     Value count = arith::MaxSIOp::create(
         b, arith::IndexCastOp::create(b, b.getIndexType(), slot), constant(1));
-    sums = MergeOp::create(b, sums.getType(), merge, sums, count);
+    sums[0] = MergeOp::create(b, sums[0].getType(), merge, sums[0], count);
     Value place = arith::AndIOp::create(
         b, loops.getRunNumber(), arith::SubIOp::create(b, count, constant(1)));
     auto first = scf::IfOp::create(
         b, arith::CmpIOp::create(b, Predicate::eq, place, constant(0)));
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(first.thenYield());
-    return scatter(op.getCombiner(), /*atomic=*/false);
+    return writeWhole(window, sums, cell, rows, /*atomic=*/false);
   }
 
   Value isShared = arith::CmpIOp::create(
@@ -187,19 +212,25 @@ void WorkerBuilder::writeCell(const Window &window, Value sums,
   auto branch = scf::IfOp::create(b, isShared, /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPoint(branch.elseYield());
-  scatter(op.getCombiner(), /*atomic=*/false);
+  writeWhole(window, sums, cell, rows, /*atomic=*/false);
   b.setInsertionPoint(branch.thenYield());
-  if (!op.getPartials())
-    return scatter(merge, /*atomic=*/true);
-  SmallVector<Subscript> subscripts = {{-1, /*tensor=*/0}};
-  for (unsigned index : getPartialIndices(accesses))
-    subscripts.push_back({index});
+  const Access &output = accesses.getOutput();
+  if (op.getPartials().empty())
+    return terms.scatter(window, sums[0], output.value, cell, rows,
+                         output.facts.getAlignment(), merge, /*atomic=*/true);
   Value slots = tensor::SplatOp::create(
       b, slot, SmallVector<int64_t>(window.sizes.size(), 1));
-  terms.scatter(window, sums, op.getPartials(), subscripts, slots,
-                getRowMajorAlignment(op.getPartials().getType()),
-                op.getMerges() ? Combiner::Assign : merge,
-                /*atomic=*/!op.getMerges());
+  for (auto [tile, partials, varying] : llvm::zip_equal(
+           sums, op.getPartials(),
+           accesses.getSumIndices(op.getTermBlock(), op.getCombiner()))) {
+    SmallVector<Subscript> subscripts = {{-1, /*tensor=*/0}};
+    for (unsigned index : getPartialIndices(accesses, varying))
+      subscripts.push_back({index});
+    terms.scatter(window, tile, partials, subscripts, slots,
+                  getRowMajorAlignment(cast<ShapedType>(partials.getType())),
+                  op.getMerges() ? Combiner::Assign : merge,
+                  /*atomic=*/!op.getMerges());
+  }
 }
 
 /// `carried` is the sums and the row that they belong to. If `rows` is another,
@@ -280,6 +311,31 @@ void WorkerBuilder::reduceSegments(const Window &window) {
         /*last=*/true);
 }
 
+/// With one row to a run, a step takes all its terms at once, and what depends
+/// on the row alone is loaded before the first.
+void WorkerBuilder::reduceRow(const Window &window) {
+  Window first = window.getBox();
+  first.sizes[0] = 1;
+  first.limits[0] = nullptr;
+  Values rows = gatherRows(first);
+  unsigned row = *accesses.getSortedRowTensor();
+  IndexSet reduced = accesses.getReduced();
+  for (unsigned factor = accesses.numTensors; factor + 1 < accesses.all.size();
+       ++factor)
+    if (llvm::all_of(accesses.all[factor].subscripts, [&](Subscript each) {
+          return (each.tensor < 0 || each.tensor == row) && each.index != 0 &&
+                 (each.index < 0 || !reduced[each.index] ||
+                  !needsLoop(accesses, each.index, window.sizes[each.index]));
+        }))
+      terms.getTile(first, factor);
+  terms.fix(first.tiles);
+  Values sums = loops.fetchAndLoop(
+      window, 0, createSums(),
+      [&](Window &step, ValueRange current) { return reduce(step, current); });
+  write(first, sums, rows, /*last=*/true);
+  terms.fix(Window().tiles);
+}
+
 /// Reads each unchecked index tensor over its own indices, in order.
 void WorkerBuilder::checkIndices(Window &window) {
   for (auto [position, tensor] : llvm::enumerate(accesses.getTensors())) {
@@ -315,7 +371,9 @@ void WorkerBuilder::build() {
   loops.nest(window, llvm::to_vector(outer.set_bits()), {},
              [&](Window &cells, ValueRange) {
                if (schedule.getSegment() >= 0) {
-                 reduceSegments(cells);
+                 bool isOneRow = writes == Writes::Runs && op.getSingleRuns() &&
+                                 op.isWide();
+                 isOneRow ? reduceRow(cells) : reduceSegments(cells);
                  return Values();
                }
                Window box = cells.getBox();
@@ -336,12 +394,14 @@ static bool isOneLaunch(IndirectEinsumOp op, const Accesses &accesses) {
          return !tensor.facts.getInBounds();
        })))
     return false;
-  bool rounds = getElementTypeOrSelf(op.getOutput()) != op.getAccumulatorType();
+  bool rounds =
+      getElementTypeOrSelf(op.getOutput()) != op.getAccumulatorType() ||
+      op.getFinishBlock();
   switch (classifyWrites(op, accesses)) {
   case Writes::Once:
     return true;
   case Writes::Runs:
-    return !rounds || op.getWholeRuns() || op.getPartials();
+    return !rounds || op.getWholeRuns() || !op.getPartials().empty();
   default:
     return !rounds && op.getCombiner() != Combiner::Assign;
   }

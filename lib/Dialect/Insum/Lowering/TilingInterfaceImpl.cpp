@@ -37,7 +37,7 @@ static void getSlice(OpBuilder &builder, const Access &access,
 /// Explains why the op cannot be cut along `index`, or returns nothing.
 static StringRef findObstacle(IndirectEinsumOp op, const Accesses &accesses,
                               unsigned index) {
-  if (op.getRuns() && (index == 0 || op.getPartials()))
+  if (op.getRuns() && (index == 0 || !op.getPartials().empty()))
     return "its runs refer to the whole";
   for (const Access &access : accesses.all)
     if (access.facts.getValues() &&
@@ -96,6 +96,8 @@ struct IndirectEinsumModel
                          ArrayRef<OpFoldResult> offsets,
                          ArrayRef<OpFoldResult> sizes) const {
     auto op = cast<IndirectEinsumOp>(operation);
+    if (op.getFinishBlock() || op.isWide())
+      return op.emitError("cannot tile a fused einsum");
     Accesses accesses(op);
     for (auto [index, offset] : llvm::enumerate(offsets))
       if (StringRef obstacle = findObstacle(op, accesses, index);

@@ -85,6 +85,10 @@ struct Accesses {
   /// Index tensors, then factors, then the output.
   SmallVector<Access, 6> all;
   unsigned numTensors = 0;
+  /// The inputs of a finish, and its outputs after the first.
+  SmallVector<Access, 0> late, further;
+  /// The indices of any insum.across.
+  SmallVector<int64_t, 0> held;
   SmallVector<Subscript> guards;
   /// One name for each index.
   SmallVector<StringAttr> indexNames;
@@ -104,6 +108,11 @@ struct Accesses {
   }
   const Access &getOutput() const { return all.back(); }
 
+  /// Every access, in the order of the op's operands.
+  SmallVector<Access> listOperands() const;
+  /// The first output and the further ones.
+  SmallVector<Access> listOutputs() const;
+
   /// The indices that subscripts depend on, through index tensors too.
   IndexSet getIndices(ArrayRef<Subscript> subscripts) const;
   IndexSet getIndices(const Access &access) const {
@@ -115,6 +124,12 @@ struct Accesses {
   }
   /// Whether `access`, or an index tensor under it, has the subscript.
   bool reaches(const Access &access, const Subscript &subscript) const;
+
+  /// The indices along which a value of the term varies.
+  IndexSet getIndices(Value scalar) const;
+  /// Those of the output along which each of the op's sums may vary. `term` may
+  /// be null.
+  SmallVector<IndexSet> getSumIndices(Block *term, Combiner combiner) const;
 
   /// Indices whose different values address different cells of the output.
   IndexSet getDirect() const;
@@ -138,7 +153,8 @@ struct Accesses {
   void prune();
   /// The statement in the front end's notation. Unless it `isProduct`, its
   /// term is a function of the factors.
-  std::string str(Combiner combiner, bool isProduct = true) const;
+  std::string str(Combiner combiner, bool isProduct = true,
+                  bool hasFinish = false) const;
 };
 
 } // namespace mlir::insum

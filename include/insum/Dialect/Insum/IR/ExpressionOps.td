@@ -63,6 +63,60 @@ def Insum_SumOp : Insum_ExpressionOp<"sum"> {
   let assemblyFormat = "$indices $body attr-dict `:` type($body)";
 }
 
+def Insum_ApplyOp : Insum_ExpressionOp<"apply"> {
+  let summary = "A function of the language, where all the operands exist";
+  let description = [{
+    `function` is one of docs/language.md, or `inf`, `power`, `reciprocal`, or
+    `plus`, which adds. `weight` and `share` are the quick exp and quotient within
+    a softmax. The first operand of `where` is a comparison: `less`,
+    `less_equal`, `greater`, `greater_equal`, `equal` or `not_equal`.
+
+    `y[i] = where(i < 3, exp(x[i]), 0)` is
+
+    ```mlir
+    %r = insum.einsum assign ins(%x : tensor<?xf32>) outs(%y : tensor<?xf32>)
+        maps [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>] term {
+    ^bb0(%xi: f32):
+      %i = insum.index 0
+      %three = insum.product() {scale = 3}
+      %zero = insum.product() {scale = 0}
+      %early = insum.apply "less"(%i, %three) : !insum.term, !insum.term
+      %exp = insum.apply "exp"(%xi) : f32
+      %term = insum.apply "where"(%early, %exp, %zero)
+          : !insum.term, !insum.term, !insum.term
+      insum.yield %term : !insum.term
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$function, Variadic<Insum_Operand>:$arguments);
+  let assemblyFormat =
+      "$function `` `(` $arguments `)` attr-dict (`:` type($arguments)^)?";
+}
+
+def Insum_IndexValueOp : Insum_ExpressionOp<"index"> {
+  let summary = "The value of one of the einsum's indices, as an integer";
+  let arguments = (ins I64Attr:$index);
+  let assemblyFormat = "$index attr-dict";
+}
+
+def Insum_ReductionOp : Insum_ExpressionOp<"reduction"> {
+  let summary = "As insum.sum, for max, min, mean or logsumexp";
+  let arguments = (ins StrAttr:$function, DenseI64ArrayAttr:$indices,
+                       Insum_Operand:$body);
+  let assemblyFormat = "$function $indices $body attr-dict `:` type($body)";
+}
+
+def Insum_SoftmaxOp : Insum_ExpressionOp<"softmax"> {
+  let summary = "Normalises exp of its operand along some indices";
+  let description = [{
+    The indices stay free. With `by`, the position of an index tensor, only the
+    terms at which that has one value are normalised together.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$indices, OptionalAttr<I64Attr>:$by,
+                       Insum_Operand:$body);
+  let assemblyFormat = "$indices (`by` $by^)? $body attr-dict `:` type($body)";
+}
+
 def Insum_EqualOp : Insum_ExpressionOp<"equal"> {
   let summary = "Is 1 where a result equals a term, and absent elsewhere";
   let description = [{

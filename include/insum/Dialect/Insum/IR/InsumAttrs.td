@@ -35,7 +35,8 @@ def Insum_Combiner : I32EnumAttr<"Combiner", "how terms meet the output", [
     I32EnumAttrCase<"Check", 2, "check">,
     I32EnumAttrCase<"Max", 3, "max">,
     I32EnumAttrCase<"Min", 4, "min">,
-    I32EnumAttrCase<"Mean", 5, "mean">]> {
+    I32EnumAttrCase<"Mean", 5, "mean">,
+    I32EnumAttrCase<"Softmax", 6, "softmax">]> {
   let cppNamespace = "::mlir::insum";
 }
 

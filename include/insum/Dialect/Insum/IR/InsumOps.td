@@ -42,8 +42,35 @@ defvar Insum_StatementAttrs = (ins
 
 defvar Insum_StatementOperands = [{
   $combiner (`indices` `(` $indices^ `:` type($indices) `)`)?
-  (`ins` `(` $factors^ `:` type($factors) `)`)?
-  `outs` `(` $output `:` type($output) `)` `maps` $maps
+  (`ins` `(` $ins^ `:` type($ins) `)`)?
+  `outs` `(` $outs `:` type($outs) `)` `maps` $maps
+}];
+
+defvar Insum_StatementMethods = [{
+  /// The block of each region, or null.
+  Block *getTermBlock();
+  Block *getFinishBlock();
+  /// How many values the term has.
+  unsigned getNumSums() {
+    Block *term = getTermBlock();
+    return term ? term->back().getNumOperands() : 1;
+  }
+  /// The inputs that only the finish reads, which come after the factors.
+  OperandRange getLate() {
+    Block *finish = getFinishBlock();
+    return getIns().take_back(
+        finish ? finish->getNumArguments() - getNumSums() : 0);
+  }
+  OperandRange getFactors() { return getIns().drop_back(getLate().size()); }
+  /// The first output, whose subscripts say which indices are summed.
+  Value getOutput() { return getOuts().front(); }
+  OpOperand &getOutputMutable() { return getOutsMutable()[0]; }
+  /// The result of the first output, or null on buffers.
+  Value getResult() {
+    return getResults().empty() ? Value() : getResults().front();
+  }
+  /// Whether a worker must hold several sums, or a sum within each term.
+  bool isWide();
 }];
 
 class Insum_OperandOf<list<Type> types> : AnyTypeOf<[
@@ -51,7 +78,9 @@ class Insum_OperandOf<list<Type> types> : AnyTypeOf<[
 
 def Insum_EinsumOp : Insum_Op<"einsum", [
     AttrSizedOperandSegments, Pure, DestinationStyleOpInterface,
-    IsolatedFromAbove, AllTypesMatch<["output", "result"]>]> {
+    IsolatedFromAbove,
+    RangedTypesMatchWith<"the results have the types of the outputs", "outs",
+        "results", "::llvm::make_range($_self.begin(), $_self.end())">]> {
   let summary = "A sum of terms over dense and sparse tensors";
   let description = [{
     At every value of the indices, a term contributes to one cell of the output.
@@ -60,13 +89,13 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
 
     The op holds any statement of the language: several sparse factors, complex
     numbers, arithmetic in subscripts, and a sparse output, which starts as
-    `insum.empty`. A region may also be an *expression* of `insum.product`,
-    `insum.add`, `insum.sum` and `insum.equal`, with sums and absent values inside
+    `insum.empty`. A region may also be an *expression* of `insum.product` and
+    its kin, with functions, reductions and absent values inside
     it. `insum-decompose` rewrites all that as einsums that one kernel can
     compute, which the later passes expect.
 
     `maps` holds the subscripts of the index tensors,
-    the factors and the output, in that order, as do `facts` and `names`.
+    the inputs and the outputs, in that order, as do `facts` and `names`.
     Dimensions are the indices; symbol `j` is the value of index tensor `j`. An
     absent entry of a sparse factor gives no term.
 
@@ -90,6 +119,14 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     With `zero_fill`, which is `precision="fast"`, tensor cores may multiply in
     TF32, and in fp8 with sums that move to f32 after each step.
 
+    `insum-fuse` makes ops with a second region, the *finish*. The term may then
+    yield several values, each of which is summed. For each cell of the first
+    output, the finish takes those sums and an element of each input past the
+    factors, and yields what is assigned or added to each output. Under
+    `softmax`, which assigns, the first value is a score `s`. Its sum `m` is the
+    largest score, but at least the lowest finite number, or -Inf if there is no
+    term. Each other value is multiplied by `exp(s - m)`.
+
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have
     one length.
@@ -108,6 +145,9 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     6. A region takes one element of each factor, has only elementwise ops, and
        yields f32 or f64, or for an integer output, i32 or i64. Or it is an
        expression. Either leaves no use for `scale` or `conditions`.
+    7. Only an op with a finish has several sums or outputs, or the combiner
+       `softmax`. The operands of a finish have only subscripts of the first
+       output, and no output's value varies along an index that it lacks.
 
     ```mlir
     %r = insum.einsum assign
@@ -130,30 +170,46 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
       insum.yield %square : f32
     }
     ```
+
+    A product, a bias and an activation:
+
+    ```mlir
+    %r = insum.einsum assign
+        ins(%A, %B, %b : tensor<?x64xf32>, tensor<64x32xf32>, tensor<32xf32>)
+        outs(%H : tensor<?x32xf32>)
+        maps [affine_map<(i, n, k) -> (i, k)>, affine_map<(i, n, k) -> (k, n)>,
+              affine_map<(i, n, k) -> (n)>, affine_map<(i, n, k) -> (i, n)>]
+        finish {
+    ^bb0(%sum: f32, %bias: f32):
+      %biased = arith.addf %sum, %bias : f32
+      %cell = math.tanh %biased : f32
+      insum.yield %cell : f32
+    }
+    ```
   }];
   let arguments = !con((ins
       Variadic<RankedTensorOf<Insum_Integers>>:$indices,
-      Variadic<Insum_OperandOf<Insum_Elements>>:$factors,
-      Insum_OperandOf<Insum_Cells>:$output,
+      Variadic<Insum_OperandOf<Insum_Elements>>:$ins,
+      Variadic<Insum_OperandOf<Insum_Cells>>:$outs,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$scale,
       DefaultValuedOptionalAttr<I64Attr, "0">:$conditions,
       DefaultValuedOptionalAttr<F64Attr, "1.0">:$condition_scale),
       Insum_StatementAttrs);
-  let results = (outs Insum_OperandOf<Insum_Cells>:$result);
-  let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
+  let results = (outs Variadic<Insum_OperandOf<Insum_Cells>>:$results);
+  let regions = (region VariadicRegion<MaxSizedRegion<1>>:$bodies);
   let assemblyFormat =
-      Insum_StatementOperands # " (`term` $bodies^)? attr-dict";
+      Insum_StatementOperands # " `` custom<Bodies>($bodies) attr-dict";
   let hasRegionVerifier = 1;
-  let builders = [OpBuilder<(ins "Type":$type, "ValueRange":$operands,
-      "const Properties &":$properties, CArg<"bool", "false">:$hasRegion), [{
-    build($_builder, $_state, type, operands, properties, {}, hasRegion);
+  let builders = [OpBuilder<(ins "TypeRange":$types, "ValueRange":$operands,
+      "const Properties &":$properties, CArg<"unsigned", "0">:$regions), [{
+    build($_builder, $_state, types, operands, properties, {}, regions);
   }]>];
-  let extraClassDeclaration = [{
+  let extraClassDeclaration = Insum_StatementMethods # [{
+    operator Value() { return getResult(); }
+    Type getType() { return getResult().getType(); }
     /// A sparse output is no destination.
     MutableOperandRange getDpsInitsMutable();
-    /// The block of the region, or null.
-    Block *getTermBlock();
-    /// Whether that yields an !insum.term.
+    /// Whether the term yields an !insum.term.
     bool hasExpression();
     /// Expects real operands and no expression.
     Type getAccumulatorType();
@@ -188,6 +244,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     cells and drops `shared`; such runs then add to `partials[slot]` if it is
     given, else to the output. With `merges`, each has a slot of its own, and
     that is a table of runs over `shared`, by which the slots are added in order.
+    An op with a finish has partials for each sum, and finishes only whole rows.
 
     With the attribute `insum.gang`, the number of runs is a multiple of that,
     and nothing is shared. A slot `s` other than -1 is instead a power of two up
@@ -199,11 +256,11 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
 
     Further constraints:
 
-    7. The operands are all tensors, with one result, or all buffers. Subscripts
+    8. The operands are all tensors, with one result, or all buffers. Subscripts
        have no other arithmetic, and only `max` and `min` overwrite.
-    8. There is one limit for each guard.
-    9. `runs` has three columns and suits the output as described.
-    10. An index tensor of 16 bits, and a `bitmap`, are `in_bounds`.
+    9. There is one limit for each guard.
+    10. `runs` has three columns and suits the output as described.
+    11. An index tensor of 16 bits, and a `bitmap`, are `in_bounds`.
 
     ```mlir
     %r = insum.indirect_einsum add indices(%I : tensor<?xi32>)
@@ -217,19 +274,20 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
   }];
   let arguments = !con((ins
       Variadic<Insum_ArrayOf<Insum_Indices>>:$indices,
-      Variadic<Insum_ArrayOf<Insum_Elements>>:$factors,
-      Insum_ArrayOf<Insum_Cells>:$output,
+      Variadic<Insum_ArrayOf<Insum_Elements>>:$ins,
+      Variadic<Insum_ArrayOf<Insum_Cells>>:$outs,
       Variadic<Index>:$limits,
       Optional<Insum_ArrayOf<Insum_Integers>>:$runs,
       Optional<Insum_ArrayOf<Insum_Integers>>:$shared,
       Optional<Insum_ArrayOf<Insum_Integers>>:$merges,
-      Optional<StridedMemRefOf<Insum_Sums>>:$partials,
+      Variadic<StridedMemRefOf<Insum_Sums>>:$partials,
       Optional<Insum_Status>:$status,
       OptionalAttr<AffineMapAttr>:$guards,
       UnitAttr:$whole_runs, UnitAttr:$single_runs, UnitAttr:$sparing),
       Insum_StatementAttrs);
-  let results = (outs Optional<AnyRankedTensor>:$result);
-  let regions = (region SizedRegion<1>:$body);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$body,
+                        VariadicRegion<SizedRegion<1>>:$finishes);
   let assemblyFormat = Insum_StatementOperands # [{
     (`guards` $guards^ `(` $limits `)`)?
     (`runs` `(` $runs^ `:` type($runs) `)`)?
@@ -237,12 +295,17 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     (`merges` `(` $merges^ `:` type($merges) `)`)?
     (`partials` `(` $partials^ `:` type($partials) `)`)?
     (`status` `(` $status^ `:` type($status) `)`)?
-    attr-dict-with-keyword $body (`->` type($result)^)?
+    attr-dict-with-keyword $body (`finish` $finishes^)?
+    (`->` type($results)^)?
   }];
   let hasRegionVerifier = 1;
-  let extraClassDeclaration = [{
-    MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
-    /// The value that the region yields.
+  let builders = [OpBuilder<(ins "TypeRange":$types, "ValueRange":$operands,
+      "const Properties &":$properties), [{
+    build($_builder, $_state, types, operands, properties, {}, /*numRegions=*/1);
+  }]>];
+  let extraClassDeclaration = Insum_StatementMethods # [{
+    MutableOperandRange getDpsInitsMutable() { return getOutsMutable(); }
+    /// The first value that the term yields.
     Value getTerm();
     Type getAccumulatorType() { return getTerm().getType(); }
     /// Whether the op only sets the cells that it addresses to zero.
@@ -259,9 +322,37 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
 def Insum_YieldOp
     : Insum_Op<"yield", [Pure, Terminator,
                          ParentOneOf<["EinsumOp", "IndirectEinsumOp"]>]> {
-  let summary = "Gives the value of one term";
-  let arguments = (ins AnyTypeOf<!listconcat(Insum_Sums, [Insum_TermType])>:$term);
-  let assemblyFormat = "$term attr-dict `:` type($term)";
+  let summary = "Gives the values of one term, or of one cell";
+  let arguments = (ins
+      Variadic<AnyTypeOf<!listconcat(Insum_Sums, [Insum_TermType])>>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 0;
+}
+
+def Insum_AcrossOp
+    : Insum_Op<"across", [Pure, AllTypesMatch<["source", "result"]>,
+                          ParentOneOf<["EinsumOp", "IndirectEinsumOp"]>]> {
+  let summary = "Adds up a value of a term over some indices";
+  let description = [{
+    The indices have static extents, and a worker *holds* all their values in
+    one step. The rest of the term may use them too, so a score summed over `d`
+    can weigh a row that has `d`. An index on which the term then no longer
+    depends is not summed a second time.
+
+    ```mlir
+    %r = insum.einsum assign ins(%X : tensor<?x32xf32>) outs(%Y : tensor<?x32xf32>)
+        maps [affine_map<(i, d) -> (i, d)>, affine_map<(i, d) -> (i, d)>] term {
+    ^bb0(%x: f32):
+      %total = insum.across [1] %x : f32
+      %share = arith.divf %x, %total : f32
+      insum.yield %share : f32
+    }
+    ```
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$indices,
+                       AnyTypeOf<Insum_Sums>:$source);
+  let results = (outs AnyTypeOf<Insum_Sums>:$result);
+  let assemblyFormat = "$indices $source attr-dict `:` type($source)";
   let hasVerifier = 0;
 }
 

@@ -70,14 +70,16 @@ def Insum_AssembleOp : Insum_RuntimeOp<"assemble"> {
   let description = [{
     `values` are laid out as `insum.values` gives them, or are a sparse argument,
     which keeps each layout of its values between calls. With a chosen format,
-    this is a *plan*, so one pattern may have several.
+    this is a *plan*, so one pattern may have several. A pattern in place of the
+    values leaves them undefined, for an einsum that only needs the entries.
 
     ```mlir
     %T = insum.assemble(%p, %v) : (!insum.pattern<2>, tensor<?xf32>)
         -> !insum.group_coo<tensor<?x?xf32>, group = 1, mode = 1>
     ```
   }];
-  let arguments = (ins Insum_PatternType:$pattern, Insum_Stored:$values);
+  let arguments = (ins Insum_PatternType:$pattern,
+                       AnyTypeOf<[Insum_Stored, Insum_PatternType]>:$values);
   let results = (outs Insum_AnySparse:$result);
 }
 
@@ -307,6 +309,29 @@ def Insum_FlattenOp : Insum_RuntimeOp<"flatten"> {
   let summary = "A row-major tensor with one axis in place of its first few";
   let arguments = (ins Insum_Rows:$source, I64Attr:$axes);
   let results = (outs Insum_Rows:$result);
+}
+
+def Insum_UnflattenOp : Insum_RuntimeOp<"unflatten"> {
+  let summary = "A row-major tensor with axes of these lengths for its first";
+  let arguments = (ins Insum_Rows:$source, Variadic<Index>:$lengths);
+  let results = (outs Insum_Rows:$result);
+}
+
+def Insum_BoundOp : Insum_RuntimeOp<"bound"> {
+  let summary = "One more than the largest value of some index tensors, or 0";
+  let description = [{
+    It is the length of a temporary that only they subscript. On a GPU, the call
+    waits for them.
+  }];
+  let arguments = (ins Variadic<RankedTensorOf<Insum_Integers>>:$tensors);
+  let results = (outs Index:$result);
+}
+
+def Insum_KeepOp : Insum_RuntimeOp<"keep", []> {
+  let summary = "Hands a temporary to the caller, for a gradient to read";
+  let arguments = (ins Insum_Rows:$source);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+  let hasVerifier = 0;
 }
 
 def Insum_Strides : Attr<CPred<"::llvm::isa<::mlir::StridedLayoutAttr>($_self)">,

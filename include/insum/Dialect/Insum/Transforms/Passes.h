@@ -20,6 +20,9 @@ constexpr llvm::StringLiteral kStreamAttrName = "insum.stream";
 constexpr llvm::StringLiteral kMeasuredAttrName = "insum.measured";
 /// The name of an argument that its function's steps no longer show.
 constexpr llvm::StringLiteral kNameAttrName = "insum.name";
+/// Marks an einsum whose result counts as a constant in any gradient, as the
+/// maximum does that a softmax subtracts.
+constexpr llvm::StringLiteral kDetachedAttrName = "insum.detached";
 /// Marks a kernel that writes no buffer which another argument overlaps.
 constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch
@@ -43,6 +46,10 @@ class Oracle;
 /// These ask about the operands of a call, and take its machine as their
 /// target.
 std::unique_ptr<Pass> createDecomposePass(Oracle &oracle);
+std::unique_ptr<Pass> createDifferentiatePass(DifferentiatePassOptions options,
+                                              Oracle &oracle);
+std::unique_ptr<Pass> createKeepPass(KeepPassOptions options, Oracle &oracle);
+std::unique_ptr<Pass> createFusePass(Oracle &oracle);
 std::unique_ptr<Pass> createChoosePass(Oracle &oracle);
 
 class IndirectEinsumOp;

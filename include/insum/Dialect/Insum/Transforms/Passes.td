@@ -29,6 +29,27 @@ def DecomposePass : Pass<"insum-decompose", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect",
                            "::mlir::linalg::LinalgDialect",
+                           "::mlir::math::MathDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def FusePass : Pass<"insum-fuse", "::mlir::ModuleOp"> {
+  let summary = "Join einsums into one kernel where that saves time";
+  let description = [{
+    Expects what `insum-decompose` leaves, and takes each of three steps for as
+    long as it lowers an estimate of the time:
+
+    - a temporary is computed by the kernels that read it, with `insum.across`
+      for a short sum;
+    - kernels that sum over the same entries into the same rows become one, and
+      so do a maximum and the sums of exponentials that it scales;
+    - elementwise work on the sums of a kernel becomes its finish.
+
+    An op with a schedule, a constant or `reads_zero` stays as it is.
+  }];
+  let options = [Insum_ArchOption];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::insum::InsumDialect",
                            "::mlir::tensor::TensorDialect"];
 }
 
@@ -68,6 +89,11 @@ def ReturnValuesPass : Pass<"insum-return-values", "::mlir::ModuleOp"> {
                            "::mlir::tensor::TensorDialect"];
 }
 
+defvar Insum_GradientDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::insum::InsumDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"];
+
 def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
   let summary = "Turn a function of einsums into its gradients";
   let description = [{
@@ -81,8 +107,12 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
     The gradient of a sparse argument is that of its values. Terms that tie
     under `max` or `min` share their cell's gradient equally. The new function
     is of einsums too, so the pass may run again for a second derivative. A
-    region is an expression, or else may add, subtract, multiply, divide, select
-    and convert what depends on the arguments.
+    function is decomposed first unless it has only real products and sums with
+    one sparse factor each. A complex tensor then has a last axis of its parts.
+
+    With `kept`, the first of those three has every old result, and after the
+    destinations come the temporaries that `insum-keep` hands out for the same
+    `arguments`. The gradients read these in place of computing them again.
 
     Without `arguments`, a function must return one `insum.einsum`, or one
     `insum.indirect_einsum` that is a product. The output's argument now takes
@@ -94,10 +124,27 @@ def DifferentiatePass : Pass<"insum-differentiate", "::mlir::ModuleOp"> {
   let options = [
     ListOption<"arguments", "arguments", "unsigned",
                "the positions of the arguments whose gradients are wanted">,
+    Option<"kept", "kept", "bool", "false",
+           "take the results, and the temporaries of insum-keep">,
     Option<"factor", "factor", "unsigned", "0",
-           "without arguments, the factor's position among the factors">];
-  let dependentDialects = ["::mlir::arith::ArithDialect",
-                           "::mlir::tensor::TensorDialect"];
+           "without arguments, the factor's position among the factors">,
+    Insum_ArchOption];
+  let dependentDialects = Insum_GradientDialects;
+}
+
+def KeepPass : Pass<"insum-keep", "::mlir::ModuleOp"> {
+  let summary = "Hand out the sums that a function's gradients will read";
+  let description = [{
+    Decomposes each function, and adds an `insum.keep` for each temporary that
+    the gradients of its `arguments` need, if it is a sum and has no row for each
+    entry of a sparse tensor. Attention so keeps a maximum and a total for each
+    row and head.
+  }];
+  let options = [
+    ListOption<"arguments", "arguments", "unsigned",
+               "the positions of the arguments whose gradients are wanted">,
+    Insum_ArchOption];
+  let dependentDialects = Insum_GradientDialects;
 }
 
 def ApplyFormatsPass : Pass<"insum-apply-formats", "::mlir::ModuleOp"> {

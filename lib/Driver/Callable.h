@@ -1,7 +1,7 @@
-//===- Program.h - A statement that can be called -------------------------===//
+//===- Callable.h - A function with the code compiled for it --------------===//
 
-#ifndef INSUM_LIB_DRIVER_PROGRAM_H
-#define INSUM_LIB_DRIVER_PROGRAM_H
+#ifndef INSUM_LIB_DRIVER_CALLABLE_H
+#define INSUM_LIB_DRIVER_CALLABLE_H
 
 #include "Call.h"
 #include "insum/Support/RecentlyUsed.h"
@@ -11,19 +11,18 @@ namespace insum {
 
 /// The C API's InsumStatement, which documents these functions. It compiles one
 /// function for each kind of operands that it meets, and keeps the latest.
-class Program : public Function {
+class Callable : public Function {
 public:
-  explicit Program(Function function);
+  explicit Callable(Function function);
 
-  void run(const Operands &operands, const InsumQueue &queue,
-           sim::Counters *counters = nullptr) const;
-  SparseResult runSparse(Operands operands, DType dtype,
-                         const InsumQueue &queue) const;
+  /// An absent output must be typed, and is sparse.
+  Results run(const Operands &operands, const InsumQueue &queue,
+              sim::Counters *counters = nullptr) const;
   std::string emit(const Operands &operands, std::string_view stage) const;
   std::string explain(const Operands &operands) const;
   double time(const Operands &operands) const;
-  void evaluate(const Operands &operands, DType dtype, void *values,
-                double *tolerances) const;
+  void evaluate(const Operands &operands, size_t output, DType dtype,
+                void *values, double *tolerances) const;
   InsumCosts getCosts() const;
 
 private:
@@ -35,8 +34,8 @@ private:
                                           Conversions &held) const;
   std::shared_ptr<const Executable> findExecutable(const Operands &operands,
                                                    const Place &place) const;
-  /// As Call::run. An absent output must be typed, and on the place's device.
-  SparseResult launch(const Operands &operands, const Place &place) const;
+  /// As Call::run. An absent output must be typed.
+  Results launch(const Operands &operands, const Place &place) const;
   /// The code at `stage`, or without one, an explanation.
   std::string inspect(const Operands &operands, const Machine &machine,
                       std::optional<std::string_view> stage) const;
@@ -55,4 +54,4 @@ private:
 
 } // namespace insum
 
-#endif // INSUM_LIB_DRIVER_PROGRAM_H
+#endif // INSUM_LIB_DRIVER_CALLABLE_H

@@ -1,6 +1,6 @@
-//===- Program.cpp - A statement that can be called -----------------------===//
+//===- Callable.cpp - A function with its compiled code -------------------===//
 
-#include "Program.h"
+#include "Callable.h"
 #include "Tuner.h"
 #include "insum/Support/Stopwatch.h"
 
@@ -29,30 +29,33 @@ static bool startsWithIntegers(const Term &term,
          !term.operands[1].any(hasFloats);
 }
 
-Program::Program(Function function)
-    : Function(std::move(function)), hasBrackets(findBracket(statement.term)) {}
+Callable::Callable(Function function)
+    : Function(std::move(function)),
+      hasBrackets(!program.isPolynomial() ||
+                  findBracket(program.statements[0].term)) {}
 
-InsumCosts Program::getCosts() const {
+InsumCosts Callable::getCosts() const {
   return {costs.compileNanoseconds / 1e9, costs.planNanoseconds / 1e9,
           costs.compilations};
 }
 
-std::optional<Operands> Program::convertIntegers(const Operands &operands,
-                                                 const InsumQueue &queue,
-                                                 Conversions &held) const {
+std::optional<Operands> Callable::convertIntegers(const Operands &operands,
+                                                  const InsumQueue &queue,
+                                                  Conversions &held) const {
   std::optional<Operands> converted;
   DType output = operands[0].array.dtype;
-  for (size_t tensor = 1;
-       tensor < statement.tensors.size() && !isInteger(output); ++tensor) {
+  const Statement &statement = program.statements[0];
+  for (size_t tensor = 1; tensor < program.numOperands && !isInteger(output);
+       ++tensor) {
     const Sparse *sparse = operands[tensor].sparse;
     if (!sparse || !isInteger(sparse->dtype) || hasBrackets ||
-        startsWithIntegers(statement.term, getTypes(statement, operands)))
+        startsWithIntegers(statement.term, getTypes(program, operands)))
       continue;
     // Both kinds of 16-bit float hold every integer of 8 bits.
     DType type = getBytes(sparse->dtype) == 1 && getBytes(output) == 2
                      ? output
-                     : getAccumulatorType(
-                           statement, getTypes(statement, operands), output);
+                     : getAccumulatorType(statement,
+                                          getTypes(program, operands), output);
     if (!converted)
       converted = operands;
     (*converted)[tensor].sparse =
@@ -62,7 +65,7 @@ std::optional<Operands> Program::convertIntegers(const Operands &operands,
 }
 
 std::shared_ptr<const Executable>
-Program::findExecutable(const Operands &operands, const Place &place) const {
+Callable::findExecutable(const Operands &operands, const Place &place) const {
   Signature signature = specialize(*this, operands);
   Shape key = getKey(signature, operands);
   key.push_back(place.device);
@@ -110,7 +113,7 @@ Program::findExecutable(const Operands &operands, const Place &place) const {
   return found;
 }
 
-SparseResult Program::launch(const Operands &given, const Place &place) const {
+Results Callable::launch(const Operands &given, const Place &place) const {
   Conversions held;
   std::optional<Operands> converted = convertIntegers(given, place.queue, held);
   const Operands &operands = converted ? *converted : given;
@@ -123,30 +126,20 @@ SparseResult Program::launch(const Operands &given, const Place &place) const {
   return call->run(operands, place);
 }
 
-void Program::run(const Operands &operands, const InsumQueue &queue,
-                  sim::Counters *counters) const {
-  if (operands[0].kind == InsumOperandAbsent)
-    fail("the output '", statement.tensors[0], "' has no memory");
+Results Callable::run(const Operands &operands, const InsumQueue &queue,
+                      sim::Counters *counters) const {
+  Results results;
   runInPlace(*this, operands, queue, [&](const Operands &staged, Place &place) {
     place.counters = counters;
-    launch(staged, place);
-  });
-}
-
-SparseResult Program::runSparse(Operands operands, DType dtype,
-                                const InsumQueue &queue) const {
-  if (operands[0].kind != InsumOperandAbsent)
-    fail("the output '", statement.tensors[0], "' is dense");
-  operands[0].array.dtype = dtype;
-  operands[0].typed = true;
-  SparseResult result;
-  runInPlace(*this, operands, queue, [&](Operands staged, const Place &place) {
-    staged[0].array.device = place.device;
-    result = launch(staged, place);
-    if (place.waits)
+    results = launch(staged, place);
+    if (!place.waits)
+      return;
+    for (SparseResult &result : results.sparse)
       result.values = cuda::copyTo(kHost, result.values, queue);
+    for (Array &array : results.kept)
+      array = cuda::copyTo(kHost, array, queue);
   });
-  return result;
+  return results;
 }
 
 } // namespace insum

@@ -1,0 +1,119 @@
+//===- Brackets.h - From a right side to products that kernels hold -------===//
+#ifndef INSUM_LIB_DIALECT_INSUM_ALGEBRA_BRACKETS_H
+#define INSUM_LIB_DIALECT_INSUM_ALGEBRA_BRACKETS_H
+
+#include "Steps.h"
+#include <utility>
+
+namespace mlir::insum::algebra {
+
+/// A sparse factor at whose entries alone something is needed.
+struct Mask {
+  Access factor;
+  std::optional<EntryList> entries;
+  /// Whether a factor with the same entries keeps its duplicates apart.
+  bool isPerEntry = false;
+};
+
+/// A term as one that a kernel can compute from an element of some arrays.
+struct Elements {
+  /// With a mask, it has that one's entry in place of the sparse indices.
+  Term term;
+  std::optional<Mask> mask;
+  /// Factors of 1 which exist where no padding drops the term.
+  std::vector<Access> padding;
+};
+
+/// Has the steps sum into a temporary while it lives.
+class Retarget {
+public:
+  Retarget(Decomposition &work, DType type, bool sparse)
+      : work(work), modes(std::exchange(work.outputModes, sparse)),
+        accumulator(std::exchange(work.accumulator, type)) {}
+  ~Retarget() {
+    work.outputModes = modes;
+    work.accumulator = accumulator;
+  }
+
+private:
+  Decomposition &work;
+  int modes;
+  DType accumulator;
+};
+
+class BracketLowering {
+public:
+  explicit BracketLowering(Decomposition &work) : work(work) {}
+  Sum lowerSum(const Term &term, const Access &output);
+  /// A product with just the terms that max, min and mean take.
+  Product lowerEachTerm(const Term &term);
+  size_t countSparse(const Term &term) const;
+  /// The term with temporaries in place of enough parts for any kernel to have
+  /// room for the rest.
+  Term shrink(Term term);
+
+private:
+  // Brackets.cpp
+
+  std::optional<Indices> findModes(const Term &term) const {
+    return findSparseIndices(
+        work.tables, term, [&](int tensor) { return work.countModes(tensor); });
+  }
+  bool mayLack(const Term &term) const;
+  DType getType(const Term &term) const;
+  Subscripts orderAxes(const Term &term, const Indices &indices) const;
+  Subscripts getAxes(const Term &term) const {
+    return orderAxes(term, work.tables.getIndices(term));
+  }
+
+  Product lowerProduct(const Term &summand);
+  void lowerSparse(const Term &bracket, Product &product);
+  /// That alone, as a term with a sparse factor.
+  Term lowerSparsely(const Term &bracket);
+  bool isReused(const Term &bracket, const Term &product) const;
+  void lowerDense(const Term &bracket, bool fits, Product &product);
+  Term makeDense(Term term, bool keepsAbsence, Mask *mask);
+
+  Term atEntries(Term term, Mask &mask);
+  Access multiplyEntries(const Product &product, EntryList &entries);
+  Access sumToDense(const Term &term, bool keepsAbsence);
+  /// A view of a temporary that exists only where `flags` is not `absent`.
+  Access guard(const Access &values, const Access &flags, Number absent);
+  Term countTerms(Term term);
+  Access addOnes(Value pattern, const Lengths &axes, Subscripts subscripts);
+
+  // Functions.cpp
+
+  bool hasEntriesOf(const Access &factor, const Access &other);
+  Subscripts listPadded(const Term &term, Indices bound = {}) const;
+  std::vector<Access> addPadding(const Term &term, Indices bound = {});
+  Access addDuplicates(const Access &factor);
+  void addDuplicatesWithin(Term &term);
+  size_t countLeaves(const Term &term) const;
+  Term isolateSparse(Term term, bool addsDuplicates,
+                     std::vector<Access> &leaves);
+  Access intersect(const std::vector<Access> &leaves);
+  /// Without `addsDuplicates`, each entry of a lone sparse factor is a term.
+  Elements flatten(const Term &term, bool addsDuplicates = true);
+  /// A dense temporary of an elementwise term, which leads with any `entry`.
+  Access materialize(const Term &term, const Mask *mask = nullptr);
+  /// The elements as a temporary, sparse if they have a mask, and its padding.
+  Product store(const Elements &elements);
+
+  // Reductions.cpp
+
+  struct Normalizer;
+  Normalizer normalize(Elements &scores, const Term &reduction,
+                       bool numbersRows);
+  Product lowerSoftmax(const Term &softmax);
+  std::optional<Term> divideLast(const Term &summand);
+  void reduceInto(const Access &temporary, const Term &reduction);
+  Access reduceToSparse(const Term &reduction, const Subscripts &modes,
+                        const Subscripts &dense);
+
+  Decomposition &work;
+};
+
+} // namespace mlir::insum::algebra
+
+#endif // INSUM_LIB_DIALECT_INSUM_ALGEBRA_BRACKETS_H

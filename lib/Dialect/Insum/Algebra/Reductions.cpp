@@ -1,0 +1,260 @@
+//===- Reductions.cpp - Extremes, means and softmax, as plain sums --------===//
+//
+// With S the scores, `softmax[j](S[i,j]) * V[j,d]` summed over j is
+//
+//     M[i] max= S[i,j]               W[i,j] = exp(S[i,j] - M[i])
+//     Z[i] = W[i,j]                  U[i,d] = W[i,j] * V[j,d]
+//     U[i,d] / Z[i]
+//
+// The quotient does not depend on M, so that has no gradient. Dividing last
+// lets insum-fuse make one pass of the rest, and gives gradients that read only
+// M, Z and the result.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Brackets.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include <cfloat>
+
+namespace mlir::insum::algebra {
+
+struct BracketLowering::Normalizer {
+  /// M and Z, with an index for each axis. M is -Inf just in a row without
+  /// terms, as it counts a score of -Inf as the lowest finite number.
+  Access top, total;
+  /// The subscripts of each term's row in those.
+  Subscripts rows;
+  Access weights;
+  /// If the rows are numbered, the pattern that has an entry for each.
+  Value pattern;
+  Subscripts modes;
+};
+
+static Term getInfinity(int sign) {
+  return Term::multiply(sign, {Term::call(Builtin::Infinity)});
+}
+
+static Term choose(const Access &tested, Term value, Term ifSame,
+                   Term otherwise) {
+  return Term::call(
+      Builtin::Where,
+      {Term::call(Builtin::Same, {Term::of(tested), std::move(value)}),
+       std::move(ifSame), std::move(otherwise)});
+}
+
+static Term divide(const Access &dividend, Term total) {
+  return Term::call(Builtin::Share, {Term::of(dividend), std::move(total)});
+}
+
+/// With `numbersRows`, the sparse indices that stay share one axis of M and Z.
+BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
+                                                       const Term &reduction,
+                                                       bool numbersRows) {
+  Mask *mask = scores.mask ? &*scores.mask : nullptr;
+  Indices kept = work.tables.getIndices(reduction);
+  Subscripts keys;
+  for (const Subscript &subscript : reduction.access.subscripts) {
+    if (subscript.kind == Subscript::Index)
+      kept.erase(subscript.value);
+    else
+      keys.push_back(subscript);
+  }
+  Normalizer result;
+  Subscripts cells, &rows = result.rows;
+  if (mask) {
+    for (const Subscript &mode : work.getModes(mask->factor))
+      if (kept.erase(mode.value))
+        result.modes.push_back(mode);
+    const Subscript entry = mask->entries->entry;
+    Value pattern = work.getPattern(mask->factor);
+    if (!numbersRows) {
+      cells = rows = result.modes;
+    } else if (result.modes == work.getModes(mask->factor)) {
+      result.pattern = pattern;
+      cells = rows = {entry};
+    } else {
+      Shape modes = algebra::findModes(mask->factor, result.modes);
+      result.pattern = work.create<UnionOp>(work.getPatternType(modes.size()),
+                                            pattern, modes);
+      Value labelled = work.create<LabelOp>(
+          work.getPatternType(1), ValueRange(pattern), modes, 0, Shape());
+      Value list = work.create<CoordinatesOp>(work.getListType(), labelled, 0);
+      rows = {work.addLookup("rows", work.wrap(list, work.getShape({entry})),
+                             {entry}, {})};
+      cells = {work.addIndex("p", work.countEntries(result.pattern))};
+    }
+  }
+  for (const Subscript &key : keys) {
+    rows.push_back(key);
+    cells.push_back(work.addIndex("g", work.getRange(key)));
+  }
+  for (const Subscript &axis : orderAxes(reduction, kept)) {
+    rows.push_back(axis);
+    cells.push_back(axis);
+  }
+  std::vector<Access> padding = scores.padding;
+  if (mask) {
+    Access row{0, rows};
+    mask->entries->replace(row);
+    rows = row.subscripts;
+    for (Access &factor : padding)
+      mask->entries->replace(factor);
+  }
+
+  auto addRows = [&](const char *name) {
+    return work.addDense(
+        name, work.allocate(work.accumulator, work.getShape(cells)), cells);
+  };
+  auto reduce = [&](const Access &into, Statement::Combiner combiner,
+                    const Term &term) {
+    Product product{1, padding};
+    product.factors.push_back(work.addBracket(term));
+    return work.emit({into.tensor, rows}, combiner, product,
+                     /*fresh=*/combiner == Statement::Add);
+  };
+  Term score = Term::of(materialize(scores.term, mask));
+  double lowest = work.accumulator == DType::F64 ? -DBL_MAX : -FLT_MAX;
+  result.top = addRows("top");
+  work.emit(result.top, Statement::Assign, {-HUGE_VAL}, /*fresh=*/true);
+  reduce(result.top, Statement::Max,
+         Term::call(Builtin::Maximum, {score, Term::multiply(lowest)}))
+      ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
+  Term shift = Term::multiply(-1, {Term::of({result.top.tensor, rows})});
+  result.weights = materialize(
+      Term::call(Builtin::Weight, {Term::call(Builtin::Plus, {score, shift})}),
+      mask);
+  result.total = addRows("total");
+  reduce(result.total, Statement::Add, Term::of(result.weights));
+  return result;
+}
+
+/// How many of a term's sparse indices a softmax does not run along.
+static size_t countKept(std::optional<Indices> modes, const Term &softmax) {
+  for (const Subscript &subscript : softmax.access.subscripts)
+    if (modes && subscript.kind == Subscript::Index)
+      modes->erase(subscript.value);
+  return modes ? modes->size() : 0;
+}
+
+Product BracketLowering::lowerSoftmax(const Term &softmax) {
+  Retarget retarget(work, getType(softmax), /*sparse=*/false);
+  Elements elements = flatten(softmax.operands[0]);
+  Normalizer sums =
+      normalize(elements, softmax, countKept(findModes(softmax), softmax) > 1);
+  elements.term =
+      divide(sums.weights, Term::of({sums.total.tensor, sums.rows}));
+  llvm::append_range(elements.padding,
+                     addPadding({Term::Softmax, {}, 1, {}, softmax.access}));
+  return store(elements);
+}
+
+/// The summand with its softmax summed first and divided afterwards, if it sums
+/// along just that softmax.
+std::optional<Term> BracketLowering::divideLast(const Term &summand) {
+  const Term &body = summand.getBody();
+  auto isSummed = [&](const Term &operand) {
+    return operand.kind == Term::Softmax &&
+           countKept(findModes(operand), operand) < 2 &&
+           llvm::all_of(
+               operand.access.subscripts,
+               [&](Subscript each) {
+                 return each.kind == Subscript::Index &&
+                        summand.indices.count(each.value);
+               });
+  };
+  auto softmax = llvm::find_if(body.operands, isSummed);
+  if (body.kind != Term::Product || softmax == body.operands.end() ||
+      work.outputModes > 0 || work.statement.combiner > Statement::Add)
+    return std::nullopt;
+  Indices along = work.getIndices(softmax->access), inner = summand.indices;
+  for (int64_t index : work.tables.getIndices(*softmax))
+    if (!along.count(index))
+      inner.erase(index);
+  std::vector<Term> inside, outside;
+  for (const Term &operand : body.operands) {
+    if (&operand == &*softmax)
+      continue;
+    Indices own = work.tables.getIndices(operand);
+    bool isInside = own.empty() || llvm::any_of(along, [&](int64_t index) {
+                      return own.count(index);
+                    });
+    if (isInside && mayLack(operand))
+      return std::nullopt;
+    (isInside ? inside : outside).push_back(operand);
+    for (int64_t index : isInside ? Indices() : own)
+      inner.erase(index);
+  }
+
+  Retarget retarget(work, getType(body), /*sparse=*/false);
+  Elements elements = flatten(softmax->operands[0]);
+  Normalizer sums = normalize(elements, *softmax, /*numbersRows=*/false);
+  elements.term = Term::of(sums.weights);
+  inside.insert(inside.begin(), work.getTerm(store(elements)));
+  Access weighed =
+      sumToDense(Term::sum(inner, Term::multiply(body.scale, inside)),
+                 /*keepsAbsence=*/false);
+  // An empty row must not meet an Inf among the other factors.
+  Term quotient =
+      divide(weighed, !outside.empty() && mayLack(*softmax)
+                          ? Term::of(guard(sums.total, sums.top, -HUGE_VAL))
+                          : choose(sums.top, getInfinity(-1), Term::multiply(1),
+                                   Term::of(sums.total)));
+  Indices rest = summand.indices;
+  for (int64_t index : inner)
+    rest.erase(index);
+  if (rest.empty() && outside.empty())
+    return quotient;
+  Product whole{1, addPadding(quotient)};
+  whole.factors.push_back(materialize(quotient));
+  outside.insert(outside.begin(), work.getTerm(whole));
+  return Term::sum(rest, Term::multiply(1, outside));
+}
+
+static Statement::Combiner getCombiner(const Term &reduction) {
+  return reduction.is(Builtin::Max)   ? Statement::Max
+         : reduction.is(Builtin::Min) ? Statement::Min
+                                      : Statement::Mean;
+}
+
+static Term getLogSum(const Access &top, const Access &total) {
+  Term sum =
+      Term::call(Builtin::Plus,
+                 {Term::of(top), Term::call(Builtin::Log, {Term::of(total)})});
+  return choose(top, getInfinity(-1), Term::multiply(0),
+                choose(top, getInfinity(1), Term::of(top), sum));
+}
+
+void BracketLowering::reduceInto(const Access &temporary,
+                                 const Term &reduction) {
+  if (!reduction.is(Builtin::LogSumExp)) {
+    work.emit(temporary, getCombiner(reduction),
+              lowerEachTerm(reduction.operands[0]), /*fresh=*/true);
+    return;
+  }
+  Elements elements = flatten(reduction.operands[0]);
+  Normalizer sums = normalize(elements, reduction, /*numbersRows=*/false);
+  work.emit(temporary, Statement::Assign,
+            {1, {work.addBracket(getLogSum(sums.top, sums.total))}},
+            /*fresh=*/true);
+}
+
+Access BracketLowering::reduceToSparse(const Term &reduction,
+                                       const Subscripts &modes,
+                                       const Subscripts &dense) {
+  if (!reduction.is(Builtin::LogSumExp))
+    return sumToSparse(work, {lowerEachTerm(reduction.operands[0])}, modes,
+                       dense, work.accumulator, getCombiner(reduction));
+  Elements elements = flatten(reduction.operands[0]);
+  Normalizer sums = normalize(elements, reduction, /*numbersRows=*/true);
+  const Subscripts &cells = sums.top.subscripts;
+  std::string name = work.nameTemporary();
+  Buffer values = work.allocate(work.accumulator, work.getShape(cells));
+  work.emit(work.addDense(name + "_values", values, cells), Statement::Assign,
+            {1, {work.addBracket(getLogSum(sums.top, sums.total))}},
+            /*fresh=*/true);
+  Subscripts subscripts = sums.modes.empty() ? work.addUnitIndex() : sums.modes;
+  llvm::append_range(subscripts, ArrayRef(cells).drop_front());
+  return work.addSparse(name, {sums.pattern, values}, subscripts);
+}
+
+} // namespace mlir::insum::algebra

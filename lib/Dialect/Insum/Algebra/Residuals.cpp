@@ -1,0 +1,101 @@
+//===- Residuals.cpp - What a gradient takes from the forward pass --------===//
+//
+// A sum is kept, as it took a pass over many terms. Elementwise work is done
+// again, and so is what would take more memory than the operands do.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Residuals.h"
+#include "Dialect/Insum/Analysis/Destination.h"
+#include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+
+namespace mlir::insum {
+
+/// A temporary is kept up to this many times the elements of the largest
+/// operand.
+static constexpr double kLargestGrowth = 4;
+
+/// Whether no sum went into a value, so that it has the same bits each time.
+static bool isRepeatable(Value value, DenseSet<Value> &seen) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !seen.insert(value).second || value.getType().isIndex())
+    return true;
+  if (isa<MultiplyOp>(op))
+    return false;
+  auto einsum = dyn_cast<EinsumOp>(op);
+  if (einsum && !isExtreme(einsum.getCombiner()) &&
+      !Accesses(einsum).getDirect().all())
+    return false;
+  return llvm::all_of(op->getOperands(), [&](Value operand) {
+    return isRepeatable(operand, seen);
+  });
+}
+
+/// The gradient of an extreme looks for the terms that equal it.
+bool canBePassed(Value value) {
+  auto op = value.getDefiningOp<EinsumOp>();
+  DenseSet<Value> seen;
+  return op && (!isExtreme(op.getCombiner()) ||
+                op->hasAttr(kDetachedAttrName) || isRepeatable(value, seen));
+}
+
+static bool holdsSums(Value value) {
+  auto op = value.getDefiningOp<EinsumOp>();
+  return op && (!Accesses(op).getDirect().all() || holdsSums(op.getOutput()));
+}
+
+static bool isWorthKeeping(Value value, ValueRange operands, Oracle *oracle) {
+  auto empty = getDestination(value).getDefiningOp<tensor::EmptyOp>();
+  auto isUpdated = [](OpOperand &use) {
+    auto user = dyn_cast<EinsumOp>(use.getOwner());
+    return user && user.isDpsInit(&use);
+  };
+  if (!empty || !holdsSums(value) || !canBePassed(value) ||
+      llvm::any_of(value.getUses(), isUpdated) ||
+      llvm::any_of(empty.getDynamicSizes(), [](Value size) {
+        return bool(size.getDefiningOp<CountOp>());
+      }))
+    return false;
+  if (!oracle)
+    return true;
+  SmallVector<OpFoldResult> about = {value};
+  for (Value operand : operands)
+    if (isa<TensorType>(operand.getType()))
+      about.push_back(operand);
+  return oracle->ask(about, [](const ::insum::Data &tensors) {
+    double room = 1 << 16;
+    for (const ::insum::Datum &operand : ArrayRef(tensors).drop_front())
+      room = std::max(room, kLargestGrowth * operand.array.getNumElements());
+    return tensors[0].array.getNumElements() <= room;
+  });
+}
+
+SmallVector<Value> findResiduals(func::FuncOp function,
+                                 const SetVector<Operation *> &forward,
+                                 const llvm::MapVector<Value, Value> &saved,
+                                 size_t operands, Oracle *oracle) {
+  SetVector<Value> needed;
+  ValueRange results = function.front().getTerminator()->getOperands();
+  needed.insert(results.begin(), results.end());
+  DenseSet<Value> kept;
+  for (size_t next = 0; next < needed.size(); ++next) {
+    Value value = needed[next];
+    Operation *op = value.getDefiningOp();
+    if (!op || saved.contains(value))
+      continue;
+    if (forward.contains(op) &&
+        isWorthKeeping(value, function.getArguments().take_front(operands),
+                       oracle))
+      kept.insert(value);
+    else
+      needed.insert(op->operand_begin(), op->operand_end());
+  }
+  SmallVector<Value> ordered;
+  for (Operation *op : forward)
+    if (kept.contains(op->getResult(0)))
+      ordered.push_back(op->getResult(0));
+  return ordered;
+}
+
+} // namespace mlir::insum

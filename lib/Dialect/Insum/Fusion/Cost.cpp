@@ -1,0 +1,187 @@
+//===- Cost.cpp - What a kernel would cost, for fusion to compare ---------===//
+//
+// No schedule is known yet, so this counts what any would have to do: read each
+// operand, gather a row for each entry, and compute each node.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Kernel.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+namespace mlir::insum::fusion {
+
+/// What a byte costs from the last cache and from the nearest, beside one from
+/// memory, and the least that a gather moves.
+static constexpr double kGathered = 0.5, kNear = 0.02, kSectorBytes = 32;
+/// A value serves about so many neighbours along an index that it lacks.
+static constexpr double kReuse = 4;
+static constexpr double kAddressInstructions = 6;
+
+static double countInstructions(Ref node) {
+  if (node->kind == Node::Across)
+    return 2;
+  if (node->kind != Node::Scalar || node->operands.empty())
+    return 0;
+  if (node->is<arith::DivFOp>() || node->is<math::ExpOp>())
+    return cast<arith::ArithFastMathInterface>(node->model)
+                       .getFastMathFlagsAttr()
+                       .getValue() == arith::FastMathFlags::afn
+               ? 4
+               : 10;
+  return isa<math::MathDialect>(node->model->getDialect()) &&
+                 !node->is<math::AbsFOp>()
+             ? 25
+             : 1;
+}
+
+namespace {
+class Estimate {
+public:
+  Estimate(const Kernel &unbound, Graph &graph, Lengths &lengths,
+           const Target &target)
+      : kernel(bindHeld(unbound, graph)), entries(unbound.findEntries()),
+        summed(unbound.getSummed()), indices(kernel.getIndices()),
+        lengths(lengths), target(target) {}
+  double getTotal();
+
+private:
+  double getExtent(Ref index) {
+    return ShapedType::isStatic(index->extent)
+               ? double(index->extent)
+               : lengths.estimate(index->number);
+  }
+  double countPoints(ArrayRef<Ref> along);
+  double countEvaluations(ArrayRef<Ref> free);
+  double countTraffic(Value tensor, ArrayRef<Ref> subscripts, bool isOwnRow);
+  double getSpeedOfProduct();
+  double getIdleness();
+
+  Kernel kernel;
+  Entries entries;
+  RefSet summed, indices;
+  Lengths &lengths;
+  const Target &target;
+};
+} // namespace
+
+double Estimate::countPoints(ArrayRef<Ref> along) {
+  double points = 1;
+  for (Ref index : along)
+    points *= getExtent(index);
+  return points;
+}
+
+double Estimate::countEvaluations(ArrayRef<Ref> free) {
+  double count = countPoints(free);
+  for (Ref index : indices)
+    if (!llvm::is_contained(free, index))
+      count *= std::max(1.0, getExtent(index) / kReuse);
+  return count;
+}
+
+double Estimate::countTraffic(Value tensor, ArrayRef<Ref> subscripts,
+                              bool isOwnRow) {
+  RefSet free;
+  for (Ref subscript : subscripts)
+    free.insert_range(subscript->free);
+  double bytes = getBytes(tensor.getType());
+  double touched = countPoints(free.getArrayRef()) * bytes;
+  if (llvm::none_of(subscripts,
+                    [](Ref each) { return each->kind == Node::Load; }))
+    return touched;
+  double row = bytes;
+  for (Ref subscript : llvm::reverse(subscripts)) {
+    if (subscript->kind != Node::Index)
+      break;
+    row *= getExtent(subscript);
+  }
+  return std::min(touched, lengths.estimateBytes(tensor)) +
+         (isOwnRow ? 0
+                   : kGathered * touched * std::max(1.0, kSectorBytes / row));
+}
+
+/// A plain product of matrices keeps its operands in registers, or has tensor
+/// cores.
+double Estimate::getSpeedOfProduct() {
+  if (!kernel.factors || kernel.terms.size() != 1)
+    return 1;
+  auto isReused = [&](Ref factor) {
+    return llvm::any_of(summed,
+                        [&](Ref index) { return factor->uses(index); }) &&
+           llvm::any_of(indices, [&](Ref index) {
+             return !factor->uses(index) && getExtent(index) >= 16;
+           });
+  };
+  Refs matrices = llvm::filter_to_vector<6>(*kernel.factors, isReused);
+  if (matrices.size() < 2)
+    return 1;
+  return target.isGpu() && getBytes(matrices[0]->type) != 4 ? 32 : 3;
+}
+
+/// Several sums are never split between workers, unless a plan splits them.
+double Estimate::getIdleness() {
+  if (entries.index || kernel.terms.size() < 2)
+    return 1;
+  double cells = countPoints(kernel.getCell());
+  double lanes = target.isGpu() ? 256.0 * target.units / 32 : target.units;
+  return std::max(1.0, lanes / cells);
+}
+
+double Estimate::getTotal() {
+  // The bytes that memory moves while a lane does one instruction, and while a
+  // kernel starts.
+  double instruction = target.isGpu() ? 0.1 : 0.4;
+  double launch = target.isGpu() ? 6e6 : 5e4;
+  auto isOwnRow = [&](ArrayRef<Ref> subscripts) {
+    return llvm::all_of(subscripts, [&](Ref each) {
+      return each->kind != Node::Load ||
+             (findMode(each, entries) >= 0 &&
+              llvm::is_contained(kernel.getCell(), each));
+    });
+  };
+  double traffic = 0, work = 0, finish = 0, launches = 1;
+  Refs roots = kernel.terms;
+  RefSet inTerms = listNodes(roots);
+  for (Ref node : kernel.listNodes()) {
+    double each = instruction * countInstructions(node);
+    if (node->kind == Node::Load) {
+      traffic +=
+          countTraffic(node->tensor, node->operands, isOwnRow(node->operands));
+      each = kNear * getBytes(node->type);
+      // An element that is gathered alone needs an address of its own.
+      if (!isOwnRow(node->operands) && node->free.size() < indices.size())
+        each += kAddressInstructions * instruction;
+    }
+    if (inTerms.contains(node) || kernel.terms.empty())
+      work += each * countEvaluations(node->kind == Node::Across
+                                          ? node->operands[0]->free
+                                          : node->free);
+    else
+      finish += each;
+  }
+  for (const Output &output : kernel.outputs)
+    traffic += countTraffic(output.result, output.cell, isOwnRow(output.cell)) *
+               (output.blank ? 1 : 2);
+  if (finish > 0)
+    traffic += finish * lengths.estimateBytes(kernel.outputs[0].result) /
+               getBytes(kernel.outputs[0].result.getType());
+  // A scatter that has no plan needs its output cleared.
+  if (!kernel.isChanged && kernel.outputs[0].blank &&
+      kernel.outputs[0].blank != kernel.outputs[0].start)
+    ++launches;
+  // Only a plain product may be given blocks, and with them tensor cores.
+  if (kernel.factors && kernel.values &&
+      kernel.values->tensor.getDefiningOp<ValuesOp>())
+    traffic *= target.isGpu() && getBytes(kernel.values->type) < 4 ? 0.25 : 0.7;
+  return launches * launch +
+         (traffic + work / getSpeedOfProduct()) * getIdleness();
+}
+
+double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
+                    const Target &target) {
+  return Estimate(kernel, graph, lengths, target).getTotal();
+}
+
+} // namespace mlir::insum::fusion

@@ -1,0 +1,394 @@
+//===- Fuse.cpp - Joining a function's kernels, while that saves time -----===//
+//
+// Attention shows all three moves. Its weights exp(S - M) go into the two sums
+// that read them. Those then share a pass with the maximum M, and the division
+// becomes their finish. Last, the scores S are computed where that pass reads
+// them.
+//
+// Its gradients show where one move at a time fails. The scores, the weights
+// and their gradients each have several readers, so none pays to compute again
+// while the others are in memory. A second search therefore starts by keeping
+// nothing for each entry, and the cheaper outcome is taken.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Dialect/Insum/Algebra/Decompose.h"
+#include "Dialect/Insum/Algebra/Decomposition.h"
+#include "Dialect/Insum/Analysis/Destination.h"
+#include "Moves.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include <list>
+#include <set>
+
+namespace mlir::insum {
+#define GEN_PASS_DEF_FUSEPASS
+#include "insum/Dialect/Insum/Transforms/Passes.h.inc"
+
+namespace fusion {
+namespace {
+
+/// What one kernel may have, so that it compiles quickly and has registers for
+/// it.
+constexpr size_t kMostLoads = 32, kMostNodes = 400, kMostSums = 8;
+
+/// What it is worth not to allocate a byte for each entry, in bytes moved.
+constexpr double kMemoryWorth = 16;
+
+/// A kernel of the function, as it stands.
+struct Step : Kernel {
+  /// The tensors that it reads or updates.
+  SetVector<Value> inputs;
+  /// No other step has had this number.
+  size_t version = 0;
+};
+
+class Fuser {
+public:
+  Fuser(Block &block, const Target &target, Oracle *oracle)
+      : block(block), target(target), oracle(oracle),
+        graph(block.getParentOp()->getContext()), lengths(oracle) {}
+  void run();
+
+private:
+  using Kernels = SmallVector<Step *>;
+  void set(Step &step, Kernel kernel);
+  Step *findProducer(Value value);
+  Kernels listConsumers(Value value);
+  bool isUsedOutside(Value value) const;
+  bool dependsOn(Value value, const Step &kernel, DenseSet<Value> &seen);
+  bool canJoin(const Step &first, const Step &second);
+
+  bool fits(const Kernel &kernel) const;
+  double getCost(const Kernel &kernel) {
+    return estimateCost(kernel, graph, lengths, target);
+  }
+  bool growsWithEntries(const Output &output) const;
+  double getTotalCost();
+  void search();
+  bool tryInlining(Step &producer);
+  bool tryJoining(Step &first, Step &second, bool finishes);
+  bool tryAnyPair(bool finishes);
+  void erase(Step &kernel) {
+    kernels.remove_if([&](const Step &each) { return &each == &kernel; });
+  }
+  void emit();
+
+  Block &block;
+  const Target &target;
+  Oracle *oracle;
+  Graph graph;
+  Lengths lengths;
+  std::list<Step> kernels;
+  size_t versions = 0;
+  /// Whether what grows with the entries is inlined at any cost.
+  bool isFrugal = false;
+  /// The versions of the steps in each move that has been weighed.
+  std::set<std::vector<size_t>> tried;
+  DenseSet<Operation *> lifted;
+};
+
+} // namespace
+
+void Fuser::set(Step &step, Kernel kernel) {
+  step = {std::move(kernel), {}, ++versions};
+  for (Ref node : step.listNodes())
+    if (node->tensor)
+      step.inputs.insert(node->tensor);
+  for (const Output &output : step.outputs)
+    step.inputs.insert(output.start);
+}
+
+Step *Fuser::findProducer(Value value) {
+  for (Step &kernel : kernels)
+    if (kernel.findOutput(value))
+      return &kernel;
+  return nullptr;
+}
+
+Fuser::Kernels Fuser::listConsumers(Value value) {
+  Kernels consumers;
+  for (Step &kernel : kernels)
+    if (kernel.inputs.contains(value))
+      consumers.push_back(&kernel);
+  return consumers;
+}
+
+/// Whether anything but a kernel needs it.
+bool Fuser::isUsedOutside(Value value) const {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return isa<AssembleOp>(user) ? isUsedOutside(user->getResult(0))
+                                 : !lifted.contains(user);
+  });
+}
+
+bool Fuser::dependsOn(Value value, const Step &kernel, DenseSet<Value> &seen) {
+  if (!seen.insert(value).second || !value.getDefiningOp())
+    return false;
+  Step *producer = findProducer(value);
+  SmallVector<Value> inputs(value.getDefiningOp()->getOperands());
+  if (producer)
+    inputs.assign(llvm::to_vector(producer->inputs));
+  return producer == &kernel || llvm::any_of(inputs, [&](Value input) {
+           return dependsOn(input, kernel, seen);
+         });
+}
+
+/// Whether nothing has to run between the two.
+bool Fuser::canJoin(const Step &first, const Step &second) {
+  DenseSet<Value> seen;
+  for (Value input : second.inputs)
+    if (!first.findOutput(input) && dependsOn(input, first, seen))
+      return false;
+  seen.clear();
+  // What the second adds to would be gone for any other use.
+  Value start = second.outputs[0].start;
+  return llvm::none_of(
+             first.inputs,
+             [&](Value input) { return dependsOn(input, second, seen); }) &&
+         (!first.findOutput(start) ||
+          (!isUsedOutside(start) && listConsumers(start).size() == 1));
+}
+
+bool Fuser::fits(const Kernel &kernel) const {
+  RefSet nodes = kernel.listNodes();
+  size_t loads =
+      llvm::count_if(nodes, [](Ref node) { return node->kind == Node::Load; });
+  // A GPU sums a sparse matrix times a vector entry by entry, so that no worker
+  // has a whole row to finish.
+  if (target.isGpu() && kernel.isFinished() && kernel.isSum() &&
+      kernel.getCell().size() == 1 && kernel.findEntries().index)
+    return false;
+  return loads + kernel.outputs.size() <= kMostLoads &&
+         nodes.size() <= kMostNodes && kernel.terms.size() <= kMostSums &&
+         (kernel.outputs.size() == 1 || kernel.outputs[0].blank);
+}
+
+bool Fuser::growsWithEntries(const Output &output) const {
+  auto empty = getDestination(output.result).getDefiningOp<tensor::EmptyOp>();
+  return empty && !isUsedOutside(output.result) &&
+         llvm::any_of(empty.getDynamicSizes(), [](Value size) {
+           return bool(size.getDefiningOp<CountOp>());
+         });
+}
+
+/// Memory counts beyond what the values of a sparse operand take anyway.
+double Fuser::getTotalCost() {
+  double time = 0, bytes = 0, given = 0;
+  for (const Step &kernel : kernels) {
+    time += getCost(kernel);
+    for (const Output &output : kernel.outputs)
+      bytes +=
+          growsWithEntries(output) ? lengths.estimateBytes(output.result) : 0;
+    for (Value input : kernel.inputs)
+      if (input.getDefiningOp<ValuesOp>())
+        given = std::max(given, lengths.estimateBytes(input));
+  }
+  return time + kMemoryWorth * std::max(0.0, bytes - given);
+}
+
+bool Fuser::tryInlining(Step &producer) {
+  const Output &output = producer.outputs[0];
+  Kernels consumers = listConsumers(output.result);
+  std::vector<size_t> key = {0, producer.version};
+  for (Step *consumer : consumers)
+    key.push_back(consumer->version);
+  if (consumers.empty() || isUsedOutside(output.result) ||
+      !tried.insert(key).second)
+    return false;
+  // Read later, an input that is updated in place would need a copy.
+  for (Value input : producer.inputs)
+    for (OpOperand &use : input.getUses())
+      if (auto user = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
+          user && user.isDpsInit(&use) && input != output.start)
+        return false;
+  std::vector<Kernel> fused;
+  for (Step *consumer : consumers) {
+    std::optional<Kernel> made = inlineInto(producer, *consumer, graph);
+    if (!made || !fits(*made) ||
+        (consumers.size() > 1 && consumer->outputs[0].start == output.result))
+      return false;
+    fused.push_back(std::move(*made));
+  }
+  double gain = getCost(producer);
+  for (auto [old, made] : llvm::zip(consumers, fused))
+    gain += getCost(*old) - getCost(made);
+  if (gain <= 0 && !(isFrugal && growsWithEntries(output)))
+    return false;
+  for (auto [old, made] : llvm::zip(consumers, fused))
+    set(*old, std::move(made));
+  erase(producer);
+  return true;
+}
+
+bool Fuser::tryJoining(Step &first, Step &second, bool finishes) {
+  // With two outputs, it could no longer be inlined.
+  if (isFrugal && growsWithEntries(first.outputs[0]))
+    return false;
+  std::optional<Kernel> made = finishes ? finishWith(first, second, graph)
+                                        : share(first, second, graph, lengths);
+  std::optional<Kernel> rest;
+  if (auto parts = made || finishes
+                       ? std::nullopt
+                       : sumRowsFirst(second, first, graph, lengths)) {
+    made = share(first, parts->first, graph, lengths);
+    rest = parts->second;
+  }
+  if (!made || !canJoin(first, second))
+    return false;
+  // The widest output says which indices are summed, so one like it must stay.
+  size_t width = made->getCell().size();
+  Kernel pruned = *made;
+  llvm::erase_if(pruned.outputs, [&](const Output &output) {
+    return first.findOutput(output.result) && !isUsedOutside(output.result) &&
+           llvm::all_of(listConsumers(output.result),
+                        [&](Step *consumer) { return consumer == &second; });
+  });
+  if (!pruned.outputs.empty() && pruned.getCell().size() == width)
+    made = pruned;
+  made->prune(graph);
+  if (made->terms.empty() || !fits(*made) ||
+      getCost(*made) + (rest ? getCost(*rest) : 0) >=
+          getCost(first) + getCost(second))
+    return false;
+  set(first, std::move(*made));
+  rest ? set(second, std::move(*rest)) : erase(second);
+  return true;
+}
+
+bool Fuser::tryAnyPair(bool finishes) {
+  for (Step &first : kernels)
+    for (Step &second : kernels)
+      if (&first != &second && !first.terms.empty() &&
+          second.terms.empty() == finishes &&
+          tried.insert({first.version, second.version}).second &&
+          tryJoining(first, second, finishes))
+        return true;
+  return false;
+}
+
+void Fuser::emit() {
+  SmallVector<std::pair<EinsumOp, const Kernel *>> made;
+  Results results;
+  for (const Kernel &kernel : kernels)
+    if (kernel.isChanged)
+      made.emplace_back(emitKernel(kernel, graph, results), &kernel);
+  for (auto [old, result] : results)
+    old.replaceAllUsesWith(result);
+  DenseSet<Location> noted;
+  for (auto [op, kernel] : made) {
+    for (EinsumOp old : oracle ? kernel->ops : ArrayRef<EinsumOp>())
+      if (std::string before = oracle->notes.lookup(old.getLoc()).before;
+          !before.empty() && noted.insert(old.getLoc()).second)
+        oracle->notes[op.getLoc()].before += before;
+  }
+  if (!made.empty())
+    sortTopologically(&block);
+}
+
+void Fuser::search() {
+  tried.clear();
+  auto tryAnyInlining = [&](bool sums) {
+    return llvm::any_of(llvm::reverse(kernels), [&](Step &kernel) {
+      return kernel.terms.empty() != sums && tryInlining(kernel);
+    });
+  };
+  // Sharing comes before a sum is inlined, so that it is computed in few
+  // kernels.
+  while (tryAnyInlining(/*sums=*/false) || tryAnyPair(/*finishes=*/false) ||
+         tryAnyPair(/*finishes=*/true) || tryAnyInlining(/*sums=*/true))
+    ;
+}
+
+void Fuser::run() {
+  for (EinsumOp op : llvm::to_vector(block.getOps<EinsumOp>())) {
+    if (std::optional<Kernel> kernel = liftKernel(op, graph, lengths)) {
+      set(kernels.emplace_back(), std::move(*kernel));
+      lifted.insert(op);
+    }
+  }
+  std::list<Step> other = kernels;
+  search();
+  if (llvm::any_of(kernels, [&](const Step &kernel) {
+        return growsWithEntries(kernel.outputs[0]);
+      })) {
+    double cost = getTotalCost();
+    kernels.swap(other);
+    isFrugal = true;
+    search();
+    if (getTotalCost() >= cost)
+      kernels.swap(other);
+  }
+  emit();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+/// Makes one op of those that take the same thing from a pattern or an
+/// argument.
+static void mergeRequests(Block &block) {
+  SmallVector<Operation *> known;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (!isa<PatternOp, ValuesOp, CountOp, CoordinatesOp, DimOp>(op))
+      continue;
+    auto *same = llvm::find_if(known, [&](Operation *other) {
+      return OperationEquivalence::isEquivalentTo(
+          &op, other, OperationEquivalence::exactValueMatch, nullptr,
+          OperationEquivalence::IgnoreLocations);
+    });
+    if (same == known.end()) {
+      known.push_back(&op);
+      continue;
+    }
+    op.replaceAllUsesWith(*same);
+    op.erase();
+  }
+}
+
+} // namespace fusion
+
+namespace {
+struct FusePass : impl::FusePassBase<FusePass> {
+  using Base::Base;
+  void fuse(func::FuncOp function, const Target &target) {
+    llvm::MapVector<Block *, int> counts;
+    function.walk([&](EinsumOp op) {
+      counts[op->getBlock()] += !op.getScheduleAttr() && !op.getIns().empty();
+    });
+    for (auto [block, count] : counts) {
+      if (count < 2)
+        continue;
+      resolveLengths(function);
+      fusion::mergeRequests(*block);
+      fusion::Fuser(*block, target, oracle).run();
+      // Only the pattern itself says whether 32 bits hold its coordinates.
+      for (auto list : block->getOps<CoordinatesOp>())
+        if (oracle)
+          algebra::fitLists(list, *oracle);
+    }
+  }
+  void runOnOperation() override {
+    FailureOr<Target> target =
+        oracle ? oracle->target : lookUpTarget(arch, getOperation().getLoc());
+    if (failed(target))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (failed(catchErrors(function.getLoc(), oracle, [&] {
+            return fuse(function, *target), success();
+          })))
+        return signalPassFailure();
+  }
+  Oracle *oracle = nullptr;
+};
+} // namespace
+
+std::unique_ptr<Pass> createFusePass(Oracle &oracle) {
+  auto pass = std::make_unique<FusePass>();
+  pass->oracle = &oracle;
+  return pass;
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,104 @@
+//===- Kernel.h - An einsum as nodes, which fusion can take apart and join ===//
+//
+// A sparse factor is a list of entries here, so that a planned product, a
+// sampled one and an edge list all have one form:
+//
+//     C[i,n] = A[i,k] * B[k,n]    is    C[I[e],n] = V[e] * B[K[e],n]
+//
+// A kernel that sums along such a list is given a sparse factor again at the
+// end.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_LIB_DIALECT_INSUM_FUSION_KERNEL_H
+#define INSUM_LIB_DIALECT_INSUM_FUSION_KERNEL_H
+
+#include "Lengths.h"
+#include "Nodes.h"
+
+namespace mlir::insum::fusion {
+
+struct Output {
+  /// What the function calls its new contents, and its old ones.
+  Value result, start;
+  /// If the old contents do not count, a tensor to overwrite.
+  Value blank;
+  Refs cell;
+  /// From the kernel's totals and from loads at its cell.
+  Ref value;
+  StringAttr name;
+  FactsAttr facts;
+};
+
+/// An index that runs over the entries of a pattern.
+struct Entries {
+  Ref index = nullptr;
+  Value pattern;
+};
+
+struct Kernel {
+  /// What it stands for. The first gives its attributes.
+  SmallVector<EinsumOp, 2> ops;
+  Combiner combiner;
+  /// Empty if it sums nothing, so that each output's value is all there is.
+  Refs terms;
+  /// Loads that only say which terms there are.
+  Refs guards;
+  SmallVector<Output, 1> outputs;
+  /// Its factors, for as long as the term is a plain product.
+  std::optional<Refs> factors;
+  /// The sparse factor of its op, if any, and the load of that one's values.
+  Access sparse;
+  Ref values = nullptr;
+  bool isChanged = false;
+
+  /// Everything that it computes or addresses.
+  RefSet listNodes() const;
+  RefSet getIndices() const;
+  /// The subscripts of its widest output.
+  const Refs &getCell() const;
+  /// The indices whose terms meet in a cell. For a scatter, that is all but
+  /// those that subscript the output alone.
+  RefSet getSummed() const;
+  /// The list of entries that it sums along, if any.
+  Entries findEntries() const;
+  bool isSum() const { return combiner <= Combiner::Add; }
+  bool isDetached() const;
+  /// Whether it needs a finish.
+  bool isFinished() const;
+  /// Whether it can hold the whole sum of every cell of its outputs.
+  bool ownsCells() const;
+  /// Whether each index subscripts some axis alone, which says how far it goes.
+  bool measuresIndices() const;
+  /// The lookups whose padding drops a term.
+  RefSet listPadded() const;
+  bool reads(Value tensor) const;
+  const Output *findOutput(Value result) const;
+
+  void rewrite(Graph &graph, Graph::Rule rule);
+  /// Drops the terms that no output needs, and those that come twice.
+  void prune(Graph &graph);
+};
+
+/// The mode of a pattern that a node is the coordinate of, or -1.
+int64_t findMode(Ref node, const Entries &entries);
+/// Whether they are different indices.
+bool arePlain(ArrayRef<Ref> subscripts);
+
+/// Nothing for an op that fusion must leave alone. It may add pure ops.
+std::optional<Kernel> liftKernel(EinsumOp op, Graph &graph, Lengths &lengths);
+/// Puts each Across over indices of the kernel, if it has some that are as
+/// long, so that the same lanes serve both.
+Kernel bindHeld(Kernel kernel, Graph &graph);
+/// Old results, each with the value that is to take its place.
+using Results = SmallVector<std::pair<Value, Value>>;
+/// Builds its op after the last of those that it stands for.
+EinsumOp emitKernel(const Kernel &kernel, Graph &graph, Results &results);
+
+/// The time of a kernel, as the bytes that memory would move in it.
+double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
+                    const Target &target);
+
+} // namespace mlir::insum::fusion
+
+#endif // INSUM_LIB_DIALECT_INSUM_FUSION_KERNEL_H

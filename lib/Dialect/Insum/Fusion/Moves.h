@@ -1,0 +1,38 @@
+//===- Moves.h - The ways in which two kernels become one -----------------===//
+//
+// Each gives nothing where it would change a result. Whether it pays, and what
+// else uses the kernels, is the caller's concern.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef INSUM_LIB_DIALECT_INSUM_FUSION_MOVES_H
+#define INSUM_LIB_DIALECT_INSUM_FUSION_MOVES_H
+
+#include "Kernel.h"
+
+namespace mlir::insum::fusion {
+
+/// `consumer`, which now computes each element of `producer` where it read
+/// that.
+std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
+                                 Graph &graph);
+
+/// `producer`, with the elementwise `consumer` of its sums as a further output.
+std::optional<Kernel> finishWith(Kernel producer, Kernel consumer,
+                                 Graph &graph);
+
+/// One pass over the terms of both. The second may use the first only as the
+/// maximum of a softmax, or to add to it.
+std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
+                            const Lengths &lengths);
+
+/// A sum over all the entries, as one for each row of `planned`, with which it
+/// can then share, and a sum of those rows. It may add pure ops.
+std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
+                                                      const Kernel &planned,
+                                                      Graph &graph,
+                                                      Lengths &lengths);
+
+} // namespace mlir::insum::fusion
+
+#endif // INSUM_LIB_DIALECT_INSUM_FUSION_MOVES_H
