@@ -1,0 +1,170 @@
+"""Programs, written reductions and softmax: what they mean, and what is refused."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import insum
+
+f32 = np.float32
+
+
+def matrix(rows, columns, values, shape=(3, 3)):
+    return insum.sparse(([rows, columns], f32(values), shape))
+
+
+@pytest.fixture
+def run(target):
+    def run(text, /, padding=None, **tensors):
+        """Also checks that the reference agrees."""
+        f = insum.compile(text, target=target, padding=padding)
+        values = f.reference(**tensors).values
+        result = f(**tensors)
+        dense = result.to_dense() if isinstance(result, insum.SparseTensor) else result
+        assert_allclose(dense, values, rtol=1e-6)
+        return dense
+
+    return run
+
+
+def test_a_function_of_a_sparse_value_exists_after_duplicates_add(run):
+    A = matrix([0, 0, 2], [1, 1, 0], [2, -3, 0])
+    assert run("y[i] = sum[j](abs(A[i,j]))", A=A).tolist() == [1, 0, 0]
+    assert run("y[i] = sum[j](cos(A[i,j] * 0))", A=A).tolist() == [1, 0, 1]
+    assert insum.einsum("B[i,j] = exp(A[i,j])", A=A).entries == 2
+
+
+def test_a_function_sees_0_for_an_empty_row(run):
+    A, x = matrix([0], [1], [2]), f32([1, 1, 1])
+    assert_allclose(run("y[i] = exp(A[i,k] * x[k])", A=A, x=x), np.exp([2, 0, 0]), 1e-6)
+
+
+def test_min_takes_a_term_for_each_entry(run):
+    A, x = matrix([0, 0, 0, 1], [1, 1, 2, 0], [5, 1, 9, 0]), f32([3, 2, -4])
+    assert run("d[i] min= A[i,j] + x[j]", A=A, x=x).tolist() == [3, 3, 0]
+    assert run("d[i] = max[j](A[i,j] + x[j])", A=A, x=x).tolist() == [7, 3, 0]
+    assert run("d[i] = mean[j](A[i,j] + x[j])", A=A, x=x).tolist() == [5, 3, 0]
+    assert run("d[i] max= sum[k](A[i,k] * x[k]) + x[j]", A=A, x=x)[0] == -21
+
+
+def test_booleans_and_integers_have_extremes(run):
+    A = insum.sparse(([[0, 0, 1], [1, 2, 0]], np.ones(3, bool), (3, 3)))
+    labels = np.array([2**53 + 1, 7, 5])
+    assert run("y[i] min= A[i,j] * x[j]", A=A, x=labels).tolist() == [5, 2**53 + 1, 0]
+
+
+SCORES = [
+    [1e4, 1e4 - 1],
+    [-np.inf, 3],
+    [-np.inf, -np.inf],
+    [np.nan, 1],
+    [np.inf, 1],
+    [],
+    [-1e4, -1e4],
+]
+
+
+def test_softmax_of_extreme_scores_is_pytorchs(target):
+    torch = pytest.importorskip("torch")
+    T, S = np.array([(i, j) for i, row in enumerate(SCORES) for j in range(len(row))]).T
+    scores, shape = f32(np.concatenate(SCORES)), (len(SCORES), 2)
+    coo = torch.sparse_coo_tensor(
+        np.stack([T, S]), scores, shape, check_invariants=True
+    )
+    weights = torch.sparse.softmax(coo, 1).to_dense().numpy()
+    A, V = insum.sparse(([T, S], scores, shape)), f32(np.arange(64).reshape(2, 32))
+
+    def run(text, **tensors):
+        return insum.compile(text, target=target)(**tensors)
+
+    assert_allclose(run("P[i,j] = softmax[j](A[i,j])", A=A).to_dense(), weights, 1e-6)
+    assert_allclose(
+        run("p[e] = softmax[e by T[e]](s[e])", T=T, s=scores), weights[T, S], 1e-6
+    )
+    fused = run("O[i,d] = softmax[j](A[i,j]) * V[j,d]", A=A, V=V)
+    assert_allclose(fused, weights @ V, 1e-6)
+    expected = [torch.tensor(row).logsumexp(0).item() if row else 0 for row in SCORES]
+    assert_allclose(run("y[i] = logsumexp[j](A[i,j])", A=A), expected, 1e-6)
+
+
+def test_a_comparison_may_use_indices(run):
+    X = np.zeros((3, 3), f32)
+    P = run("P[i,j] = softmax[j](where(j <= i, X[i,j], -inf))", X=X)
+    assert_allclose(P, np.tril(np.ones((3, 3))) / [[1], [2], [3]], 1e-6)
+
+
+def test_padding_drops_a_term_from_its_softmax(run):
+    tensors = {"T": np.array([0, -1, 0, 1]), "S": np.array([0, 1, -1, 1])}
+    p = run("p[e] = softmax[e by T[e]](x[S[e]])", padding=-1, x=f32([1, 2]), **tensors)
+    assert p.tolist() == [1, 0, 0, 1]
+
+
+LAYER = "P[i,j] = softmax[j](A[i,j]); y[i] = P[i,j] * x[j]; s = y[i]"
+
+
+def test_outputs_name_the_results(target):
+    A, x = matrix([0, 0, 2], [0, 1, 2], [1, 1, 5]), f32([2, 4, 8])
+    assert insum.compile(LAYER, target=target)(A=A, x=x) == 11
+    f = pickle.loads(
+        pickle.dumps(insum.compile(LAYER, outputs=["y", "P"], target=target))
+    )
+    assert f.tensors == ("y", "P", "A", "x")
+    given = np.empty(3, f32)
+    y, P = f(A=A, x=x, y=given)
+    assert y is given
+    assert y.tolist() == [3, 0, 8]
+    assert P.values.tolist() == [0.5, 0.5, 1]
+    assert_array_equal(f.reference(A=A, x=x)[1].values, P.to_dense())
+
+
+def test_a_later_statement_may_update_a_left_side(run):
+    x = f32([1, -2])
+    assert run("y[i] = x[i]\ny[i] max= 0 * x[i]\ny[0] += 5", x=x).tolist() == [6, 0]
+
+
+def test_an_index_tensor_bounds_a_temporary(run):
+    text = "n[T[e]] += w[e]; p[e] = w[e] / n[T[e]]"
+    assert run(text, T=np.array([70, 2, 70]), w=f32([1, 5, 3])).tolist() == [
+        0.25,
+        1,
+        0.75,
+    ]
+
+
+def test_a_statement_may_span_lines(run):
+    assert run("\r\n t[i] = x[i]\r\n  + 1\r\n\r\n s =\n t[i];\n", x=f32([1, 2])) == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "marked"),
+    [
+        ("y[i] = softplus(x[i])", "softplus", "softplus("),
+        ("y[i] = exp(x[i], 2)", "exp", ""),
+        ("s = exp(x[i])", "inside or outside", "i])"),
+        ("v = (x[i] - m) ** 2", "inside or outside", "i] -"),
+        ("y[i] = t[i]; t[i] = x[i]", "before", "t[i];"),
+        ("y[i] = x[i] < 1", "where", "< 1"),
+        ("y[i] = sum[k](x[i])", "k", "k]"),
+        ("; ".join(f"t{n} = x" for n in range(65)), "more than 64 statements", ""),
+        ("y = " + "exp(" * 17 + "x" + ")" * 17, "16", ""),
+    ],
+)
+def test_a_fault_gets_its_cause_and_a_caret(text, cause, marked):
+    with pytest.raises(insum.Error, match=cause) as refusal:
+        insum.compile(text)
+    lines = str(refusal.value).splitlines()
+    at = next(n for n, line in enumerate(lines) if line.strip() == "^")
+    assert lines[at - 1][lines[at].index("^") :].startswith(marked)
+
+
+def test_what_is_refused_later():
+    with pytest.raises(insum.Error, match="'x' is the left side of no statement"):
+        insum.compile(LAYER, outputs=["x"])
+    with pytest.raises(insum.Error, match="outputs must be a list of names"):
+        insum.compile(LAYER, outputs="y")
+    with pytest.raises(insum.Error, match="P is not in the statement"):
+        insum.einsum(LAYER, A=np.eye(2), x=np.ones(2), P=np.eye(2))
+    with pytest.raises(insum.Error, match="z is complex"):
+        insum.einsum("y[i] = exp(z[i])", z=np.ones(2, complex))
