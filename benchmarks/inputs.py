@@ -1,7 +1,6 @@
 """The matrices that the benchmarks multiply."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -34,18 +33,28 @@ def stencil(side: int) -> "sp.coo_array[np.float32]":
     return sp.coo_array(sp.kron(sp.kron(line, line, "coo"), line, "coo"))
 
 
+def _with_values(entries: Any) -> Matrix:
+    matrix = sp.csr_array(entries, dtype=np.float32)
+    matrix.sum_duplicates()
+    matrix.data[:] = np.random.default_rng(0).uniform(0.5, 1.5, matrix.nnz)
+    return matrix
+
+
+@functools.cache
+def files(data: Path | None) -> list[tuple[str, Matrix]]:
+    """The files under `data`, with random values."""
+    paths = sorted(data.glob("matrices/*.mtx*")) if data else []
+    return [
+        (path.name.split(".mtx")[0], _with_values(scipy.io.mmread(path)))
+        for path in paths
+    ]
+
+
 @functools.cache
 def matrices(data: Path | None) -> list[tuple[str, Matrix]]:
-    """The files under `data`, then two generated matrices, with random values."""
-    makers: dict[str, Callable[[], Any]] = {}
-    for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
-        makers[path.name.split(".mtx")[0]] = functools.partial(scipy.io.mmread, path)
-    makers["rmat-20"] = lambda: rmat(20)
-    makers["stencil-80"] = lambda: stencil(80)
-    result = []
-    for name, make in makers.items():
-        matrix = sp.csr_array(make(), dtype=np.float32)
-        matrix.sum_duplicates()
-        matrix.data[:] = np.random.default_rng(0).uniform(0.5, 1.5, matrix.nnz)
-        result.append((name, matrix))
-    return result
+    """Those, then two generated matrices."""
+    return [
+        *files(data),
+        ("rmat-20", _with_values(rmat(20))),
+        ("stencil-80", _with_values(stencil(80))),
+    ]

@@ -26,6 +26,18 @@ def on_both(name: str, title: str, function: str, peer: str) -> dict[str, Suite]
     }
 
 
+def attention(name: str, title: str) -> dict[str, Suite]:
+    return {
+        name + ending: Suite(
+            f"{title}, f32, 4 heads of 32{rest}",
+            load("layers", "attention", name, bool(ending)),
+            "PyG's formulas under torch.compile",
+            needs_gpu=True,
+        )
+        for ending, rest in (("", ""), ("-backward", ", with its gradients"))
+    }
+
+
 SUITES = {
     "graphs": beside_cusparse("Sparse × dense, f32, 128 columns", (128,), "float32"),
     "narrow": beside_cusparse("Sparse × dense, f32, 32 columns", (32,), "float32"),
@@ -226,6 +238,33 @@ SUITES = {
         "PyG at its best",
         needs_gpu=True,
     ),
+    **attention("transformer", "A graph transformer"),
+    **attention("gatv2", "GATv2"),
+    "transformer-step": Suite(
+        "A graph transformer with its gradients, on the wall clock",
+        load("layers", "wall_clock"),
+        "PyG's formulas under torch.compile",
+        needs_gpu=True,
+    ),
+    "transformer-edges": Suite(
+        "The same in f16, with edge features",
+        load("layers", "against_anemoi"),
+        "Anemoi's Triton kernel",
+        needs_gpu=True,
+        package="anemoi",
+    ),
+    "finish": Suite(
+        "relu(sparse × dense + bias), f32, 128 columns",
+        load("layers", "finish"),
+        "the bare product",
+        needs_gpu=True,
+    ),
+    "gradients": Suite(
+        "Both gradients of sparse × dense, f32, 128 columns",
+        load("layers", "both_gradients"),
+        "the forward pass",
+        needs_gpu=True,
+    ),
     "deterministic": Suite(
         "Deterministic sparse × dense, f32, 128 columns",
         load("training", "deterministic"),
@@ -239,6 +278,11 @@ SUITES = {
     ),
     "cpu": Suite(
         "Sparse × dense, f32, 128 columns", load("host_products", "cpu"), "SciPy"
+    ),
+    "cpu-transformer": Suite(
+        "A graph transformer with its gradients, f32, 4 heads of 32",
+        load("layers", "on_cpu"),
+        "PyG's formulas under torch.compile",
     ),
     "cpu-squares": Suite(
         "A × A, f32, symbolic phase included",
