@@ -1,5 +1,10 @@
 """Whole layers over a planned graph: attention, a finish, and gradients."""
 
+import os
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,6 +12,7 @@ from typing import Any
 
 import gpu
 import inputs
+import numpy as np
 import torch
 from common import COLUMNS, SPMM, Result, seconds
 
@@ -18,6 +24,13 @@ GATV2 = """O[i,h,d] = softmax[j](A[i,j] * a[h,c] * leaky_relu(L[i,h,c] + R[j,h,c
                       * R[j,h,d]"""
 WITH_EDGES = f"""O[i,h,d] = softmax[j](A[i,j] * Q[i,h,c] * (K[j,h,c] + E[i,j,h,c])
                             * {DEPTH**-0.5}) * (V[j,h,d] + E[i,j,h,d])"""
+FINISHED = "C[i,n] = relu(A[i,k] * B[k,n] + bias[n])"
+_TEXTS = {
+    "transformer": TRANSFORMER,
+    "gatv2": GATV2,
+    "edge features": WITH_EDGES,
+    "finish": FINISHED,
+}
 
 Tensors = Sequence[torch.Tensor]
 
@@ -125,9 +138,11 @@ def attention(layer: str, trains: bool, data: Path | None) -> Iterator[Result]:
         )
 
 
-def wall_clock(data: Path | None) -> Iterator[Result]:
+def wall_clock(threads: bool, data: Path | None) -> Iterator[Result]:
+    """With `threads`, autograd hands each backward pass to another, as by default."""
     for name, *steps in _list_steps("transformer", True, "cuda", data):
-        ours, peer = (gpu.step_microseconds(each, 20) for each in steps)
+        with torch.autograd.set_multithreading_enabled(threads):
+            ours, peer = (gpu.step_microseconds(each, 20) for each in steps)
         yield Result(name, "µs", ours, peer)
 
 
@@ -169,7 +184,7 @@ def _list_products(data: Path | None) -> Iterator[tuple[str, insum.SparseTensor,
 
 def finish(data: Path | None) -> Iterator[Result]:
     bare = insum.compile(SPMM)
-    layer = insum.compile("C[i,n] = relu(A[i,k] * B[k,n] + bias[n])")
+    layer = insum.compile(FINISHED)
     bias = torch.randn(COLUMNS, device="cuda")
     for name, A, B in _list_products(data):
         ours, peer = partial(layer, A=A, B=B, bias=bias), partial(bare, A=A, B=B)
@@ -178,16 +193,67 @@ def finish(data: Path | None) -> Iterator[Result]:
 
 
 def both_gradients(data: Path | None) -> Iterator[Result]:
-    """The time of the gradients is what they add to a forward pass that trains."""
+    """The gradients' time is what they add to a forward pass with trained values.
+
+    The peer is the product with fixed values, which has no values to pack.
+    """
     f = insum.compile(SPMM)
     for name, A, B in _list_products(data):
 
         def multiply(values: Any, B: Any, A: insum.SparseTensor = A) -> Any:
             return f(A=A.with_values(values), B=B)
 
+        bare = gpu.microseconds(partial(f, A=A, B=B))
         leaves = A.values.requires_grad_(), B.requires_grad_()
         forward, whole = (
             gpu.microseconds(partial(_step, multiply, seed, leaves))
             for seed in (None, torch.randn_like(B))
         )
-        yield Result(name, "µs", whole - forward, forward)
+        yield Result(name, "µs", whole - forward, bare)
+
+
+def compiling(device: str, data: Path | None) -> Iterator[Result]:
+    """The first forward pass and the first backward pass, with empty caches."""
+    for name in _TEXTS:
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"INSUM_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder}
+            command = [sys.executable, __file__, name, device]
+            times = subprocess.check_output(command, env=os.environ | caches).split()
+        for half, each in zip(("forward", "backward"), times, strict=True):
+            yield Result(f"{name}, {half}", "ms", 1e3 * float(each))
+
+
+def _time_first_step(text: str, device: str) -> None:
+    graph = inputs.rmat(14).tocsr().tocoo()
+    ones = torch.ones(graph.nnz, device=device)
+    A = insum.sparse(
+        (torch.tensor(np.stack(graph.coords), device=device), ones, graph.shape)
+    )
+    nodes = graph.shape[0]
+    shapes = {
+        "a": (HEADS, DEPTH),
+        "E": (graph.nnz, HEADS, DEPTH),
+        "B": (nodes, COLUMNS),
+        "bias": (COLUMNS,),
+    }
+    f = insum.compile(text)
+    leaves = {
+        name: torch.randn(
+            shapes.get(name, (nodes, HEADS, DEPTH)), device=device
+        ).requires_grad_()
+        for name in f.tensors[2:]
+    }
+    tensors = {
+        name: A.with_values(x) if name == "E" else x for name, x in leaves.items()
+    }
+    # PyTorch's own first call and first backward pass import much.
+    insum.einsum("s = x[i]", x=ones.clone().requires_grad_()).backward(ones[0])
+    start = time.perf_counter()
+    result = f(A=A, **tensors)
+    middle = time.perf_counter()
+    result.backward(result.detach())
+    print(middle - start, time.perf_counter() - middle)
+
+
+if __name__ == "__main__":
+    _time_first_step(_TEXTS[sys.argv[1]], sys.argv[2])

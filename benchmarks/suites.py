@@ -242,7 +242,13 @@ SUITES = {
     **attention("gatv2", "GATv2"),
     "transformer-step": Suite(
         "A graph transformer with its gradients, on the wall clock",
-        load("layers", "wall_clock"),
+        load("layers", "wall_clock", True),
+        "PyG's formulas under torch.compile",
+        needs_gpu=True,
+    ),
+    "transformer-step-serial": Suite(
+        "The same, with autograd on the caller's thread",
+        load("layers", "wall_clock", False),
         "PyG's formulas under torch.compile",
         needs_gpu=True,
     ),
@@ -262,7 +268,12 @@ SUITES = {
     "gradients": Suite(
         "Both gradients of sparse × dense, f32, 128 columns",
         load("layers", "both_gradients"),
-        "the forward pass",
+        "the product",
+        needs_gpu=True,
+    ),
+    "layers-first": Suite(
+        "The first step of a layer, with compiling and planning",
+        load("layers", "compiling", "cuda"),
         needs_gpu=True,
     ),
     "deterministic": Suite(
@@ -283,6 +294,10 @@ SUITES = {
         "A graph transformer with its gradients, f32, 4 heads of 32",
         load("layers", "on_cpu"),
         "PyG's formulas under torch.compile",
+    ),
+    "cpu-layers-first": Suite(
+        "The first step of a layer, with compiling and planning",
+        load("layers", "compiling", "cpu"),
     ),
     "cpu-squares": Suite(
         "A × A, f32, symbolic phase included",

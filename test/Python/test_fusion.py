@@ -172,18 +172,16 @@ def test_a_planned_layer_allocates_nothing_for_each_entry(name):
     tensors = {"Q": Q, "K": K, "V": V, "a": Q[0].detach()}
     tensors = {name: each for name, each in tensors.items() if name in f.tensors}
 
-    def measure(degree):
-        rows = torch.arange(nodes * degree, device="cuda") // degree
-        columns = (
-            rows + 37 * (torch.arange(len(rows), device="cuda") % degree)
-        ) % nodes
-        ones = torch.ones(len(rows), device="cuda")
-        A = insum.sparse((torch.stack([rows, columns]), ones, (nodes, nodes)))
-        for _ in range(2):
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-            torch.autograd.grad(f(A=A, **tensors), [Q, K, V], Q)
-        return torch.cuda.max_memory_allocated() - before
-
-    # One float for each entry and head would be 32 MB more.
-    assert measure(120) - measure(20) < 12e6
+    rows = torch.arange(nodes * 120, device="cuda") // 120
+    columns = (rows + 37 * (torch.arange(len(rows), device="cuda") % 120)) % nodes
+    ones = torch.ones(len(rows), device="cuda")
+    A = insum.sparse((torch.stack([rows, columns]), ones, (nodes, nodes)))
+    for _ in range(2):
+        # A call frees what earlier ones have released.
+        insum.synchronize()
+        insum.einsum("s = x[i]", x=ones[:1])
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch.autograd.grad(f(A=A, **tensors), [Q, K, V], Q)
+    # A float for each entry and head would take as much as four more of Q.
+    assert 4 * Q.nbytes <= torch.cuda.max_memory_allocated() - before < 6.5 * Q.nbytes

@@ -87,7 +87,9 @@ def test_several_outputs_given_sparse_or_unused(device):
         P, O = f(A=A, Q=Q, K=K, O=start.clone())
         return P.values, O
 
-    assert torch.autograd.gradcheck(run, [Q, K, draw(4, 2, device=device)], nondet_tol=1e-10)
+    assert torch.autograd.gradcheck(
+        run, [Q, K, draw(4, 2, device=device)], nondet_tol=1e-10
+    )
 
 
 def step(layer, Q, K):

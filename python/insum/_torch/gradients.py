@@ -185,6 +185,7 @@ class _Einsum(torch.autograd.Function):
         for name, output in given.items():
             saved[name] = None if plain else output.clone()
 
+        results: tuple[Any, ...]
         if call.traced:
             results = trace(call.recipe, call.operands, call.dtype)
         else:

@@ -71,14 +71,16 @@ class _State:
         )
 
 
-def apply(recipe: str, operands: dict[str, Any], dtype: torch.dtype | None) -> Any:
+def apply(
+    recipe: str, operands: dict[str, Any], dtype: torch.dtype | None
+) -> tuple[Any, ...]:
     """Runs and records a program whose outputs are dense and omitted."""
     state = _State(recipe, operands, LIBRARY.dtypes.index(dtype) if dtype else -1)
     tensors = [
         operands[name].source if name in state.parts else operands[name]
         for name in state.followed
     ]
-    return _Program.apply(state, *tensors)
+    return tuple(_Program.apply(state, *tensors))
 
 
 class _Program(torch.autograd.Function):
