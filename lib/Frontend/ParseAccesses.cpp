@@ -149,7 +149,9 @@ Parser::Symbol &Parser::parseName(Role role) {
   Role earlier = entry->second.role;
   if (earlier != role) {
     if (earlier == Role::Index || role == Role::Index)
-      failAt(offset, name, " is used both as a tensor and as an index");
+      failAt(offset, name,
+             " is used both as a tensor and as an index; only the comparison "
+             "in where can take an index as a value");
     if (earlier == Role::Output)
       failAt(offset, "the output ", name,
              " is also read, and an output may not overlap an input");

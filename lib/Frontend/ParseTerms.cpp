@@ -135,6 +135,7 @@ Term Parser::parseBracket(size_t depth) {
   checkDepth(depth);
   advance(1);
   Term sum = parseSum(depth + 1);
+  refuseComparison();
   if (!consume(")"))
     failExpecting("an operator or ')'");
   return sum;
@@ -250,8 +251,9 @@ Term Parser::parseSoftmax(size_t depth) {
   std::map<int64_t, size_t> places;
   do {
     size_t place = offset;
-    if (getName().empty())
-      failExpecting("an index to normalise along");
+    if (getName().empty() || isAtLookup())
+      failExpecting("an index to normalise along, as in softmax[j] or "
+                    "softmax[e by T[e]]");
     int64_t index = parseIndex();
     if (!places.emplace(index, place).second)
       failAt(place, "the softmax has the index ", statement.indices[index],
@@ -270,7 +272,9 @@ Term Parser::parseSoftmax(size_t depth) {
       failAt(place, "the index tensor has none of the softmax's indices");
   }
   if (!consume("]"))
-    failExpecting("',', 'by' or ']'");
+    failExpecting(subscripts.back().kind == Subscript::Index
+                      ? "',', 'by' or ']'"
+                      : "']' after the one index tensor");
   softmax.operands = {parseBracket(depth)};
   Indices used = statement.getIndices(softmax.operands[0]);
   for (auto [index, place] : places)

@@ -28,6 +28,8 @@ Statement Parser::parseStatement() {
   primaries = 0;
   if (getName().empty())
     failExpecting("the name of the output");
+  if (getName() == "inf" && !isAtLookup())
+    failAt(offset, "inf is infinity; write inf[] for a scalar of that name");
   statement.output = parseAccess(Role::Output, 0);
   bool subtracts = parseCombiner();
   statement.term = parseSum(0);
@@ -54,14 +56,20 @@ bool Parser::parseCombiner() {
   failExpecting("'=', '+=', '-=', 'max=', 'min=' or 'mean='");
 }
 
+void Parser::refuseComparison() const {
+  if (isAtAnyOf("<>") || text.substr(offset, 2) == "==" ||
+      text.substr(offset, 2) == "!=")
+    failAt(offset, "a comparison goes inside where, as in where(a < b, 1, 0)");
+}
+
 /// A new line ends only a statement that is whole, so one may span several.
 void Parser::parseSeparator() {
   bool isParted =
       text.find_first_of("\n\r", previousEnd) < offset && !getName().empty();
   while (consume(";"))
     isParted = true;
-  if (!isParted && text.find_first_of("<>", offset) == offset)
-    failAt(offset, "a comparison goes inside where, as in where(a < b, 1, 0)");
+  if (!isParted)
+    refuseComparison();
   if (!isParted && offset != text.size())
     failExpecting("an operator or the end of the statement");
 }

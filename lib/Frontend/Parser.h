@@ -63,6 +63,7 @@ private:
   /// Gives whether the right side is subtracted.
   bool parseCombiner();
   void parseSeparator();
+  void refuseComparison() const;
   Statement bind() const;
 
   // ParseTerms.cpp

@@ -58,6 +58,8 @@ def describe_bad_names(
     message = f"{' and '.join(faults)}; the tensors are {', '.join(names)}"
     if _COMMON_OPTIONS.intersection(given).difference(names):
         message += ", and options go to insum.compile"
+    if "inf" in given and "inf" not in names:
+        message += "; write inf[] for a scalar of that name"
     return message
 
 

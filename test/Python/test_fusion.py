@@ -8,6 +8,7 @@ import insum
 torch = pytest.importorskip("torch")
 
 LINE = "O[i,h,d] = softmax[j](A[i,j] * Q[i,h,c] * K[j,h,c]) * V[j,h,d]"
+EDGES = "O[T[e],h,d] += softmax[e by T[e]](Q[T[e],h,c] * K[S[e],h,c]) * V[S[e],h,d]"
 LAYERS = {
     "transformer": LINE,
     "three lines": """S[i,j,h] = A[i,j] * Q[i,h,c] * K[j,h,c]
@@ -120,9 +121,48 @@ def test_any_heads_and_types(target, heads, depth, width, dtype):
     layer.check(insum.compile(LINE, target=target))
 
 
+@pytest.mark.parametrize("sizes", [(2, 24, 64), (3, 5, 7), (1, 600, 4)], ids=str)
+@pytest.mark.parametrize("text", [LINE, EDGES], ids=["planned", "edges"])
+def test_weights_add_up_to_one_in_every_kernel_however_large_the_scores(
+    target, text, sizes
+):
+    layer, f = Layer(*sizes, size=150), insum.compile(text, target=target)
+    for name in "QK":
+        layer.leaves[name].data *= 3e4
+    for name in "V", "seed":
+        layer.leaves[name].data.fill_(1)
+    rows = len(layer.T.unique())
+    with torch.no_grad():
+        inferred = f(**layer.bind(f))
+    trained, *_, first = layer.train(f)
+    result = f(**layer.bind(f))
+    (again,) = torch.autograd.grad(result.sum(), layer.leaves["V"], create_graph=True)
+    for each in inferred, trained, first, again:
+        torch.testing.assert_close(each.sum(0), torch.full(each.shape[1:], float(rows)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "h[b,n] = X[b,k] * W[k,n]; t[b,n] = h[b,k] * W[k,n]; h[b,n] = tanh(t[b,n])",
+        "h[b,n] = exp(X[b,n]); t[b,n] = h[b,k] * W[k,n]; h[b,n] += X[b,n]; y[b,n] = t[b,n] * h[b,n]",
+        "h[b,n] = X[b,n]; s[b] = h[b,n]; h[b,n] max= W[b,n]; t[b] = h[b,n]; y[b] = s[b] / t[b]",
+    ],
+)
+def test_no_read_moves_past_an_update(target, text):
+    X, W = np.random.default_rng(0).random((2, 8, 8))
+    f = insum.compile(text, target=target)
+    np.testing.assert_allclose(f(X=X, W=W), f.reference(X=X, W=W).values)
+
+
+def test_repeated_squares_are_not_multiplied_out():
+    squares = "".join(f"t{n + 1}[i,c] = t{n}[i,c] * t{n}[i,c];" for n in range(60))
+    f = insum.compile(squares + "s[i] = t60[i,c] * t0[i,c]; y[d] = s[i] * t0[i,d]")
+    assert f(t0=np.ones((3, 2))).tolist() == [6, 6]
+
+
 def test_an_edge_list(target):
-    text = "O[T[e],h,d] += softmax[e by T[e]](Q[T[e],h,c] * K[S[e],h,c]) * V[S[e],h,d]"
-    Layer(size=150).check(insum.compile(text, target=target))
+    Layer(size=150).check(insum.compile(EDGES, target=target))
 
 
 @pytest.mark.parametrize("name", ["transformer", "gatv2"])

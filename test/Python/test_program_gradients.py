@@ -146,6 +146,35 @@ def test_a_compiled_function_takes_several_outputs():
         torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("left", ["X[e,d]", "tanh(X[e,d])"])
+def test_a_torch_size_is_a_shape(left):
+    X, T = draw(3, 2), torch.tensor([0, 0, 2])
+    insum.einsum(f"O[T[e],d] += {left}", O=X.shape, T=T, X=X).sum().backward()
+    torch.testing.assert_close(X.grad, 1 - ("tanh" in left) * X.detach().tanh() ** 2)
+
+
+def test_values_without_columns_give_gradients_of_zero(target):
+    f = insum.compile(
+        "O[i,d] = softmax[j](A[i,j] * Q[i,c] * K[j,c]) * V[j,d]", target=target
+    )
+    Q, V = draw(4, 3), draw(4, 0)
+    for _ in range(50):
+        # Memory that is used again then holds NaNs.
+        np.full((4, 4), np.nan)
+        result = f(A=make_pattern(), Q=Q, K=Q, V=V)
+        assert not torch.autograd.grad(result.sum(), Q)[0].any()
+
+
+def test_a_dense_temporary_that_is_only_sampled_is_never_whole():
+    nodes = 10**6
+    A = insum.sparse(([[0, 0], [1, nodes - 1]], torch.ones(2), (nodes, nodes)))
+    text = "Z[i,j] = leaky_relu(u[i] + u[j], 0.2); P[i,j] = softmax[j](A[i,j] * Z[i,j]); y[i] = P[i,j] * x[j]"
+    u, x = torch.zeros(nodes, requires_grad=True), torch.zeros(nodes)
+    x[1] = 20
+    insum.einsum(text, A=A, u=u, x=x).sum().backward()
+    torch.testing.assert_close(u.grad[[0, 1, -1]], torch.tensor([0.0, 1, -1]))
+
+
 def test_a_masked_branch_passes_no_nan():
     x = torch.tensor([4.0, 0.0, -1.0], requires_grad=True)
     insum.einsum("y[i] = where(x[i] > 0, sqrt(x[i]), 0)", x=x).sum().backward()

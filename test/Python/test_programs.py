@@ -145,6 +145,7 @@ def test_a_statement_may_span_lines(run):
         ("s = exp(x[i])", "inside or outside", "i])"),
         ("v = (x[i] - m) ** 2", "inside or outside", "i] -"),
         ("y[i] = t[i]; t[i] = x[i]", "before", "t[i];"),
+        ("inf = x[i]; y[i] = x[i] / inf", "inf is infinity", "inf = "),
         ("y[i] = x[i] < 1", "where", "< 1"),
         ("y[i] = sum[k](x[i])", "k", "k]"),
         ("; ".join(f"t{n} = x" for n in range(65)), "more than 64 statements", ""),

@@ -4,6 +4,7 @@
 #include "Distributor.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include <map>
 #include <numeric>
 
 namespace mlir::insum {
@@ -150,7 +151,61 @@ void Distributor::emitContraction(ContractOp op) {
 }
 
 /// Combines registers, then the elements of a register, then lanes.
+/// Combines the elements whose positions differ in one bit, for each bit. A GPU
+/// starts with the lowest, which spares it shuffles, and a CPU with the
+/// highest.
+void Distributor::emitPairwise(ReduceOp op) {
+  Tile &source = getTile(op.getSource()), sums = getTile(op.getAccumulator());
+  const Distribution &whole = *source.distribution;
+  auto combine = [&](Value left, Value right) {
+    return createCombination(b, b.getLoc(), op.getCombiner(), left, right);
+  };
+  auto takeHalf = [&](Value value, int64_t side) -> Value {
+    int64_t half = b.getWidth(value) / 2;
+    if (!thread || half == 1)
+      return b.extract(value, side * half, half);
+    auto positions = llvm::map_to_vector(
+        llvm::seq(half), [&](int64_t pair) { return 2 * pair + side; });
+    return vector::ShuffleOp::create(b, value, value, positions);
+  };
+  std::map<Coordinates, Value> parts;
+  for (const Coordinates &at : whole.getRegisters())
+    parts[at] = source.at(at);
+  for (auto [axis, size] : llvm::enumerate(whole.getShape())) {
+    unsigned levels = variesAlong(op, axis) ? 0 : llvm::Log2_64_Ceil(size);
+    for (unsigned level = 0; level < levels; ++level) {
+      int64_t bit = int64_t(1) << (thread ? level : levels - 1 - level),
+              lane = 1;
+      while (lane < kWarpSize && whole.getThreadMap(axis)(lane) != bit)
+        lane *= 2;
+      bool isInVector = whole.getLayout().getVector() == int64_t(axis) &&
+                        bit < whole.getWidth();
+      std::map<Coordinates, Value> next;
+      for (auto [position, part] : parts) {
+        Value value = part;
+        if (isInVector) {
+          Value first = takeHalf(part, 0);
+          value = combine(first, takeHalf(part, 1));
+        } else if (lane < kWarpSize) {
+          value = combine(part, shuffleInTeam(whole, part, b.index(lane),
+                                              /*butterfly=*/true));
+        }
+        Coordinates at = position;
+        at[axis] &= ~bit;
+        Value &total = next[at];
+        total = total ? combine(total, value) : value;
+      }
+      parts = std::move(next);
+    }
+  }
+  for (const auto &[at, total] : parts)
+    sums.at(at) = combine(sums.at(at), total);
+  tiles[op] = {sums.distribution, sums.registers};
+}
+
 void Distributor::emitReduction(ReduceOp op) {
+  if (op.getPairwise())
+    return emitPairwise(op);
   Tile &source = getTile(op.getSource()), sums = getTile(op.getAccumulator());
   const Distribution &whole = *source.distribution;
   auto combine = [&](Value left, Value right) {

@@ -77,6 +77,7 @@ private:
   LogicalResult emitRenaming(Operation *op, ArrayRef<int64_t> offsets);
   void emitContraction(ContractOp op);
   void emitReduction(ReduceOp op);
+  void emitPairwise(ReduceOp op);
   void emitAny(AnyOp op);
 
   // ControlFlow.cpp

@@ -8,6 +8,7 @@
 
 #include "Dialect/InsumGPU/Utils/Tiles.h"
 #include "insum/Conversion/Passes.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -171,7 +172,7 @@ void Lifter::visitReduction(vector::MultiDimReductionOp op) {
                               isMax   ? Combiner::Max
                               : isMin ? Combiner::Min
                                       : Combiner::Add,
-                              source, start));
+                              source, start, op->hasAttr(kPairwiseAttrName)));
 }
 
 /// For an op that takes and gives whole tiles as either type.

@@ -133,6 +133,8 @@ def cast_and_apply(
     if (
         not (built.polynomial or traced)
         and kind == "dense"
+        # Checkpointing could not free what is kept.
+        and not torch._C._autograd._top_saved_tensors_default_hooks(False)
         and all(isinstance(operands[name], tuple | None) for name in built.outputs)
     ):
         return kept.apply(recipe, operands, dtype)

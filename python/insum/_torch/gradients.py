@@ -146,7 +146,9 @@ def differentiate(
         for result, (_, output) in zip(results, outputs, strict=True)
         if output.is_extreme()
     ]
-    shapes = {name: None for name, _ in outputs if type(call.operands[name]) is tuple}
+    shapes = {
+        name: None for name, _ in outputs if isinstance(call.operands[name], tuple)
+    }
     return found | _differentiate(
         call._replace(operands=call.operands | shapes),
         [*extremes, *seeds],

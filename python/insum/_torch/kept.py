@@ -52,7 +52,7 @@ class _State:
                 self.parts[name] = Part(*each[:-1], None)
                 self.followed += [] if each.source is None else [name]
             else:
-                is_output = each is None or type(each) is tuple
+                is_output = isinstance(each, tuple | None)
                 (self.shapes if is_output else self.rest)[name] = each
 
     def bind(self, tensors: Any) -> dict[str, Any]:

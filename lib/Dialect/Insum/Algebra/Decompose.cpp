@@ -214,7 +214,7 @@ static llvm::MapVector<unsigned, StringAttr> listNames(func::FuncOp function) {
 LogicalResult decompose(func::FuncOp function, const Target &target,
                         Oracle *oracle) {
   if (failed(catchErrors(function.getLoc(), oracle,
-                         [&] { return substituteSoftmaxes(function); })))
+                         [&] { return substituteTemporaries(function); })))
     return failure();
   SmallVector<EinsumOp> ops;
   function.walk([&](EinsumOp op) { ops.push_back(op); });

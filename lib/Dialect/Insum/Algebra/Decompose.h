@@ -11,9 +11,9 @@ namespace mlir::insum {
 LogicalResult decompose(func::FuncOp function, const Target &target,
                         Oracle *oracle);
 
-/// Moves a softmax into the one statement that reads its temporary, which may
-/// then divide after it has summed.
-LogicalResult substituteSoftmaxes(func::FuncOp function);
+/// Moves a softmax, or a dense matrix that is only sampled, into the one
+/// statement that reads its temporary.
+LogicalResult substituteTemporaries(func::FuncOp function);
 
 /// Takes each length of a temporary from where that came, so that no length
 /// keeps one alive.

@@ -94,6 +94,9 @@ public:
   SmallVector<Value> listKept(Oracle *oracle) {
     return findResiduals(function, forward, saved, oldArguments, oracle);
   }
+  SmallVector<EinsumOp> listRepeated(ArrayRef<Value> kept) const {
+    return insum::listRepeated(kept, saved);
+  }
   /// Makes those arguments too, and erases what is no longer needed.
   LogicalResult finish(ArrayRef<Value> kept);
 
@@ -327,6 +330,8 @@ LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments,
 }
 
 LogicalResult ReverseSweep::finish(ArrayRef<Value> kept) {
+  for (EinsumOp op : listRepeated(kept))
+    op->setAttr(kRepeatedAttrName, b.getUnitAttr());
   for (Value value : kept)
     saved[value] = addArgument(function, value.getType());
   for (auto [value, argument] : saved)
@@ -400,8 +405,12 @@ struct KeepPass : impl::KeepPassBase<KeepPass> {
     auto b = ImplicitLocOpBuilder::atBlockTerminator(function.getLoc(),
                                                      &function.front());
     return catchErrors(function.getLoc(), oracle, [&] {
-      for (Value value : sweep.listKept(oracle))
+      SmallVector<Value> kept = sweep.listKept(oracle);
+      for (Value value : kept)
         KeepOp::create(b, originals[value]);
+      for (EinsumOp op : sweep.listRepeated(kept))
+        originals[op].getDefiningOp()->setAttr(kRepeatedAttrName,
+                                               b.getUnitAttr());
       return success();
     });
   }

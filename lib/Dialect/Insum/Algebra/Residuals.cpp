@@ -98,4 +98,25 @@ SmallVector<Value> findResiduals(func::FuncOp function,
   return ordered;
 }
 
+SmallVector<EinsumOp> listRepeated(ArrayRef<Value> kept,
+                                   const llvm::MapVector<Value, Value> &saved) {
+  SetVector<Value> needed;
+  for (Value value : kept)
+    if (auto top = value.getDefiningOp<EinsumOp>();
+        top->hasAttr(kDetachedAttrName))
+      needed.insert_range(top.getFactors());
+  SmallVector<EinsumOp> repeated;
+  for (size_t next = 0; next < needed.size(); ++next) {
+    Value value = needed[next];
+    Operation *op = value.getDefiningOp();
+    if (!op || value.getType().isIndex() || saved.contains(value) ||
+        llvm::is_contained(kept, value))
+      continue;
+    needed.insert_range(op->getOperands());
+    if (auto einsum = dyn_cast<EinsumOp>(op))
+      repeated.push_back(einsum);
+  }
+  return repeated;
+}
+
 } // namespace mlir::insum

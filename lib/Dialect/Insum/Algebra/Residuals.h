@@ -3,6 +3,7 @@
 #define INSUM_LIB_DIALECT_INSUM_ALGEBRA_RESIDUALS_H
 
 #include "insum/Dialect/Insum/Analysis/Oracle.h"
+#include "insum/Dialect/Insum/IR/Accesses.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -20,6 +21,11 @@ SmallVector<Value> findResiduals(func::FuncOp function,
                                  const SetVector<Operation *> &forward,
                                  const llvm::MapVector<Value, Value> &saved,
                                  size_t operands, Oracle *oracle);
+
+/// The einsums that a backward pass runs again to get the scores whose maximum
+/// is among `kept`. It is also given the `saved` values.
+SmallVector<EinsumOp> listRepeated(ArrayRef<Value> kept,
+                                   const llvm::MapVector<Value, Value> &saved);
 
 } // namespace mlir::insum
 

@@ -1,8 +1,10 @@
-//===- Substitute.cpp - A temporary softmax, inside its reader ------------===//
+//===- Substitute.cpp - A temporary, inside its one reader ----------------===//
 //
 //     P[i,j] = softmax[j](S[i,j]);  O[i,d] = P[i,j] * V[j,d]
 //
-// is  O[i,d] = softmax[j](S[i,j]) * V[j,d].
+// is  O[i,d] = softmax[j](S[i,j]) * V[j,d], which can divide last. And a dense
+// temporary that is read at the entries of a sparse tensor is then computed
+// only at those, as is its gradient.
 //
 //===----------------------------------------------------------------------===//
 
@@ -31,6 +33,35 @@ static bool isWholeSoftmax(EinsumOp op) {
            return access.facts.getPadded() ||
                   (!isSparse && !isa<TensorType>(access.value.getType()));
          });
+}
+
+/// Whether it has a float in every cell, from operands that have no gaps.
+static bool isDenseMatrix(EinsumOp op) {
+  auto type = dyn_cast<TensorType>(op.getType());
+  return type && type.getRank() > 1 && isa<FloatType>(type.getElementType()) &&
+         canLift(op) && !op.getScheduleAttr() &&
+         op.getCombiner() == Combiner::Assign &&
+         op.getOutput().getDefiningOp<tensor::EmptyOp>() &&
+         llvm::all_of(Accesses(op).all, [](const Access &access) {
+           return !access.facts.getPadded() &&
+                  isa<TensorType>(access.value.getType());
+         });
+}
+
+/// Whether some sparse factor has two of the indices of `use` among its modes.
+static bool isSampled(const Statement::Access &use,
+                      const LiftedEinsum &reader) {
+  return llvm::any_of(
+      reader.statement.factors, [&](const Statement::Access &factor) {
+        auto format =
+            SparseFormat::of(reader.tensors[factor.tensor].value.getType());
+        return format &&
+               llvm::count_if(ArrayRef(factor.subscripts)
+                                  .take_front(format->getNumModes()),
+                              [&](Kind mode) {
+                                return llvm::is_contained(use.subscripts, mode);
+                              }) > 1;
+      });
 }
 
 /// The term of `source`, at the cell that `use` addresses, for `target`.
@@ -76,7 +107,7 @@ static Term transplant(const LiftedEinsum &source, const Statement::Access &use,
   return term;
 }
 
-static LogicalResult substitute(EinsumOp op) {
+static LogicalResult substitute(EinsumOp op, DenseSet<Operation *> &tried) {
   auto user = op->hasOneUse() ? dyn_cast<EinsumOp>(*op->user_begin()) : nullptr;
   if (!user || !canLift(user) || user.getScheduleAttr() ||
       !llvm::is_contained(user.getFactors(), op.getResult()))
@@ -89,15 +120,17 @@ static LogicalResult substitute(EinsumOp op) {
       target->statement.factors, [&](const Statement::Access &factor) {
         return target->tensors[factor.tensor].value == op.getResult();
       });
-  if (from.term.kind != Term::Softmax || !from.affines.empty() ||
-      !from.measures.empty() || !target->statement.measures.empty() ||
-      !isPlain(from.output) || !isPlain(use) ||
+  bool gains = isWholeSoftmax(op) ? from.term.kind == Term::Softmax
+                                  : isSampled(use, *target);
+  if (!gains || !from.affines.empty() || !from.measures.empty() ||
+      !target->statement.measures.empty() || !isPlain(from.output) ||
+      !isPlain(use) ||
       from.getIndices(from.term) != from.getIndices(from.output))
     return success();
-  Term softmax = transplant(*source, use, *target);
+  Term term = transplant(*source, use, *target);
   std::function<void(Term &)> visit = [&](Term &node) {
     if (node.kind == Term::Factor && node.access == use)
-      node = softmax;
+      node = term;
     else
       llvm::for_each(node.operands, visit);
   };
@@ -105,6 +138,9 @@ static LogicalResult substitute(EinsumOp op) {
   ImplicitLocOpBuilder b(user.getLoc(), user);
   user->replaceAllUsesWith(
       importRewritten(b, *target, user.getOverwrite(), user));
+  // A new op may come to have the address of an erased one.
+  tried.erase(user);
+  tried.erase(op);
   user.erase();
   Operation *temporary = op.getOutput().getDefiningOp();
   op.erase();
@@ -113,19 +149,20 @@ static LogicalResult substitute(EinsumOp op) {
   return success();
 }
 
-LogicalResult substituteSoftmaxes(func::FuncOp function) {
-  // Replacing a user makes a new op, which may be such a softmax in turn.
+LogicalResult substituteTemporaries(func::FuncOp function) {
+  // Replacing a user makes a new op, which may be such a temporary in turn.
   DenseSet<Operation *> tried;
   while (true) {
     EinsumOp next;
     function.walk([&](EinsumOp op) {
-      if (!next && isWholeSoftmax(op) && tried.insert(op).second)
+      if (!next && (isWholeSoftmax(op) || isDenseMatrix(op)) &&
+          tried.insert(op).second)
         next = op;
     });
     if (!next)
       return success();
     resolveLengths(function);
-    if (failed(substitute(next)))
+    if (failed(substitute(next, tried)))
       return failure();
   }
 }

@@ -337,9 +337,13 @@ choose(EinsumOp op, Oracle &oracle,
   separatePlans(op->getOperand(sparse));
   const Access access = Accesses(op).all[sparse];
   ::insum::Format wanted =
-      op.isWide() ? ::insum::Format()
-                  : part.value_or(findWantedFormat(access.value, oracle));
+      part.value_or(findWantedFormat(access.value, oracle));
+  bool isOverruled =
+      op.isWide() && !(std::exchange(wanted, {}) == ::insum::Format());
   auto [format, reason] = chooseStorage(op, sparse, wanted, !part, oracle);
+  if (isOverruled)
+    reason = "a kernel with a softmax or several sums takes only scattered "
+             "entries, whatever format is asked for";
   Location loc = op.getLoc();
   if (format.fill > 0) {
     SmallVector<EinsumOp> finishes;

@@ -43,6 +43,8 @@ struct Step : Kernel {
   SetVector<Value> inputs;
   /// No other step has had this number.
   size_t version = 0;
+  /// Work stays within its phase, as the next starts by overwriting a tensor.
+  size_t phase = 0;
 };
 
 class Fuser {
@@ -61,7 +63,7 @@ private:
   bool dependsOn(Value value, const Step &kernel, DenseSet<Value> &seen);
   bool canJoin(const Step &first, const Step &second);
 
-  bool fits(const Kernel &kernel) const;
+  bool fits(const Kernel &kernel);
   double getCost(const Kernel &kernel) {
     return estimateCost(kernel, graph, lengths, target);
   }
@@ -93,7 +95,7 @@ private:
 } // namespace
 
 void Fuser::set(Step &step, Kernel kernel) {
-  step = {std::move(kernel), {}, ++versions};
+  step = {std::move(kernel), {}, ++versions, step.phase};
   for (Ref node : step.listNodes())
     if (node->tensor)
       step.inputs.insert(node->tensor);
@@ -152,7 +154,12 @@ bool Fuser::canJoin(const Step &first, const Step &second) {
           (!isUsedOutside(start) && listConsumers(start).size() == 1));
 }
 
-bool Fuser::fits(const Kernel &kernel) const {
+bool Fuser::fits(const Kernel &kernel) {
+  if (llvm::any_of(kernel.listUnshared(), [&](Ref index) {
+        return index->extent == 0 ||
+               (index->kind == Node::Index && lengths.isZero(index->number));
+      }))
+    return false;
   RefSet nodes = kernel.listNodes();
   size_t loads =
       llvm::count_if(nodes, [](Ref node) { return node->kind == Node::Load; });
@@ -198,16 +205,10 @@ bool Fuser::tryInlining(Step &producer) {
   if (consumers.empty() || isUsedOutside(output.result) ||
       !tried.insert(key).second)
     return false;
-  // Read later, an input that is updated in place would need a copy.
-  for (Value input : producer.inputs)
-    for (OpOperand &use : input.getUses())
-      if (auto user = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
-          user && user.isDpsInit(&use) && input != output.start)
-        return false;
   std::vector<Kernel> fused;
   for (Step *consumer : consumers) {
     std::optional<Kernel> made = inlineInto(producer, *consumer, graph);
-    if (!made || !fits(*made) ||
+    if (!made || !fits(*made) || consumer->phase != producer.phase ||
         (consumers.size() > 1 && consumer->outputs[0].start == output.result))
       return false;
     fused.push_back(std::move(*made));
@@ -261,12 +262,26 @@ bool Fuser::tryJoining(Step &first, Step &second, bool finishes) {
 bool Fuser::tryAnyPair(bool finishes) {
   for (Step &first : kernels)
     for (Step &second : kernels)
-      if (&first != &second && !first.terms.empty() &&
-          second.terms.empty() == finishes &&
+      if (&first != &second && first.phase == second.phase &&
+          !first.terms.empty() && second.terms.empty() == finishes &&
           tried.insert({first.version, second.version}).second &&
           tryJoining(first, second, finishes))
         return true;
   return false;
+}
+
+/// Without an oracle, only the call can tell that such an index has values.
+static void requireWorkers(EinsumOp op, const Kernel &kernel) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  RefSet unshared = kernel.listUnshared();
+  for (auto [axis, index] : llvm::enumerate(kernel.getCell())) {
+    if (!unshared.contains(index) || ShapedType::isStatic(index->extent))
+      continue;
+    Value one = arith::ConstantIndexOp::create(b, 1);
+    Value length = tensor::DimOp::create(b, op.getOutput(), axis);
+    RequireLengthOp::create(b, arith::MinUIOp::create(b, length, one), one,
+                            "an axis that fusion needs not to be empty");
+  }
 }
 
 void Fuser::emit() {
@@ -279,6 +294,8 @@ void Fuser::emit() {
     old.replaceAllUsesWith(result);
   DenseSet<Location> noted;
   for (auto [op, kernel] : made) {
+    if (!oracle)
+      requireWorkers(op, *kernel);
     for (EinsumOp old : oracle ? kernel->ops : ArrayRef<EinsumOp>())
       if (std::string before = oracle->notes.lookup(old.getLoc()).before;
           !before.empty() && noted.insert(old.getLoc()).second)
@@ -302,10 +319,29 @@ void Fuser::search() {
     ;
 }
 
+/// Whether it writes in place to a tensor that something else needs before it.
+static bool updatesWhatIsRead(EinsumOp op) {
+  return llvm::any_of(op.getOuts(), [&](Value start) {
+    return llvm::any_of(start.getUsers(), [&](Operation *user) {
+      return user != op && !isa<tensor::DimOp>(user);
+    });
+  });
+}
+
 void Fuser::run() {
+  size_t phase = 0;
   for (EinsumOp op : llvm::to_vector(block.getOps<EinsumOp>())) {
-    if (std::optional<Kernel> kernel = liftKernel(op, graph, lengths)) {
-      set(kernels.emplace_back(), std::move(*kernel));
+    std::optional<Kernel> kernel = liftKernel(op, graph, lengths);
+    // What stays as it is gets the same schedule in both functions.
+    if (op->removeAttr(kRepeatedAttrName) && !op.getIns().empty()) {
+      kernel = kernel ? holdSum(*kernel, graph) : kernel;
+      op.setDeterministic(op.getDeterministic() || !kernel);
+    }
+    phase += updatesWhatIsRead(op);
+    if (kernel) {
+      Step &step = kernels.emplace_back();
+      step.phase = phase;
+      set(step, std::move(*kernel));
       lifted.insert(op);
     }
   }
@@ -359,7 +395,10 @@ struct FusePass : impl::FusePassBase<FusePass> {
       counts[op->getBlock()] += !op.getScheduleAttr() && !op.getIns().empty();
     });
     for (auto [block, count] : counts) {
-      if (count < 2)
+      if (count < 2 &&
+          llvm::none_of(
+              *block,
+              [](Operation &op) { return op.hasAttr(kRepeatedAttrName); }))
         continue;
       resolveLengths(function);
       fusion::mergeRequests(*block);

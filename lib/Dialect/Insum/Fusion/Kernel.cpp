@@ -83,6 +83,15 @@ bool Kernel::ownsCells() const {
            cast<PatternType>(entries.pattern.getType()).getModes() > 1));
 }
 
+RefSet Kernel::listUnshared() const {
+  RefSet unshared;
+  for (const Output &output : outputs)
+    for (Ref subscript : getCell())
+      if (!llvm::is_contained(output.cell, subscript))
+        unshared.insert(subscript);
+  return unshared;
+}
+
 bool Kernel::measuresIndices() const {
   RefSet left = getIndices();
   for (Ref node : listNodes())

@@ -68,6 +68,9 @@ struct Kernel {
   bool isFinished() const;
   /// Whether it can hold the whole sum of every cell of its outputs.
   bool ownsCells() const;
+  /// The indices of the widest output that some other lacks. If one had no
+  /// values, no worker would write that other.
+  RefSet listUnshared() const;
   /// Whether each index subscripts some axis alone, which says how far it goes.
   bool measuresIndices() const;
   /// The lookups whose padding drops a term.

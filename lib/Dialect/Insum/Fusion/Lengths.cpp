@@ -40,7 +40,7 @@ int64_t Lengths::ofAxis(Value tensor, int64_t axis) {
   return find({tensor, axis});
 }
 
-double Lengths::estimate(int64_t length) {
+double Lengths::measure(int64_t length) {
   unsigned leader = classes.findLeader(length);
   auto [value, axis] = sources[leader];
   if (!value)
@@ -56,8 +56,7 @@ double Lengths::estimate(int64_t length) {
                           : isIndex ? found[0].number
                                     : found[0].array.shape[axis];
           // Coarse, so that the graphs of one workload get the same kernels.
-          return std::exp2(
-              2 * std::round(std::log2(std::max<double>(exact, 1)) / 2));
+          return std::exp2(2 * std::round(std::log2(double(exact)) / 2));
         });
   return estimates[leader];
 }

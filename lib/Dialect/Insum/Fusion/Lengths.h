@@ -21,12 +21,15 @@ public:
     return classes.findLeader(left) == classes.findLeader(right);
   }
   /// Its value, to within a factor of two. Without an oracle it is a guess.
-  double estimate(int64_t length);
+  double estimate(int64_t length) { return std::max(1.0, measure(length)); }
+  /// Whether it is 0, as far as can be known.
+  bool isZero(int64_t length) { return measure(length) == 0; }
   double estimateBytes(Value tensor);
 
 private:
   /// A tensor and an axis, a pattern, an index value, or null and a constant.
   using Source = std::pair<Value, int64_t>;
+  double measure(int64_t length);
   int64_t ofValue(Value length);
   int64_t find(Source source);
 

@@ -72,6 +72,14 @@ static Ref getElement(const Kernel &kernel, Graph &graph) {
   });
 }
 
+std::optional<Kernel> holdSum(Kernel kernel, Graph &graph) {
+  kernel.outputs[0].value = getElement(kernel, graph);
+  kernel.terms.clear();
+  kernel.factors.reset();
+  kernel.isChanged = true;
+  return kernel.outputs[0].value ? std::optional(kernel) : std::nullopt;
+}
+
 static bool hasAcross(ArrayRef<Ref> roots) {
   return llvm::any_of(listNodes(roots),
                       [](Ref node) { return node->kind == Node::Across; });
@@ -300,6 +308,8 @@ static Ref divideOut(Ref term, function_ref<bool(Ref)> isWeight, Graph &graph) {
     return graph.getNumber(term->type, 1);
   for (size_t side = 0; term->is<arith::MulFOp>() && side < 2; ++side) {
     Ref own = term->operands[side], other = term->operands[1 - side];
+    if (llvm::none_of(listNodes(own), isWeight))
+      continue;
     if (isWeight(own))
       return other;
     if (Ref rest = divideOut(own, isWeight, graph))

@@ -12,6 +12,10 @@
 
 namespace mlir::insum::fusion {
 
+/// The same kernel with its sum within each cell's value, where no later move
+/// and no schedule changes its bits.
+std::optional<Kernel> holdSum(Kernel kernel, Graph &graph);
+
 /// `consumer`, which now computes each element of `producer` where it read
 /// that.
 std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,

@@ -101,9 +101,12 @@ Ref Graph::sumAcrossOwn(ArrayRef<Ref> indices, Ref body) {
 /// rest.
 static void splitProduct(Ref node, ArrayRef<Ref> indices, Refs &inside,
                          Refs &outside) {
+  // Repeated squares have exponentially many.
+  constexpr size_t kMostFactors = 32;
   if (llvm::none_of(indices, [&](Ref index) { return node->uses(index); }))
     outside.push_back(node);
-  else if (!node->is<arith::MulFOp>())
+  else if (!node->is<arith::MulFOp>() ||
+           inside.size() + outside.size() > kMostFactors)
     inside.push_back(node);
   else
     for (Ref operand : node->operands)

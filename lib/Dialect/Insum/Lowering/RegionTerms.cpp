@@ -7,6 +7,7 @@
 
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Terms.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -28,11 +29,10 @@ Value TermBuilder::combine(ValueRange tiles, Body body) {
 
 Value TermBuilder::sumAcross(Window &window, AcrossOp across, Tiles &known) {
   Value source = evaluate(window, across.getSource(), known);
-  SmallVector<int64_t> whole = getShape(source), shape = whole;
+  SmallVector<int64_t> whole = getShape(source);
   Values tiles = {source};
   for (int64_t index : across.getIndices()) {
     whole[index] = window.sizes[index];
-    shape[index] = 1;
     if (window.limits[index])
       tiles.push_back(createMaskTile(window, {Subscript{index}}));
   }
@@ -49,13 +49,17 @@ Value TermBuilder::sumAcross(Window &window, AcrossOp across, Tiles &known) {
       return applyMasks(elements[0], elements.drop_front(),
                         createNumber(b, b.getLoc(), type, 0));
     });
-  if (whole == shape)
-    return source;
   llvm::SaveAndRestore own(sum, type);
-  return sumInto(
-      source,
-      createNumber(b, b.getLoc(), RankedTensorType::get(shape, type), -0.0),
-      Combiner::Add);
+  for (int64_t index : across.getIndices()) {
+    if (std::exchange(whole[index], 1) == 1)
+      continue;
+    source = sumInto(
+        source,
+        createNumber(b, b.getLoc(), RankedTensorType::get(whole, type), -0.0),
+        Combiner::Add);
+    source.getDefiningOp()->setAttr(kPairwiseAttrName, b.getUnitAttr());
+  }
+  return source;
 }
 
 Value TermBuilder::evaluate(Window &window, Value scalar, Tiles &tiles) {

@@ -217,10 +217,12 @@ struct VectorizeGeneric : OpConversionPattern<linalg::GenericOp> {
         if (!reduced.back())
           kept.push_back(axis);
       }
-      Value result = vector::MultiDimReductionOp::create(
+      auto result = vector::MultiDimReductionOp::create(
           rewriter, op.getLoc(),
           widen(rewriter, op, total->getOperand(1), mapping),
           keepAxes(rewriter, sums, kept), reduced, *kind);
+      if (Attribute mark = op->getAttr(kPairwiseAttrName))
+        result->setAttr(kPairwiseAttrName, mark);
       rewriter.replaceOp(op, restoreAxes(rewriter, result, getShape(sums)));
     } else if (isa_and_present<arith::MulFOp>(product)) {
       rewriter.replaceOpWithNewOp<vector::FMAOp>(

@@ -337,7 +337,8 @@ def Insum_AcrossOp
     The indices have static extents, and a worker *holds* all their values in
     one step. The rest of the term may use them too, so a score summed over `d`
     can weigh a row that has `d`. An index on which the term then no longer
-    depends is not summed a second time.
+    depends is not summed a second time. The order of the additions depends on no
+    schedule, so a score that two kernels compute has the same bits in both.
 
     ```mlir
     %r = insum.einsum assign ins(%X : tensor<?x32xf32>) outs(%Y : tensor<?x32xf32>)

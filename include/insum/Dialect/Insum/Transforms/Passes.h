@@ -23,6 +23,11 @@ constexpr llvm::StringLiteral kNameAttrName = "insum.name";
 /// Marks an einsum whose result counts as a constant in any gradient, as the
 /// maximum does that a softmax subtracts.
 constexpr llvm::StringLiteral kDetachedAttrName = "insum.detached";
+/// Marks an einsum that must have the same bits in a forward and in a backward
+/// function, as a score must whose maximum is kept.
+constexpr llvm::StringLiteral kRepeatedAttrName = "insum.repeated";
+/// Marks a reduction of tiles that becomes a pairwise insum_gpu.reduce.
+constexpr llvm::StringLiteral kPairwiseAttrName = "insum.pairwise";
 /// Marks a kernel that writes no buffer which another argument overlaps.
 constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch

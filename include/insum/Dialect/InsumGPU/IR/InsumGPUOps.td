@@ -75,18 +75,20 @@ def InsumGPU_ReduceOp : InsumGPU_Op<"reduce", [
   let summary = "Combines a tile along the axes where the accumulator has size 1";
   let description = [{
     The combiner is `add`, `max` or `min`. One warp must hold those axes whole,
-    and the layouts must agree along the others.
+    and the layouts must agree along the others. With `pairwise`, the elements
+    along an axis meet in a binary tree that no layout changes, so equal
+    elements give equal bits in any kernel for one target.
 
     ```mlir
     %r = insum_gpu.reduce max %x into %m : tensor<8x64xf32> -> tensor<8x1xf32>
     ```
   }];
   let arguments = (ins Insum_Combiner:$combiner, InsumGPU_Tile:$source,
-                       InsumGPU_Tile:$accumulator);
+                       InsumGPU_Tile:$accumulator, UnitAttr:$pairwise);
   let results = (outs InsumGPU_Tile:$result);
   let assemblyFormat = [{
-    $combiner $source `into` $accumulator attr-dict `:` type($source) `->`
-    type($result)
+    (`pairwise` $pairwise^)? $combiner $source `into` $accumulator attr-dict
+    `:` type($source) `->` type($result)
   }];
 }
 
