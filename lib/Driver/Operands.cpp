@@ -100,8 +100,8 @@ Shape describe(const Operands &operands, int device) {
                            : operand.isStandIn ? 16
                                                : intptr_t(array.data) & 15,
                            int64_t(shape.size())});
-    key.insert(key.end(), shape.begin(), shape.end());
-    key.insert(key.end(), array.strides.begin(), array.strides.end());
+    llvm::copy(shape, std::back_inserter(key));
+    llvm::copy(array.strides, std::back_inserter(key));
   }
   return key;
 }

@@ -16,9 +16,12 @@ namespace insum {
 static thread_local Frame *current;
 
 void appendArray(Shape &words, const Array &array) {
-  words.insert(words.end(), {intptr_t(array.data), intptr_t(array.data), 0});
-  words.insert(words.end(), array.shape.begin(), array.shape.end());
-  words.insert(words.end(), array.strides.begin(), array.strides.end());
+  for (intptr_t word :
+       {intptr_t(array.data), intptr_t(array.data), intptr_t(0)})
+    words.push_back(word);
+  std::copy(array.shape.begin(), array.shape.end(), std::back_inserter(words));
+  std::copy(array.strides.begin(), array.strides.end(),
+            std::back_inserter(words));
 }
 
 Frame::Frame(int device, const InsumQueue &queue, SimulatedStream *simulated)
