@@ -24,6 +24,7 @@ GATV2 = """O[i,h,d] = softmax[j](A[i,j] * a[h,c] * leaky_relu(L[i,h,c] + R[j,h,c
                       * R[j,h,d]"""
 WITH_EDGES = f"""O[i,h,d] = softmax[j](A[i,j] * Q[i,h,c] * (K[j,h,c] + E[i,j,h,c])
                             * {DEPTH**-0.5}) * (V[j,h,d] + E[i,j,h,d])"""
+EDGE_LIST = "O[T[e],h,d] += softmax[e by T[e]](Q[T[e],h,c] * K[S[e],h,c]) * V[S[e],h,d]"
 FINISHED = "C[i,n] = relu(A[i,k] * B[k,n] + bias[n])"
 _TEXTS = {
     "transformer": TRANSFORMER,
@@ -79,6 +80,7 @@ def _gatv2(targets: Any, sources: Any, a: Any, L: Any, R: Any) -> torch.Tensor:
 _LAYERS: dict[str, tuple[str, Callable[..., torch.Tensor]]] = {
     "transformer": (TRANSFORMER, _transformer),
     "gatv2": (GATV2, _gatv2),
+    "edge-list": (EDGE_LIST, _transformer),
 }
 
 
@@ -93,9 +95,10 @@ def _step(
     return result.detach(), *torch.autograd.grad(result, leaves, seed)
 
 
-def _bind(f: insum.Statement, A: insum.SparseTensor) -> Callable[..., Any]:
-    names = f.tensors[2:]
-    return lambda *leaves: f(A=A, **dict(zip(names, leaves, strict=True)))
+def _bind(
+    f: insum.Statement, names: list[str], graph: dict[str, Any]
+) -> Callable[..., Any]:
+    return lambda *leaves: f(**graph, **dict(zip(names, leaves, strict=True)))
 
 
 def _require_close(found: Tensors, expected: Tensors, share: float = 1e-4) -> None:
@@ -107,21 +110,29 @@ def _require_close(found: Tensors, expected: Tensors, share: float = 1e-4) -> No
 def _list_steps(
     layer: str, trains: bool, device: str, data: Path | None
 ) -> Iterator[tuple[str, Callable[[], Tensors], Callable[[], Tensors]]]:
-    """The peer has the edges sorted by target, and is compiled for these heads."""
+    """The peer is compiled for these heads. Beside a plan, it has sorted edges."""
     text, formulas = _LAYERS[layer]
     f = insum.compile(text)
     compiled = torch.compile(formulas)
-    for name, A, targets, sources in graphs(data, device):
+    for name, A, *ends in graphs(data, device):
         shape = A.shape[0], HEADS, DEPTH
+        graph: dict[str, Any] = {"A": A}
+        order = (
+            torch.arange(A.entries) if "A" in f.tensors else torch.randperm(A.entries)
+        )
+        targets, sources = (each[order] for each in ends)
+        if "A" not in f.tensors:
+            graph = {"O": shape, "T": targets, "S": sources}
+        names = [each for each in f.tensors[1:] if each not in graph]
         leaves = [
             torch.randn(shape[each == "a" :], device=device).mul(0.5).requires_grad_()
-            for each in f.tensors[2:]
+            for each in names
         ]
         for each in targets, sources, *leaves:
             if len(each) > HEADS:
                 torch._dynamo.maybe_mark_dynamic(each, 0)
         seed = torch.randn(shape, device=device) if trains else None
-        ours = partial(_step, _bind(f, A), seed, leaves)
+        ours = partial(_step, _bind(f, names, graph), seed, leaves)
         peer = partial(_step, partial(compiled, targets, sources), seed, leaves)
         _require_close(ours(), peer())
         yield name, ours, peer

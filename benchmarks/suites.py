@@ -240,6 +240,7 @@ SUITES = {
     ),
     **attention("transformer", "A graph transformer"),
     **attention("gatv2", "GATv2"),
+    **attention("edge-list", "A graph transformer on unsorted edges"),
     "transformer-step": Suite(
         "A graph transformer with its gradients, on the wall clock",
         load("layers", "wall_clock", True),

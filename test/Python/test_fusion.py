@@ -145,7 +145,7 @@ def test_weights_add_up_to_one_in_every_kernel_however_large_the_scores(
     "text",
     [
         "h[b,n] = X[b,k] * W[k,n]; t[b,n] = h[b,k] * W[k,n]; h[b,n] = tanh(t[b,n])",
-        "h[b,n] = exp(X[b,n]); t[b,n] = h[b,k] * W[k,n]; h[b,n] += X[b,n]; y[b,n] = t[b,n] * h[b,n]",
+        "h[b,n] = exp(X[b,n]); t[b,n] = h[b,k] * W[k,n]; h[b,n] += X[b,n]; y = t[b,n] * h[b,n]",
         "h[b,n] = X[b,n]; s[b] = h[b,n]; h[b,n] max= W[b,n]; t[b] = h[b,n]; y[b] = s[b] / t[b]",
     ],
 )

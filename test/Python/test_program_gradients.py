@@ -168,7 +168,8 @@ def test_values_without_columns_give_gradients_of_zero(target):
 def test_a_dense_temporary_that_is_only_sampled_is_never_whole():
     nodes = 10**6
     A = insum.sparse(([[0, 0], [1, nodes - 1]], torch.ones(2), (nodes, nodes)))
-    text = "Z[i,j] = leaky_relu(u[i] + u[j], 0.2); P[i,j] = softmax[j](A[i,j] * Z[i,j]); y[i] = P[i,j] * x[j]"
+    text = """Z[i,j] = leaky_relu(u[i] + u[j], 0.2)
+        P[i,j] = softmax[j](A[i,j] * Z[i,j]); y[i] = P[i,j] * x[j]"""
     u, x = torch.zeros(nodes, requires_grad=True), torch.zeros(nodes)
     x[1] = 20
     insum.einsum(text, A=A, u=u, x=x).sum().backward()

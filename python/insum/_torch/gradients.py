@@ -61,7 +61,7 @@ def apply(
     )
 
 
-def with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
+def _with_tensors(operands: dict[str, Any], tensors: Any) -> dict[str, Any]:
     """The operands with other tensors for autograd to follow, or with none."""
     return {
         name: each._replace(source=tensor)
@@ -83,7 +83,7 @@ def _note(ctx: Any, call: Call, tensors: Any) -> None:
         if needed
     }
     ctx.call = call._replace(
-        operands=with_tensors(call.operands, [None] * len(tensors))
+        operands=_with_tensors(call.operands, [None] * len(tensors))
     )
 
 
@@ -92,7 +92,7 @@ def _recall(ctx: Any, tensors: Any) -> Call:
     # Autograd frees only the tensors that it saved, not a sparse one's packings.
     if not torch._C._autograd._get_current_graph_task_keep_graph():
         del ctx.call
-    return call._replace(operands=with_tensors(call.operands, tensors))
+    return call._replace(operands=_with_tensors(call.operands, tensors))
 
 
 def _compute(call: Call, specs: list[Spec]) -> list[torch.Tensor]:
