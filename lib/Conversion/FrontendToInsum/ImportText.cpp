@@ -4,6 +4,7 @@
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "insum/Support/Error.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace insum;
 

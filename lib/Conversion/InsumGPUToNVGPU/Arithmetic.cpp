@@ -181,7 +181,7 @@ void Distributor::emitPairwise(ReduceOp op) {
       bool isInVector = whole.getLayout().getVector() == int64_t(axis) &&
                         bit < whole.getWidth();
       std::map<Coordinates, Value> next;
-      for (auto [position, part] : parts) {
+      for (const auto &[position, part] : parts) {
         Value value = part;
         if (isInVector) {
           Value first = takeHalf(part, 0);

@@ -193,13 +193,11 @@ class _Einsum(torch.autograd.Function):
         else:
             results = run(call.recipe, call.operands, call.dtype, call.statement)
             ctx.mark_dirty(*given.values())
-        for at, result in enumerate(results):
-            if isinstance(result, SparseTensor):
-                patterns[at] = result
-        results = tuple(
-            each._copy_values(LIBRARY, each._device) if at in patterns else each
-            for at, each in enumerate(results)
-        )
+        patterns |= {
+            at: x for at, x in enumerate(results) if isinstance(x, SparseTensor)
+        }
+        values = {at: x._copy_values(LIBRARY, x._device) for at, x in patterns.items()}
+        results = tuple(values.get(at, each) for at, each in enumerate(results))
 
         # A factor may be large.
         if plain and not patterns and len(ctx.wanted) == 1:

@@ -334,8 +334,9 @@ static bool takeWeights(Kernel &first, Kernel &second, Graph &graph) {
            shifted->operands[1]->operands == top->cell;
   };
   for (Ref &term : second.terms)
-    if (!(term = divideOut(term, isWeight, graph)))
-      return false;
+    term = divideOut(term, isWeight, graph);
+  if (llvm::is_contained(second.terms, nullptr))
+    return false;
   first.combiner = Combiner::Softmax;
   first.terms[0] = score;
   return true;

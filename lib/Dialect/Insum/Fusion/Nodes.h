@@ -10,6 +10,7 @@
 #define INSUM_LIB_DIALECT_INSUM_FUSION_NODES_H
 
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "llvm/ADT/SetVector.h"
 #include <deque>
 #include <map>
 
