@@ -25,15 +25,9 @@ void Chooser::chooseWideLanes() {
   IndexSet excluded(accesses.getNumIndices());
   if (problem.hasRuns || !accesses.held.empty() || problem.deterministic)
     excluded = scattered;
-  for (const Access &tensor : accesses.getTensors())
-    excluded |= accesses.getIndices(tensor);
-  chooseVector(excluded);
+  chooseAlignedVector(excluded);
   int64_t room = 32;
   if (vector >= 0) {
-    if (widest)
-      width = std::max<int64_t>(
-          1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
-                 getBytes(widest->type));
     lanes[vector] = std::min(room, roundUp(double(getExtent(vector)) / width));
     tile[vector] = lanes[vector] * width;
     room /= lanes[vector];

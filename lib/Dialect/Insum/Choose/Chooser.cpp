@@ -332,21 +332,27 @@ void Chooser::chooseSampling(double wanted) {
   run[index] = std::min<int64_t>(roundUp(share / 2), 8);
 }
 
+/// Also excludes the indices of index tensors, and takes the widest aligned
+/// load.
+void Chooser::chooseAlignedVector(IndexSet &excluded) {
+  for (const Access &tensor : accesses.getTensors())
+    excluded |= accesses.getIndices(tensor);
+  chooseVector(excluded);
+  if (vector >= 0 && widest)
+    width = std::max<int64_t>(
+        1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
+               getBytes(widest->type));
+}
+
 /// A lane holds a piece of every cell, and the lanes that the vector leaves
 /// over share the longest sum.
 void Chooser::chooseUnrolledLanes() {
   constexpr int64_t kBytesHeld = 640;
   threads = 128;
   IndexSet excluded(accesses.getNumIndices());
-  for (const Access &tensor : accesses.getTensors())
-    excluded |= accesses.getIndices(tensor);
-  chooseVector(excluded);
+  chooseAlignedVector(excluded);
   int64_t room = 32;
   if (vector >= 0) {
-    if (widest)
-      width = std::max<int64_t>(
-          1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
-                 getBytes(widest->type));
     int64_t held = cells;
     for (const Access &factor : accesses.getFactors())
       held += accesses.getIndices(factor)[vector];

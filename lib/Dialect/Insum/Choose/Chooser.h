@@ -52,6 +52,7 @@ private:
   void chooseCores();
 
   void chooseVector(const IndexSet &excluded);
+  void chooseAlignedVector(IndexSet &excluded);
   bool shouldSlice() const;
   void chooseSampling(double wanted);
   void fitGang();
