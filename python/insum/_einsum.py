@@ -40,12 +40,12 @@ def _run(
         raise Error("a statement takes its tensors by name, as in A=A, B=B")
 
     if is_compiling():
-        from insum import _torch
+        from insum._torch import tracing
 
-        recipe, names = _torch.look_up(text, shapes)
+        recipe, names = tracing.look_up(text, shapes)
         if drops_unused:
             tensors = {name: tensors[name] for name in names if name in tensors}
-        return _torch.call(recipe, tensors, None)
+        return tracing.call(recipe, tensors)
     statement = _compile(text) if shapes is None else _compile_subscripts(text, shapes)
     if drops_unused:
         tensors = {name: tensors[name] for name in statement.tensors if name in tensors}

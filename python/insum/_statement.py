@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +13,12 @@ from numpy.typing import NDArray
 
 from insum import _constants, _core, _dtypes
 from insum._errors import Error, TrackedError, describe_type
-from insum._tracing import is_compiling
+from insum._tracing import is_compiling, is_exporting
+
+
+@functools.cache
+def _load_eager() -> Any:
+    return importlib.import_module("insum._torch.eager")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +76,11 @@ class Statement(_core.Statement):
                     return result
             except TrackedError:
                 pass
-        from insum import _torch
+            if not is_exporting():
+                return _load_eager().call(self._recipe, tensors, self)
+        from insum._torch import tracing
 
-        return _torch.call(self._recipe, tensors, self)
+        return tracing.call(self._recipe, tensors)
 
     @property
     def tensors(self) -> tuple[str, ...]:

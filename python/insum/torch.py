@@ -3,4 +3,4 @@
 Import this module before `torch.export.load` reads a program that has statements.
 """
 
-from insum import _torch  # noqa: F401
+from insum._torch import tracing  # noqa: F401

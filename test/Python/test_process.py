@@ -68,7 +68,7 @@ def test_its_modules_import_each_other_in_no_circle():
 
     uses = {name: set(list_imports(path)) for name, path in files.items()}
     order = list(graphlib.TopologicalSorter(uses).static_order())
-    assert order.index("insum._sparse") < order.index("insum._torch")
+    assert order.index("insum._sparse") < order.index("insum._torch.eager")
 
 
 def test_it_imports_no_optional_package():

@@ -10,8 +10,8 @@ from insum import _convert, _core, _libraries
 from insum._errors import Error, describe_bad_names, describe_type
 from insum._libraries.torch import LIBRARY, is_jit_tracing
 from insum._sparse import Follower, SparseTensor, sparse
-from insum._torch import kept, recipes
-from insum._torch.gradients import apply
+from insum._torch import prepared, recipes
+from insum._torch.gradients import Tracer, apply
 from insum._torch.operands import (
     Part,
     describe_constants,
@@ -21,7 +21,9 @@ from insum._torch.operands import (
     is_recorded,
     run,
 )
-from insum._tracing import TracedSparse, is_exporting
+from insum._tracing import TracedSparse, get_caller, is_exporting
+
+_MODES = *LIBRARY.modes, torch._C._are_functorch_transforms_active
 
 
 def _describe(tensor: SparseTensor) -> Part:
@@ -29,16 +31,7 @@ def _describe(tensor: SparseTensor) -> Part:
     if isinstance(tensor, Follower):
         source = tensor._read()
         tensor = SparseTensor(tensor._pattern, source.detach())
-    return Part(
-        "whole",
-        tensor,
-        tensor.shape,
-        len(tensor._modes),
-        tensor.entries,
-        tensor._dtype,
-        tensor._home,
-        source if _convert.is_tracked(source) else None,
-    )
+    return Part.of(tensor, source if _convert.is_tracked(source) else None)
 
 
 def _convert_input(name: str, value: Any) -> Any:
@@ -102,7 +95,7 @@ def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | N
 def cast_and_apply(
     recipe: str,
     operands: dict[str, Any],
-    traced: bool,
+    tracer: Tracer | None,
     statement: _core.Statement | None = None,
 ) -> tuple[Any, ...]:
     """`apply` under autocast. Sparse values keep their type, and with it their packing.
@@ -113,7 +106,7 @@ def cast_and_apply(
     dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
     dtype = None if built.out_dtype or len(built.outputs) > 1 else dtype
     output = operands[built.names[0]]
-    if not traced and not is_recorded(*operands.values()):
+    if not tracer and not is_recorded(*operands.values()):
         return run(recipe, operands, dtype, statement)
     sparse = tuple(
         (name, each.modes) for name, each in operands.items() if type(each) is Part
@@ -126,19 +119,18 @@ def cast_and_apply(
     ):
         kind = recipes.classify_result(recipe, sparse)
     if kind == "shared":
-        (values,) = apply(recipes.take_values(recipe), operands, dtype, traced)
+        (values,) = apply(recipes.take_values(recipe), operands, dtype, tracer)
         return (
-            values if traced else operands[sparse[0][0]].tensor.with_values(values),
+            values if tracer else operands[sparse[0][0]].tensor.with_values(values),
         )
-    if (
-        not (built.polynomial or traced)
-        and kind == "dense"
-        # Checkpointing could not free what is kept.
-        and not torch._C._autograd._top_saved_tensors_default_hooks(False)
-        and all(isinstance(operands[name], tuple | None) for name in built.outputs)
-    ):
-        return kept.apply(recipe, operands, dtype)
-    return apply(recipe, operands, dtype, traced, statement)
+    if not tracer:
+        if torch.are_deterministic_algorithms_enabled():
+            recipe, statement = recipes.make_deterministic(recipe), None
+        statement = statement or recipes.build(recipe).statement
+        code = LIBRARY.dtypes.index(dtype) if dtype else -1
+        if (made := prepared.call(recipe, statement, operands, code)) is not None:
+            return made if isinstance(made, tuple) else (made,)
+    return apply(recipe, operands, dtype, tracer, statement)
 
 
 def _is_making_fx() -> bool:
@@ -170,7 +162,7 @@ def _check_output(name: str, output: Any, inputs: dict[str, Any]) -> None:
                 )
 
 
-def call(
+def convert_and_call(
     recipe: str, tensors: dict[str, Any], statement: _core.Statement
 ) -> tuple[Any, ...]:
     """Runs a statement on what a caller passed, and gives its outputs."""
@@ -201,4 +193,16 @@ def call(
     }
     for name, output in outputs.items():
         _check_output(name, output, operands)
-    return cast_and_apply(recipe, operands, False, statement)
+    return cast_and_apply(recipe, operands, None, statement)
+
+
+def call(recipe: str, tensors: dict[str, Any], statement: _core.Statement) -> Any:
+    """What a call of the statement returns."""
+    # After a graph break, torch.compile may start to read here.
+    if torch.compiler.is_dynamo_compiling():
+        return get_caller()(call, recipe, tensors, statement)
+    is_usual = torch.is_grad_enabled() and not any(is_on() for is_on in _MODES)
+    if is_usual and (made := prepared.call(recipe, statement, tensors)) is not None:
+        return made
+    results = convert_and_call(recipe, tensors, statement)
+    return results if len(results) > 1 else results[0]

@@ -4,7 +4,7 @@ The library differentiates a statement, and then its gradients. This module only
 keeps what a backward pass will need, and the same code serves a trace.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,8 +23,14 @@ from insum._torch.operands import (
     run,
     run_gradients,
 )
-from insum._torch.operators import trace, trace_gradients
 from insum._torch.recipes import Combiner
+
+
+class Tracer(NamedTuple):
+    """What takes the place of `run` and `run_gradients` in a trace."""
+
+    statement: Callable[..., tuple[torch.Tensor, ...]]
+    gradients: Callable[..., list[torch.Tensor]]
 
 
 class Call(NamedTuple):
@@ -32,7 +38,7 @@ class Call(NamedTuple):
 
     recipe: str
     operands: dict[str, Any]
-    traced: bool
+    tracer: Tracer | None = None
     dtype: torch.dtype | None = None
     statement: _core.Statement | None = None
 
@@ -41,7 +47,7 @@ def apply(
     recipe: str,
     operands: dict[str, Any],
     dtype: torch.dtype | None = None,
-    traced: bool = False,
+    tracer: Tracer | None = None,
     statement: _core.Statement | None = None,
 ) -> tuple[Any, ...]:
     """Runs or traces a statement, and records it if a gradient must flow.
@@ -49,11 +55,11 @@ def apply(
     The outputs are among the operands, each a tensor, a shape or None.
     """
     if not is_recorded(*operands.values()):
-        if traced:
-            return trace(recipe, operands, dtype)
+        if tracer:
+            return tracer.statement(recipe, operands, dtype)
         return run(recipe, operands, dtype, statement)
     patterns: dict[int, SparseTensor] = {}
-    call = Call(recipe, operands, traced, dtype, statement)
+    call = Call(recipe, operands, tracer, dtype, statement)
     results = _Einsum.apply(patterns, call, *map(get_tensor, operands.values()))
     return tuple(
         patterns[at].with_values(each) if at in patterns else each
@@ -96,7 +102,7 @@ def _recall(ctx: Any, tensors: Any) -> Call:
 
 
 def _compute(call: Call, specs: list[Spec]) -> list[torch.Tensor]:
-    compute = trace_gradients if call.traced else run_gradients
+    compute = call.tracer.gradients if call.tracer else run_gradients
     return compute(call.recipe, call.operands, specs)
 
 
@@ -113,7 +119,7 @@ def _differentiate(
     for names in filter(None, groups):
         recipe, inputs = recipes.differentiate(call.recipe, names)
         operands = call.operands | dict(zip(inputs, added, strict=True))
-        derived = Call(recipe, operands, call.traced)
+        derived = Call(recipe, operands, call.tracer)
         specs = [wanted[name]._replace(device=added[-1].device) for name in names]
         results = (
             [_Gradient.apply(specs, derived, *map(get_tensor, operands.values()))]
@@ -162,9 +168,14 @@ def _is_unread(built: recipes.Built, call: Call, name: str) -> bool:
     return (
         built.uses[name] == 1
         and sum(isinstance(each, Part) for each in operands) < 2
-        and not (call.traced and isinstance(call.operands[name], Part))
+        and not (call.tracer and isinstance(call.operands[name], Part))
         and not any(get_dtype(each).is_complex for each in operands)
     )
+
+
+def refuse_tangents(ctx: Any, *tangents: Any) -> Any:
+    """The `jvp` of an autograd function."""
+    raise Error("a statement has no forward-mode derivative")
 
 
 class _Einsum(torch.autograd.Function):
@@ -188,8 +199,8 @@ class _Einsum(torch.autograd.Function):
             saved[name] = None if plain else output.clone()
 
         results: tuple[Any, ...]
-        if call.traced:
-            results = trace(call.recipe, call.operands, call.dtype)
+        if call.tracer:
+            results = call.tracer.statement(call.recipe, call.operands, call.dtype)
         else:
             results = run(call.recipe, call.operands, call.dtype, call.statement)
             ctx.mark_dirty(*given.values())
@@ -210,9 +221,7 @@ class _Einsum(torch.autograd.Function):
         ctx.save_for_backward(*read, *saved.values())
         return results
 
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise Error("a statement has no forward-mode derivative")
+    jvp = staticmethod(refuse_tangents)
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:

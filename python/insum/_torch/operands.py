@@ -25,6 +25,14 @@ class Part(NamedTuple):
     source: torch.Tensor | None
     """What gradients flow to: the origin of its values, or if "replaced", new ones."""
 
+    @classmethod
+    def of(cls, tensor: _core.Sparse, source: torch.Tensor | None) -> "Part":
+        """A snapshot as a whole."""
+        shape, modes, entries, dtype, *_ = tensor._describe()
+        return cls(
+            "whole", tensor, shape, modes, entries, dtype, tensor._device, source
+        )
+
 
 class Spec(NamedTuple):
     """What a gradient will be."""
