@@ -15,19 +15,28 @@ set(INSUM_HOST_LIBRARIES ${host} PARENT_SCOPE)
 
 # The kernels that plan on a GPU. Without Clang, all plans are made on the host.
 find_program(INSUM_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH)
-set(kernels ${CMAKE_CURRENT_BINARY_DIR}/Kernels.ptx)
-if(INSUM_CLANG)
-  add_custom_command(OUTPUT ${kernels} DEPFILE ${kernels}.d
-    COMMAND ${INSUM_CLANG} --target=nvptx64-nvidia-cuda -march=sm_80
-      --cuda-feature=+ptx71 -nogpulib -ffreestanding -std=c++17 -O2 -S
-      -x c++ ${CMAKE_CURRENT_SOURCE_DIR}/Runtime/Planning/Kernels.cu
-      -o ${kernels} -MD -MF ${kernels}.d)
-else()
-  file(TOUCH ${kernels})
-endif()
+set(planning ${CMAKE_CURRENT_SOURCE_DIR}/Runtime/Planning)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${planning}/Steps.h)
+file(READ ${planning}/Steps.h steps)
+string(REGEX MATCHALL " F\\([A-Za-z]+\\)" steps "${steps}")
+list(TRANSFORM steps REPLACE " F\\((.*)\\)" "\\1")
+foreach(step ${steps})
+  set(kernel ${CMAKE_CURRENT_BINARY_DIR}/${step}.ptx)
+  list(APPEND kernels ${kernel})
+  if(INSUM_CLANG)
+    add_custom_command(OUTPUT ${kernel} DEPFILE ${kernel}.d
+      COMMAND ${INSUM_CLANG} --target=nvptx64-nvidia-cuda -march=sm_80
+        --cuda-feature=+ptx71 -nogpulib -ffreestanding -std=c++17 -O2 -S
+        -DINSUM_STEP=${step} -DINSUM_KERNEL=insum_plan_${step}
+        -x c++ ${planning}/Kernels.cu -o ${kernel} -MD -MF ${kernel}.d)
+  else()
+    file(TOUCH ${kernel})
+  endif()
+endforeach()
 target_sources(InsumRuntime PRIVATE ${kernels})
 set_source_files_properties(Runtime/Planning/Runner.cpp PROPERTIES
-  OBJECT_DEPENDS ${kernels} COMPILE_DEFINITIONS INSUM_STEP_KERNELS="${kernels}")
+  OBJECT_DEPENDS "${kernels}"
+  COMPILE_DEFINITIONS INSUM_STEP_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
 # The compiler.
 insum_library(InsumIR MLIR FOLDERS Dialect/Insum/IR

@@ -37,5 +37,5 @@ if data.is_dir():
     config.available_features.add("data")
 if shutil.which("ptxas", path=config.environment["PATH"]):
     config.available_features.add("ptxas")
-if (build / "lib" / "Kernels.ptx").stat().st_size:
+if (build / "lib" / "Tally.ptx").stat().st_size:
     config.available_features.add("planning-kernels")

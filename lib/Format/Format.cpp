@@ -120,6 +120,10 @@ Format Format::parse(std::string_view text) {
       format.bits = parseInteger(text, key, value, 16, 64);
     } else if (part == "reordered") {
       format.reordered = true;
+    } else if (part == "loose") {
+      if (!format.block.empty())
+        refuse(text, "blocks cannot be loose");
+      format.loose = true;
     } else if (part == "uniform") {
       if (!format.block.empty())
         refuse(text, "blocks cannot be uniform");
@@ -195,6 +199,8 @@ std::string Format::str() const {
     text += ",ordered";
   if (reordered)
     text += ",reordered";
+  if (loose)
+    text += ",loose";
   if (uniform)
     text += ",uniform";
   return text;
@@ -205,7 +211,7 @@ bool Format::operator==(const Format &other) const {
     return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
                     each.run, each.split, each.ordered, each.panel,
                     each.twoOfFour, each.uniform, each.gang, each.wave,
-                    each.dense, each.fill, each.reordered);
+                    each.dense, each.fill, each.reordered, each.loose);
   };
   return getFields(*this) == getFields(other);
 }

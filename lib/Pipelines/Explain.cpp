@@ -42,6 +42,18 @@ static std::string describe(IndirectEinsumOp op) {
   return text;
 }
 
+/// Of the runtime's routines, only a sort launches kernels in every call.
+static std::string describe(CallOp op) {
+  if (::insum::Routine(op.getRoutine()) != ::insum::Routine::Incidence)
+    return "";
+  return concat("sort: an index tensor, as ", op.getText()->str(),
+                "\nkernel: count the positions in each row\n",
+                op.getParameters()[1]
+                    ? "  and then put them in order, by a radix sort\n"
+                    : "",
+                "kernel: lay out the rows\nkernel: place the positions\n");
+}
+
 std::string explain(ModuleOp module, const Oracle &oracle) {
   std::string text;
   DenseSet<Location> seen;
@@ -53,6 +65,8 @@ std::string explain(ModuleOp module, const Oracle &oracle) {
       lines = describe(einsum);
     else if (op->hasAttr(kScheduleAttrName))
       lines = "kernel: a table of numbers\n";
+    else if (auto call = dyn_cast<CallOp>(op))
+      return void(text += describe(call));
     else if (!isa<JoinOp>(op))
       return;
     StringRef step = getStepText(op->getLoc());

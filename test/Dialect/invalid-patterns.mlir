@@ -79,3 +79,11 @@ func.func @expression_alone(%x: tensor<4xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @incidence_with_values(%T: tensor<?xi32>, %n: index) {
+  // expected-error @below {{expected a matrix of i8 that is uniform and loose}}
+  %I = insum.incidence(%T, %n) : (tensor<?xi32>, index) -> !insum.group_coo<tensor<?x?xf32>>
+  return
+}

@@ -43,6 +43,8 @@ struct Format {
 
   /// Groups that gather the same rows are put near each other.
   bool reordered = false;
+  /// The arrays are as long as any pattern of this size could need.
+  bool loose = false;
 
   // No type has the rest: the compiler makes other operands of them.
 

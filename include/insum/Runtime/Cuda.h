@@ -48,6 +48,8 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
 /// Copies between arrays of one type and shape on any devices, in the stream's
 /// order. Waits if the host is involved, unless `from` is a single element.
 void copy(const Array &from, const Array &to, const InsumQueue &queue);
+/// Sets words of 32 bits on the current GPU to 0.
+void clear(void *words, int64_t count, void *stream);
 /// A row-major copy on `device`.
 Array copyTo(int device, const Array &from, const InsumQueue &queue);
 /// A copy, to a GPU or from one, of an array that is ready. Any stream may use
@@ -62,7 +64,7 @@ public:
 
   void *getStream() const { return stream; }
   /// A list of i32 for this stream alone.
-  Array allocateScratch(int64_t count, bool zeroed);
+  Array allocateScratch(int64_t count);
   /// Tracked bytes that any stream may use once this one has been waited for.
   Array allocateLasting(int64_t bytes);
   /// Waits for the stream, and brings bytes to the host.

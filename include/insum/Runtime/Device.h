@@ -8,6 +8,7 @@
 #ifndef INSUM_RUNTIME_DEVICE_H
 #define INSUM_RUNTIME_DEVICE_H
 
+#include "insum-c/Insum.h"
 #include "insum/Runtime/Join.h"
 
 namespace insum {
@@ -36,7 +37,22 @@ bool canPlanOnDevice(const Format &format);
 std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
                                  const Format &format);
 
-/// The same for `left[i,k] * right[k,j]`, both canonical. It has no `parts`.
+/// An index tensor whose values are rows, as in insum.incidence.
+struct RowList {
+  Array values;
+  int64_t rows;
+  bool padded, stable;
+  /// For a bad value, that word becomes `report` plus its position.
+  int64_t *status, report;
+};
+bool canPlanList(int64_t count, int64_t rows, int device);
+/// The plan of its incidence matrix, in a `loose` format. This alone works on
+/// the queue's stream, waits for nothing, and lasts only for the present call.
+Plan planList(const RowList &list, const Format &format,
+              const InsumQueue &queue);
+
+/// As planOnDevice, for `left[i,k] * right[k,j]`, both canonical. It has no
+/// `parts`.
 std::optional<std::pair<JoinPlan, JoinChunks>>
 planJoinOnDevice(const Pattern &left, const Pattern &right, int64_t valueBytes);
 

@@ -41,6 +41,10 @@ enum class Routine {
   Unflatten,
   Bound,
   Keep,
+  /// The fields in the format that the text gives. insum-build-host adds the
+  /// status word, and as a last parameter, the list's place among the
+  /// arguments.
+  Incidence,
 };
 
 /// What insum.assume can say of a pattern, in the order of its attribute.

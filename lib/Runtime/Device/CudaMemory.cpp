@@ -152,6 +152,10 @@ void copy(const Array &from, const Array &to, const InsumQueue &queue) {
   synchronize(queue.stream);
 }
 
+void clear(void *words, int64_t count, void *stream) {
+  check(getDriver().cuMemsetD32Async(words, 0, count, stream), "clear memory");
+}
+
 Array copyTo(int device, const Array &from, const InsumQueue &queue) {
   Array result = allocate(device, from.dtype, from.shape, queue);
   copy(from, result, queue);
@@ -199,7 +203,7 @@ SideStream::~SideStream() {
     getDriver().cuStreamSynchronize(stream);
 }
 
-Array SideStream::allocateScratch(int64_t count, bool zeroed) {
+Array SideStream::allocateScratch(int64_t count) {
   const Driver &driver = getDriver();
   Array array{nullptr, DType::I32, {count}, {1}, device};
   if (void *memory = nullptr;
@@ -212,9 +216,6 @@ Array SideStream::allocateScratch(int64_t count, bool zeroed) {
   } else {
     array.data = allocateLasting(4 * count).data;
   }
-  if (zeroed)
-    check(driver.cuMemsetD32Async(array.data, 0, count, stream),
-          "clear memory");
   return array;
 }
 

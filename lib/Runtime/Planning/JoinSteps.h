@@ -106,6 +106,10 @@ struct UniteLongRows : Join {
     TeamScan scan;
   };
 
+  int countWords(int64_t low) const {
+    return int(getLeast(kWords, (width - low + 31) / 32));
+  }
+
   void mark(int64_t row, int64_t low, uint32_t *words) const {
     together([&](int thread) {
       for (int64_t entry = rowStarts[row] + thread / 32;
@@ -121,7 +125,7 @@ struct UniteLongRows : Join {
 
   /// Clears the bitmap, and returns how many columns it had.
   int64_t take(int64_t low, int64_t position, Shared &shared) const {
-    int used = int(getLeast(kWords, (width - low + 31) / 32));
+    int used = countWords(low);
     // An odd share keeps the threads in different banks.
     int share = (used + kTeamSize - 1) / kTeamSize | 1;
     auto forEach = [&](int thread, auto visit) {
@@ -150,7 +154,7 @@ struct UniteLongRows : Join {
     if (team >= longRows[0])
       return;
     together([&](int thread) {
-      for (int at = thread; at < kWords; at += kTeamSize)
+      for (int at = thread; at < countWords(0); at += kTeamSize)
         shared.words[at] = 0;
     });
     for (int64_t number = team; number < longRows[0]; number += teams) {

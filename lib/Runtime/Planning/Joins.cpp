@@ -58,7 +58,7 @@ planJoinOnDevice(const Pattern &left, const Pattern &right,
 
   join.longRows = runner.allocate<int32_t>(rows + 1, /*zeroed=*/true);
   // A thread takes far longer over a row than a team, so a few go to teams.
-  join.mostShort = UniteShortRows::kMost / (rows > 1 << 14 ? 1 : 4);
+  join.mostShort = UniteShortRows::kMost / (rows > 1 << 16 ? 1 : 4);
   if (constexpr int64_t kMostKept = 1 << 24; plan.pairs <= kMostKept)
     join.kept = runner.allocate<int32_t>(plan.pairs);
   uniteRows(runner, join);

@@ -1,6 +1,7 @@
 //===- Kernels.cu - A kernel for each step --------------------------------===//
 //
 // Clang compiles this to PTX as freestanding C++, so no CUDA toolkit is needed.
+// It does so for each step, as the driver compiles a whole file when it loads one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,9 +23,7 @@ static void run(const Step &step, int64_t count) {
   }
 }
 
-#define INSUM_KERNEL(Step)                                                     \
-  extern "C" [[clang::nvptx_kernel]] void insum_plan_##Step(const Step step,   \
-                                                            int64_t count) {   \
-    run(step, count);                                                          \
-  }
-INSUM_STEPS(INSUM_KERNEL)
+extern "C" [[clang::nvptx_kernel]] void INSUM_KERNEL(const INSUM_STEP step,
+                                                     int64_t count) {
+  run(step, count);
+}

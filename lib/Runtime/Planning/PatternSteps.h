@@ -154,19 +154,20 @@ struct Summarize {
 /// For a team to each tile. It writes the tile's total to `offsets`, or else
 /// turns each value into the sum of its offset and those before it.
 struct ScanTiles {
-  static constexpr int64_t kShare = 16, kTile = kShare * kTeamSize;
+  static constexpr int64_t kShare = 8, kTile = kShare * kTeamSize;
   using Shared = TeamScan;
 
   void operator()(int64_t tile, TeamScan &scan) const {
-    auto forEach = [&](int thread, auto visit) {
-      int64_t first = tile * kTile + thread * kShare;
-      for (int64_t at = first; at < getLeast(first + kShare, count); ++at)
-        visit(values[at]);
+    // All the loads come first, so that they are in flight together.
+    auto load = [&](int thread, int64_t *own) {
+      int64_t first = tile * kTile + thread * kShare, sum = 0;
+      for (int at = 0; at < kShare; ++at)
+        sum += own[at] = first + at < count ? values[first + at] : 0;
+      return sum;
     };
     scan.run([&](int thread) {
-      int64_t sum = 0;
-      forEach(thread, [&](int64_t value) { sum += value; });
-      return sum;
+      int64_t own[kShare];
+      return load(thread, own);
     });
     together([&](int thread) {
       if (onlyTotals) {
@@ -174,12 +175,12 @@ struct ScanTiles {
           offsets[tile] = scan.getTotal();
         return;
       }
+      int64_t first = tile * kTile + thread * kShare, own[kShare];
       int64_t sum = scan.getBefore(thread) + (offsets ? offsets[tile] : 0);
-      forEach(thread, [&](int64_t &value) {
-        int64_t own = value;
-        value = sum;
-        sum += own;
-      });
+      load(thread, own);
+      for (int at = 0; at < kShare; sum += own[at++])
+        if (first + at < count)
+          values[first + at] = sum;
     });
   }
 

@@ -80,40 +80,12 @@ Census takeCensus(const Pattern &pattern) {
   return census;
 }
 
-namespace {
-struct SortKey {
-  const int32_t *values;
-  int64_t largest;
-};
-} // namespace
-
-/// A stable order, with the last key foremost. It is null if all keys are 0.
-static const int32_t *sortBy(Runner &runner, const std::vector<SortKey> &keys,
-                             int64_t count) {
-  int64_t chunks = divideUp(count, SortDigit::kChunk);
-  auto *counts = runner.allocate<int64_t>(SortDigit::kDigits * chunks);
-  auto *next = runner.allocate<int32_t>(count);
-  auto *spare = runner.allocate<int32_t>(count);
-  const int32_t *order = nullptr;
-  for (auto [values, largest] : keys) {
-    for (int shift = 0; largest >> shift != 0; shift += SortDigit::kBits) {
-      Keys current{values, order, count};
-      runner.run(chunks, SortDigit{current, shift, counts, nullptr});
-      runner.scan(counts, SortDigit::kDigits * chunks);
-      runner.run(chunks, SortDigit{current, shift, counts, next});
-      order = next;
-      std::swap(next, spare);
-    }
-  }
-  return order;
-}
-
 /// The order of SortedEntries, or null if it is the caller's.
 static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
                                   bool sorted, int64_t first) {
   if (sorted && first == 0)
     return nullptr;
-  std::vector<SortKey> keys;
+  std::vector<Runner::SortKey> keys;
   auto add = [&](int64_t mode) {
     keys.push_back(
         {getKeys(pattern, mode, nullptr).keys, pattern.shape[mode] - 1});
@@ -122,7 +94,7 @@ static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
     if (mode != first)
       add(mode);
   add(first);
-  return sortBy(runner, keys, pattern.getNumEntries());
+  return runner.sort(keys, pattern.getNumEntries());
 }
 
 /// Writes the lists that were counted, with `count` runs.
@@ -141,7 +113,7 @@ static void writeRuns(Runner &runner, ListRuns listing, int64_t count,
   runner.run(
       table.shape[0],
       OrderRuns{listing.runs,
-                sortBy(runner, {{listing.ranks, Cutting::kLastRank}}, count),
+                runner.sort({{listing.ranks, Cutting::kLastRank}}, count),
                 count, table.as<int32_t>()});
 }
 

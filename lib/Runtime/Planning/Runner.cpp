@@ -6,20 +6,27 @@
 #include <algorithm>
 #include <cstring>
 
-asm(".pushsection .rodata.insumStepKernels, \"a\"\n"
-    ".globl insumStepKernels\n"
-    ".hidden insumStepKernels\n"
-    "insumStepKernels:\n"
-    ".incbin \"" INSUM_STEP_KERNELS "\"\n"
-    ".byte 0\n"
-    ".popsection");
-/// The PTX of Kernels.cu, which is empty in a build without Clang.
-extern "C" const char insumStepKernels[];
+// The PTX of each step, which is empty in a build without Clang.
+#define INSUM_EMBED(Step)                                                      \
+  asm(".pushsection .rodata.insumStep" #Step ", \"a\"\n"                       \
+      ".globl insumStep" #Step "\n"                                            \
+      ".hidden insumStep" #Step "\n"                                           \
+      "insumStep" #Step ":\n"                                                  \
+      ".incbin \"" INSUM_STEP_FOLDER "/" #Step ".ptx\"\n"                      \
+      ".byte 0\n"                                                              \
+      ".popsection");                                                          \
+  extern "C" const char insumStep##Step[];                                     \
+  template <>                                                                  \
+  insum::cuda::Kernel *insum::steps::findKernel<insum::steps::Step>() {        \
+    return cuda::Kernels::getPermanent().find(insumStep##Step,                 \
+                                              "insum_plan_" #Step);            \
+  }
+INSUM_STEPS(INSUM_EMBED)
 
 namespace insum {
 
 bool canRunSteps(int device) {
-  return device == kHost || insumStepKernels[0] != 0;
+  return device == kHost || insumStepTally[0] != 0;
 }
 
 bool suitsSteps(const Shape &shape, int64_t entries, int device) {
@@ -53,19 +60,24 @@ Integers getIntegers(const Array &array) {
 
 Runner::Runner(int device) : device(device) {
   if (device != kHost)
-    side.emplace(device);
+    stream = side.emplace(device).getStream();
 }
 
-cuda::Kernel *Runner::findKernel(const char *name) {
-  return cuda::Kernels::getPermanent().find(insumStepKernels, name);
+void Runner::clear(int32_t *words, int64_t count) {
+  if (device == kHost)
+    std::fill_n(words, count, 0);
+  else
+    cuda::clear(words, count, stream);
 }
 
 void *Runner::allocateBytes(int64_t bytes, bool zeroed) {
   int64_t words = divideUp(bytes, 4);
-  held.push_back(side ? side->allocateScratch(words, zeroed)
-                      : Array::allocate(DType::I32, {words}));
-  if (zeroed && !side)
-    std::memset(held.back().data, 0, bytes);
+  held.push_back(side    ? side->allocateScratch(words)
+                 : queue ? cuda::allocate(device, DType::I32, {words}, *queue,
+                                          /*scratch=*/true)
+                         : Array::allocate(DType::I32, {words}));
+  if (zeroed)
+    clear(held.back().as<int32_t>(), words);
   return held.back().data;
 }
 
@@ -79,13 +91,34 @@ Runner::keep(const std::vector<std::pair<DType, Shape>> &types) {
     starts.push_back(starts.back() +
                      divideUp(arrays.back().getNumBytes(), 256) * 256);
   }
-  Array whole = side ? side->allocateLasting(starts.back())
-                     : Array::allocate(DType::I8, {starts.back()});
+  Array whole = side    ? side->allocateLasting(starts.back())
+                : queue ? cuda::allocate(device, DType::I8, {starts.back()},
+                                         *queue, /*scratch=*/true)
+                        : Array::allocate(DType::I8, {starts.back()});
   for (size_t number = 0; number < arrays.size(); ++number) {
     arrays[number].data = whole.data + starts[number];
     arrays[number].owner = {whole.owner, arrays[number].data};
   }
   return arrays;
+}
+
+const int32_t *Runner::sort(const std::vector<SortKey> &keys, int64_t count) {
+  int64_t chunks = divideUp(count, SortDigit::kChunk);
+  auto *counts = allocate<int64_t>(SortDigit::kDigits * chunks);
+  auto *next = allocate<int32_t>(count);
+  auto *spare = allocate<int32_t>(count);
+  const int32_t *order = nullptr;
+  for (auto [values, largest] : keys) {
+    for (int shift = 0; largest >> shift != 0; shift += SortDigit::kBits) {
+      Keys current{values, order, count};
+      run(chunks, SortDigit{current, shift, counts, nullptr});
+      scan(counts, SortDigit::kDigits * chunks);
+      run(chunks, SortDigit{current, shift, counts, next});
+      order = next;
+      std::swap(next, spare);
+    }
+  }
+  return order;
 }
 
 void Runner::scan(int64_t *values, int64_t count) {
@@ -107,7 +140,7 @@ void Runner::readBytes(void *from, void *to, int64_t bytes) {
 
 void Runner::finish() {
   if (side)
-    cuda::synchronize(side->getStream());
+    cuda::synchronize(stream);
 }
 
 } // namespace steps

@@ -10,13 +10,14 @@
 
 namespace insum::steps {
 
+/// Loads the kernel of a step.
 template <typename Step>
-inline constexpr const char *kKernelName = nullptr;
-#define INSUM_NAME(Step)                                                       \
+cuda::Kernel *findKernel();
+#define INSUM_DECLARE(Step)                                                    \
   template <>                                                                  \
-  inline constexpr const char *kKernelName<Step> = "insum_plan_" #Step;
-INSUM_STEPS(INSUM_NAME)
-#undef INSUM_NAME
+  cuda::Kernel *findKernel<Step>();
+INSUM_STEPS(INSUM_DECLARE)
+#undef INSUM_DECLARE
 
 Entries getEntries(const Pattern &pattern);
 /// `order` may be null.
@@ -25,19 +26,23 @@ Keys getKeys(const Pattern &pattern, int64_t mode, const int32_t *order);
 /// Of a list or a matrix of i32 or i64.
 Integers getIntegers(const Array &array);
 
-/// Runs steps one after another, on a GPU's side stream or on the host.
+/// Runs steps one after another, on a GPU or on the host.
 class Runner {
 public:
+  /// On the side stream.
   explicit Runner(int device);
+  /// On the stream of a call, with which all its memory ends.
+  Runner(int device, const InsumQueue &queue)
+      : device(device), stream(queue.stream), queue(&queue) {}
 
   template <typename Step>
   void run(int64_t count, Step step) {
-    if (side && count > 0) {
-      static cuda::Kernel *const kernel = findKernel(kKernelName<Step>);
+    if (device != kHost && count > 0) {
+      static cuda::Kernel *const kernel = findKernel<Step>();
       void *arguments[] = {&step, &count};
       cuda::launch(kernel,
                    kRunsInTeams<Step> ? count : (count - 1) / kTeamSize + 1,
-                   kTeamSize, 0, side->getStream(), arguments);
+                   kTeamSize, 0, stream, arguments);
     } else if constexpr (kRunsInTeams<Step>) {
       typename Step::Shared shared;
       for (int64_t team = 0; team < count; ++team)
@@ -57,6 +62,13 @@ public:
   /// Arrays that last, in one allocation. They are ready after `finish`.
   std::vector<Array> keep(const std::vector<std::pair<DType, Shape>> &types);
 
+  void clear(int32_t *words, int64_t count);
+  struct SortKey {
+    const int32_t *values;
+    int64_t largest;
+  };
+  /// A stable order, with the last key foremost. It is null if all keys are 0.
+  const int32_t *sort(const std::vector<SortKey> &keys, int64_t count);
   /// Turns each value into the sum of those before it.
   void scan(int64_t *values, int64_t count);
   /// Waits for the steps so far.
@@ -69,11 +81,12 @@ public:
   void finish();
 
 private:
-  static cuda::Kernel *findKernel(const char *name);
   void *allocateBytes(int64_t bytes, bool zeroed);
   void readBytes(void *from, void *to, int64_t bytes);
 
   int device;
+  void *stream = nullptr;
+  const InsumQueue *queue = nullptr;
   std::optional<cuda::SideStream> side;
   std::vector<Array> held;
 };

@@ -4,7 +4,7 @@
 #define INSUM_LIB_RUNTIME_PLANNING_STEPS_H
 
 #include "JoinSteps.h"
-#include "PlanSteps.h"
+#include "ListSteps.h"
 #include "SurveySteps.h"
 #include "VoxelSteps.h"
 
@@ -14,7 +14,8 @@
   F(FindStarts) F(CountGroups) F(FillGroups) F(ListRuns) F(CountPairs)         \
   F(FindFirsts) F(UniteShortRows) F(UniteLongRows) F(PickSamples)              \
   F(MarkCells) F(CountCells) F(OrderRuns) F(ExpandPointers) F(TakeTotals)      \
-  F(EnterVoxels) F(FindVoxels) F(WeighVoxels)
+  F(EnterVoxels) F(FindVoxels) F(WeighVoxels) F(CountList) F(RankList)      \
+  F(LayRows) F(PlaceList)
 // clang-format on
 
 #endif // INSUM_LIB_RUNTIME_PLANNING_STEPS_H

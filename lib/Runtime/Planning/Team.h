@@ -38,6 +38,18 @@ inline int32_t claim(int32_t &cell, int32_t value) {
                                      __MEMORY_SCOPE_DEVICE);
   return held;
 }
+/// Adds 1 to the cell of `key`. Neighbours with one key share an atomic, and
+/// get what it held in their order.
+inline int32_t takeTicket(int32_t &cell, int32_t key) {
+  uint32_t active = __nvvm_activemask(), lane = __nvvm_read_ptx_sreg_laneid();
+  bool leads = __nvvm_shfl_sync_up_i32(active, key, 1, 0) != key || lane == 0 ||
+               !(active >> (lane - 1) & 1);
+  uint32_t leaders = __nvvm_vote_ballot_sync(active, leads);
+  int leader = 31 - __builtin_clz(leaders & ~0U >> (31 - lane));
+  uint64_t ends = (uint64_t(leaders) | ~uint64_t(active)) >> (lane + 1);
+  int32_t first = leads ? fetchAdd(cell, 1 + __builtin_ctzll(ends)) : 0;
+  return __nvvm_shfl_sync_idx_i32(active, first, leader, 31) + lane - leader;
+}
 /// Calls `body` with each thread of the team, between two barriers. Outside it,
 /// all the threads must take one path, and write nothing.
 template <typename Body>
@@ -62,6 +74,7 @@ inline int32_t claim(int32_t &cell, int32_t value) {
   cell = held == 0 ? value : held;
   return held;
 }
+inline int32_t takeTicket(int32_t &cell, int32_t) { return cell++; }
 /// Backwards, so that a test shows a step that counts on the order.
 template <typename Body>
 void together(Body body) {
@@ -100,34 +113,38 @@ class TeamScan {
 public:
   template <typename Get>
   void run(Get get) {
-    together([&](int thread) { cells[thread] = get(thread); });
-    together([&](int thread) {
-      if (thread < kSide)
-        parts[thread] = scan(cells + thread * kSide);
-    });
-    together([&](int thread) {
-      if (thread == 0)
-        total = scan(parts);
-    });
+#ifdef __NVPTX__
+    int thread = __nvvm_read_ptx_sreg_tid_x();
+    __syncthreads();
+    int64_t own = get(thread), sum = own;
+    for (int step = 1; step < 32; step *= 2) {
+      uint32_t low = __nvvm_shfl_sync_up_i32(~0U, int32_t(sum), step, 0);
+      int64_t high = __nvvm_shfl_sync_up_i32(~0U, int32_t(sum >> 32), step, 0);
+      sum += thread % 32 >= step ? high << 32 | low : 0;
+    }
+    if (thread % 32 == 31)
+      warps[thread / 32] = sum;
+    __syncthreads();
+    for (int warp = 0; warp < kTeamSize / 32; ++warp)
+      sum += warp < thread / 32 ? warps[warp] : 0;
+    cells[thread] = sum - own;
+    if (thread == kTeamSize - 1)
+      cells[kTeamSize] = sum;
+    __syncthreads();
+#else
+    together([&](int thread) { cells[thread + 1] = get(thread); });
+    cells[0] = 0;
+    for (int thread = 0; thread < kTeamSize; ++thread)
+      cells[thread + 1] += cells[thread];
+#endif
   }
-  int64_t getBefore(int thread) const {
-    return parts[thread / kSide] + cells[thread];
-  }
-  int64_t getTotal() const { return total; }
+  /// `thread` may be one past the last.
+  int64_t getBefore(int thread) const { return cells[thread]; }
+  int64_t getTotal() const { return cells[kTeamSize]; }
 
 private:
-  static constexpr int kSide = 16;
-  static int64_t scan(int64_t *values) {
-    int64_t sum = 0;
-    for (int at = 0; at < kSide; ++at) {
-      int64_t value = values[at];
-      values[at] = sum;
-      sum += value;
-    }
-    return sum;
-  }
-
-  int64_t cells[kTeamSize], parts[kSide], total;
+  int64_t cells[kTeamSize + 1];
+  [[maybe_unused]] int64_t warps[kTeamSize / 32];
 };
 
 } // namespace insum::steps

@@ -78,28 +78,47 @@ static int64_t findBound(const Data &operands, const Site &site) {
   return largest + 1;
 }
 
-static Data listFields(const Format &format, const SharedPattern &pattern,
-                       const std::shared_ptr<const PlacedPlan> &plan,
+static Data listFields(const Format &format, const Shape &modes,
+                       const std::shared_ptr<const Plan> &plan,
                        const Array &values) {
   Data fields;
-  for (size_t mode = 0; !format.dense && mode < pattern.shape.size(); ++mode)
-    fields.push_back({pattern.shape[mode]});
-  plan->forEachArray(
-      format, pattern.getNumModes(), values,
-      [&](const Array &array) { fields.push_back(Datum::of(array, plan)); });
+  for (size_t mode = 0; !format.dense && mode < modes.size(); ++mode)
+    fields.push_back({modes[mode]});
+  plan->forEachArray(format, modes.size(), values, [&](const Array &array) {
+    fields.push_back(Datum::of(array, plan));
+  });
   return fields;
 }
 
 /// One byte of the plan stands in for values that nothing reads.
+static Array getNoValues(const Plan &plan) {
+  Array any = plan.coordinates[0];
+  any.dtype = DType::I8;
+  any.shape = any.strides = {1};
+  return any;
+}
+
+static Data findIncidence(const Request &request, const Data &operands,
+                          const Site &site) {
+  const Shape &parameters = request.parameters;
+  RowList list{operands[0].array,
+               operands[1].number,
+               parameters[0] != 0,
+               parameters[1] != 0,
+               operands[2].array.as<int64_t>(),
+               int64_t(uint64_t(parameters[2] + 1) << 56)};
+  Format format = Format::parse(request.text);
+  auto plan = std::make_shared<Plan>(planList(list, format, site.queue));
+  return listFields(format, {list.rows, list.values.shape[0]}, plan,
+                    getNoValues(*plan));
+}
+
 static Data planWithoutValues(Format format, SharedPattern &pattern,
                               const Site &site) {
   if (!std::exchange(format.uniform, false))
     fail("expected the format of a pattern without values to be uniform");
   std::shared_ptr<const PlacedPlan> plan = pattern.getPlan(format, site.device);
-  Array any = plan->coordinates[0];
-  any.dtype = DType::I8;
-  any.shape = any.strides = {1};
-  return listFields(format, pattern, plan, any);
+  return listFields(format, pattern.shape, plan, getNoValues(*plan));
 }
 
 /// The values are a sparse tensor, or else an array with a row for each entry.
@@ -128,7 +147,7 @@ static Data plan(Format format, const Data &operands, const Site &site) {
   Array packed =
       uniform ? reshape(values->lendValues(site.device, site.queue), 1, {1})
               : values->getPacked(plan, site.queue);
-  return listFields(format, *pattern, plan, packed);
+  return listFields(format, pattern->shape, plan, packed);
 }
 
 /// The parameter is the alignment that the rows must have.
@@ -216,6 +235,8 @@ Data compute(const Request &request, const Data &operands, const Site &site) {
     return {Datum::of(unflatten(operands))};
   case Routine::Bound:
     return {{findBound(operands, site)}};
+  case Routine::Incidence:
+    return findIncidence(request, operands, site);
   case Routine::Keep:
   case Routine::Allocate:
   case Routine::Return:

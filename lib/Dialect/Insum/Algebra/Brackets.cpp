@@ -495,10 +495,16 @@ Sum BracketLowering::lowerSum(const Term &term, const Access &output) {
   return sum;
 }
 
-Sum lowerBrackets(Decomposition &work, Term term, const Access &output) {
+Sum lowerBrackets(Decomposition &work, Term term, Access &output) {
   BracketLowering lowering(work);
   if (!term.isPolynomial() && countAccesses(term) > kMostAccesses)
     term = lowering.shrink(term);
+  // Only then may the rows that no position has be written too.
+  bool adds =
+      work.statement.combiner == Statement::Add ||
+      (work.statement.combiner == Statement::Assign && work.op.getOverwrite());
+  if (adds && work.outputModes == 0 && !isComplex(work.getType(output)))
+    term = lowering.divideGroupsLast(term, output).value_or(term);
   const Term &body = term.getBody();
   if (work.statement.combiner > Statement::Add &&
       (!body.isPolynomial() || lowering.countSparse(body) > 1))

@@ -47,6 +47,9 @@ public:
   Sum lowerSum(const Term &term, const Access &output);
   /// A product with just the terms that max, min and mean take.
   Product lowerEachTerm(const Term &term);
+  /// For a scatter of softmax weights into their own groups, the quotient of
+  /// two such scatters. `output` then has a plain index in place of its lookup.
+  std::optional<Term> divideGroupsLast(const Term &term, Access &output);
   size_t countSparse(const Term &term) const;
   /// The term with temporaries in place of enough parts for any kernel to have
   /// room for the rest.
@@ -104,7 +107,7 @@ private:
 
   struct Normalizer;
   Normalizer normalize(Elements &scores, const Term &reduction,
-                       bool numbersRows);
+                       bool numbersRows, OpFoldResult groups = {});
   Product lowerSoftmax(const Term &softmax);
   std::optional<Term> divideLast(const Term &summand);
   void reduceInto(const Access &temporary, const Term &reduction);

@@ -47,9 +47,11 @@ static Term divide(const Access &dividend, Term total) {
 }
 
 /// With `numbersRows`, the sparse indices that stay share one axis of M and Z.
+/// `groups` may give the length of the axis that a key subscripts.
 BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
                                                        const Term &reduction,
-                                                       bool numbersRows) {
+                                                       bool numbersRows,
+                                                       OpFoldResult groups) {
   Mask *mask = scores.mask ? &*scores.mask : nullptr;
   Indices kept = work.tables.getIndices(reduction);
   Subscripts keys;
@@ -86,7 +88,7 @@ BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
   }
   for (const Subscript &key : keys) {
     rows.push_back(key);
-    cells.push_back(work.addIndex("g", work.getRange(key)));
+    cells.push_back(work.addIndex("g", groups ? groups : work.getRange(key)));
   }
   for (const Subscript &axis : orderAxes(reduction, kept)) {
     rows.push_back(axis);
@@ -208,6 +210,52 @@ std::optional<Term> BracketLowering::divideLast(const Term &summand) {
   whole.factors.push_back(materialize(quotient));
   outside.insert(outside.begin(), work.getTerm(whole));
   return Term::sum(rest, Term::multiply(1, outside));
+}
+
+std::optional<Term> BracketLowering::divideGroupsLast(const Term &term,
+                                                      Access &output) {
+  const Term &body = term.getBody();
+  Subscripts others = output.subscripts;
+  auto key = llvm::find_if(
+      others, [](Subscript each) { return each.kind == Subscript::Indirect; });
+  auto softmax = llvm::find_if(body.operands, [&](const Term &operand) {
+    return operand.kind == Term::Softmax && key != others.end() &&
+           llvm::is_contained(operand.access.subscripts, *key);
+  });
+  if (body.kind != Term::Product || softmax == body.operands.end() ||
+      countSparse(body) > 0 || mayLack(body))
+    return std::nullopt;
+  int64_t axis = key - others.begin();
+  Indices along = work.getIndices({0, {*key}}),
+          free = work.tables.getIndices(*softmax);
+  others.erase(key);
+  if (!hasPlainModes({0, others}, others.size()) ||
+      softmax->access.subscripts.size() != along.size() + 1 ||
+      along != work.getIndices(softmax->access) ||
+      llvm::any_of(others,
+                   [&](Subscript each) { return along.count(each.value); }) ||
+      llvm::any_of(free, [&](int64_t index) {
+        return !along.count(index) &&
+               !llvm::is_contained(others, Subscript{Subscript::Index, index});
+      }))
+    return std::nullopt;
+
+  Retarget retarget(work, getType(body), /*sparse=*/false);
+  Lengths shape = work.getBuffer(output)->shape;
+  Elements elements = flatten(softmax->operands[0]);
+  Normalizer sums =
+      normalize(elements, *softmax, /*numbersRows=*/false, shape[axis]);
+  Term inner = body;
+  inner.operands[softmax - body.operands.begin()] = Term::of(sums.weights);
+  Access weighed =
+      work.addDense(work.nameTemporary(),
+                    work.allocate(work.accumulator, shape), output.subscripts);
+  assign(work, weighed,
+         lowerSum(Term::sum(&term == &body ? Indices() : term.indices, inner),
+                  weighed));
+  output.subscripts[axis] = weighed.subscripts[axis] = sums.top.subscripts[0];
+  return divide(weighed, choose(sums.top, getInfinity(-1), Term::multiply(1),
+                                Term::of(sums.total)));
 }
 
 static Statement::Combiner getCombiner(const Term &reduction) {

@@ -57,6 +57,13 @@ static bool isWorthKeeping(Value value, ValueRange operands, Oracle *oracle) {
         return bool(size.getDefiningOp<CountOp>());
       }))
     return false;
+  // A GPU's one pass over a sorted list never holds its scores.
+  if (oracle && oracle->target.isGpu() &&
+      llvm::any_of(value.getUsers(), [](Operation *user) {
+        return user->hasAttr(kDetachedAttrName) &&
+               Accesses(cast<EinsumOp>(user)).getScattered().any();
+      }))
+    return false;
   if (!oracle)
     return true;
   SmallVector<OpFoldResult> about = {value};

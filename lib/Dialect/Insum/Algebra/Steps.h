@@ -81,8 +81,8 @@ size_t countAccesses(const Term &term);
 /// Whether it has neither a reduction nor a sparse factor.
 bool isElementwise(const Decomposition &work, const Term &term);
 /// A real term, whose factors are simplified, as products that are each best
-/// run as one kernel.
-Sum lowerBrackets(Decomposition &work, Term term, const Access &output);
+/// run as one kernel. It may give `output` other subscripts for them.
+Sum lowerBrackets(Decomposition &work, Term term, Access &output);
 
 //===----------------------------------------------------------------------===//
 // Order

@@ -90,7 +90,7 @@ void assign(Decomposition &work, const Access &temporary, const Sum &sum) {
 
 /// The real sums of a term, with each product fit for one kernel.
 static std::vector<Sum> prepare(Decomposition &work, const Term &term,
-                                const Access &output) {
+                                Access &output) {
   std::vector<std::pair<Access, Access>> simplified;
   auto simplifyOnce = [&](Access &factor) {
     for (const auto &[given, result] : simplified) {
@@ -113,13 +113,13 @@ static std::vector<Sum> prepare(Decomposition &work, const Term &term,
   return parts;
 }
 
-static std::vector<Sum> prepareStatement(Decomposition &work) {
+static std::vector<Sum> prepareStatement(Decomposition &work, Access &output) {
   for (size_t number = 0; number < work.statement.lookups.size(); ++number) {
     Access lookup = work.tables.lookups[number];
     tabulateAffines(work, lookup);
     work.tables.lookups[number] = lookup;
   }
-  return prepare(work, work.statement.term, work.statement.output);
+  return prepare(work, work.statement.term, output);
 }
 
 /// The name and the view of the output that one of `parts` sums goes to.
@@ -133,7 +133,7 @@ getPart(const std::string &name, const Buffer &output, size_t part) {
 
 Value computeDense(Decomposition &work) {
   Access output = work.statement.output;
-  std::vector<Sum> parts = prepareStatement(work);
+  std::vector<Sum> parts = prepareStatement(work, output);
   tabulateAffines(work, output);
   Buffer given = work.getBuffer(output);
   bool fresh = work.op.getOverwrite();
@@ -401,7 +401,8 @@ static SparseValue expandInnerAxes(Decomposition &work,
   target.modes.assign(fresh.begin(), fresh.begin() + work.outputModes);
   target.dense.assign(fresh.begin() + work.outputModes, fresh.end());
   target.combiner = Statement::Assign;
-  return collect(work, prepare(work, copy, {0, fresh}), target);
+  Access output{0, fresh};
+  return collect(work, prepare(work, copy, output), target);
 }
 
 Value computeSparse(Decomposition &work) {
@@ -414,7 +415,8 @@ Value computeSparse(Decomposition &work) {
       /*isResult=*/true};
   for (size_t axis = 0; axis < axes.size(); ++axis)
     (sparse[axis] ? target.modes : target.dense).push_back(axes[axis]);
-  SparseValue result = collect(work, prepareStatement(work), target);
+  Access output = work.statement.output;
+  SparseValue result = collect(work, prepareStatement(work, output), target);
   if (size_t(work.outputModes) > target.modes.size())
     result = expandInnerAxes(work, result, target, sparse);
   if (work.explains())

@@ -82,6 +82,10 @@ size_t Tape::translate(Operation *op) {
       llvm::append_range(shape, ArrayRef(parts[0].array.shape).drop_front());
       return withShape(shape);
     });
+  if (isa<IncidenceOp>(op))
+    return append(operands, [](const Data &parts, const Site &) {
+      return withShape({parts[1].number, parts[0].array.shape[0]});
+    });
   // No index value is at hand, so their number serves as an estimate.
   if (isa<BoundOp>(op))
     return append(operands, [](const Data &tensors, const Site &) -> Data {

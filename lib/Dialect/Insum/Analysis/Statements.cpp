@@ -97,6 +97,13 @@ int64_t getRowMajorAlignment(ShapedType type) {
   return std::gcd(bytes * type.getShape().back(), int64_t(16));
 }
 
+int64_t getStatusTag(Value tensor) {
+  constexpr unsigned kIntermediate = 254;
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  return argument ? std::min(argument.getArgNumber(), kIntermediate)
+                  : kIntermediate;
+}
+
 Accesses substituteFormat(const Accesses &plain, unsigned sparse,
                           const SparseFormat &format) {
   MLIRContext *context = format.tensor.getContext();

@@ -27,6 +27,9 @@ FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op);
 Accesses substituteFormat(const Accesses &plain, unsigned sparse,
                           const SparseFormat &format);
 
+/// The number by which a status word names an index tensor.
+int64_t getStatusTag(Value tensor);
+
 /// The modes of `format` in the order of its coordinate arrays.
 SmallVector<unsigned> getModeOrder(const SparseFormat &format);
 

@@ -85,6 +85,15 @@ struct Choosing {
 };
 } // namespace
 
+/// Whether the op has a finish, or another that takes the same sort of a list.
+static bool hasFinish(EinsumOp op, Value sparse) {
+  return op.getFinishBlock() ||
+         (sparse.getDefiningOp<IncidenceOp>() &&
+          llvm::any_of(sparse.getUsers(), [](Operation *user) {
+            return isa<EinsumOp>(user) && cast<EinsumOp>(user).getFinishBlock();
+          }));
+}
+
 /// Leaves `problem` as the format makes it.
 static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
                                             SparseFormat format,
@@ -100,7 +109,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
     format.uniform |= isa<PatternType>(assembled.getValues().getType());
   if (open)
     format.mode = chooseMode(plain, access, format);
-  open &= !choosing.plainFormats || op.getFinishBlock();
+  open &= !choosing.plainFormats || op.getFinishBlock() || format.loose;
 
   ArrayRef<int64_t> groups;
   StatisticsAttr statistics = op.getStatisticsAttr();
@@ -116,15 +125,17 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
        format.block[format.mode] * format.panel <= 4);
   if (format.group == 0)
     format.group = isSmall && format.getNumModes() > 1 &&
-                           problem.target.isGpu() && !problem.wide
+                           problem.target.isGpu() && !problem.wide &&
+                           !format.loose
                        ? chooseGroupSize(groups)
                        : 1;
   // With one sum to a row, lanes take neighbouring groups and share no run.
   IndexSet dense = plain.getIndices(plain.getOutput());
   dense.reset(access.subscripts[format.mode].index);
-  bool byGroups = problem.target.isGpu() && !problem.deterministic &&
-                  problem.product && format.block.empty() &&
-                  plain.getScattered().none() && !op.getScheduleAttr() &&
+  bool byGroups = problem.target.isGpu() && !format.loose &&
+                  !problem.deterministic && problem.product &&
+                  format.block.empty() && plain.getScattered().none() &&
+                  !op.getScheduleAttr() &&
                   llvm::all_of(dense.set_bits(), [&](unsigned index) {
                     return plain.getStaticExtent(index) == 1;
                   });
@@ -178,7 +189,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   }
 
   // A finish gives a value to the rows without entries too.
-  if (open && op.getFinishBlock() && format.getNumModes() > 1 &&
+  if (open && hasFinish(op, access.value) && format.getNumModes() > 1 &&
       problem.hasRuns)
     format.complete = true;
 
@@ -192,11 +203,13 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
            << "; give that kernel's schedule, and the format that it is for";
   if (chooseTable && problem.hasRuns)
     op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
-                                  !given && !format.ordered, format));
+                                  !given && !format.ordered && !format.loose,
+                                  format));
   if (!given)
     op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
-  format.ordered |= open && (problem.deterministic || op.getFinishBlock()) &&
-                    format.split > 0 && format.gang == 0;
+  format.ordered |=
+      open && (problem.deterministic || op.getFinishBlock() || format.loose) &&
+      format.split > 0 && format.gang == 0;
   return format;
 }
 
@@ -291,7 +304,7 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
   if (auto choice = oracle.choices.find(oracle.kernels.size());
       choice != oracle.choices.end()) {
     auto &[format, schedule] = choice->second;
-    if (sparse)
+    if (sparse && !open.loose)
       static_cast<::insum::Format &>(open) = format;
     if (!schedule.empty())
       op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
@@ -301,7 +314,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
   if (failed(format))
     return failure();
   Accesses accesses(op);
-  int64_t modes = sparse ? format->getNumModes() : 0;
+  // The tuner must leave the format of a list as it is.
+  int64_t modes = sparse && !format->loose ? format->getNumModes() : 0;
   bool isNarrow = llvm::all_of(llvm::seq(modes), [&](int64_t mode) {
     return mode == format->mode ||
            accesses.estimates[accesses.all[*sparse].subscripts[mode].index] <=
@@ -334,6 +348,9 @@ choose(EinsumOp op, Oracle &oracle,
     return chooseMeasured(op, std::nullopt, {}, oracle);
 
   unsigned sparse = **found;
+  if (auto list = op->getOperand(sparse).getDefiningOp<IncidenceOp>())
+    return chooseMeasured(op, sparse, *SparseFormat::of(list.getType()),
+                          oracle);
   separatePlans(op->getOperand(sparse));
   const Access access = Accesses(op).all[sparse];
   ::insum::Format wanted =

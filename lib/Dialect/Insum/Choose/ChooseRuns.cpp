@@ -2,9 +2,13 @@
 
 #include "Chooser.h"
 #include "Draft.h"
+#include "insum/Support/LongSums.h"
 #include "insum/Support/Wave.h"
 
 namespace mlir::insum {
+
+/// Of a row that may have all the entries, so that their sum can be f32.
+static constexpr double kMostPieces = ::insum::kMostAdditions / 2;
 
 /// The threads of a block whose teams can add up the longest row in pieces of
 /// about `split` groups, or 0 if atomics should.
@@ -55,9 +59,13 @@ static ScheduleAttr chooseRunsOfLanes(const Problem &problem,
   };
   // Pieces that are added in order each take workspace, so they are few.
   format.split =
-      cutAt(problem.deterministic
+      cutAt(problem.deterministic || format.loose
                 ? std::max(share, 4.0 * stride)
                 : std::min(steps > 16 ? share / 2 : share, 64.0 * stride));
+  if (format.loose)
+    format.split = std::max(
+        format.split,
+        cutAt(std::max(64.0, problem.accesses.getEstimate(0) / kMostPieces)));
   double longest = std::ceil(rows.longest / format.group);
   if (!open || longest == 0)
     return schedule;
@@ -135,6 +143,9 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
     format.split = std::clamp<int64_t>(roundUp(share / 2), 32, 512);
     // The partial sums take memory by the machine, and not by the entries.
     format.split = std::max(format.split, roundUp(share / 8));
+    if (format.loose)
+      format.split = std::max(format.split,
+                              roundUp(accesses.getEstimate(0) / kMostPieces));
     if (problem.rows.longest > 0 && problem.rows.longest <= format.split)
       format.split = 0;
     return schedule;

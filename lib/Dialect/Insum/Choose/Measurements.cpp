@@ -58,6 +58,13 @@ static Shape chooseBits(const Accesses &accesses,
   return bits;
 }
 
+/// Nothing has counted a list's rows, so one may have all its positions.
+static ::insum::PatternStatistics assumeIncidence(const Shape &shape) {
+  return {{std::min(shape[0], shape[1]), shape[1]},
+          Shape(2 * StatisticsAttr::kGroupSizes, shape[1]),
+          {shape[1], 1}};
+}
+
 StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
                                  const Shape &block, Oracle &oracle) {
   Accesses accesses(op);
@@ -75,7 +82,9 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
       targets =
           std::max<int64_t>(targets, 1) * operands.back().array.shape[axis];
     ::insum::PatternStatistics counts;
-    if (sparse)
+    if (sparse && !operands[*sparse].pattern)
+      counts = assumeIncidence(operands[*sparse].array.shape);
+    else if (sparse)
       counts = operands[*sparse].pattern->getStatistics(block);
     for (int64_t &count : llvm::concat<int64_t>(counts.occupied, counts.groups))
       count = coarsen(count, kFineBits);

@@ -34,7 +34,8 @@ static bool isFunctionArgument(Value value) {
 }
 
 bool canPlan(Value sparse) {
-  return isFunctionArgument(sparse) || sparse.getDefiningOp<AssembleOp>();
+  return isFunctionArgument(sparse) ||
+         isa_and_present<AssembleOp, IncidenceOp>(sparse.getDefiningOp());
 }
 
 /// The pattern and the values of an operand. Leaves `b` where they are ready,
@@ -65,6 +66,8 @@ LogicalResult setFormat(EinsumOp op, unsigned sparse,
     return setArgumentType(value, format.getType());
   if (!isArgument && value.getType() == format.getType())
     return success();
+  if (value.getDefiningOp<IncidenceOp>())
+    return value.setType(format.getType()), success();
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto [pattern, values] = takeApart(b, value);
   replaceOperand(op, sparse,

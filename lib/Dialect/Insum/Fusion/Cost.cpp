@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Kernel.h"
+#include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -17,6 +17,9 @@ namespace mlir::insum::fusion {
 static constexpr double kGathered = 0.5, kNear = 0.02, kSectorBytes = 32;
 /// A value serves about so many neighbours along an index that it lacks.
 static constexpr double kReuse = 4;
+/// What an atomic addition to a byte costs in the last cache and in memory, and
+/// a position of a scatter that one worker of a GPU takes alone.
+static constexpr double kAtomic = 0.9, kFarAtomic = 2, kSerial = 1e5;
 static constexpr double kAddressInstructions = 6;
 
 static double countInstructions(Ref node) {
@@ -57,6 +60,7 @@ private:
   double countTraffic(Value tensor, ArrayRef<Ref> subscripts, bool isOwnRow);
   double getSpeedOfProduct();
   double getIdleness();
+  double estimateCollisions(Ref list);
 
   Kernel kernel;
   Entries entries;
@@ -129,6 +133,24 @@ double Estimate::getIdleness() {
   return std::max(1.0, lanes / cells);
 }
 
+/// What a scatter costs for having no rows that workers own.
+double Estimate::estimateCollisions(Ref list) {
+  double positions = getExtent(list->operands[0]);
+  Type sum = kernel.terms[0]->type;
+  if (kernel.isDeterministic() && kernel.isSum() && !sum.isInteger())
+    return kSerial * positions;
+  double row = getBytes(sum);
+  for (Ref subscript : kernel.getCell())
+    row *= subscript == list ? 1 : getExtent(subscript);
+  // With a sum at each position, the list is grouped already, or the atomics
+  // are the lesser part.
+  if (summed.size() > 1)
+    return 0;
+  bool isCached = lengths.estimateBytes(kernel.outputs[0].result) <=
+                  double(target.cacheBytes);
+  return (isCached ? kAtomic : kFarAtomic) * positions * row;
+}
+
 double Estimate::getTotal() {
   // The bytes that memory moves while a lane does one instruction, and while a
   // kernel starts.
@@ -164,6 +186,9 @@ double Estimate::getTotal() {
   for (const Output &output : kernel.outputs)
     traffic += countTraffic(output.result, output.cell, isOwnRow(output.cell)) *
                (output.blank ? 1 : 2);
+  if (Ref list =
+          target.isGpu() && !kernel.isSorted ? findList(kernel) : nullptr)
+    traffic += estimateCollisions(list);
   if (finish > 0)
     traffic += finish * lengths.estimateBytes(kernel.outputs[0].result) /
                getBytes(kernel.outputs[0].result.getType());

@@ -1,7 +1,7 @@
 //===- EmitKernel.cpp - From the nodes of a kernel to its einsum ----------===//
 
 #include "Dialect/Insum/Analysis/Statements.h"
-#include "Kernel.h"
+#include "Lists.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
@@ -94,6 +94,7 @@ public:
 private:
   int64_t addIndex(StringAttr name);
   void plan();
+  void planList();
   Access createSparse(Value pattern, Value values, Type element,
                       StringAttr name);
   Subscript getSubscript(Ref node);
@@ -237,6 +238,23 @@ void Emitter::plan() {
     sparse->subscripts.push_back(getSubscript(axis));
 }
 
+void Emitter::planList() {
+  Ref list = findList(kernel);
+  Value incidence = getIncidence(kernel, b);
+  Subscript row{addIndex(b.getStringAttr("i"))};
+  for (Ref node : kernel.listNodes()) {
+    if (findMode(node, entries) == 0)
+      subscripts[node] = row;
+    else if (node->kind == Node::Index && node != entries.index)
+      getSubscript(node);
+  }
+  sparse = {incidence,
+            getShapedType(incidence.getType()),
+            {row, getSubscript(entries.index)},
+            FactsAttr::getEmpty(b.getContext()),
+            b.getStringAttr(list->name.getValue() + "_")};
+}
+
 Subscript Emitter::getSubscript(Ref node) {
   if (auto known = subscripts.find(node); known != subscripts.end())
     return known->second;
@@ -313,7 +331,7 @@ SmallVector<Value> Emitter::compute(OpBuilder &builder, ArrayRef<Ref> roots,
 
 EinsumOp Emitter::run(Results &replaced) {
   if (entries.index)
-    plan();
+    kernel.isSorted ? planList() : plan();
   SmallVector<Access> outputs;
   Refs cells;
   for (const Output &output : kernel.outputs) {
@@ -357,8 +375,7 @@ EinsumOp Emitter::run(Results &replaced) {
   op.setOverwrite(isExtreme(combiner) && first.getOverwrite());
   op.setZeroFill(llvm::all_of(
       kernel.ops, [](EinsumOp each) { return each.getZeroFill(); }));
-  op.setDeterministic(llvm::any_of(
-      kernel.ops, [](EinsumOp each) { return each.getDeterministic(); }));
+  op.setDeterministic(kernel.isDeterministic());
   auto fill = [&](Region &region, ArrayRef<Ref> arguments, TypeRange types,
                   ArrayRef<Ref> results) {
     fillRegion(region, types, [&](OpBuilder &builder, ValueRange elements) {

@@ -8,13 +8,15 @@
 // Its gradients show where one move at a time fails. The scores, the weights
 // and their gradients each have several readers, so none pays to compute again
 // while the others are in memory. A second search therefore starts by keeping
-// nothing for each entry, and the cheaper outcome is taken.
+// nothing for each entry, and the cheaper outcome is taken. Both are tried
+// again with the edge lists sorted, which lets their scatters share and finish.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Insum/Algebra/Decompose.h"
 #include "Dialect/Insum/Algebra/Decomposition.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Lists.h"
 #include "Moves.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -49,8 +51,8 @@ struct Step : Kernel {
 
 class Fuser {
 public:
-  Fuser(Block &block, const Target &target, Oracle *oracle)
-      : block(block), target(target), oracle(oracle),
+  Fuser(Block &block, const Target &target, Oracle *oracle, bool maySort)
+      : block(block), target(target), oracle(oracle), maySort(maySort),
         graph(block.getParentOp()->getContext()), lengths(oracle) {}
   void run();
 
@@ -67,9 +69,12 @@ private:
   double getCost(const Kernel &kernel) {
     return estimateCost(kernel, graph, lengths, target);
   }
-  bool growsWithEntries(const Output &output) const;
+  bool growsWithEntries(const Output &output);
   double getTotalCost();
   void search();
+  void searchBothWays();
+  bool findLists();
+  void dropSorts();
   bool tryInlining(Step &producer);
   bool tryJoining(Step &first, Step &second, bool finishes);
   bool tryAnyPair(bool finishes);
@@ -81,6 +86,9 @@ private:
   Block &block;
   const Target &target;
   Oracle *oracle;
+  bool maySort;
+  /// The index tensors that could be sorted.
+  SetVector<Value> lists;
   Graph graph;
   Lengths lengths;
   std::list<Step> kernels;
@@ -173,19 +181,26 @@ bool Fuser::fits(const Kernel &kernel) {
          (kernel.outputs.size() == 1 || kernel.outputs[0].blank);
 }
 
-bool Fuser::growsWithEntries(const Output &output) const {
+bool Fuser::growsWithEntries(const Output &output) {
   auto empty = getDestination(output.result).getDefiningOp<tensor::EmptyOp>();
   return empty && !isUsedOutside(output.result) &&
-         llvm::any_of(empty.getDynamicSizes(), [](Value size) {
-           return bool(size.getDefiningOp<CountOp>());
+         llvm::any_of(empty.getDynamicSizes(), [&](Value size) {
+           return size.getDefiningOp<CountOp>() ||
+                  llvm::any_of(lists, [&](Value list) {
+                    return lengths.areEqual(lengths.ofValue(size),
+                                            lengths.ofAxis(list, 0));
+                  });
          });
 }
 
 /// Memory counts beyond what the values of a sparse operand take anyway.
 double Fuser::getTotalCost() {
   double time = 0, bytes = 0, given = 0;
+  DenseSet<Value> sorted;
   for (const Step &kernel : kernels) {
     time += getCost(kernel);
+    if (kernel.isSorted && sorted.insert(findList(kernel)->tensor).second)
+      time += estimateSorting(kernel, lengths);
     for (const Output &output : kernel.outputs)
       bytes +=
           growsWithEntries(output) ? lengths.estimateBytes(output.result) : 0;
@@ -288,7 +303,7 @@ void Fuser::emit() {
   SmallVector<std::pair<EinsumOp, const Kernel *>> made;
   Results results;
   for (const Kernel &kernel : kernels)
-    if (kernel.isChanged)
+    if (kernel.isChanged || kernel.isSorted)
       made.emplace_back(emitKernel(kernel, graph, results), &kernel);
   for (auto [old, result] : results)
     old.replaceAllUsesWith(result);
@@ -319,6 +334,58 @@ void Fuser::search() {
     ;
 }
 
+void Fuser::searchBothWays() {
+  isFrugal = false;
+  std::list<Step> other = kernels;
+  search();
+  if (llvm::any_of(kernels, [&](const Step &kernel) {
+        return growsWithEntries(kernel.outputs[0]);
+      })) {
+    double cost = getTotalCost();
+    kernels.swap(other);
+    isFrugal = true;
+    search();
+    if (getTotalCost() >= cost)
+      kernels.swap(other);
+  }
+}
+
+bool Fuser::findLists() {
+  auto all = llvm::map_to_vector(
+      kernels, [](Step &each) -> const Kernel * { return &each; });
+  for (Step &kernel : kernels)
+    if (Ref list = findList(kernel); list && !kernel.findEntries().index)
+      lists.insert(list->tensor);
+  lists.remove_if(
+      [&](Value list) { return !canSort(list, all, lengths, oracle); });
+  return !lists.empty();
+}
+
+/// Leaves a list as it is for the kernels that gain too little from its order.
+void Fuser::dropSorts() {
+  for (Value list : lists) {
+    Kernels optional;
+    bool isNeeded = false;
+    double gain = 0;
+    for (Step &kernel : kernels) {
+      if (!kernel.isSorted || findList(kernel)->tensor != list)
+        continue;
+      Kernel unsorted = kernel;
+      unsorted.isSorted = false;
+      if (kernel.isFinished() || kernel.terms.size() > 1) {
+        isNeeded = true;
+        continue;
+      }
+      double own = getCost(unsorted) - getCost(kernel);
+      kernel.isSorted = own > 0;
+      gain += kernel.isSorted ? own : 0;
+      optional.push_back(&kernel);
+    }
+    for (Step *kernel : optional)
+      kernel->isSorted &= isNeeded || gain > estimateSorting(*kernel, lengths);
+  }
+}
+
 /// Whether it writes in place to a tensor that something else needs before it.
 static bool updatesWhatIsRead(EinsumOp op) {
   return llvm::any_of(op.getOuts(), [&](Value start) {
@@ -345,15 +412,17 @@ void Fuser::run() {
       lifted.insert(op);
     }
   }
+  bool hasLists = maySort && findLists();
   std::list<Step> other = kernels;
-  search();
-  if (llvm::any_of(kernels, [&](const Step &kernel) {
-        return growsWithEntries(kernel.outputs[0]);
-      })) {
+  searchBothWays();
+  if (hasLists) {
     double cost = getTotalCost();
     kernels.swap(other);
-    isFrugal = true;
-    search();
+    for (Step &kernel : kernels)
+      if (Ref list = findList(kernel); list && !kernel.findEntries().index)
+        kernel.isSorted = lists.contains(list->tensor);
+    searchBothWays();
+    dropSorts();
     if (getTotalCost() >= cost)
       kernels.swap(other);
   }
@@ -394,15 +463,19 @@ struct FusePass : impl::FusePassBase<FusePass> {
     function.walk([&](EinsumOp op) {
       counts[op->getBlock()] += !op.getScheduleAttr() && !op.getIns().empty();
     });
+    bool maySort = target.isGpu() && (oracle || sort);
     for (auto [block, count] : counts) {
-      if (count < 2 &&
-          llvm::none_of(
-              *block,
-              [](Operation &op) { return op.hasAttr(kRepeatedAttrName); }))
+      if (count < 2 && llvm::none_of(
+                           block->getOps<EinsumOp>(),
+                           [&](EinsumOp op) {
+                             return op->hasAttr(kRepeatedAttrName) ||
+                                    (maySort &&
+                                     Accesses(op).getScattered().any());
+                           }))
         continue;
       resolveLengths(function);
       fusion::mergeRequests(*block);
-      fusion::Fuser(*block, target, oracle).run();
+      fusion::Fuser(*block, target, oracle, maySort).run();
       // Only the pattern itself says whether 32 bits hold its coordinates.
       for (auto list : block->getOps<CoordinatesOp>())
         if (oracle)

@@ -1,11 +1,14 @@
 //===- Kernel.cpp - Questions about a kernel ------------------------------===//
 
 #include "Kernel.h"
+#include "Lists.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum::fusion {
 
 int64_t findMode(Ref node, const Entries &entries) {
+  if (entries.index && node->tensor == entries.pattern)
+    return node->operands[0] == entries.index ? 0 : -1;
   auto list =
       node->tensor ? node->tensor.getDefiningOp<CoordinatesOp>() : nullptr;
   return list && list.getPattern() == entries.pattern &&
@@ -53,6 +56,8 @@ RefSet Kernel::getSummed() const {
 }
 
 Entries Kernel::findEntries() const {
+  if (Ref list = isSorted ? findList(*this) : nullptr)
+    return {list->operands[0], list->tensor};
   RefSet summed = getSummed();
   for (Ref node : listNodes())
     if (auto list = node->tensor ? node->tensor.getDefiningOp<CoordinatesOp>()
@@ -64,6 +69,10 @@ Entries Kernel::findEntries() const {
 
 bool Kernel::isDetached() const {
   return combiner == Combiner::Max && ops[0]->hasAttr(kDetachedAttrName);
+}
+
+bool Kernel::isDeterministic() const {
+  return llvm::any_of(ops, [](EinsumOp op) { return op.getDeterministic(); });
 }
 
 bool Kernel::isFinished() const {
@@ -78,7 +87,7 @@ bool Kernel::ownsCells() const {
       getCell(), [&](Ref each) { return findMode(each, entries) < 0; });
   // A plan groups by one mode, and needs another to mark its padding.
   return arePlain(others) &&
-         (!entries.index ||
+         (!entries.index || isSorted ||
           (others.size() + 1 == getCell().size() &&
            cast<PatternType>(entries.pattern.getType()).getModes() > 1));
 }

@@ -33,6 +33,7 @@ struct Output {
 /// An index that runs over the entries of a pattern.
 struct Entries {
   Ref index = nullptr;
+  /// Or the index tensor by which it is sorted.
   Value pattern;
 };
 
@@ -51,6 +52,8 @@ struct Kernel {
   Access sparse;
   Ref values = nullptr;
   bool isChanged = false;
+  /// Whether the list that it scatters by is sorted in each call.
+  bool isSorted = false;
 
   /// Everything that it computes or addresses.
   RefSet listNodes() const;
@@ -64,6 +67,7 @@ struct Kernel {
   Entries findEntries() const;
   bool isSum() const { return combiner <= Combiner::Add; }
   bool isDetached() const;
+  bool isDeterministic() const;
   /// Whether it needs a finish.
   bool isFinished() const;
   /// Whether it can hold the whole sum of every cell of its outputs.

@@ -61,6 +61,14 @@ double Lengths::measure(int64_t length) {
   return estimates[leader];
 }
 
+bool Lengths::isBound(int64_t length) const {
+  return llvm::any_of(llvm::enumerate(sources), [&](auto each) {
+    Value value = each.value().first;
+    return value && value.getDefiningOp<BoundOp>() &&
+           areEqual(each.index(), length);
+  });
+}
+
 double Lengths::estimateBytes(Value tensor) {
   double bytes = getBytes(tensor.getType());
   for (int64_t axis : llvm::seq(cast<ShapedType>(tensor.getType()).getRank()))

@@ -16,6 +16,7 @@ public:
   /// The number of the length of a dense tensor's axis.
   int64_t ofAxis(Value tensor, int64_t axis);
   int64_t ofEntries(Value pattern);
+  int64_t ofValue(Value length);
   void join(int64_t left, int64_t right) { classes.join(left, right); }
   bool areEqual(int64_t left, int64_t right) const {
     return classes.findLeader(left) == classes.findLeader(right);
@@ -24,13 +25,14 @@ public:
   double estimate(int64_t length) { return std::max(1.0, measure(length)); }
   /// Whether it is 0, as far as can be known.
   bool isZero(int64_t length) { return measure(length) == 0; }
+  /// Whether it is, or is as long as, an insum.bound.
+  bool isBound(int64_t length) const;
   double estimateBytes(Value tensor);
 
 private:
   /// A tensor and an axis, a pattern, an index value, or null and a constant.
   using Source = std::pair<Value, int64_t>;
   double measure(int64_t length);
-  int64_t ofValue(Value length);
   int64_t find(Source source);
 
   Oracle *oracle;

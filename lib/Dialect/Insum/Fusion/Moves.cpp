@@ -399,8 +399,9 @@ std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
   const Output &whole = sum.outputs[0], &like = planned.outputs[0];
   const Ref *row = llvm::find_if(
       like.cell, [&](Ref each) { return findMode(each, other) >= 0; });
-  if (!own.index || own.pattern != other.pattern || row == like.cell.end() ||
-      !sum.isSum() || sum.isFinished() || !arePlain(whole.cell))
+  if (!own.index || sum.isSorted || own.pattern != other.pattern ||
+      row == like.cell.end() || !sum.isSum() || sum.isFinished() ||
+      !arePlain(whole.cell))
     return std::nullopt;
 
   OpBuilder builder(sum.ops[0]);

@@ -52,6 +52,7 @@ std::optional<SparseFormat> SparseFormat::of(Type type) {
   if (auto sparse = dyn_cast<GroupCOOType>(type)) {
     format = read(sparse);
     format->uniform = sparse.getUniform();
+    format->loose = sparse.getLoose();
   } else if (auto blocks = dyn_cast<BlockGroupCOOType>(type)) {
     format = read(blocks);
     format->block = blocks.getBlock();
@@ -66,8 +67,8 @@ Type SparseFormat::getType() const {
   MLIRContext *context = tensor.getContext();
   if (block.empty())
     return GroupCOOType::get(context, tensor, denseAxes, group, mode, bits,
-                             complete, run, split, ordered, uniform, gang,
-                             reordered);
+                             complete, run, split, ordered, uniform, loose,
+                             gang, reordered);
   return BlockGroupCOOType::get(context, tensor, block, denseAxes, group, mode,
                                 bits, complete, run, split, ordered, panel,
                                 twoOfFour, wave, gang, reordered);

@@ -283,7 +283,10 @@ LogicalResult GroupCOOType::verify(EmitError emitError, RankedTensorType tensor,
                                    int64_t dense, int64_t group, int64_t mode,
                                    int64_t bits, bool complete, int64_t run,
                                    int64_t split, bool ordered, bool uniform,
-                                   int64_t gang, bool) {
+                                   bool loose, int64_t gang, bool) {
+  if (loose && (gang > 0 || (split > 0 && !ordered)))
+    return emitError() << "expected a loose tensor to have no gang, and to be "
+                          "ordered if it is split";
   if (uniform && (dense > 0 || tensor.getRank() < 2))
     return emitError() << "expected a uniform tensor to have several modes and "
                           "no dense axes";

@@ -87,6 +87,18 @@ LogicalResult AssembleOp::verify() {
                                     format.getNumModes()))));
 }
 
+LogicalResult IncidenceOp::verify() {
+  SparseFormat format = *SparseFormat::of(getType());
+  if (format.tensor.getRank() != 2 || !format.uniform || !format.loose ||
+      !format.tensor.getElementType().isInteger(8) || format.bits != 32 ||
+      (format.isChosen() &&
+       (format.group != 1 || format.mode != 0 || format.run == 0)))
+    return emitOpError(
+        "expected a matrix of i8 that is uniform and loose, with "
+        "groups of one in mode 0, runs, and 32 bits");
+  return success();
+}
+
 LogicalResult DensifyOp::verify() {
   return verifyValues(*this, getValues().getType(), getType(),
                       countModes(getPattern()));

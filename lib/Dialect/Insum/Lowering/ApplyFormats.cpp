@@ -60,6 +60,8 @@ static IndirectEinsumOp rewriteSparse(OpBuilder &builder, EinsumOp op,
   if (useRuns) {
     result.getRunsMutable().assign(parts[format.find(Field::Runs)]);
     result.setSingleRuns(format.run == 1);
+    if (format.loose)
+      result->setAttr(kLooseAttrName, builder.getUnitAttr());
     bool shares = format.split > 0 && format.gang == 0;
     result.setWholeRuns(!shares);
     if (format.split > 0 && !shares)

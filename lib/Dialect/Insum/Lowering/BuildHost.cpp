@@ -9,6 +9,7 @@
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "insum/Runtime/Request.h"
 #include "insum/Support/LongSums.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -223,6 +224,8 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
     merge.setWholeRuns(true);
     merge.setSingleRuns(merge.isWide());
     merge.setDeterministic(true);
+    if (Attribute loose = op->getAttr(kLooseAttrName))
+      merge->setAttr(kLooseAttrName, loose);
   }
 }
 
@@ -434,6 +437,7 @@ static void dropRuns(IndirectEinsumOp op) {
   op.getSharedMutable().clear();
   op.getMergesMutable().clear();
   op.setGang(0);
+  op->removeAttr(kLooseAttrName);
 }
 
 static bool hasUnchecked(IndirectEinsumOp op) {
@@ -532,6 +536,17 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   return success();
 }
 
+/// Lets the sort of an index tensor report its bad values.
+static void passStatus(CallOp call, Value status) {
+  if (::insum::Routine(call.getRoutine()) != ::insum::Routine::Incidence ||
+      call.getInputs().empty())
+    return;
+  SmallVector<int64_t> parameters(call.getParameters());
+  parameters.push_back(getStatusTag(call.getInputs()[0]));
+  call.setParameters(parameters);
+  call.getInputsMutable().append(status);
+}
+
 LogicalResult HostBuilder::build(ArrayRef<IndirectEinsumOp> ops) {
   Location loc = function.getLoc();
   std::string sizeName = (function.getName() + "_workspace").str();
@@ -551,6 +566,7 @@ LogicalResult HostBuilder::build(ArrayRef<IndirectEinsumOp> ops) {
       append(MemRefType::get({ShapedType::kDynamic}, builder.getI8Type()),
              "insum.workspace");
   append(LLVM::LLVMPointerType::get(builder.getContext()), kStreamAttrName);
+  function.walk([&](CallOp call) { passStatus(call, status); });
 
   builder.setInsertionPointAfter(function);
   sizeFunction =

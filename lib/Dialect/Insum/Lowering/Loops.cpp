@@ -117,7 +117,13 @@ Window LoopBuilder::enterWorker() {
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
-  return assignRuns(forall.getInductionVar(0), workers, counts);
+  Window window = assignRuns(forall.getInductionVar(0), workers, counts);
+  if (writes == Writes::Runs && op->hasAttr(kLooseAttrName))
+    b.setInsertionPoint(
+        scf::IfOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult,
+                                                   begins[0], ends[0]))
+            .thenYield());
+  return window;
 }
 
 //===----------------------------------------------------------------------===//

@@ -14,17 +14,21 @@ namespace mlir::insum {
 using ::insum::Request;
 using ::insum::Routine;
 
-static void lowerPlan(AssembleOp op) {
-  SparseFormat format = *SparseFormat::of(op.getType());
+static void lowerPlan(Operation *op) {
+  SparseFormat format = *SparseFormat::of(op->getResult(0).getType());
+  Request request{Routine::Plan, {}, format.str()};
+  if (auto list = dyn_cast<IncidenceOp>(op))
+    request = {
+        Routine::Incidence, {list.getPadded(), list.getStable()}, format.str()};
   CallOp call;
   for (Operation *user : llvm::make_early_inc_range(op->getUsers())) {
     if (!isa<UnpackOp>(user))
       continue;
     if (!call) {
       OpBuilder builder(op);
-      call = createCall(builder, op.getLoc(), {Routine::Plan, {}, format.str()},
-                        user->getResultTypes(), op->getOperands());
-      if (isa<TensorType>(op.getValues().getType()))
+      call = createCall(builder, op->getLoc(), request, user->getResultTypes(),
+                        op->getOperands());
+      if (isa<TensorType>(op->getOperand(1).getType()))
         call.setShares(format.find(Field::Values));
     }
     user->replaceAllUsesWith(call);
@@ -83,7 +87,7 @@ static LogicalResult lowerResults(func::FuncOp function) {
 
 static WalkResult lower(Operation *op) {
   std::optional<Request> request = getRequest(op);
-  if (!request && !isa<AssembleOp, EmptyOp>(op))
+  if (!request && !isa<AssembleOp, IncidenceOp, EmptyOp>(op))
     return WalkResult::advance();
   if (!isOpTriviallyDead(op)) {
     if (!request)
@@ -115,8 +119,11 @@ static WalkResult checkOperands(CallOp op) {
 }
 
 LogicalResult lowerToRuntimeCalls(ModuleOp module) {
-  SmallVector<AssembleOp> plans;
-  module.walk([&](AssembleOp op) { plans.push_back(op); });
+  SmallVector<Operation *> plans;
+  module.walk([&](Operation *op) {
+    if (isa<AssembleOp, IncidenceOp>(op))
+      plans.push_back(op);
+  });
   llvm::for_each(plans, lowerPlan);
   SmallVector<KeepOp> kept;
   module.walk([&](KeepOp op) { kept.push_back(op); });

@@ -140,9 +140,7 @@ Value TermBuilder::gatherStored(Window &window, unsigned position,
   bool check = isIndex && !access.facts.getInBounds();
   if (check) {
     operands.append({getBound(position), op.getStatus()});
-    auto argument = dyn_cast<BlockArgument>(access.value);
-    properties.tag = b.getI64IntegerAttr(
-        argument ? std::min(argument.getArgNumber(), 254u) : 254);
+    properties.tag = b.getI64IntegerAttr(getStatusTag(access.value));
     if (access.facts.getPadded())
       properties.padded = b.getUnitAttr();
   }

@@ -251,6 +251,8 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     to the gang: the `s` runs from a multiple of `s` are the pieces of one value,
     which a thread block adds up. Any run but the first of those may be empty.
 
+    With `insum.loose`, a run or a merge may be empty, and then writes nothing.
+
     With `sparing`, a cell is not written if its sum is the combiner's identity:
     -0 for `add`, and an infinity for `max` and `min`.
 

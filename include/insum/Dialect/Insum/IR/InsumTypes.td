@@ -25,7 +25,7 @@ class Insum_SparseType<string name, string typeMnemonic, dag blocks,
 }
 
 def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
-    (ins Insum_Flag<"">:$uniform)> {
+    (ins Insum_Flag<"">:$uniform, Insum_Flag<"">:$loose)> {
   let summary = "A sparse tensor stored as groups of a fixed number of slots";
   let description = [{
     The last `dense` axes of `tensor` are dense and the others are its modes.
@@ -52,6 +52,8 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
     pieces of a coordinate are all in one set, as `insum.gang` describes.
     With `uniform`, all entries have one value, and that is the whole array.
     With `reordered`, a plan puts groups that gather the same rows near each other.
+    With `loose`, the arrays may be longer than needed, so that a plan can be built
+    before anything is counted. Runs may then be empty, and may leave out padding.
 
     ```mlir
     !insum.group_coo<tensor<?x?xf32>, group = 2, mode = 0>
@@ -60,7 +62,7 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
   let assemblyFormat = [{
     `<` $tensor
     (`,` struct($dense, $group, $mode, $bits, $complete, $run, $split,
-                $ordered, $uniform, $gang, $reordered)^)? `>`
+                $ordered, $uniform, $loose, $gang, $reordered)^)? `>`
   }];
 }
 

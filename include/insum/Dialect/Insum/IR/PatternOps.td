@@ -83,6 +83,27 @@ def Insum_AssembleOp : Insum_RuntimeOp<"assemble"> {
   let results = (outs Insum_AnySparse:$result);
 }
 
+def Insum_IncidenceOp : Insum_RuntimeOp<"incidence"> {
+  let summary = "The matrix that has an entry at (list[e], e) for each e";
+  let description = [{
+    It gives the rows of a scatter to workers. Every call sorts the list again, on
+    its own stream and with no wait. The values are undefined, and the format is
+    `loose`, with groups of one in mode 0, and runs.
+
+    A value outside the `rows` has no entry, and is reported as an einsum would
+    report it, unless it is -1 and the list is `padded`. The entries of a row are in
+    any order, or if the op is `stable`, in that of the list.
+
+    ```mlir
+    %I = insum.incidence(%T, %n) : (tensor<?xi64>, index)
+        -> !insum.group_coo<tensor<?x?xi8>, uniform = true, loose = true>
+    ```
+  }];
+  let arguments = (ins Insum_Positions:$list, Index:$rows, UnitAttr:$padded,
+                       UnitAttr:$stable);
+  let results = (outs Insum_GroupCOOType:$result);
+}
+
 def Insum_DensifyOp : Insum_RuntimeOp<"densify"> {
   let summary = "As insum.assemble, but gives a dense tensor with zeros";
   let description = [{

@@ -39,6 +39,8 @@ constexpr llvm::StringLiteral kRareAttrName = "insum.rare";
 /// Marks a statement that does nothing if its last index tensor, which has no
 /// axes, is negative.
 constexpr llvm::StringLiteral kConditionalAttrName = "insum.conditional";
+/// On an indirect einsum whose table may have empty runs.
+constexpr llvm::StringLiteral kLooseAttrName = "insum.loose";
 /// Marks a loop of a worker whose steps past its end would change nothing.
 constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
 /// On a launch whose kernel works with any number of blocks: how many are

@@ -45,9 +45,15 @@ def FusePass : Pass<"insum-fuse", "::mlir::ModuleOp"> {
       so do a maximum and the sums of exponentials that it scales;
     - elementwise work on the sums of a kernel becomes its finish.
 
+    On a GPU it may also sort the index tensor of a scatter, with
+    `insum.incidence`, so that workers own its rows. The code then needs the
+    runtime's planning kernels, so this takes an oracle or the option `sort`.
+
     An op with a schedule, a constant or `reads_zero` stays as it is.
   }];
-  let options = [Insum_ArchOption];
+  let options = [Insum_ArchOption,
+                 Option<"sort", "sort", "bool", "false",
+                        "Sort edge lists where that saves time">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect",
                            "::mlir::tensor::TensorDialect"];
