@@ -60,7 +60,7 @@ def microseconds(call: Callable[[], object]) -> float:
 
 
 @functools.cache
-def _measure_copy_rate() -> float:
+def measure_copy_rate() -> float:
     source = torch.randn(1 << 28, device="cuda")
     copy = functools.partial(torch.neg, source, out=torch.empty_like(source))
     return 2 * source.nbytes / microseconds(copy)
@@ -68,7 +68,7 @@ def _measure_copy_rate() -> float:
 
 def floor_microseconds(*operands: torch.Tensor) -> float:
     """The time to move each operand once, at the rate of a large copy."""
-    return sum(each.nbytes for each in operands) / _measure_copy_rate()
+    return sum(each.nbytes for each in operands) / measure_copy_rate()
 
 
 def kernel_microseconds(call: Callable[[], object]) -> float:

@@ -38,6 +38,18 @@ def attention(name: str, title: str) -> dict[str, Suite]:
     }
 
 
+def generality(prefix: str, device: str) -> dict[str, Suite]:
+    return {
+        f"{prefix}generality{ending}": Suite(
+            f"Ordinary statements{rest}, transposed and with gradients too",
+            load("generality", "run", device, bool(ending)),
+            "the best of PyTorch, eager and compiled",
+            needs_gpu=device == "cuda",
+        )
+        for ending, rest in (("", ""), ("-aside", " that are kept aside"))
+    }
+
+
 SUITES = {
     "graphs": beside_cusparse("Sparse × dense, f32, 128 columns", (128,), "float32"),
     "narrow": beside_cusparse("Sparse × dense, f32, 32 columns", (32,), "float32"),
@@ -300,6 +312,8 @@ SUITES = {
         "The first step of a layer, with compiling and planning",
         load("layers", "compiling", "cpu"),
     ),
+    **generality("", "cuda"),
+    **generality("cpu-", "cpu"),
     "cpu-squares": Suite(
         "A × A, f32, symbolic phase included",
         load("sparse_products", "squares_on_cpu"),

@@ -26,11 +26,11 @@ def compare(points: dict[int, tuple[float, float]]) -> Iterator[Result]:
 
 def widths(_: Path | None) -> Iterator[Result]:
     csr = gpu_products.to_torch(inputs.rmat(17).tocsr())
-    A, f, points = insum.sparse(csr), insum.compile(SPMM), {}
+    A, points = insum.sparse(csr), {}
     for width in range(120, 137):
         B = torch.rand(csr.shape[1], width, device="cuda")
         C = torch.empty_like(B)
-        call = partial(f, C=C, A=A, B=B)
+        call = partial(insum.compile(SPMM), C=C, A=A, B=B)
         gpu.check(call, C, csr.double() @ B.double())
         points[width] = gpu.microseconds(call), 2.0 * A.entries * width
     yield from compare(points)

@@ -1,0 +1,85 @@
+"""Statements that nothing was tuned for, beside PyTorch at its best."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gpu
+import torch
+from common import Result, seconds
+from statements import STATEMENTS, Statement
+from workload import Workload
+
+
+def list_statements(aside: bool) -> list[Statement]:
+    """Every third is kept aside: it is timed for the report, and guides no change."""
+    return [each for at, each in enumerate(STATEMENTS) if (at % 3 == 2) == aside]
+
+
+def _run(
+    work: Workload, tensors: dict[str, Any], seed: Any, function: Callable[..., Any]
+) -> list[torch.Tensor]:
+    if seed is None:
+        return [function(tensors)]
+    leaves = {name: tensors[name].detach().requires_grad_() for name in work.leaves}
+    result = function(tensors | leaves)
+    return [result.detach(), *torch.autograd.grad(result, [*leaves.values()], seed)]
+
+
+def list_variants(work: Workload) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """Each name's ending, with what runs Insum or a peer on that variant."""
+    yield "", partial(_run, work, work.tensors, None)
+    if transposed := work.transpose():
+        yield ", transposed", partial(_run, work, transposed, None)
+    if not work.statement.given:
+        seed = work.make_values(work.shape)
+        yield ", with gradients", partial(_run, work, work.tensors, seed)
+
+
+def require_same(work: Workload, ours: Callable[[], Any], peer: Any) -> None:
+    def run_afresh(call: Callable[[], Any]) -> list[torch.Tensor]:
+        if work.statement.given:
+            work.out.zero_()
+        return [
+            x.to(torch.promote_types(x.dtype, torch.float32), copy=True) for x in call()
+        ]
+
+    # A peer may round its partial sums to the narrow type.
+    share = 2e-2 if work.statement.dtype.itemsize == 2 else 1e-3
+    for found, expected in zip(run_afresh(ours), run_afresh(peer), strict=True):
+        if not (found - expected).norm() <= share * expected.norm():
+            raise ArithmeticError(
+                f"{work.statement.name} is wrong, so it was not timed"
+            )
+
+
+def measure(statement: Statement, device: str) -> Iterator[Result]:
+    def time(call: Callable[[], Any]) -> float:
+        return 1e6 * seconds(call, 0.1) if device == "cpu" else gpu.microseconds(call)
+
+    torch.compiler.reset()
+    work = Workload(statement, device)
+    peers = [work.bind(each, x) for each in statement.peers for x in (False, True)]
+    plain = 0.0
+    for ending, run in list_variants(work):
+        ours = partial(run, work.call_insum)
+        require_same(work, ours, partial(run, peers[0]))
+        spent = time(ours)
+        plain = plain or spent
+        details: dict[str, float | str] = {"over_plain": spent / plain}
+        if device != "cpu" and not ending:
+            details = {"floor": work.count_bytes() / gpu.measure_copy_rate()}
+        best = math.inf
+        for peer in peers:
+            # On the CPU, PyTorch has no sparse product in f16.
+            with contextlib.suppress(NotImplementedError):
+                best = min(best, time(partial(run, peer)))
+        yield Result(statement.name + ending, "µs", spent, best, details)
+
+
+def run(device: str, aside: bool, data: Path | None) -> Iterator[Result]:
+    for statement in list_statements(aside):
+        yield from measure(statement, device)
