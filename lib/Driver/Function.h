@@ -3,6 +3,7 @@
 #define INSUM_LIB_DRIVER_FUNCTION_H
 
 #include "Options.h"
+#include "Widths.h"
 
 namespace insum {
 
@@ -40,6 +41,8 @@ struct Function {
   /// or those of its values if that is sparse.
   std::vector<size_t> models;
   size_t firstOutput = 0, numOutputs;
+  /// Its gradients share these, so that both compute a score in one way.
+  std::shared_ptr<Widths> widths = std::make_shared<Widths>();
 };
 
 } // namespace insum

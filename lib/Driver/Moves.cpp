@@ -9,8 +9,11 @@ static void moveRows(const RowMove &move, const InsumQueue &queue) {
   for (int64_t axis = 1; axis < move.to.getRank(); ++axis)
     dense += concat(",d", axis);
   bool gathers = move.map && !move.scatters;
-  std::string text = concat("Y[", move.scatters ? "M[r]" : "r", dense, "] = X[",
-                            gathers ? "M[r]" : "r", dense, "]");
+  std::string from = concat("X[", gathers ? "M[r]" : "r", dense, "]");
+  std::string text = concat(
+      "Y[", move.scatters ? "M[r]" : "r", dense, "] = ",
+      move.negatesZeros ? concat("where(", from, " == 0, -0.0, ", from, ")")
+                        : from);
   static auto &movers = *new RecentlyUsed<std::string, Callable>(32);
   auto mover = movers.get(text, [&] {
     Options options;

@@ -26,8 +26,9 @@ struct Axes {
 /// or rows if it is sparse or leads some access, and so does an indirect axis.
 class StaticShapes {
 public:
+  /// Without `widths`, every width is fixed.
   StaticShapes(const Program &program, const Operands &operands,
-               const ProgramTypes &types);
+               const ProgramTypes &types, Widths *widths);
   Shape get(size_t tensor) const;
 
 private:
@@ -37,10 +38,12 @@ private:
     return tensor < program.numOperands && operands[tensor].constant;
   }
   bool isStatic(const Axes &uses, int64_t length) const;
+  bool keepsChanging(unsigned axes, int64_t length) const;
 
   const Program &program;
   const Operands &operands;
   const ProgramTypes &types;
+  Widths *widths;
   /// The number of each tensor's first axis, and of each statement's first
   /// index.
   Shape firstAxis, firstIndex;
@@ -51,8 +54,8 @@ private:
 } // namespace
 
 StaticShapes::StaticShapes(const Program &program, const Operands &operands,
-                           const ProgramTypes &types)
-    : program(program), operands(operands), types(types) {
+                           const ProgramTypes &types, Widths *widths)
+    : program(program), operands(operands), types(types), widths(widths) {
   int64_t count = 0;
   for (const OperandType &type : types.tensors)
     firstAxis.push_back(std::exchange(count, count + type.shape.size()));
@@ -114,6 +117,14 @@ bool StaticShapes::isStatic(const Axes &own, int64_t length) const {
          length <= (own.isLookedUp ? 32 : 1 << 16);
 }
 
+bool StaticShapes::keepsChanging(unsigned axes, int64_t length) const {
+  // Fusion holds a sum up to this long in a term, if its length is fixed.
+  constexpr int64_t kLongestHeld = 512;
+  return widths && !uses[axes].isConstant &&
+         (program.isPolynomial() || length > kLongestHeld) &&
+         !widths->mayFix(axes, length);
+}
+
 Shape StaticShapes::get(size_t tensor) const {
   Shape shape = types.tensors[tensor].shape;
   for (auto [axis, length] : llvm::enumerate(shape)) {
@@ -125,7 +136,8 @@ Shape StaticShapes::get(size_t tensor) const {
                      [&](int other) { return program.isInput(other); },
                      /*guesses=*/false);
     if (!isOwn && !isConstant(tensor) && !tabled.count(number) &&
-        !isStatic(uses[classes[number]], length))
+        (!isStatic(uses[classes[number]], length) ||
+         keepsChanging(classes[number], length)))
       length = kUnknown;
   }
   return shape;
@@ -171,7 +183,11 @@ Signature specialize(const Function &function, const Operands &operands) {
   signature.fast = options.fast;
   signature.deterministic = options.deterministic;
   signature.schedule = options.schedule;
-  StaticShapes shapes(program, operands, types);
+  // A fixed order of sums must not turn on the calls that came before.
+  StaticShapes shapes(program, operands, types,
+                      options.deterministic || !options.schedule.empty()
+                          ? nullptr
+                          : function.widths.get());
   for (size_t tensor = 0; tensor < program.numOperands; ++tensor) {
     const Operand &operand = operands[tensor];
     const std::string &name = function.names[tensor];

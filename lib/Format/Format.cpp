@@ -211,7 +211,8 @@ bool Format::operator==(const Format &other) const {
     return std::tie(each.block, each.group, each.mode, each.bits, each.complete,
                     each.run, each.split, each.ordered, each.panel,
                     each.twoOfFour, each.uniform, each.gang, each.wave,
-                    each.dense, each.fill, each.reordered, each.loose);
+                    each.dense, each.fill, each.reordered, each.loose,
+                    each.holes);
   };
   return getFields(*this) == getFields(other);
 }

@@ -22,8 +22,8 @@ static constexpr Target kGpus[] = {
     {"sm_121", 121, 88, 99 << 10, 48, 24 << 20}};
 
 const Rates &Target::getRates() const {
-  static constexpr Rates gpu = {8e-6,  2.8e12, 3.3e12, 6.6e12, 1e-12,
-                                1e-10, 410e12, 9e12,   4e-6,   3e-10};
+  static constexpr Rates gpu = {8e-6,   2.8e12, 3.3e12, 6.6e12, 1e-12, 1e-10,
+                                410e12, 9e12,   4e-6,   3e-10,  19e12};
   static constexpr Rates cpu = {1e-5, 2e10, 2e10, 4.4e10, 4e-10, 2e-9};
   return isGpu() ? gpu : cpu;
 }

@@ -373,12 +373,14 @@ def test_deterministic_sums_ignore_the_order_of_warps():
         ]
         return len({f(y=(3,), **tensors).tobytes() for f in functions})
 
+    # With more terms, each warp would have a copy of the output to itself.
     for statement, tensors in [
-        (SCAT, {"I": I, "v": v}),
+        (SCAT, {"I": I[:900], "v": v[:900]}),
         (PLAIN_SPMV, {"A": A, "x": v}),
     ]:
         assert count_results(statement, False, **tensors) > 1
         assert count_results(statement, True, **tensors) == 1
+    assert count_results(SCAT, True, I=I, v=v) == 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -39,7 +39,7 @@ def test_full_blocks_are_found(block):
 
 
 def test_zero_fill_needs_fast():
-    mask = make_mask(2048, 32, 0.1) & (rng.random((2048, 2048)) < 0.7)
+    mask = make_mask(4096, 32, 0.015) & (rng.random((4096, 4096)) < 0.7)
     format, reason = choose(from_mask(mask))
     assert "block" not in format
     assert "precision=fast would allow zero fill" in reason
@@ -135,7 +135,7 @@ def test_a_missing_lone_term_is_a_positive_zero(gpu_target):
 
 
 def test_blocks_with_a_scattered_remainder():
-    format, reason = choose(from_mask(make_mask(2048, 64, 0.2, scattered=0.001)))
+    format, reason = choose(from_mask(make_mask(4096, 64, 0.06, scattered=0.0003)))
     assert format == "block:64x64,fill:100"
     assert "full blocks apart" in reason
 
@@ -145,7 +145,8 @@ def test_blocks_with_a_scattered_remainder():
     [
         (0.001, "fast", False),
         (0.3, "fast", True),
-        (0.3, "exact", False),
+        (0.001, "exact", False),
+        (0.3, "exact", True),
         (1, "exact", True),
     ],
 )

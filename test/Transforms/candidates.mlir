@@ -6,20 +6,24 @@
 #in = affine_map<(i, n, k) -> (i, n)>
 #aligned = #insum.facts<alignment = 16>
 !square = tensor<1024x1024xf32>
+!wide = tensor<256x16384xf32>
+!tall = tensor<16384x256xf32>
+!small = tensor<256x256xf32>
 
 // The output alone leaves each worker a long chain of loads, so the sum is split.
+// A product of f32 is staged in shared memory.
 // CHECK-LABEL: @a_split_pays
-// CHECK: family = lanes, run = [4, 128, {{[1-9][0-9]*}}]
-// LIST: remark: {{[0-9.]+}} us, 2 launches, {{.*}} atomics, {{.*}} collisions, {{.*}} run = [4, 128, {{[1-9][0-9]*}}]
-// LIST: remark: {{[0-9.]+}} us, 1 launches, {{.*}} writes, {{.*}} run = [4, 128, 0]
-func.func @a_split_pays(%A: !square, %B: !square, %C: !square) -> !square {
-  %r = insum.einsum assign ins(%A, %B : !square, !square) outs(%C : !square) maps [#ik, #kn, #in]
+// CHECK: family = lanes, run = [64, 64, {{[1-9][0-9]*}}]{{.*}} stages = 3
+// LIST: remark: {{[0-9.]+}} us, 2 launches, {{.*}} atomics, {{.*}} collisions, {{.*}} run = [64, 64, {{[1-9][0-9]*}}]
+// LIST: remark: {{[0-9.]+}} us, 1 launches, {{.*}} writes, {{.*}} run = [64, 64, 0]
+func.func @a_split_pays(%A: !wide, %B: !tall, %C: !small) -> !small {
+  %r = insum.einsum assign ins(%A, %B : !wide, !tall) outs(%C : !small) maps [#ik, #kn, #in]
       {facts = [#aligned, #aligned, #aligned]}
-  return %r : !square
+  return %r : !small
 }
 
 // CHECK-LABEL: @no_candidate_has_atomics
-// CHECK: family = lanes, run = [4, 128, 0]
+// CHECK: family = lanes, run = [{{[0-9]+, [0-9]+}}, 0]
 func.func @no_candidate_has_atomics(%A: !square, %B: !square, %C: !square) -> !square {
   %r = insum.einsum assign ins(%A, %B : !square, !square) outs(%C : !square) maps [#ik, #kn, #in]
       {facts = [#aligned, #aligned, #aligned], deterministic}
@@ -35,4 +39,22 @@ func.func @tensor_cores_win(%A: !half, %B: !half, %C: !half) -> !half {
   %r = insum.einsum assign ins(%A, %B : !half, !half) outs(%C : !half) maps [#ik, #kn, #in]
       {facts = [#aligned, #aligned, #aligned]}
   return %r : !half
+}
+
+// CHECK-LABEL: @colliding_terms_get_copies
+// CHECK: copies = {{[0-9]+}}
+func.func @colliding_terms_get_copies(%I: tensor<?xi32>, %w: tensor<?xf32>, %c: tensor<?xf32>) -> tensor<?xf32> {
+  %r = insum.einsum max indices(%I : tensor<?xi32>) ins(%w : tensor<?xf32>) outs(%c : tensor<?xf32>)
+      maps [affine_map<(p)[i] -> (p)>, affine_map<(p)[i] -> (p)>, affine_map<(p)[i] -> (i)>]
+      {statistics = #insum.statistics<extents = [16777216], targets = 256>}
+  return %r : tensor<?xf32>
+}
+
+// CHECK-LABEL: @lanes_follow_both_axes_of_a_transposition
+// CHECK: lanes = [{{4, 8|8, 4}}]
+!large = tensor<4096x4096xf32>
+func.func @lanes_follow_both_axes_of_a_transposition(%X: !large, %Y: !large) -> !large {
+  %r = insum.einsum assign ins(%X : !large) outs(%Y : !large)
+      maps [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>] {facts = [#aligned, #aligned]}
+  return %r : !large
 }

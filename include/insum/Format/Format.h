@@ -50,6 +50,8 @@ struct Format {
 
   /// The tensor becomes a dense operand.
   bool dense = false;
+  /// In that, an entry of +0 is stored as -0, so that +0 is no entry.
+  bool holes = false;
   /// If not 0, the entries of blocks that are less full than this percentage,
   /// or that have duplicates, are a tensor of their own.
   int64_t fill = 0;

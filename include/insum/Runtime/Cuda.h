@@ -48,8 +48,8 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
 /// Copies between arrays of one type and shape on any devices, in the stream's
 /// order. Waits if the host is involved, unless `from` is a single element.
 void copy(const Array &from, const Array &to, const InsumQueue &queue);
-/// Sets words of 32 bits on the current GPU to 0.
-void clear(void *words, int64_t count, void *stream);
+/// Sets an even number of aligned bytes on the current GPU to 0.
+void clear(void *memory, int64_t bytes, void *stream);
 /// A row-major copy on `device`.
 Array copyTo(int device, const Array &from, const InsumQueue &queue);
 /// A copy, to a GPU or from one, of an array that is ready. Any stream may use

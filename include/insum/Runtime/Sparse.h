@@ -25,6 +25,8 @@ struct RowMove {
   bool scatters = false;
   /// Whether the other rows of `to` become 0.
   bool clears = true;
+  /// Whether every zero becomes -0.
+  bool negatesZeros = false;
 };
 /// Such a move is itself an einsum, which a library that has the compiler runs
 /// as a kernel. It sets this when it is loaded. In any other, a GPU's values

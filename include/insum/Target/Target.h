@@ -22,6 +22,8 @@ struct Rates {
   double matrix = 0, cache = 0;
   /// The seconds to start a pipeline of stages, and to pass one step through.
   double pipelineStart = 0, pipelineStep = 0;
+  /// Terms of a dense product without tensor cores.
+  double staged = 0;
 };
 
 /// The seconds that a GPU takes for each thing that KernelCost counts. They are

@@ -40,8 +40,9 @@ EinsumOp createEinsum(ImplicitLocOpBuilder &b, const Statement &statement,
     facts.push_back(FactsAttr::get(
         context, known.getInBounds(), isIndex && known.getPadded(),
         known.getSorted(), known.getUnique(), known.getAlignment(),
-        known.getValues(), /*bitmap=*/false, isIndex && known.getReadsZero(),
-        longer));
+        known.getValues(),
+        /*bitmap=*/false, isIndex && known.getReadsZero(), longer,
+        known.getHoles()));
     names.push_back(b.getStringAttr(statement.tensors[access.tensor]));
   };
   for (const Statement::Access &access : statement.lookups)

@@ -152,8 +152,11 @@ void copy(const Array &from, const Array &to, const InsumQueue &queue) {
   synchronize(queue.stream);
 }
 
-void clear(void *words, int64_t count, void *stream) {
-  check(getDriver().cuMemsetD32Async(words, 0, count, stream), "clear memory");
+void clear(void *memory, int64_t bytes, void *stream) {
+  const Driver &driver = getDriver();
+  check(bytes % 4 == 0 ? driver.cuMemsetD32Async(memory, 0, bytes / 4, stream)
+                       : driver.cuMemsetD16Async(memory, 0, bytes / 2, stream),
+        "clear memory");
 }
 
 Array copyTo(int device, const Array &from, const InsumQueue &queue) {

@@ -67,7 +67,7 @@ void Runner::clear(int32_t *words, int64_t count) {
   if (device == kHost)
     std::fill_n(words, count, 0);
   else
-    cuda::clear(words, count, stream);
+    cuda::clear(words, 4 * count, stream);
 }
 
 void *Runner::allocateBytes(int64_t bytes, bool zeroed) {

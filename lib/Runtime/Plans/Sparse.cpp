@@ -41,8 +41,25 @@ static Plan fetchMaps(Plan plan, const InsumQueue &queue) {
   return plan;
 }
 
-Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
+/// A copy of some floats in which every zero is -0.
+static Array negateZeros(const Array &values, const InsumQueue &queue) {
+  if (values.device != kHost && canMove(values.dtype)) {
+    Array copy =
+        cuda::allocate(values.device, values.dtype, values.shape, queue);
+    mover({copy, values, std::nullopt, false, true, /*negatesZeros=*/true},
+          queue);
+    return copy;
+  }
+  Array copy = cuda::copyTo(kHost, values, queue);
+  for (int64_t at = 0; at < copy.getNumBytes(); at += getBytes(copy.dtype))
+    if (loadFloat(copy.data + at, copy.dtype) == 0)
+      storeFloat(copy.data + at, copy.dtype, -0.0);
+  return copy;
+}
+
+Array pack(const PlacedPlan &plan, const Array &given, const InsumQueue &queue,
            bool scratch) {
+  const Array values = plan.format.holes ? negateZeros(given, queue) : given;
   if (!plan.sources && !plan.positions)
     return reshape(values, 1, plan.valueShape);
   Shape shape = values.shape;
@@ -50,6 +67,9 @@ Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
   bool onHost = plan.device == kHost || plan.merged || !canMove(values.dtype);
   Array slots = cuda::allocate(onHost ? kHost : plan.device, values.dtype,
                                shape, queue, scratch);
+  // A move that clears adds to +0, which would lose a -0.
+  if (!onHost && plan.format.holes)
+    cuda::clear(slots.data, slots.getNumBytes(), queue.stream);
   if (onHost)
     packOnHost(fetchMaps(plan, queue),
                values.device == kHost ? values
@@ -57,7 +77,7 @@ Array pack(const PlacedPlan &plan, const Array &values, const InsumQueue &queue,
                slots);
   else
     moveRows(slots, values, plan.sources ? *plan.sources : *plan.positions,
-             /*scatters=*/!plan.sources, /*clears=*/true, queue);
+             /*scatters=*/!plan.sources, /*clears=*/!plan.format.holes, queue);
   if (slots.device != plan.device)
     slots = cuda::copyTo(plan.device, slots, queue);
   return reshape(slots, 1, plan.valueShape);
@@ -88,7 +108,8 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
     pattern->placeOn(device);
   auto plan = uniform ? nullptr : pattern->getLastPlan();
   if (plan && plan->device == device && (plan->sources || plan->positions) &&
-      !plan->merged && canMove(dtype) && pattern->measurePlans().first == 1) {
+      !plan->merged && !plan->format.holes && canMove(dtype) &&
+      pattern->measurePlans().first == 1) {
     snapshotPlan = plan;
     packed.push_back({plan, pack(*plan, given, queue)});
   } else {

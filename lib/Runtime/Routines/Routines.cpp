@@ -150,11 +150,12 @@ static Data plan(Format format, const Data &operands, const Site &site) {
   return listFields(format, pattern->shape, plan, packed);
 }
 
-/// The parameter is the alignment that the rows must have.
+/// The parameters are the alignment that the rows must have, and `holes`.
 static Data densify(const Shape &parameters, const Data &operands,
                     const Site &site) {
   Format dense;
   dense.dense = true;
+  dense.holes = parameters[1];
   Data results = plan(dense, operands, site);
   const Array &array = results[0].array;
   if (array.shape.back() * getBytes(array.dtype) % parameters[0] != 0)

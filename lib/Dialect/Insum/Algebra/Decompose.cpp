@@ -39,22 +39,29 @@ static bool isBestWhole(Decomposition &work) {
       return true;
     product.factors.push_back(work.addBracket(operand));
   }
-  bool splits = findSplit(work, product, statement.output).has_value();
+  bool splits = gainsByOrder(work, product, statement.output);
   work.forgetRemarks();
   return !splits;
 }
 
+/// Two factors have an order only if one is gathered, and they sum some index.
+static bool mayHaveOrder(EinsumOp op) {
+  size_t count = op.getFactors().size();
+  return count > 2 || (count == 2 && !op.getIndices().empty() &&
+                       Accesses(op).getReduced().any());
+}
+
 static LogicalResult decompose(EinsumOp op, const Target &target,
-                               Oracle *oracle) {
+                               Oracle *oracle, bool isForGradient) {
   bool isKernel = findObstacle(op).empty();
-  if (isKernel &&
-      (op.getTermBlock() || op.getFinishBlock() || op.getFactors().size() < 3 ||
-       !mayReorder(op) || !canLift(op)))
+  if (isKernel && (op.getTermBlock() || op.getFinishBlock() ||
+                   !mayHaveOrder(op) || !mayReorder(op) || !canLift(op)))
     return success();
   FailureOr<LiftedEinsum> lifted = liftEinsum(op);
   if (failed(lifted))
     return failure();
   Decomposition work(op, std::move(*lifted), target, oracle);
+  work.isForGradient = isForGradient;
   if (!isBestWhole(work)) {
     work.finish(work.outputModes > 0 ? computeSparse(work)
                                      : computeDense(work));
@@ -212,7 +219,7 @@ static llvm::MapVector<unsigned, StringAttr> listNames(func::FuncOp function) {
 }
 
 LogicalResult decompose(func::FuncOp function, const Target &target,
-                        Oracle *oracle) {
+                        Oracle *oracle, bool isForGradient) {
   if (failed(catchErrors(function.getLoc(), oracle,
                          [&] { return substituteTemporaries(function); })))
     return failure();
@@ -232,7 +239,7 @@ LogicalResult decompose(func::FuncOp function, const Target &target,
   for (EinsumOp op : ops)
     if (failed(adoptEncodings(op)) ||
         failed(catchErrors(op.getLoc(), oracle, [&] {
-          return algebra::decompose(op, target, oracle);
+          return algebra::decompose(op, target, oracle, isForGradient);
         })))
       return failure();
   if (failed(finishComplex(function)))

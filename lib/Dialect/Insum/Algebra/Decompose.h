@@ -9,7 +9,7 @@ namespace mlir::insum {
 
 /// The pass, on one function. `oracle` may be null.
 LogicalResult decompose(func::FuncOp function, const Target &target,
-                        Oracle *oracle);
+                        Oracle *oracle, bool isForGradient = false);
 
 /// Moves a softmax, or a dense matrix that is only sampled, into the one
 /// statement that reads its temporary.

@@ -217,6 +217,9 @@ public:
   /// The sparse axes of what is being computed, and the type of its sums.
   int outputModes;
   DType accumulator;
+  /// The steps will be differentiated, so none may compute a row that nothing
+  /// gathers: its gradient of 0 could meet an Inf.
+  bool isForGradient = false;
 
 private:
   struct Tensor {

@@ -355,8 +355,8 @@ static LogicalResult prepare(func::FuncOp function,
     return success();
   FailureOr<Target> target =
       oracle ? oracle->target : lookUpTarget(arch, function.getLoc());
-  return failure(failed(target) ||
-                 failed(decompose(function, *target, oracle)));
+  return failure(failed(target) || failed(decompose(function, *target, oracle,
+                                                    /*isForGradient=*/true)));
 }
 
 namespace {

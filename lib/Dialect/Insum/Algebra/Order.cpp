@@ -5,6 +5,11 @@
 // sparse, one kernel has entries * c * m terms. Summing c first has k * c * m
 // and then entries * m. The best such split is taken, for as long as one pays.
 //
+// Two more kinds of split are weighed. In X[S[e],c] * W[c,m], the sum may be
+// taken for every row of X, and gathered afterwards. In X[i,j,k] * U[j,r] *
+// V[k,r], U and V may meet though nothing is summed, which leaves a product of
+// matrices.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
@@ -13,6 +18,12 @@ namespace mlir::insum::algebra {
 
 /// In terms: a launch, and the writing and reading of a temporary's element.
 static constexpr double kLaunchCost = 1 << 15, kElementCost = 4;
+/// A term of a product of matrices: on the CPU, on a GPU, and on tensor cores.
+static constexpr double kOnCores = 0.5, kStaged = 0.2, kOnTensorCores = 0.02;
+/// The shortest side that makes one.
+static constexpr double kShortestSide = 12;
+/// Among more factors, pairs are not tried.
+static constexpr size_t kMostPaired = 4;
 /// Estimates are rough, so a split must save this much.
 static constexpr double kLeastGain = 1.25;
 /// A temporary may have this many elements, or a few times the factors'.
@@ -20,15 +31,16 @@ static constexpr double kModestElements = 1 << 26, kLargestGrowth = 4;
 
 bool mayReorder(EinsumOp op) {
   bool hasConstants = llvm::any_of(Accesses(op).all, [](const auto &access) {
-    return bool(access.facts.getValues());
+    // A temporary could not say where padding has left no term.
+    return access.facts.getValues() || access.facts.getPadded() ||
+           access.facts.getHoles();
   });
   bool hasConditions =
       op.getConditions() > 0 ||
       (op.getTermBlock() && !op.getTermBlock()->getOps<EqualOp>().empty());
   return (op.getCombiner() == Combiner::Assign ||
           op.getCombiner() == Combiner::Add) &&
-         op.getIndices().empty() && !op.getScheduleAttr() && !hasConstants &&
-         !hasConditions;
+         !op.getScheduleAttr() && !hasConstants && !hasConditions;
 }
 
 Indices getOuterIndices(const Decomposition &work, const Product &product,
@@ -67,28 +79,126 @@ struct Space {
   }
 };
 
-/// The factors that have one summed index, and the temporary that they make.
+/// Some factors, and the temporary that they make.
 struct Group {
-  Group(Decomposition &work, const Product &product, const Access &output,
-        int64_t index);
+  Group(Decomposition &work, const Product &whole, const Access &output,
+        std::vector<size_t> positions);
+  /// The same with an index in place of each lookup, if those have indices that
+  /// the factors otherwise lack.
+  std::optional<Group> tabulate(Decomposition &work) const;
 
   std::vector<size_t> positions;
   Product product;
   std::vector<Access> sparse;
   Space space;
   bool hasLookups = false;
-  /// The temporary's subscripts.
-  Subscripts modes, dense;
+  /// The temporary's subscripts, and the dense ones that it is then read with.
+  Subscripts modes, dense, read;
+  /// What `explain` says of it.
+  std::string text;
+};
+
+/// The work of one kernel.
+struct Work {
+  Work(Decomposition &work, const Product &product, const Access &output,
+       Lengths points);
+  /// From the product of each list.
+  static double estimate(const double *sizes, double matrixTerm) {
+    return sizes[0] *
+           (std::min(sizes[1], sizes[2]) >= kShortestSide ? matrixTerm : 1);
+  }
+
+  /// Its points, and if it has two dense factors, the indices that only each
+  /// has.
+  std::array<Lengths, 3> counts;
+  double matrixTerm = 1;
 };
 } // namespace
 
+Work::Work(Decomposition &work, const Product &product, const Access &output,
+           Lengths points)
+    : counts{std::move(points)} {
+  std::vector<Access> tensors;
+  llvm::copy_if(
+      product.factors, std::back_inserter(tensors),
+      [](const Access &factor) { return !factor.subscripts.empty(); });
+  Indices kept = work.getIndices(output);
+  auto isNarrow = [&](const Access &factor) {
+    return work.target.isGpu() && getBytes(work.getType(factor)) < 4;
+  };
+  // Tensor cores take further factors as scales, if they lack some summed
+  // index.
+  if (tensors.size() > 2) {
+    auto countSummed = [&](const Access &factor) {
+      return llvm::count_if(work.getIndices(factor),
+                            [&](int64_t index) { return !kept.count(index); });
+    };
+    auto sums = llvm::map_to_vector(tensors, countSummed);
+    int64_t most = *llvm::max_element(sums);
+    llvm::erase_if(tensors, [&](const Access &factor) {
+      return countSummed(factor) < most;
+    });
+    if (!llvm::all_of(tensors, isNarrow) && !work.op.getZeroFill())
+      return;
+  }
+  if (tensors.size() != 2 ||
+      llvm::any_of(product.factors,
+                   [&](const Access &factor) { return work.isSparse(factor); }))
+    return;
+  for (int side : {0, 1})
+    for (int64_t index : work.getIndices(tensors[side]))
+      if (kept.count(index) && !work.getIndices(tensors[1 - side]).count(index))
+        if (Lengths own = {work.extents[index]};
+            work.count(own)[0] > work.count(counts[1 + side])[0])
+          counts[1 + side] = own;
+  matrixTerm = !work.target.isGpu()              ? kOnCores
+               : llvm::all_of(tensors, isNarrow) ? kOnTensorCores
+                                                 : kStaged;
+}
+
+static std::vector<size_t> findFactors(const Decomposition &work,
+                                       const Product &product, int64_t index) {
+  std::vector<size_t> positions;
+  for (auto [position, factor] : llvm::enumerate(product.factors))
+    if (work.getIndices(factor).count(index))
+      positions.push_back(position);
+  return positions;
+}
+
+/// The `kept` indices in the order of the factor with the most axes. Those that
+/// it lacks take the place of one that it sums, or else come before its last.
+static Shape orderAxes(const Decomposition &work, const Product &product,
+                       Indices kept) {
+  auto take = [&](const Access &factor, Shape &axes) {
+    std::optional<size_t> gap;
+    for (const Subscript &subscript : factor.subscripts)
+      for (int64_t index : work.getIndices({0, {subscript}}))
+        if (kept.erase(index))
+          axes.push_back(index);
+        else
+          gap = axes.size();
+    return gap;
+  };
+  Shape axes, others;
+  std::optional<size_t> gap =
+      take(*llvm::max_element(product.factors,
+                              [](const Access &left, const Access &right) {
+                                return left.subscripts.size() <
+                                       right.subscripts.size();
+                              }),
+           axes);
+  for (const Access &factor : product.factors)
+    take(factor, others);
+  axes.insert(axes.begin() + gap.value_or(std::max<size_t>(axes.size(), 1) - 1),
+              others.begin(), others.end());
+  return axes;
+}
+
 Group::Group(Decomposition &work, const Product &whole, const Access &output,
-             int64_t index) {
-  for (size_t position = 0; position < whole.factors.size(); ++position) {
+             std::vector<size_t> chosen)
+    : positions(std::move(chosen)) {
+  for (size_t position : positions) {
     const Access &factor = whole.factors[position];
-    if (!work.getIndices(factor).count(index))
-      continue;
-    positions.push_back(position);
     product.factors.push_back(factor);
     space.add(work, factor);
     if (work.isSparse(factor))
@@ -97,18 +207,52 @@ Group::Group(Decomposition &work, const Product &whole, const Access &output,
       hasLookups |= subscript.kind == Subscript::Indirect;
   }
   Indices outer = getOuterIndices(work, whole, positions, output);
-  // Axes that a sparse factor outside will gather along come first, and the
-  // others keep the order that the factors give them.
+  // Axes that a sparse factor outside will gather along come first.
   Indices gathered;
   for (const Access &factor : whole.factors)
     for (const Subscript &mode : work.getModes(factor))
       gathered.insert(mode.value);
+  Shape axes = orderAxes(work, product, outer);
   for (bool first : {true, false})
-    for (const Access &factor : product.factors)
-      for (auto [kind, value] : factor.subscripts)
-        if (kind == Subscript::Index && gathered.count(value) == first &&
-            outer.erase(value))
-          (space.modes.count(value) ? modes : dense).push_back({kind, value});
+    for (int64_t index : axes)
+      if (gathered.count(index) == first)
+        (space.modes.count(index) ? modes : dense)
+            .push_back({Subscript::Index, index});
+  read = dense;
+}
+
+std::optional<Group> Group::tabulate(Decomposition &work) const {
+  if (!hasLookups || !sparse.empty() || work.isForGradient ||
+      llvm::any_of(product.factors, [&](const Access &factor) {
+        return work.brackets.count(factor.tensor);
+      }))
+    return std::nullopt;
+  Group table = *this;
+  table.dense = table.read = {};
+  table.space = {};
+  Indices looped;
+  for (Access &factor : table.product.factors) {
+    for (auto [axis, subscript] : llvm::enumerate(factor.subscripts)) {
+      if (subscript.kind != Subscript::Indirect)
+        continue;
+      looped.merge(work.getIndices({0, {subscript}}));
+      table.read.push_back(subscript);
+      subscript = work.addIndex("row", work.getDenseShape(factor)[axis]);
+      table.dense.push_back(subscript);
+    }
+    table.space.add(work, factor);
+  }
+  if (llvm::any_of(looped,
+                   [&](int64_t index) { return table.space.all.count(index); }))
+    return std::nullopt;
+  for (const Subscript &axis : dense) {
+    if (looped.count(axis.value))
+      continue;
+    table.dense.push_back(axis);
+    table.read.push_back(axis);
+  }
+  table.text += ", for each row that could be gathered";
+  return table;
 }
 
 static Indices getSummedIndices(const Decomposition &work,
@@ -121,93 +265,147 @@ static Indices getSummedIndices(const Decomposition &work,
   return summed;
 }
 
-/// The points of the product once the group has become its temporary, and the
+/// The work of the product once the group has become its temporary, and the
 /// elements of that.
-static std::pair<Lengths, Lengths> measureRest(Decomposition &work,
-                                               const Product &product,
-                                               const Access &output,
-                                               const Group &group) {
+static std::pair<Work, Lengths> measureRest(Decomposition &work,
+                                            const Product &product,
+                                            const Access &output,
+                                            const Group &group) {
   Space rest{nullptr, {}, work.getIndices(output)};
+  Product others;
   for (size_t position = 0; position < product.factors.size(); ++position)
     if (!llvm::is_contained(group.positions, position))
-      rest.add(work, product.factors[position]);
-  rest.all.merge(work.getIndices({0, group.dense}));
+      rest.add(work, others.factors.emplace_back(product.factors[position]));
+  rest.all.merge(work.getIndices({0, group.read}));
   Lengths elements = work.getShape(group.dense);
-  if (!group.sparse.empty()) {
+  if (group.sparse.empty()) {
+    others.factors.push_back(work.addDense(
+        "T", std::make_shared<Variable>(Variable{nullptr, work.accumulator}),
+        group.read));
+  } else {
     rest.modes = work.getIndices({0, group.modes});
     rest.pattern = work.create<UnionOp>(
         work.getPatternType(group.modes.size()), group.space.pattern,
         findModes(group.sparse[0], group.modes));
     elements.push_back(work.countEntries(rest.pattern));
+    others.factors.clear();
   }
-  return {rest.getLengths(work), elements};
+  return {Work(work, others, output, rest.getLengths(work)), elements};
 }
 
-std::optional<int64_t> findSplit(Decomposition &work, const Product &product,
-                                 const Access &output) {
-  size_t tensors = llvm::count_if(product.factors, [](const Access &factor) {
-    return !factor.subscripts.empty();
-  });
-  if (tensors < 3)
-    return std::nullopt;
-  // These are the points of the whole, the elements of each factor, and then
-  // for each candidate, the points of its two kernels and its temporary.
-  std::vector<Lengths> counts(1);
+static std::vector<Group>
+listGroups(Decomposition &work, const Product &product, const Access &output) {
+  std::vector<size_t> tensors;
+  for (auto [position, factor] : llvm::enumerate(product.factors))
+    if (!factor.subscripts.empty())
+      tensors.push_back(position);
+  std::vector<Group> groups;
+  for (int64_t index : getSummedIndices(work, product, output)) {
+    Group group(work, product, output, findFactors(work, product, index));
+    group.text = work.tables.indices[index] + " is summed first";
+    if (std::optional<Group> table = group.tabulate(work);
+        table && group.positions.size() > 1)
+      groups.push_back(*table);
+    // Nothing bounds a sparse temporary whose pattern is unknown.
+    if (tensors.size() > 2 && group.positions.size() < tensors.size() &&
+        (group.sparse.empty() || (work.oracle && !group.hasLookups)))
+      groups.push_back(group);
+  }
+  // Tensor cores fold a third factor in, or scale their sums by it.
+  if (tensors.size() < 3 || tensors.size() > kMostPaired ||
+      work.op.getZeroFill() || llvm::any_of(tensors, [&](size_t position) {
+        const Access &factor = product.factors[position];
+        return work.isSparse(factor) || work.getType(factor) != DType::F32;
+      }))
+    return groups;
+  for (auto [at, first] : llvm::enumerate(tensors)) {
+    for (size_t second : ArrayRef(tensors).drop_front(at + 1)) {
+      Group group(work, product, output, {first, second});
+      group.text = concat(work.getName(product.factors[first]), " and ",
+                          work.getName(product.factors[second]),
+                          " are multiplied first");
+      if (group.dense.size() == group.space.all.size())
+        groups.push_back(group);
+    }
+  }
+  return groups;
+}
+
+/// The group that is best computed first, if any is.
+static std::optional<Group>
+findSplit(Decomposition &work, const Product &product, const Access &output) {
+  // These are the work of the whole, the elements of each factor, and then for
+  // each candidate, the work of its two kernels and its temporary.
   Space whole{nullptr, {}, work.getIndices(output)};
-  for (const Access &factor : product.factors) {
+  for (const Access &factor : product.factors)
     whole.add(work, factor);
+  std::vector<Lengths> counts;
+  std::vector<double> rates;
+  auto add = [&](const Work &kernel) {
+    llvm::append_range(counts, kernel.counts);
+    rates.push_back(kernel.matrixTerm);
+  };
+  add(Work(work, product, output, whole.getLengths(work)));
+  for (const Access &factor : product.factors) {
     Space own;
     own.add(work, factor);
     counts.push_back(own.getLengths(work));
   }
-  counts[0] = whole.getLengths(work);
   size_t first = counts.size();
-  Shape candidates;
-  for (int64_t index : getSummedIndices(work, product, output)) {
-    Group group(work, product, output, index);
-    // Nothing bounds a sparse temporary whose pattern is unknown.
-    if (group.hasLookups || group.positions.size() == tensors ||
-        (!group.sparse.empty() && !work.oracle))
-      continue;
+  std::vector<Group> candidates;
+  for (const Group &group : listGroups(work, product, output)) {
     Lengths points = group.space.getLengths(work);
-    if (!work.decide({counts[0], points}, [](const std::vector<double> &terms) {
+    // The rest has a pattern, which takes time to find.
+    if (!group.sparse.empty() &&
+        !work.decide({counts[0], points}, [](const std::vector<double> &terms) {
           return terms[1] + kLaunchCost < terms[0] / kLeastGain;
         }))
       continue;
     auto [rest, elements] = measureRest(work, product, output, group);
-    counts.insert(counts.end(), {points, rest, elements});
-    candidates.push_back(index);
+    add(Work(work, group.product, {0, group.dense}, points));
+    add(rest);
+    counts.push_back(elements);
+    candidates.push_back(group);
   }
   if (candidates.empty())
     return std::nullopt;
-  size_t best = work.decide(counts, [first](const std::vector<double> &sizes) {
-    double room = kModestElements, least = sizes[0] / kLeastGain;
-    for (size_t factor = 1; factor < first; ++factor)
+  constexpr size_t kLists = 7;
+  size_t best = work.decide(counts, [=](const std::vector<double> &sizes) {
+    double room = kModestElements;
+    double least = Work::estimate(sizes.data(), rates[0]) / kLeastGain;
+    for (size_t factor = 3; factor < first; ++factor)
       room = std::max(room, kLargestGrowth * sizes[factor]);
     size_t found = 0;
-    for (size_t at = first; at < sizes.size(); at += 3) {
-      double cost = sizes[at] + sizes[at + 1] + kLaunchCost +
-                    kElementCost * sizes[at + 2];
-      if (cost < least && sizes[at + 2] <= room)
+    for (size_t at = first, rate = 1; at < sizes.size();
+         at += kLists, rate += 2) {
+      double cost = Work::estimate(&sizes[at], rates[rate]) +
+                    Work::estimate(&sizes[at + 3], rates[rate + 1]) +
+                    kLaunchCost + kElementCost * sizes[at + 6];
+      if (cost < least && sizes[at + 6] <= room)
         std::tie(least, found) = std::pair(cost, at);
     }
     return found;
   });
   if (best == 0)
     return std::nullopt;
-  int64_t index = candidates[(best - first) / 3];
+  const Group &group = candidates[(best - first) / kLists];
   if (work.explains()) {
     std::vector<double> terms = work.count(counts);
-    work.remark(concat("order: ", work.tables.indices[index],
-                       " is summed first, for ", terms[best] + terms[best + 1],
-                       " terms instead of ", terms[0]));
+    work.remark(concat("order: ", group.text, ", for ",
+                       terms[best] + terms[best + 3], " terms instead of ",
+                       terms[0]));
   }
-  return index;
+  return group;
+}
+
+bool gainsByOrder(Decomposition &work, const Product &product,
+                  const Access &output) {
+  return findSplit(work, product, output).has_value();
 }
 
 /// Replaces a group with at most one sparse factor by its temporary.
 static void sumEarly(Decomposition &work, Product &product,
-                     const Group &group) {
+                     const Access &output, const Group &group) {
   Subscripts all = group.modes;
   all.insert(all.end(), group.dense.begin(), group.dense.end());
   // Where no entry is absent, nothing is lost by being dense.
@@ -221,6 +419,7 @@ static void sumEarly(Decomposition &work, Product &product,
         work.addDense(work.nameTemporary(),
                       work.allocate(work.accumulator, work.getShape(all)), all);
     work.emit(temporary, Statement::Assign, group.product, /*fresh=*/true);
+    llvm::copy(group.read, temporary.subscripts.begin() + group.modes.size());
   } else {
     temporary = sumToSparse(work, {group.product}, group.modes, group.dense,
                             work.accumulator);
@@ -228,6 +427,19 @@ static void sumEarly(Decomposition &work, Product &product,
   for (size_t at = group.positions.size(); at-- > 1;)
     product.factors.erase(product.factors.begin() + group.positions[at]);
   product.factors[group.positions[0]] = temporary;
+  // Over a list of its rows, the rest may be a product of matrices.
+  if (dense || group.modes.size() != 1 || group.dense.empty() ||
+      product.factors.size() != 2 ||
+      work.getIndices(output).count(group.modes[0].value))
+    return;
+  Access &other = product.factors[1 - group.positions[0]];
+  if (work.isSparse(other) || work.brackets.count(other.tensor))
+    return;
+  EntryList rows(work, temporary);
+  rows.replace(other);
+  all[0] = rows.entry;
+  product.factors[group.positions[0]] = work.addDense(
+      work.getName(temporary) + "_values", work.getBuffer(temporary), all);
 }
 
 /// Among several sparse factors, one that can be summed against dense factors
@@ -241,7 +453,7 @@ static std::optional<Group> findCheapGroup(Decomposition &work,
   std::vector<Group> groups;
   std::vector<Lengths> counts;
   for (int64_t index : getSummedIndices(work, product, output)) {
-    Group group(work, product, output, index);
+    Group group(work, product, output, findFactors(work, product, index));
     if (group.sparse.size() == 1 && group.positions.size() > 1 &&
         !group.hasLookups &&
         llvm::none_of(group.dense, [&](const Subscript &axis) {
@@ -269,14 +481,14 @@ void contract(Decomposition &work, Product &product, const Access &output) {
     if (work.statement.term.has(Term::Equal))
       fail("expected at most one sparse factor beside insum.equal");
     if (std::optional<Group> group = findCheapGroup(work, product, output))
-      sumEarly(work, product, *group);
+      sumEarly(work, product, output, *group);
     else
       joinTwo(work, product, output);
   }
   if (!mayReorder(work.op))
     return;
-  while (std::optional<int64_t> index = findSplit(work, product, output))
-    sumEarly(work, product, {work, product, output, *index});
+  while (std::optional<Group> group = findSplit(work, product, output))
+    sumEarly(work, product, output, *group);
 }
 
 } // namespace mlir::insum::algebra

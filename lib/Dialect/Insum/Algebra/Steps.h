@@ -75,6 +75,9 @@ private:
 // Brackets
 //===----------------------------------------------------------------------===//
 
+/// Computes the statement if it is a complex sparse tensor times a dense one.
+bool multiplyComplexMatrix(Decomposition &work);
+
 /// The different accesses that a kernel with brackets may have.
 constexpr size_t kMostAccesses = 32;
 size_t countAccesses(const Term &term);
@@ -92,9 +95,10 @@ Sum lowerBrackets(Decomposition &work, Term term, Access &output);
 /// written.
 bool mayReorder(EinsumOp op);
 
-/// An index that is better summed first. Expects at most one sparse factor.
-std::optional<int64_t> findSplit(Decomposition &work, const Product &product,
-                                 const Access &output);
+/// Whether some of its factors are better multiplied first. Expects at most one
+/// that is sparse.
+bool gainsByOrder(Decomposition &work, const Product &product,
+                  const Access &output);
 
 /// Leaves a product that is best run as one kernel.
 void contract(Decomposition &work, Product &product, const Access &output);

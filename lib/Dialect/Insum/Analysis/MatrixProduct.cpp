@@ -1,6 +1,7 @@
 //===- MatrixProduct.cpp - A statement as a product of two matrices -------===//
 
 #include "MatrixProduct.h"
+#include "Schedules.h"
 #include "Statements.h"
 #include "Unrolling.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -141,13 +142,15 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
 
 static MatrixOptions getOptions(IndirectEinsumOp op) {
   return {op.getAccumulatorType(),
-          !isExtreme(op.getCombiner()) && matchProduct(op), op.getZeroFill(),
+          !isExtreme(op.getCombiner()) && matchProduct(op),
+          op.getZeroFill() || op.getScheduleAttr().isStaged(),
           op.getRuns() && op.getSingleRuns(),
           op.getZeroFill() && op.getScheduleAttr().getProducers() > 0};
 }
 
-FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
-                                           const Accesses &accesses) {
+/// The product along the three indices that the op's schedule tiles.
+static std::optional<MatrixProduct>
+matchTiled(IndirectEinsumOp op, const Accesses &accesses, StringRef &obstacle) {
   SmallVector<unsigned> tiled;
   const IndexSet reduced = accesses.getReduced();
   for (auto [index, size] : llvm::enumerate(op.getScheduleAttr().getTile()))
@@ -156,13 +159,32 @@ FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
   llvm::sort(tiled, [&](unsigned left, unsigned right) {
     return std::pair(reduced[left], left) < std::pair(reduced[right], right);
   });
-  StringRef obstacle = "the tile must be along one output index of each "
-                       "matrix, and one index that they contract";
-  if (tiled.size() == 3)
-    if (auto product = match(accesses, getOptions(op),
-                             {tiled[0], tiled[1], tiled[2]}, obstacle))
-      return *product;
+  obstacle = "the tile must be along one output index of each "
+             "matrix, and one index that they contract";
+  if (tiled.size() != 3)
+    return std::nullopt;
+  return MatrixProduct::match(accesses, getOptions(op),
+                              {tiled[0], tiled[1], tiled[2]}, obstacle);
+}
+
+FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
+                                           const Accesses &accesses) {
+  StringRef obstacle;
+  if (auto product = matchTiled(op, accesses, obstacle))
+    return *product;
   return op.emitError("cannot use tensor cores: ") << obstacle;
+}
+
+bool multipliesMatrices(IndirectEinsumOp op, const Accesses &accesses) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  if (schedule.getFamily() == Family::Tiles)
+    return true;
+  StringRef obstacle;
+  std::optional<MatrixProduct> product;
+  if (schedule.isStaged() && !op.getRuns() && hasHoles(accesses))
+    product = matchTiled(op, accesses, obstacle);
+  return product && schedule.getLayout().getLanes()[product->contracted] == 1 &&
+         schedule.getLayout().getVector() != product->contracted;
 }
 
 std::string describeInstruction(IndirectEinsumOp op) {
@@ -179,7 +201,9 @@ std::string describeInstruction(IndirectEinsumOp op) {
         !tabled.empty() && !Unrolling::of(accesses, tabled, obstacle))
       aside = "; the indices of the constants are not unrolled, as " +
               obstacle.str();
-    if (MatrixProduct::find(accesses, getOptions(op),
+    MatrixOptions options = getOptions(op);
+    options.allowsTF32 = op.getZeroFill();
+    if (MatrixProduct::find(accesses, options,
                             IndexSet(accesses.getNumIndices(), true), obstacle))
       obstacle = op.getDeterministic() ? "the order of the sums must be fixed"
                                        : "lanes should be faster, or the "

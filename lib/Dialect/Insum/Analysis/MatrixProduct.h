@@ -56,6 +56,10 @@ struct MatrixProduct {
                                      const Accesses &accesses);
 };
 
+/// Whether the op's steps multiply two whole matrices, which leaves what is not
+/// finite to be summed again.
+bool multipliesMatrices(IndirectEinsumOp op, const Accesses &accesses);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_DIALECT_INSUM_ANALYSIS_MATRIXPRODUCT_H

@@ -75,7 +75,7 @@ std::optional<Request> getRequest(Operation *any) {
       .Case([](BoundOp) { return request(Routine::Bound); })
       .Case([](KeepOp) { return request(Routine::Keep); })
       .Case([](DensifyOp op) {
-        return request(Routine::Densify, op.getAlignment());
+        return request(Routine::Densify, op.getAlignment(), op.getHoles());
       })
       .Default([](Operation *) { return std::nullopt; });
 }

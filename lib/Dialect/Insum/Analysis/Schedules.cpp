@@ -4,13 +4,15 @@
 #include "MatrixProduct.h"
 #include "Statements.h"
 #include "Unrolling.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
 
 Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses) {
   ScheduleAttr schedule = op.getScheduleAttr();
   auto isSplit = [&](unsigned index) { return schedule.getRun()[index] != 0; };
-  if (op.isClear() || op.getCombiner() == Combiner::Check)
+  if (op.isClear() || op.getCombiner() == Combiner::Check ||
+      op->hasAttr(kIdempotentAttrName))
     return Writes::Once;
   IndexSet reduced = accesses.getReduced(), scattered = accesses.getScattered();
   for (int64_t index : schedule.getUnroll())
@@ -29,6 +31,12 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses) {
             schedule.getTile()[index] > 1);
   });
   return spread ? Writes::Atomic : Writes::Serial;
+}
+
+bool hasHoles(const Accesses &accesses) {
+  return llvm::any_of(accesses.getFactors(), [](const Access &factor) {
+    return factor.facts.getHoles();
+  });
 }
 
 bool hasBitmap(const Accesses &accesses) {
@@ -156,6 +164,9 @@ static LogicalResult verifyFused(IndirectEinsumOp op, const Accesses &accesses,
 }
 
 LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
+  if (hasHoles(accesses) && (op.isWide() || op.getCombiner() > Combiner::Check))
+    return op.emitError(
+        "expected only a plain sum to have a factor with holes");
   ScheduleAttr schedule = op.getScheduleAttr();
   if (!schedule)
     return op.emitError("expected a schedule; run insum-choose first");

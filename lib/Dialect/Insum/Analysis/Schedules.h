@@ -24,6 +24,7 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses);
 LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses);
 
 bool hasBitmap(const Accesses &accesses);
+bool hasHoles(const Accesses &accesses);
 
 /// Whether `index` needs more than one step of `tile` values.
 bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile);
@@ -55,7 +56,8 @@ struct Problem {
   /// The term is a constant times the factors, and terms are added.
   bool product = false;
   bool deterministic = false;
-  /// The op writes zeros, so collisions are harmless.
+  /// The op writes one value to a cell however often, so collisions are
+  /// harmless.
   bool clear = false;
   /// A table of runs deals out the first index.
   bool hasRuns = false;
@@ -73,7 +75,7 @@ struct Problem {
 
 struct Candidate {
   ScheduleAttr schedule;
-  /// On a GPU, its estimated time, and what that is made of.
+  /// Its estimated time and, on a GPU, what that is made of.
   double seconds = 0;
   std::string counts;
 };

@@ -188,7 +188,8 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
          {group, slot, words, stored[2]},
          FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
                         false, getRowMajorAlignment(type), nullptr,
-                        /*bitmap=*/true, /*reads_zero=*/false, {}),
+                        /*bitmap=*/true, /*reads_zero=*/false, {},
+                        /*holes=*/false),
          getName("E")});
   }
   if (format.uniform)

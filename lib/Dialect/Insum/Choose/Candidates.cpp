@@ -1,13 +1,14 @@
 //===- Candidates.cpp - A kernel's schedules, ranked by their cost --------===//
 //
-// A candidate is fixed by three choices: tensor cores or lanes, the index that
-// the lanes follow, and how far a sum is split between workers. Chooser sizes
-// the tiles to suit those.
+// A candidate is fixed by a few choices: tensor cores, or lanes with or without
+// shared memory, the indices that the lanes follow, and how far a sum is split
+// between workers. Chooser sizes the tiles to suit those.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
 #include "Dialect/Insum/Analysis/Unrolling.h"
+#include "Draft.h"
 #include "KernelCost.h"
 
 namespace mlir::insum {
@@ -27,14 +28,27 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
     outlines.push_back({/*allowsTensorCores=*/true, -1, fill});
     for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))
       outlines.push_back({/*allowsTensorCores=*/false, vector, fill});
+    for (int64_t halvings : {0, 1})
+      outlines.push_back({/*allowsTensorCores=*/false, -1, fill, -1,
+                          /*isStaged=*/true, halvings});
   }
+  IndexSet direct = problem.accesses.getDirect();
+  for (int64_t across : direct.set_bits())
+    for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))
+      if (vector != across && !problem.hasRuns &&
+          llvm::any_of(ArrayRef(problem.accesses.all)
+                           .drop_front(problem.accesses.numTensors),
+                       [&](const Access &access) {
+                         return getContiguousIndex(access) == vector;
+                       }))
+        outlines.push_back({/*allowsTensorCores=*/false, vector, {}, across});
   return outlines;
 }
 
 /// Whether a lane's part of one step's factors and sums would spill.
 static bool overflowsRegisters(const Problem &problem, ScheduleAttr schedule) {
   constexpr int64_t kMostBytes = 4 * 256;
-  if (schedule.getFamily() != Family::Lanes)
+  if (schedule.getFamily() != Family::Lanes || schedule.isStaged())
     return false;
   const Accesses &accesses = problem.accesses;
   int64_t elements = 0;
@@ -49,25 +63,58 @@ static bool overflowsRegisters(const Problem &problem, ScheduleAttr schedule) {
   return elements * getBytes(problem.sum) > kMostBytes;
 }
 
+/// Gives a scatter enough copies of its output that their lines are no
+/// bottleneck.
+static ScheduleAttr addCopies(const Problem &problem, ScheduleAttr schedule) {
+  constexpr double kMostCopies = 1024;
+  if (schedule.getFamily() != Family::Lanes || problem.accesses.targets == 0 ||
+      problem.hasRuns || problem.conditional || problem.wide ||
+      !schedule.getUnroll().empty() || problem.accesses.getScattered().none())
+    return schedule;
+  KernelCost cost = KernelCost::of(problem, schedule);
+  const ::insum::KernelRates &rates = problem.target.getKernelRates();
+  if (cost.atomics == 0)
+    return schedule;
+  Draft draft(schedule);
+  draft.copies =
+      roundUp(std::min(kMostCopies, 4 * cost.collisions * rates.collision /
+                                        (cost.atomics * rates.atomic)));
+  ScheduleAttr copied = draft.get();
+  double toBeat =
+      (1 - kClearShare) * cost.getSeconds(problem.target) - kClearSeconds;
+  return KernelCost::of(problem, copied).getSeconds(problem.target) < toBeat
+             ? copied
+             : schedule;
+}
+
 static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   SmallVector<Candidate> all;
   for (const Outline &outline : listOutlines(problem)) {
     ScheduleAttr schedule = Chooser(problem, outline, cells).choose();
+    if (schedule)
+      schedule = addCopies(problem, schedule);
     if (!schedule || (!all.empty() && overflowsRegisters(problem, schedule)) ||
         llvm::any_of(all, [&](const Candidate &known) {
           return known.schedule == schedule;
         }))
       continue;
     Candidate &added = all.emplace_back(Candidate{schedule});
-    if (!problem.target.isGpu())
+    if (!problem.target.isGpu()) {
+      added.seconds = estimateOnCores(problem, schedule);
       continue;
+    }
     KernelCost cost = KernelCost::of(problem, schedule);
     added.seconds = cost.getSeconds(problem.target);
     added.counts = cost.str();
   }
   double toBeat = (1 - kClearShare) * all[0].seconds - kClearSeconds;
-  bool isBeaten = llvm::any_of(
-      all, [&](const Candidate &each) { return each.seconds < toBeat; });
+  bool isBeaten = llvm::any_of(all, [&](const Candidate &each) {
+    // The first is at its most hopeful about a product of matrices.
+    return each.seconds < (each.schedule.isStaged() &&
+                                   all[0].schedule.getFamily() == Family::Lanes
+                               ? all[0].seconds - kClearSeconds
+                               : toBeat);
+  });
   // An insertion sort, so that a tie keeps its order.
   auto isFaster = [](const Candidate &left, const Candidate &right) {
     return left.seconds < right.seconds;

@@ -1,5 +1,6 @@
 //===- Choose.cpp - Formats and schedules, chosen together ----------------===//
 
+#include "Copies.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Finishes.h"
@@ -213,14 +214,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   return format;
 }
 
-/// Completes the format `open` of the sparse factor, if there is one, and gives
-/// that. May replace the op.
-static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
-                                            std::optional<unsigned> sparse,
-                                            const SparseFormat &open,
-                                            Choosing &choosing) {
-  const Target &target = choosing.target;
-  const Accesses plain(op);
+static Problem pose(EinsumOp op, const Accesses &plain, const Target &target) {
   bool adds = !isExtreme(op.getCombiner());
   Problem problem{
       plain, target, op.getAccumulatorType(),
@@ -231,6 +225,34 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
       (op.getDeterministic() && adds) || op.getNumSums() > 1};
   problem.wide = op.isWide();
   problem.zeroFill = op.getZeroFill();
+  return problem;
+}
+
+/// The seconds of the best kernel for an op without a schedule, if it had other
+/// accesses.
+static double estimate(EinsumOp op, const Accesses &accesses,
+                       std::optional<unsigned> sparse, const SparseFormat &open,
+                       const Target &target) {
+  Problem problem = pose(op, accesses, target);
+  Choosing choosing{target};
+  if (!sparse)
+    choosing.pick(problem);
+  else if (failed(chooseSparse(op, *sparse, open, problem, choosing)))
+    return HUGE_VAL;
+  op.removeScheduleAttr();
+  return choosing.candidates[0].seconds;
+}
+
+/// Completes the format `open` of the sparse factor, if there is one, and gives
+/// that. May replace the op.
+static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
+                                            std::optional<unsigned> sparse,
+                                            const SparseFormat &open,
+                                            Choosing &choosing) {
+  const Target &target = choosing.target;
+  const Accesses plain(op);
+  bool adds = !isExtreme(op.getCombiner());
+  Problem problem = pose(op, plain, target);
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
   if (sparse)
@@ -296,10 +318,19 @@ static ::insum::Format findWantedFormat(Value sparse, const Oracle &oracle) {
 
 /// Chooses all that is left once the storage is known, and logs it.
 static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
-                                    SparseFormat open, Oracle &oracle) {
+                                    SparseFormat open, Oracle &oracle,
+                                    bool mayCopy = true) {
   op.setStatisticsAttr(measureStatistics(op, sparse, open.block, oracle));
   ::insum::Guard hasStatistics = std::move(oracle.guards.back());
   oracle.guards.pop_back();
+  if (mayCopy)
+    for (EinsumOp copy :
+         copyOperands(op, oracle, [&](const Accesses &accesses) {
+           return estimate(op, accesses, sparse, open, oracle.target);
+         }))
+      if (failed(chooseMeasured(copy, std::nullopt, {}, oracle,
+                                /*mayCopy=*/false)))
+        return failure();
   ::insum::Format usual = open;
   if (auto choice = oracle.choices.find(oracle.kernels.size());
       choice != oracle.choices.end()) {
@@ -384,7 +415,8 @@ choose(EinsumOp op, Oracle &oracle,
   SparseFormat open = *SparseFormat::of(access.value.getType());
   static_cast<::insum::Format &>(open) = format;
   if (format.dense)
-    densify(op, sparse, !wanted.dense && !op.getZeroFill(), oracle);
+    densify(op, sparse, !wanted.dense && !op.getZeroFill(), format.holes,
+            oracle);
   if (failed(format.dense ? chooseMeasured(op, std::nullopt, {}, oracle)
                           : chooseMeasured(op, sparse, open, oracle)))
     return failure();
@@ -418,7 +450,7 @@ static void choose(IndirectEinsumOp op, const Target &target) {
                         op.getAccumulatorType(),
                         !isExtreme(op.getCombiner()) && matchProduct(op),
                         op.getDeterministic() || op.getFinishBlock(),
-                        op.isClear(),
+                        op.isClear() || op->hasAttr(kIdempotentAttrName),
                         bool(op.getRuns()),
                         op.getSingleRuns(),
                         op.getZeroFill(),

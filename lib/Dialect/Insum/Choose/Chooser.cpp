@@ -17,7 +17,7 @@ static constexpr int64_t kLoadsInFlight = 8;
 /// The part of L2 that a gathered operand can count on.
 static constexpr double kCachedShare = 0.64;
 
-int64_t getContiguousIndex(const Access &access) {
+int64_t getContiguousAxis(const Access &access) {
   StridedLayoutAttr strided;
   if (auto buffer = dyn_cast<MemRefType>(access.type))
     strided = dyn_cast<StridedLayoutAttr>(buffer.getLayout());
@@ -26,8 +26,13 @@ int64_t getContiguousIndex(const Access &access) {
   for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
     if (access.type.getDimSize(axis) != 1 &&
         (!strided || strided.getStrides()[axis] == 1))
-      return access.subscripts[axis].index;
+      return axis;
   return -1;
+}
+
+int64_t getContiguousIndex(const Access &access) {
+  int64_t axis = getContiguousAxis(access);
+  return axis < 0 ? -1 : access.subscripts[axis].index;
 }
 
 Chooser::Chooser(const Problem &problem, const Outline &outline, int64_t cells)
@@ -103,9 +108,32 @@ int64_t Chooser::chooseReuse() {
         !problem.hasRuns || !used[0] || hasBitmap(accesses))
       candidates.reset(used);
   int last = candidates.find_last();
-  if (last < 0)
+  if (last < 0 || lanes[last] > 1)
     return 1;
   return tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+}
+
+/// Gives a worker several values of the outline's other index. If some tensor
+/// is contiguous along that, lanes follow both, so that a warp uses whole
+/// sectors of each. Otherwise it only puts more loads in flight.
+void Chooser::chooseAcross() {
+  int64_t index = outline.across;
+  if (index < 0 || vector < 0 || index == vector || tile[index] > 1)
+    return;
+  bool transposes = reduced.none() && !problem.hasRuns &&
+                    llvm::any_of(accesses.all, [&](const Access &access) {
+                      return getContiguousIndex(access) == index &&
+                             accesses.getIndices(access)[vector];
+                    });
+  tile[index] = std::min(roundUp(getExtent(index)),
+                         transposes ? 4 * std::max<int64_t>(width, 2) : 4);
+  if (!transposes)
+    return;
+  lanes[index] = std::min<int64_t>(4, tile[index]);
+  lanes[vector] = std::min(lanes[vector], 32 / lanes[index]);
+  tile[vector] =
+      std::min(tile[vector], lanes[vector] * std::max<int64_t>(width, 4));
+  tile[vector] = llvm::alignDown(tile[vector], lanes[vector] * width);
 }
 
 void Chooser::chooseSegment() {
@@ -140,7 +168,7 @@ void Chooser::chooseFetch() {
           }))
     return;
   SmallVector<int64_t> sizes(tile.size(), 1);
-  int64_t room = problem.wide ? llvm::product_of(lanes) : lanes[vector];
+  int64_t room = llvm::product_of(lanes);
   for (unsigned index : reduced.set_bits()) {
     if (index != loop && index != vector && lanes[index] == 1) {
       sizes[index] = tile[index];
@@ -151,7 +179,8 @@ void Chooser::chooseFetch() {
   bool isColumn = problem.hasRuns && !problem.wide && reduced.any() &&
                   getExtent(reduced.find_last()) == 1;
   for (unsigned index : direct.set_bits()) {
-    if (isColumn && index != vector && room >= tile[index] * tile[loop]) {
+    if (isColumn && index != vector && lanes[index] == 1 &&
+        room >= tile[index] * tile[loop]) {
       sizes[index] = tile[index];
       room /= tile[index];
     }
@@ -200,6 +229,23 @@ bool Chooser::shouldSlice() const {
          extent * bytes % 128 == 0 &&
          problem.rows.gathered * getExtent(vector) * bytes >
              kCachedShare * problem.target.cacheBytes;
+}
+
+/// Where a gathered row is a short vector for each value of another index, as
+/// with heads, the idle lanes take that. A team then loads each subscript once.
+void Chooser::spreadLanes() {
+  if (!widest || problem.gang > 0 || widest->subscripts.size() < 3 ||
+      widest->subscripts.back().index != vector ||
+      getExtent(vector) > tile[vector] || widest->subscripts[0].tensor < 0)
+    return;
+  Subscript next = widest->subscripts.end()[-2];
+  if (next.isPlainIndex() && direct[next.index] && next.index != vector &&
+      llvm::none_of(accesses.getTensors(), [&](const Access &tensor) {
+        IndexSet used = accesses.getIndices(tensor);
+        return used[next.index] || used[vector];
+      }))
+    tile[next.index] = lanes[next.index] =
+        std::min(32 / lanes[vector], roundUp(getExtent(next.index)));
 }
 
 /// A gang is a thread block, so a small one needs idle lanes to fill a warp.
@@ -270,6 +316,7 @@ void Chooser::chooseLanes() {
                                    1, rounds);
     budget /= llvm::bit_floor<uint64_t>(rounds);
   }
+  spreadLanes();
   for (int index = reduced.find_last(); index >= 0;
        index = reduced.find_prev(index)) {
     if (index != vector) {
@@ -282,6 +329,7 @@ void Chooser::chooseLanes() {
   // Several rows' sums take the registers of half the loads.
   if (chooseReuse() > 1 && problem.hasRuns)
     budget = std::max<int64_t>(1, budget / 2);
+  chooseAcross();
   chooseSegment();
   bool loops = getInnermostLoop(accesses, tile, -1) >= 0;
   // A run of partial sums is one long chain of loads, with no gather to hold.
@@ -290,8 +338,8 @@ void Chooser::chooseLanes() {
   if (segment >= 0 && !loops)
     tile[segment] = merges ? 2 * budget : budget;
 
-  double wanted = double(problem.target.units) * kResidentLanes /
-                  (vector >= 0 ? lanes[vector] : 1);
+  double wanted =
+      double(problem.target.units) * kResidentLanes / llvm::product_of(lanes);
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];
@@ -312,15 +360,18 @@ void Chooser::chooseLanes() {
 /// start, so it takes several values of the index that it gathers by. Without
 /// checks, though, one value takes so few registers that more teams gain more.
 void Chooser::chooseSampling(double wanted) {
+  IndexSet looped = direct;
+  for (unsigned index : direct.set_bits())
+    looped[index] = lanes[index] == 1;
   if (vector < 0 || !reduced[vector] || reduced.count() > 1 ||
-      scattered.any() || direct.count() != 1 || accesses.numTensors == 0 ||
+      scattered.any() || looped.count() != 1 || accesses.numTensors == 0 ||
       needsLoop(accesses, vector, tile[vector]))
     return;
   // A term that is no product keeps its rows in registers for longer. With
   // several loads to a row, one value to a team was 2% to 15% faster.
   if (!problem.product && tile[vector] > lanes[vector] * width)
     return;
-  unsigned index = direct.find_first();
+  unsigned index = looped.find_first();
   double share = countWorkers() / wanted;
   if (share < 4 || tile[index] > 1 ||
       llvm::all_of(accesses.getTensors(), [](const Access &tensor) {
@@ -394,16 +445,18 @@ void Chooser::chooseUnrolledLanes() {
 }
 
 ScheduleAttr Chooser::choose() {
-  bool unrolled = !accesses.unrolled.empty();
+  bool unrolled = !accesses.unrolled.empty(), suits = true;
   if (!problem.target.isGpu())
     chooseCores();
   else if (unrolled)
     chooseUnrolledLanes();
   else if (problem.wide)
     chooseWideLanes();
+  else if (outline.isStaged)
+    suits = chooseStagedLanes();
   else if (!outline.allowsTensorCores || !chooseTensorCores())
     chooseLanes();
-  if (outline.vector >= 0 && vector != outline.vector)
+  if (!suits || (outline.vector >= 0 && vector != outline.vector))
     return nullptr;
   // Each cell already takes a register, and each step is long.
   if (unrolled && family == Family::Cores)
@@ -413,7 +466,7 @@ ScheduleAttr Chooser::choose() {
   return ScheduleAttr::get(context, family, run, tile,
                            LayoutAttr::get(context, lanes, vector, width),
                            segment, fetch, threads, stages, producers,
-                           accesses.unrolled, band, persistent);
+                           accesses.unrolled, band, persistent, /*copies=*/1);
 }
 
 } // namespace mlir::insum

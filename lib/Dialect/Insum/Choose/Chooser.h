@@ -16,11 +16,15 @@ inline int64_t roundUp(double value) {
 /// Lanes that a multiprocessor keeps resident, under the family `lanes`.
 constexpr int64_t kResidentLanes = 1024;
 
-/// The index along which `access` is contiguous in memory, or -1.
+/// The axis along which `access` is contiguous in memory, and its index, or -1.
+int64_t getContiguousAxis(const Access &access);
 int64_t getContiguousIndex(const Access &access);
 
 /// The groups in a CPU's run, if each has this many terms.
 int64_t chooseRunOnCores(const Problem &problem, double terms);
+
+/// The staged thread blocks that a multiprocessor has registers for.
+constexpr double kResidentStagedBlocks = 6;
 
 /// The choices that set a GPU's candidates apart.
 struct Outline {
@@ -30,6 +34,12 @@ struct Outline {
   /// A sum is split until its workers would fill the GPU so many times. If this
   /// is not set, that is once, where the output alone would fill a quarter.
   std::optional<double> fill;
+  /// A direct index beside the vector, of which a worker takes several values.
+  int64_t across = -1;
+  /// Whether a thread block reads two matrices from shared memory, and how
+  /// often its tile is halved.
+  bool isStaged = false;
+  int64_t halvings = 0;
 };
 
 /// The fields of a schedule while they are being chosen.
@@ -37,7 +47,7 @@ class Chooser {
 public:
   /// `cells` is the number of tiles of sums, which only unrolling raises.
   Chooser(const Problem &problem, const Outline &outline, int64_t cells);
-  /// Null if the statement cannot have the outline's vector.
+  /// Null if the statement cannot have the outline.
   ScheduleAttr choose();
 
 private:
@@ -46,6 +56,7 @@ private:
   void chooseWarps(const MatrixProduct &product);
   void chooseUnrolledLanes();
   void chooseLanes();
+  bool chooseStagedLanes();
   void chooseWideLanes();
   /// Makes the tile of each index that an insum.across sums over whole.
   void holdIndices();
@@ -57,6 +68,8 @@ private:
   void chooseSampling(double wanted);
   void fitGang();
   int64_t chooseReuse();
+  void chooseAcross();
+  void spreadLanes();
   void chooseSegment();
   void chooseFetch();
   void splitReduction(double wanted, int64_t shortest);

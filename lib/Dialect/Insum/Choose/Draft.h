@@ -14,7 +14,8 @@ struct Draft {
         lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
         width(from.getLayout().getWidth()), threads(from.getThreads()),
         stages(from.getStages()), producers(from.getProducers()),
-        band(from.getBand()), persistent(from.getPersistent()) {}
+        band(from.getBand()), copies(from.getCopies()),
+        persistent(from.getPersistent()) {}
 
   /// Keeps the run a whole number of tiles, and a fetch at least one.
   void setTile(unsigned index, int64_t size) {
@@ -46,12 +47,12 @@ struct Draft {
     return ScheduleAttr::getChecked(
         ignore, context, from.getFamily(), ArrayRef(run), ArrayRef(tile),
         layout, from.getSegment(), ArrayRef(fetch), threads, stages, producers,
-        from.getUnroll(), band, persistent);
+        from.getUnroll(), band, persistent, copies);
   }
 
   ScheduleAttr from;
   SmallVector<int64_t> run, tile, lanes, fetch;
-  int64_t width, threads, stages, producers, band;
+  int64_t width, threads, stages, producers, band, copies;
   bool persistent;
 };
 

@@ -76,12 +76,9 @@ Footprint::Footprint(const Problem &problem, const Access &access)
       elementBytes(std::max<int64_t>(1, getBytes(access.type))),
       bytes(elementBytes) {
   const Accesses &accesses = problem.accesses;
-  int64_t contiguous = getContiguousIndex(access);
   SmallVector<int64_t> axes(llvm::reverse(llvm::seq(access.type.getRank())));
   // The axes before a transposed one are taken to follow it in memory.
-  auto *first = llvm::find_if(axes, [&](int64_t axis) {
-    return contiguous >= 0 && access.subscripts[axis].index == contiguous;
-  });
+  auto *first = llvm::find(axes, getContiguousAxis(access));
   if (first != axes.end())
     std::rotate(axes.begin(), first, first + 1);
   IndexSet left = indices;
@@ -186,15 +183,26 @@ void Counter::countOutput(double sectorsOfWrite) {
     return;
   }
   double bytes = cells.elementBytes * std::max<int64_t>(accesses.targets, 1);
+  // The workers at one time differ along the vector, if that has enough of
+  // them.
+  int64_t vector = schedule.getLayout().getVector();
+  bool isInTurn = vector >= 0 && scattered[vector] &&
+                  extents[vector] >= 1024 * runs[vector];
   IndexSet direct = accesses.getDirect();
   for (unsigned index : direct.set_bits())
-    bytes *= extents[index];
+    bytes *= isInTurn ? runs[index] : extents[index];
   cost.atomics = sectors;
   cost.collisions =
       sectors /
       std::ceil(
           (scattered.any() && accesses.targets == 0 ? cells.bytes : bytes) /
-          kLine);
+          kLine) /
+      double(schedule.getCopies());
+  if (schedule.getCopies() > 1) {
+    cost.launches += 2;
+    cost.bytes +=
+        2 * (isInTurn ? cells.bytes : bytes) * double(schedule.getCopies());
+  }
   cost.launches += output.type.getElementType() == problem.sum ? 1 : 2;
 }
 
@@ -286,6 +294,7 @@ void Counter::countLanes() {
   cost.steps = waves * stepsOfWorker;
 }
 
+/// For a thread block that reads its operands from a ring.
 void Counter::countTiles() {
   double waves = std::ceil(workers / problem.target.units);
   double steps = waves * stepsOfWorker, elementBytes = 1;
@@ -307,17 +316,29 @@ void Counter::countTiles() {
     if (&access >= accesses.getFactors().data())
       elementBytes = std::max(elementBytes, tensor.elementBytes);
   }
-  cost.matrixTerms = steps * llvm::product_of(tile) *
-                     (elementBytes == 8 ? 8 : elementBytes / 2) *
-                     (schedule.getProducers() > 0 ? 1 : 2);
+  double terms = steps * llvm::product_of(tile), resident = 2;
+  if (schedule.getFamily() == Family::Tiles) {
+    cost.matrixTerms = terms * (elementBytes == 8 ? 8 : elementBytes / 2) *
+                       (schedule.getProducers() > 0 ? 1 : 2);
+  } else {
+    // FMAs issue faster than the usual mix, and each lane reads the sides of
+    // its sums from shared memory.
+    double sums = llvm::product_of(tile) / schedule.getThreads();
+    for (unsigned index : reduced.set_bits())
+      sums /= tile[index];
+    double side = std::sqrt(sums);
+    cost.instructions += terms / kWarp * 0.75 * getBytes(problem.sum) / 4;
+    cost.lines += terms / kWarp * getBytes(problem.sum) / 4 / side;
+    resident = kResidentStagedBlocks;
+  }
   countOutput(
       Footprint(problem, accesses.getOutput()).countGranules(step, kSector));
-  // Two blocks or so share a multiprocessor, and each fills its ring first.
-  cost.steps = std::ceil(waves / 2) * (1 + stepsOfWorker);
+  // A few blocks share a multiprocessor, and each fills its ring first.
+  cost.steps = std::ceil(waves / resident) * (1 + stepsOfWorker);
 }
 
 KernelCost Counter::count() {
-  if (schedule.getFamily() == Family::Tiles)
+  if (schedule.getFamily() == Family::Tiles || schedule.isStaged())
     countTiles();
   else
     countLanes();
@@ -340,6 +361,38 @@ double KernelCost::getSeconds(const Target &target) const {
         steps * rates.step + loads * rates.load})
     squares += seconds * seconds;
   return rates.start + launches * rates.launch + std::sqrt(squares);
+}
+
+double estimateOnCores(const Problem &problem, ScheduleAttr schedule) {
+  constexpr double kSecondsOfInstruction = 2e-10, kStridedElement = 3;
+  const Accesses &accesses = problem.accesses;
+  int64_t vector = schedule.getLayout().getVector();
+  auto width = double(schedule.getLayout().getWidth());
+  auto count = [&](const IndexSet &indices, bool everyStep) {
+    double elements = 1;
+    for (unsigned index = 0; index < indices.size(); ++index)
+      if (indices[index] || everyStep)
+        elements *=
+            std::ceil(double(accesses.getEstimate(index)) /
+                      double(indices[index] ? 1 : schedule.getTile()[index]));
+    return elements;
+  };
+  IndexSet all(accesses.getNumIndices(), true);
+  double instructions = count(all, true) / width / 2;
+  for (const Access &access : accesses.all) {
+    IndexSet used = accesses.getIndices(access);
+    bool isOutput = &access == &accesses.getOutput();
+    if (isOutput && problem.hasRuns)
+      used.reset(0);
+    double elements = count(used, !isOutput) *
+                      (isOutput && problem.hasRuns ? problem.rows.count : 1);
+    instructions += vector < 0 || !used[vector] ? elements / 2
+                    : getContiguousIndex(access) == vector
+                        ? elements / width
+                        : elements * kStridedElement;
+  }
+  return instructions * kSecondsOfInstruction * 2 /
+         double(problem.target.units);
 }
 
 std::string KernelCost::str() const {

@@ -29,6 +29,11 @@ struct KernelCost {
   double steps = 0, loads = 0;
 };
 
+/// A CPU has one candidate, so this only tells layouts apart: it counts the
+/// instructions of the terms, and the elements that a vector loads one at a
+/// time.
+double estimateOnCores(const Problem &problem, ScheduleAttr schedule);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_KERNELCOST_H

@@ -2,6 +2,7 @@
 
 #include "Plans.h"
 #include "Chooser.h"
+#include "Copies.h"
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Support/Error.h"
@@ -88,7 +89,8 @@ void separatePlans(Value sparse) {
   }
 }
 
-void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle) {
+void densify(EinsumOp op, unsigned sparse, bool mustBeFull, bool holes,
+             Oracle &oracle) {
   Accesses accesses(op);
   Access &access = accesses.all[sparse];
   int64_t alignment = oracle.ask(
@@ -98,12 +100,15 @@ void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle) {
       });
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto [pattern, values] = takeApart(b, access.value);
-  if (mustBeFull)
-    AssumeOp::create(b, Property::Full, pattern,
+  if (mustBeFull || holes)
+    AssumeOp::create(b, holes ? Property::Distinct : Property::Full, pattern,
                      llvm::to_vector(llvm::seq(access.type.getRank())),
                      access.name);
-  access.value = DensifyOp::create(b, access.type, pattern, values, alignment);
+  access.value =
+      DensifyOp::create(b, access.type, pattern, values, alignment, holes);
   access.facts = access.facts.withAlignment(alignment);
+  if (holes)
+    access.facts = access.facts.withHoles();
   replaceOperand(op, sparse, access.value);
   setAccesses(op, accesses);
 }
@@ -111,27 +116,6 @@ void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle) {
 static void nameStep(EinsumOp step, Location whole) {
   step->setLoc(createStepLocation(
       Accesses(step).str(step.getCombiner(), !step.getTermBlock()), whole));
-}
-
-/// Converts each element of one tensor into another.
-static EinsumOp createCopy(ImplicitLocOpBuilder &b, Access from, Access to) {
-  Accesses accesses;
-  accesses.all = {from, to};
-  for (int64_t axis : llvm::seq(to.type.getRank())) {
-    accesses.indexNames.push_back(b.getStringAttr("d" + Twine(axis)));
-    for (Access &access : accesses.all)
-      access.subscripts[axis] = {axis};
-  }
-  EinsumOp::Properties properties{};
-  properties.combiner = CombinerAttr::get(b.getContext(), Combiner::Assign);
-  properties.operandSegmentSizes = {0, 1, 1};
-  auto copy = EinsumOp::create(b, to.value.getType(),
-                               ValueRange{from.value, to.value}, properties);
-  setAccesses(copy, accesses);
-  copy.setIndexNamesAttr(b.getArrayAttr(SmallVector<Attribute>(
-      accesses.indexNames.begin(), accesses.indexNames.end())));
-  nameStep(copy, b.getLoc());
-  return copy;
 }
 
 SmallVector<EinsumOp> separateRemainder(EinsumOp op, unsigned sparse,

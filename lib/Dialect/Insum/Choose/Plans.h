@@ -17,7 +17,8 @@ LogicalResult setFormat(EinsumOp op, unsigned sparse,
 
 /// Replaces that operand by a dense array. With `mustBeFull`, the call checks
 /// that no zeros are filled in.
-void densify(EinsumOp op, unsigned sparse, bool mustBeFull, Oracle &oracle);
+void densify(EinsumOp op, unsigned sparse, bool mustBeFull, bool holes,
+             Oracle &oracle);
 
 /// Replaces the op by one over the operand's blocks that are full enough for
 /// `format` and one over its other entries. Gives those two, and then any

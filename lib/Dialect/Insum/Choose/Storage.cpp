@@ -1,8 +1,9 @@
 //===- Storage.cpp - Scattered entries, blocks, both, or a dense array ----===//
 //
 // Under precision="exact" an absent entry must touch nothing, so only blocks
-// that are full are chosen, and a dense array only if the matrix is. Duplicates
-// would be added up in the values' type, so they always stay scattered.
+// that are full are chosen, and a dense array only if the matrix is, or if it
+// can mark its holes. Duplicates would be added up in the values' type, so they
+// always stay scattered.
 //
 //===----------------------------------------------------------------------===//
 
@@ -47,7 +48,8 @@ public:
   StorageChooser(SharedPattern &pattern, const MatrixUse &use, bool fast,
                  bool inParts)
       : pattern(pattern), use(use), fast(fast), inParts(inParts),
-        scattered(use.timeFixed() + use.timeScattered(use.entries)) {}
+        scattered(use.timeFixed() + use.timeCopies() +
+                  use.timeScattered(use.entries)) {}
   Storage choose();
 
 private:
@@ -72,7 +74,7 @@ private:
 
 double StorageChooser::estimate(const Format &format, double blocks,
                                 double rest) const {
-  return use.timeFixed() +
+  return use.timeFixed() + (use.matrixBytes > 0 ? 0 : use.timeCopies()) +
          use.timeBlocks(blocks, format.block[use.rowMode],
                         format.block[1 - use.rowMode]) +
          (rest > 0 ? use.timeSecondPart() + use.timeScattered(rest) : 0);
@@ -102,7 +104,8 @@ void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
     auto [blocks, rest] = pattern.getSurvey().estimate(format.block, fill);
     double cells = blocks * height * depth;
     if (blocks > 0 && (rest == 0 || inParts) && hasRoomFor(cells) &&
-        !(mayBeDense && cells > 0.9 * use.rows * use.columns))
+        !(mayBeDense && (fast || use.rows * use.columns <= use.entries) &&
+          cells > 0.9 * use.rows * use.columns))
       consider(format, estimate(format, blocks, rest), blocks, cells);
   };
   add(100);
@@ -122,7 +125,8 @@ void StorageChooser::considerBlocks(int64_t height, int64_t depth) {
 bool StorageChooser::confirm(Candidate &candidate) {
   Format &format = candidate.format;
   if (format.dense)
-    return pattern.getParts(pattern.shape, fast ? 0 : 100).rest == 0;
+    return pattern.getParts(pattern.shape, fast || format.holes ? 0 : 100)
+               .rest == 0;
   const auto &[blocks, rest, parts] =
       pattern.getParts(format.block, format.fill);
   candidate.seconds = estimate(format, blocks, rest);
@@ -163,12 +167,16 @@ Storage StorageChooser::choose() {
             "moving the dense operands takes most of the time in any format"};
   use.repeats =
       1 - pattern.getSurvey().estimate(getBlock(16, 1), 0).blocks / use.entries;
-  scattered = use.timeFixed() + use.timeScattered(use.entries);
+  scattered =
+      use.timeFixed() + use.timeCopies() + use.timeScattered(use.entries);
   double cells = use.rows * use.columns;
   Format dense;
   dense.dense = true;
+  dense.holes =
+      !fast && cells > use.entries && use.allowsHoles && !use.usedOnce;
   mayBeDense =
-      (fast ? hasRoomFor(cells) : cells <= use.entries) && cells <= INT32_MAX;
+      (fast || dense.holes ? hasRoomFor(cells) : cells <= use.entries) &&
+      cells <= INT32_MAX;
   if (mayBeDense)
     consider(dense, use.timeFixed() + use.timeDense(), 1, cells);
   // Any full block that is weighed below is made of these.

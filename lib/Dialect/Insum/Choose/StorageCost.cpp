@@ -87,6 +87,12 @@ std::optional<MatrixUse> MatrixUse::of(EinsumOp op, unsigned sparse,
   use.converts = count > 1 || use.matrixBytes != use.gatheredBytes ||
                  ((use.matrixBytes == 1 || use.matrixBytes == 4) &&
                   getContiguousIndex(*gathered) != column.index);
+  use.allowsHoles = use.onGpu && accesses.getFactors().size() == 2 &&
+                    use.valueBytes > 1 &&
+                    isa<FloatType>(matrix.type.getElementType());
+  use.transposes = {
+      getContiguousIndex(*gathered) == column.index && !use.widths.empty(),
+      getContiguousIndex(output) == row.index && !use.widths.empty()};
   return use;
 }
 
@@ -116,6 +122,9 @@ Shape MatrixUse::getKey() const {
           sumBytes,
           matrixBytes,
           converts,
+          allowsHoles,
+          transposes[0],
+          transposes[1],
           target.hasWarpgroups(),
           target.cacheBytes};
 }
@@ -126,6 +135,17 @@ double MatrixUse::timeFixed() const {
          width *
              (std::min(columns, entries) * gatheredBytes + rows * outputBytes) /
              rates.memory;
+}
+
+double MatrixUse::timeCopies() const {
+  const Rates &rates = target.getRates();
+  double seconds = 0;
+  for (auto [copies, bytes] :
+       {std::pair(transposes[0], columns * gatheredBytes),
+        {transposes[1], rows * outputBytes}})
+    if (copies && longest >= 4)
+      seconds += rates.launch / 3 + 2.4 * width * bytes / rates.memory;
+  return seconds;
 }
 
 /// It reads and writes the sums again, and they may need a copy to be rounded.
@@ -190,6 +210,12 @@ double MatrixUse::timeDense() const {
   constexpr int64_t kSide = 256;
   // Too few tiles share a long sum, and then meet in a cleared output.
   bool splits = onGpu && rows * width <= 32 * 64 * 64 && columns >= 4096;
+  const Rates &rates = target.getRates();
+  if (onGpu && matrixBytes == 0 && allowsHoles && std::min(rows, longest) >= 16)
+    return rows * columns *
+               (valueBytes / rates.memory +
+                std::max(width, 32.0) / rates.staged) +
+           rates.pipelineStart + (splits ? timeSecondPart() : 0);
   return timeBlocks(std::max(rows, 16.0) * columns / kSide / kSide, kSide,
                     kSide) +
          (splits ? timeSecondPart() : 0);

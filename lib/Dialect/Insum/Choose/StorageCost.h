@@ -29,6 +29,8 @@ struct MatrixUse {
   /// What a product takes in any format, and what a second part adds to that.
   double timeFixed() const;
   double timeSecondPart() const;
+  /// To transpose the dense operands that scattered entries could not follow.
+  double timeCopies() const;
   /// Whether the rows are long enough for two to gain by sharing their loads,
   /// and in calls enough to repay a plan on the host.
   bool sharesInRegisters() const {
@@ -52,6 +54,11 @@ struct MatrixUse {
   double repeats = 0;
   /// The other indices of the output, and whether the gathered factor has each.
   std::vector<std::pair<int64_t, bool>> widths;
+  /// Whether a dense array could mark where it has no entry.
+  bool allowsHoles = false;
+  /// Whether the gathered factor, and the output, are contiguous along its
+  /// axes.
+  std::array<bool, 2> transposes = {};
 };
 
 /// How many gathered rows of so many bytes the cache holds.

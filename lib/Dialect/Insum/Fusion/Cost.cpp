@@ -106,21 +106,31 @@ double Estimate::countTraffic(Value tensor, ArrayRef<Ref> subscripts,
                    : kGathered * touched * std::max(1.0, kSectorBytes / row));
 }
 
-/// A plain product of matrices keeps its operands in registers, or has tensor
-/// cores.
+/// A plain product of matrices has tensor cores, or tiles in shared memory.
+/// Fused with anything more, it loads its operands for nearly every term.
 double Estimate::getSpeedOfProduct() {
-  if (!kernel.factors || kernel.terms.size() != 1)
-    return 1;
-  auto isReused = [&](Ref factor) {
-    return llvm::any_of(summed,
-                        [&](Ref index) { return factor->uses(index); }) &&
+  auto isReused = [&](Ref load) {
+    return load->kind == Node::Load &&
+           llvm::any_of(summed,
+                        [&](Ref index) {
+                          return load->uses(index) && getExtent(index) >= 8;
+                        }) &&
            llvm::any_of(indices, [&](Ref index) {
-             return !factor->uses(index) && getExtent(index) >= 16;
+             return !load->uses(index) && !summed.contains(index) &&
+                    getExtent(index) >= 16;
            });
   };
-  Refs matrices = llvm::filter_to_vector<6>(*kernel.factors, isReused);
-  if (matrices.size() < 2)
+  bool isPlain = kernel.factors && kernel.terms.size() == 1;
+  Refs matrices =
+      llvm::filter_to_vector<6>(isPlain ? ArrayRef(*kernel.factors)
+                                        : listNodes(kernel.terms).getArrayRef(),
+                                isReused);
+  if (matrices.size() < 2 || (entries.index && !isPlain) ||
+      llvm::all_of(matrices,
+                   [&](Ref each) { return each->free == matrices[0]->free; }))
     return 1;
+  if (!isPlain)
+    return 0.25;
   return target.isGpu() && getBytes(matrices[0]->type) != 4 ? 32 : 3;
 }
 

@@ -18,6 +18,7 @@
 #include "Dialect/Insum/Analysis/Destination.h"
 #include "Lists.h"
 #include "Moves.h"
+#include "Repeats.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -432,27 +433,6 @@ void Fuser::run() {
       op.erase();
 }
 
-/// Makes one op of those that take the same thing from a pattern or an
-/// argument.
-static void mergeRequests(Block &block) {
-  SmallVector<Operation *> known;
-  for (Operation &op : llvm::make_early_inc_range(block)) {
-    if (!isa<PatternOp, ValuesOp, CountOp, CoordinatesOp, DimOp>(op))
-      continue;
-    auto *same = llvm::find_if(known, [&](Operation *other) {
-      return OperationEquivalence::isEquivalentTo(
-          &op, other, OperationEquivalence::exactValueMatch, nullptr,
-          OperationEquivalence::IgnoreLocations);
-    });
-    if (same == known.end()) {
-      known.push_back(&op);
-      continue;
-    }
-    op.replaceAllUsesWith(*same);
-    op.erase();
-  }
-}
-
 } // namespace fusion
 
 namespace {
@@ -474,7 +454,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
                            }))
         continue;
       resolveLengths(function);
-      fusion::mergeRequests(*block);
+      fusion::mergeRepeats(*block);
       fusion::Fuser(*block, target, oracle, maySort).run();
       // Only the pattern itself says whether 32 bits hold its coordinates.
       for (auto list : block->getOps<CoordinatesOp>())

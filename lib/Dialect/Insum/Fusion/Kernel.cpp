@@ -149,6 +149,23 @@ void Kernel::rewrite(Graph &graph, Graph::Rule rule) {
     factors.reset();
 }
 
+void Kernel::dropGuards() {
+  Kernel bare = *this;
+  bare.guards.clear();
+  RefSet kept = bare.listNodes();
+  auto isHarmless = [&](Ref subscript) {
+    return subscript->kind != Node::Load || kept.contains(subscript) ||
+           (subscript->facts.getInBounds() && !subscript->facts.getPadded());
+  };
+  if (bare.measuresIndices() &&
+      llvm::all_of(fusion::listNodes(guards), [&](Ref node) {
+        return node->kind == Node::Load
+                   ? llvm::all_of(node->operands, isHarmless)
+                   : node->kind != Node::Index || kept.contains(node);
+      }))
+    guards.clear();
+}
+
 void Kernel::prune(Graph &graph) {
   Refs kept;
   // The first term of a softmax is its score.

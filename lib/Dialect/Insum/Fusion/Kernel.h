@@ -83,6 +83,9 @@ struct Kernel {
   const Output *findOutput(Value result) const;
 
   void rewrite(Graph &graph, Graph::Rule rule);
+  /// A derivative keeps the factors that it no longer reads. They matter only
+  /// if they alone have some index, or some lookup that could be out of bounds.
+  void dropGuards();
   /// Drops the terms that no output needs, and those that come twice.
   void prune(Graph &graph);
 };

@@ -36,7 +36,7 @@ static bool canLift(EinsumOp op, const Accesses &accesses) {
     auto assembled = access.value.getDefiningOp<AssembleOp>();
     Value source = assembled ? assembled.getValues() : access.value;
     return !access.facts.getValues() && !access.facts.getBitmap() &&
-           !access.facts.getReadsZero() &&
+           !access.facts.getReadsZero() && !access.facts.getHoles() &&
            llvm::none_of(
                access.subscripts,
                [](const Subscript &each) { return each.isBlocked(); }) &&
@@ -76,7 +76,6 @@ private:
   Refs getSubscripts(ArrayRef<Subscript> subscripts);
   Ref getLoad(const Access &access);
   Ref getTerm(Refs factors);
-  void dropGuards();
 
   EinsumOp op;
   Accesses accesses;
@@ -180,22 +179,6 @@ Ref Lifter::getTerm(Refs factors) {
   });
 }
 
-/// A derivative keeps the factors that it no longer reads. They matter only if
-/// they alone have some index, or some lookup that could be out of bounds.
-void Lifter::dropGuards() {
-  Kernel bare = kernel;
-  bare.guards.clear();
-  RefSet lost = listNodes(kernel.guards);
-  lost.set_subtract(bare.listNodes());
-  if (bare.measuresIndices() && llvm::all_of(lost, [&](Ref node) {
-        return node->kind == Node::Constant ||
-               llvm::is_contained(kernel.guards, node) ||
-               (node->facts && node->facts.getInBounds() &&
-                !node->facts.getPadded());
-      }))
-    kernel.guards.clear();
-}
-
 Kernel Lifter::run() {
   kernel.ops = {op};
   kernel.combiner = op.getCombiner();
@@ -217,7 +200,7 @@ Kernel Lifter::run() {
   Output &output = kernel.outputs.emplace_back(
       Output{op.getResult(), given.value, nullptr,
              getSubscripts(given.subscripts), term, given.name, given.facts});
-  dropGuards();
+  kernel.dropGuards();
   if (kernel.combiner == Combiner::Add)
     output.blank = findFilled(output.start, 0);
   else if (kernel.isDetached())

@@ -176,6 +176,7 @@ std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
                                          : nullptr;
     });
   }
+  consumer.dropGuards();
   if (!haveSameElements(summed, consumer.getSummed()) ||
       !haveSameElements(padded, consumer.listPadded()) ||
       !consumer.measuresIndices() || !canFinish(consumer))

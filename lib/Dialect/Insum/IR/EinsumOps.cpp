@@ -398,8 +398,15 @@ LogicalResult IndirectEinsumOp::verify() {
     return emitOpError("expected a gang that is a power of two up to 1024, "
                        "with whole runs and no shared, merges or partials");
   if (!getRuns()) {
-    if (getShared() || getMerges() || !getPartials().empty())
+    bool areCopies = getPartials().size() == 1 && getScheduleAttr() &&
+                     getScheduleAttr().getCopies() > 1;
+    if (getShared() || getMerges() || (!getPartials().empty() && !areCopies))
       return emitOpError("expected runs beside shared, merges or partials");
+    if (areCopies &&
+        (cast<ShapedType>(getPartials()[0].getType()).getRank() !=
+             cast<ShapedType>(getOutput().getType()).getRank() + 1 ||
+         getElementTypeOrSelf(getPartials()[0]) != getAccumulatorType()))
+      return emitOpError("expected copies of the output, in the term's type");
     return success();
   }
   for (Value table : {getRuns(), getMerges()})
@@ -418,7 +425,7 @@ LogicalResult IndirectEinsumOp::verifyRegions() {
   if (failed(verifyTerm(*this, getBody().front())) ||
       failed(verifyFinish(*this)))
     return failure();
-  if (getPartials().empty())
+  if (getPartials().empty() || !getRuns())
     return success();
   if (failed(
           verifyLength(*this, "partials", getPartials().size(), getNumSums())))

@@ -76,7 +76,7 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
                                 int64_t alignment, DenseElementsAttr, bool,
-                                bool, ArrayRef<int64_t>) {
+                                bool, ArrayRef<int64_t>, bool) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -89,34 +89,44 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             alignment, getValues(), getBitmap(), getReadsZero(), getLonger());
+             alignment, getValues(), getBitmap(), getReadsZero(), getLonger(),
+             getHoles());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
              getAlignment(), getValues(), getBitmap(), getReadsZero(),
-             getLonger());
+             getLonger(), getHoles());
 }
 
 FactsAttr FactsAttr::withReadsZero() const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues(), getBitmap(), true, getLonger());
+             getAlignment(), getValues(), getBitmap(), true, getLonger(),
+             getHoles());
+}
+
+FactsAttr FactsAttr::withHoles() const {
+  return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
+             getAlignment(), getValues(), getBitmap(), getReadsZero(),
+             getLonger(), true);
 }
 
 FactsAttr FactsAttr::withLonger(ArrayRef<int64_t> axes) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), getValues(), getBitmap(), getReadsZero(), axes);
+             getAlignment(), getValues(), getBitmap(), getReadsZero(), axes,
+             getHoles());
 }
 
 FactsAttr FactsAttr::withoutOrder() const {
   return get(getContext(), getInBounds(), getPadded(), false, false,
              getAlignment(), getValues(), getBitmap(), getReadsZero(),
-             getLonger());
+             getLonger(), getHoles());
 }
 
 FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
-             getAlignment(), values, getBitmap(), getReadsZero(), getLonger());
+             getAlignment(), values, getBitmap(), getReadsZero(), getLonger(),
+             getHoles());
 }
 
 LogicalResult
@@ -163,13 +173,14 @@ int64_t LayoutAttr::getLaneStride(unsigned axis) const {
   return stride;
 }
 
-LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
-                                   ArrayRef<int64_t> run,
-                                   ArrayRef<int64_t> tile, LayoutAttr layout,
-                                   int64_t segment, ArrayRef<int64_t> fetch,
-                                   int64_t threads, int64_t stages,
-                                   int64_t producers, ArrayRef<int64_t> unroll,
-                                   int64_t band, bool persistent) {
+LogicalResult
+ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
+                     ArrayRef<int64_t> tile, LayoutAttr layout, int64_t segment,
+                     ArrayRef<int64_t> fetch, int64_t threads, int64_t stages,
+                     int64_t producers, ArrayRef<int64_t> unroll, int64_t band,
+                     bool persistent, int64_t copies) {
+  if (copies < 1 || copies > (family == Family::Lanes ? 4096 : 1))
+    return emitError() << "expected one copy, or up to 4096 for lanes";
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))
@@ -242,7 +253,7 @@ LogicalResult ScheduleAttr::verify(EmitError emitError, Family family,
 ScheduleAttr ScheduleAttr::withThreads(int64_t threads) const {
   return get(getContext(), getFamily(), getRun(), getTile(), getLayout(),
              getSegment(), getFetch(), threads, getStages(), getProducers(),
-             getUnroll(), getBand(), getPersistent());
+             getUnroll(), getBand(), getPersistent(), getCopies());
 }
 
 //===----------------------------------------------------------------------===//

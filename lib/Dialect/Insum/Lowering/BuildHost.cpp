@@ -54,6 +54,8 @@ private:
   void guard(IndirectEinsumOp op);
   void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
   void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses);
+  void prepareTouchedSums(IndirectEinsumOp op, const Accesses &accesses);
+  void prepareCopies(IndirectEinsumOp op, const Accesses &accesses);
   Access countTerms(IndirectEinsumOp op, Accesses accesses);
   Access findLongSums(IndirectEinsumOp op, Accesses accesses);
   void redoLongSums(IndirectEinsumOp op, Accesses accesses);
@@ -294,6 +296,75 @@ Access HostBuilder::countTerms(IndirectEinsumOp op, Accesses accesses) {
   return counts;
 }
 
+static void redirect(IndirectEinsumOp op, const Accesses &accesses,
+                     const Access &sums) {
+  op.getOutputMutable().assign(sums.value);
+  SmallVector<Attribute> facts;
+  for (const Access &access : accesses.all)
+    facts.push_back(access.facts);
+  facts.back() = sums.facts;
+  op.setFactsAttr(ArrayAttr::get(op.getContext(), facts));
+}
+
+static SmallVector<Length> getLengths(const Access &array) {
+  return llvm::map_to_vector(
+      llvm::seq<unsigned>(array.type.getRank()),
+      [&](unsigned axis) { return Length::of(array.value, axis); });
+}
+
+/// Whether a scatter has far fewer positions than its output has rows.
+static bool touchesFewCells(IndirectEinsumOp op, const Accesses &accesses) {
+  double positions = 1;
+  IndexSet scattered = accesses.getScattered();
+  for (unsigned index : scattered.set_bits())
+    positions *= accesses.getEstimate(index);
+  return op.getStatisticsAttr() && op.getScheduleAttr().isForGpu() &&
+         op.getScheduleAttr().getCopies() == 1 && accesses.guards.empty() &&
+         4 * positions <= double(accesses.targets);
+}
+
+/// As `prepareWholeSums`, in time that follows the terms. The cells that they
+/// touch go to the workspace and back, and the positions that share one copy
+/// the same.
+void HostBuilder::prepareTouchedSums(IndirectEinsumOp op,
+                                     const Accesses &accesses) {
+  const Access &output = accesses.getOutput();
+  Access sums = takeWorkspace(op, op.getAccumulatorType(), getLengths(output),
+                              output.subscripts);
+  auto copy = [&](const Access &from, const Access &to) {
+    IndirectEinsumOp made =
+        createProduct(builder, op.getLoc(), getCopy(accesses, from, to),
+                      Combiner::Assign, op.getAccumulatorType());
+    made->setAttr(kIdempotentAttrName, builder.getUnitAttr());
+    made.getStatusMutable().assign(status);
+  };
+  copy(output, sums);
+  redirect(op, accesses, sums);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  copy(sums, output);
+}
+
+/// Makes `op` add to copies of its output, and then adds those to it.
+void HostBuilder::prepareCopies(IndirectEinsumOp op, const Accesses &accesses) {
+  Accesses whole = getWholeOutput(accesses);
+  SmallVector<Length> lengths = getLengths(whole.getOutput());
+  SmallVector<Subscript> subscripts = whole.getOutput().subscripts;
+  lengths.insert(lengths.begin(), {op.getScheduleAttr().getCopies()});
+  subscripts.insert(subscripts.begin(), {whole.getNumIndices()});
+  whole.indexNames.push_back(builder.getStringAttr("copy"));
+  whole.estimates.push_back(lengths[0].size);
+  Access copies =
+      takeWorkspace(op, op.getAccumulatorType(), lengths, subscripts);
+  fill(op.getLoc(), copies, whole, getIdentity(op.getCombiner()));
+  op.getPartialsMutable().append(copies.value);
+  whole.all.insert(whole.all.begin(), copies);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointAfter(op);
+  createProduct(builder, op.getLoc(), whole, op.getCombiner(),
+                op.getAccumulatorType());
+}
+
 /// Makes `op` gather its sums in the workspace, and then brings those that it
 /// has touched to the output.
 void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
@@ -303,10 +374,7 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
   bool mean = op.getCombiner() == Combiner::Mean, overwrite = op.getOverwrite();
   Accesses whole = getWholeOutput(accesses);
   Access output = whole.all.pop_back_val();
-  SmallVector<Length> lengths;
-  for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
-    lengths.push_back(Length::of(output.value, axis));
-  Access sums = takeWorkspace(op, sum, lengths, output.subscripts);
+  Access sums = takeWorkspace(op, sum, getLengths(output), output.subscripts);
   fill(loc, sums, whole, getIdentity(op.getCombiner()));
   whole.all.push_back(sums);
   if (mean || overwrite)
@@ -316,12 +384,7 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
   if (mean)
     op.setCombiner(Combiner::Add);
   op.setOverwrite(false);
-  op.getOutputMutable().assign(sums.value);
-  SmallVector<Attribute> facts;
-  for (const Access &access : accesses.all)
-    facts.push_back(access.facts);
-  facts.back() = sums.facts;
-  op.setFactsAttr(builder.getArrayAttr(facts));
+  redirect(op, accesses, sums);
 
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointAfter(op);
@@ -411,10 +474,7 @@ void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
   auto copy = [](ValueRange elements) { return elements[0]; };
   Accesses whole = getWholeOutput(accesses);
   const Access &output = whole.getOutput();
-  SmallVector<Length> lengths;
-  for (unsigned axis = 0; axis < output.type.getRank(); ++axis)
-    lengths.push_back(Length::of(output.value, axis));
-  Access sums = takeWorkspace(op, wide, lengths, output.subscripts);
+  Access sums = takeWorkspace(op, wide, getLengths(output), output.subscripts);
   createIfLong(getCopy(whole, output, sums), Combiner::Assign, copy);
 
   SmallVector<Subscript> cells = accesses.getOutput().subscripts;
@@ -512,9 +572,11 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
     if (!mean)
       op.setCombiner(Combiner::Add);
   }
-  if (mean || op.getOverwrite() ||
-      (collides &&
-       accesses.getOutput().type.getElementType() != op.getAccumulatorType()))
+  bool rounds = collides && accesses.getOutput().type.getElementType() !=
+                                op.getAccumulatorType();
+  if (rounds && !mean && !op.getOverwrite() && touchesFewCells(op, accesses))
+    prepareTouchedSums(op, accesses);
+  else if (rounds || mean || op.getOverwrite())
     prepareWholeSums(op, accesses);
   if (collides && op.getCombiner() == Combiner::Add && op.getStatisticsAttr() &&
       op.getAccumulatorType().isF32() &&
@@ -529,10 +591,12 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   while (before && isPure(before))
     before = before->getPrevNode();
   if (auto clear = dyn_cast_if_present<IndirectEinsumOp>(before);
-      writes == Writes::Atomic && clear && clear.isClear() &&
-      clear.getOutput() == op.getOutput())
+      writes == Writes::Atomic && op.getScheduleAttr().getCopies() == 1 &&
+      clear && clear.isClear() && clear.getOutput() == op.getOutput())
     startEarly(op, /*onlyAtomicsWait=*/true);
   dropRuns(op);
+  if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() > 1)
+    prepareCopies(op, Accesses(op));
   return success();
 }
 

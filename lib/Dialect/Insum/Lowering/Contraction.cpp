@@ -1,5 +1,6 @@
 //===- Contraction.cpp - Adding the terms of one step to the sums ---------===//
 
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Terms.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -216,7 +217,20 @@ static SmallVector<unsigned> listFactors(const Accesses &accesses) {
 
 Value TermBuilder::addEachTerm(Window &window, Value sums) {
   auto cloneBody = [&](ValueRange elements) {
-    return cloneBlock(b, op.getBody().front(), elements)[0];
+    Value term = cloneBlock(b, op.getBody().front(), elements)[0];
+    for (auto [factor, element] : llvm::zip(accesses.getFactors(), elements)) {
+      if (!factor.facts.getHoles() || !isa<FloatType>(element.getType()))
+        continue;
+      Value bits = arith::BitcastOp::create(
+          b, b.getIntegerType(element.getType().getIntOrFloatBitWidth()),
+          element);
+      Value isHole =
+          arith::CmpIOp::create(b, Predicate::eq, bits,
+                                createNumber(b, b.getLoc(), bits.getType(), 0));
+      term = arith::SelectOp::create(b, isHole,
+                                     createNumber(b, b.getLoc(), sum, 0), term);
+    }
+    return term;
   };
   return sumInto(
       createSide(window, listFactors(accesses), /*always=*/true, cloneBody),
@@ -226,6 +240,8 @@ Value TermBuilder::addEachTerm(Window &window, Value sums) {
 SmallVector<Value> TermBuilder::addTerms(Window &window, ValueRange sums) {
   if (op.getCombiner() == Combiner::Softmax)
     return addScored(window, sums);
+  if (hasHoles(accesses))
+    return {addEachTerm(window, sums[0])};
   std::optional<double> scale = matchProduct(op);
   if (!scale && !op.getFactors().empty())
     return addRegionTerms(window, sums);

@@ -117,7 +117,8 @@ Window LoopBuilder::enterWorker() {
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
-  Window window = assignRuns(forall.getInductionVar(0), workers, counts);
+  workerNumber = forall.getInductionVar(0);
+  Window window = assignRuns(workerNumber, workers, counts);
   if (writes == Writes::Runs && op->hasAttr(kLooseAttrName))
     b.setInsertionPoint(
         scf::IfOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult,

@@ -26,6 +26,7 @@ public:
   /// Where this worker's range of `index` ends.
   Value getEnd(unsigned index) const { return ends[index]; }
   /// Its place in the table of runs, and its slot there if rows may be shared.
+  Value getWorker() const { return workerNumber; }
   Value getRunNumber() const { return runNumber; }
   Value getSlot() const { return slot; }
 
@@ -58,7 +59,7 @@ private:
   Writes writes;
   TermBuilder &terms;
   Values begins, ends;
-  Value slot, runNumber;
+  Value slot, workerNumber, runNumber;
 };
 
 } // namespace mlir::insum

@@ -1,13 +1,14 @@
 //===- MatrixTerms.cpp - The terms of a worker on tensor cores ------------===//
 //
 // A mask along one matrix's free index can only zero that matrix, and so an Inf
-// in the other would reach sums that do not have its term. The same goes for an
-// outer factor and a scale. What leaks in this way is always a NaN or an Inf,
-// so a sum that comes out finite is right, and any other is computed again,
-// term by term.
+// in the other would reach sums that do not have its term. The same goes for a
+// hole, an outer factor and a scale. What leaks in this way is always a NaN or
+// an Inf, so a sum that comes out finite is right, and any other is computed
+// again, term by term.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Terms.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
@@ -109,7 +110,7 @@ Value TermBuilder::multiplyMatrices(Window &window,
 bool TermBuilder::mayLeak(const Window &window, const MatrixProduct &product) {
   if (sum.isInteger())
     return false;
-  if (!product.outer.empty() || !product.scales.empty() ||
+  if (!product.outer.empty() || !product.scales.empty() || hasHoles(accesses) ||
       std::isinf(float(*matchProduct(op))))
     return true;
   for (unsigned side : {0, 1})

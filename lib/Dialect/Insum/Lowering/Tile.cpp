@@ -61,6 +61,8 @@ private:
   void write(const Window &window, ValueRange sums, ValueRange rows, bool last);
   void writeCell(const Window &window, Values sums, ArrayRef<Subscript> cell,
                  ValueRange rows, bool last);
+  void writeCopy(const Window &window, Value sums, ArrayRef<Subscript> cell,
+                 ValueRange rows);
   void writeWhole(const Window &window, ValueRange sums,
                   ArrayRef<Subscript> cell, ValueRange rows, bool atomic);
 
@@ -183,10 +185,33 @@ void WorkerBuilder::writeWhole(const Window &window, ValueRange sums,
   }
 }
 
+/// The teams of a warp take one copy, so that they fill its sectors together.
+void WorkerBuilder::writeCopy(const Window &window, Value sums,
+                              ArrayRef<Subscript> cell, ValueRange rows) {
+  Value copies = op.getPartials()[0];
+  Value warp = b.createOrFold<arith::DivUIOp>(
+      loops.getWorker(),
+      constant(std::max<int64_t>(1, 32 / schedule.getLayout().getTeamSize())));
+  Value number = arith::IndexCastOp::create(
+      b, b.getI32Type(),
+      arith::RemUIOp::create(b, warp, constant(schedule.getCopies())));
+  Values tiles = {tensor::SplatOp::create(
+      b, number, SmallVector<int64_t>(window.sizes.size(), 1))};
+  llvm::append_range(tiles, rows);
+  SmallVector<Subscript> subscripts = {{-1, /*tensor=*/accesses.numTensors}};
+  llvm::append_range(subscripts, cell);
+  terms.scatter(window, sums, copies, subscripts, tiles,
+                getRowMajorAlignment(cast<ShapedType>(copies.getType())),
+                op.getCombiner(),
+                /*atomic=*/true);
+}
+
 void WorkerBuilder::writeCell(const Window &window, Values sums,
                               ArrayRef<Subscript> cell, ValueRange rows,
                               bool last) {
   sums = terms.collapse(sums);
+  if (!op.getRuns() && !op.getPartials().empty())
+    return writeCopy(window, sums[0], cell, rows);
   Value slot = loops.getSlot();
   if (!last || !slot)
     return writeWhole(window, sums, cell, rows, writes == Writes::Atomic);
@@ -377,7 +402,7 @@ void WorkerBuilder::build() {
                  return Values();
                }
                Window box = cells.getBox();
-               Values sums = schedule.getFamily() == Family::Tiles
+               Values sums = multipliesMatrices(op, accesses)
                                  ? Values{reduceMatrices(cells)}
                                  : reduce(cells, createSums());
                write(box, sums, gatherRows(box), /*last=*/true);

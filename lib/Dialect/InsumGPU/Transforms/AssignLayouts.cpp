@@ -126,7 +126,7 @@ LinearLayoutAttr LayoutAssigner::getUsualLayout(Value tile) {
 /// A persistent block keeps its ring, and so has no room to pass whole tiles
 /// between warps. Each scatters the elements that it has.
 LinearLayoutAttr LayoutAssigner::getScatterLayout(ScatterOp op) {
-  if (!onTensorCores)
+  if (!onTensorCores && !schedule.isStaged())
     return lanes;
   Coordinates shape(getTileShape(op.getTile()));
   LinearLayoutAttr sums = own.lookup(op.getTile());

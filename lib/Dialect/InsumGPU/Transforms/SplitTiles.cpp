@@ -220,7 +220,8 @@ static LogicalResult splitTiles(TileKernel kernel) {
   SmallVector<Operation *> writes;
   kernel.function.walk([&](Operation *op) {
     if (isa<SharedStoreOp>(op) ||
-        (isa<ScatterOp>(op) && kernel.schedule.getFamily() == Family::Tiles))
+        (isa<ScatterOp>(op) && (kernel.schedule.getFamily() == Family::Tiles ||
+                                kernel.schedule.isStaged())))
       writes.push_back(op);
   });
   for (Operation *op : writes) {

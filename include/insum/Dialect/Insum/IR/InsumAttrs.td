@@ -80,6 +80,8 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
       other stride are multiples of this many bytes, a power of two.
     - `longer`: these axes, each subscripted by an index alone, may be longer than
       its extent. That is `x[i+0]`, which an affine map cannot tell from `x[i]`.
+    - `holes`: where this factor of floats holds +0, there is no term. An entry
+      whose value is zero is -0.
     - `values`: the operand holds these elements.
     - `bitmap`: this index tensor holds words of 32 bits, with at most two bits
       set in each four, and has one subscript `d floordiv 32`. Its value is -1
@@ -95,11 +97,11 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
                         DefaultValuedParameter<"int64_t", "1">:$alignment,
                         OptionalParameter<"DenseElementsAttr">:$values,
                         Insum_Flag<"">:$bitmap, Insum_Flag<"">:$reads_zero,
-                        Insum_OptionalList<"">:$longer);
+                        Insum_OptionalList<"">:$longer, Insum_Flag<"">:$holes);
   let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
       "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
     return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
-                 DenseElementsAttr(), false, false, ArrayRef<int64_t>());
+                 DenseElementsAttr(), false, false, ArrayRef<int64_t>(), false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -107,6 +109,7 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     FactsAttr withAlignment(int64_t alignment) const;
     FactsAttr withInBounds() const;
     FactsAttr withReadsZero() const;
+    FactsAttr withHoles() const;
     FactsAttr withLonger(ArrayRef<int64_t> axes) const;
     /// Without `sorted` and `unique`.
     FactsAttr withoutOrder() const;
@@ -203,6 +206,8 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
       each with its own part of the other indices.
     - `persistent`: only as many thread blocks start as the GPU has room for.
       Each takes several workers, and its producers run ahead into the next.
+    - `copies`: the workers of a scatter add to so many copies of the output in
+      turn, so that fewer atomics collide. A second kernel adds those up.
 
     Constraints:
 
@@ -214,6 +219,7 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     5. A fetch has no more elements than the team or a warp has lanes.
     6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
     7. The band is positive, and a persistent schedule has producers.
+    8. There are 1 to 4,096 copies, and one unless the family is `lanes`.
 
     ```mlir
     #insum.schedule<family = lanes, run = [32, 0, 128], tile = [8, 1, 128],
@@ -231,15 +237,20 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "0">:$producers,
                         Insum_OptionalList<"">:$unroll,
                         DefaultValuedParameter<"int64_t", "1">:$band,
-                        Insum_Flag<"">:$persistent);
+                        Insum_Flag<"">:$persistent,
+                        DefaultValuedParameter<"int64_t", "1">:$copies);
   let builders = [AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
       "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$threads), [{
     return $_get($_ctxt, family, run, tile, layout, -1, ArrayRef<int64_t>(),
-                 threads, 1, 0, ArrayRef<int64_t>(), 1, false);
+                 threads, 1, 0, ArrayRef<int64_t>(), 1, false, 1);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     bool isForGpu() const { return getFamily() != Family::Cores; }
+    /// Whether lanes read their operands from shared memory.
+    bool isStaged() const {
+      return getFamily() == Family::Lanes && getStages() > 1 && getLayout().getTeamSize() > 32;
+    }
     ScheduleAttr withThreads(int64_t threads) const;
   }];
 }

@@ -245,6 +245,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     given, else to the output. With `merges`, each has a slot of its own, and
     that is a table of runs over `shared`, by which the slots are added in order.
     An op with a finish has partials for each sum, and finishes only whole rows.
+    Without runs, the partials are the schedule's `copies`, along a first axis.
 
     With the attribute `insum.gang`, the number of runs is a multiple of that,
     and nothing is shared. A slot `s` other than -1 is instead a power of two up

@@ -108,9 +108,11 @@ def Insum_DensifyOp : Insum_RuntimeOp<"densify"> {
   let summary = "As insum.assemble, but gives a dense tensor with zeros";
   let description = [{
     The call fails unless its rows are a multiple of `alignment` bytes long.
+    With `holes`, an entry whose value is +0 becomes -0, as that fact needs.
   }];
   let arguments = (ins Insum_PatternType:$pattern, Insum_Stored:$values,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$alignment);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$alignment,
+                       UnitAttr:$holes);
   let results = (outs Insum_Rows:$result);
 }
 

@@ -41,6 +41,9 @@ constexpr llvm::StringLiteral kRareAttrName = "insum.rare";
 constexpr llvm::StringLiteral kConditionalAttrName = "insum.conditional";
 /// On an indirect einsum whose table may have empty runs.
 constexpr llvm::StringLiteral kLooseAttrName = "insum.loose";
+/// On an indirect einsum whose terms of one cell are equal, and which stores
+/// one.
+constexpr llvm::StringLiteral kIdempotentAttrName = "insum.idempotent";
 /// Marks a loop of a worker whose steps past its end would change nothing.
 constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
 /// On a launch whose kernel works with any number of blocks: how many are
