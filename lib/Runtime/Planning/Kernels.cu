@@ -1,7 +1,8 @@
 //===- Kernels.cu - A kernel for each step --------------------------------===//
 //
 // Clang compiles this to PTX as freestanding C++, so no CUDA toolkit is needed.
-// It does so for each step, as the driver compiles a whole file when it loads one.
+// It does so for each step, as the driver compiles a whole file when it loads
+// one.
 //
 //===----------------------------------------------------------------------===//
 
