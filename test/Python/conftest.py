@@ -24,6 +24,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     os.environ["INSUM_CACHE_DIR"] = folder.name
+    # M_PERTURB: new memory holds garbage, so an element that no kernel writes shows.
+    ctypes.CDLL(None).mallopt(-6, 165)
     # JAX would otherwise take most of the GPU's memory from the other libraries.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

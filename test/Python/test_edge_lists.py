@@ -93,6 +93,27 @@ def test_the_statements_of_a_program_share_a_sort():
     assert sum("[T_M[p],n]" in each for each in steps) == 2
 
 
+@pytest.mark.parametrize("count", [11, EDGES])
+@pytest.mark.parametrize("rest", ["y[i] = t[i]", "y[i] += t[i]", "y[i] = u[i] + t[i]"])
+def test_a_scatter_that_takes_over_a_copy_still_clears(gpu_target, count, rest):
+    T, v = torch.randint(ROWS, (count,)), torch.randn(count)
+    tensors = {"y": torch.ones(ROWS), "T": T, "v": v}
+    tensors |= {"u": torch.ones(ROWS)} if "u" in rest else {}
+    insum.compile(f"t[T[e]] += v[e]; {rest}", target=gpu_target)(**tensors)
+    expected = torch.full((ROWS,), float("+" in rest)).index_add(0, T, v)
+    torch.testing.assert_close(tensors["y"], expected)
+
+
+def test_a_product_of_matrices_at_each_position_is_not_sorted():
+    tensors = {
+        "X": (30_000, 128),
+        "S": torch.zeros(400_000, dtype=torch.int64),
+        "H": torch.empty(400_000, 64),
+        "W": torch.empty(128, 64),
+    }
+    assert count_sorts("X[S[e],c] += H[e,m] * W[c,m]", tensors) == 0
+
+
 def test_axes_of_different_lengths_each_check_the_list(gpu_target):
     T = torch.randint(ROWS, (EDGES,))
     B = torch.randn(ROWS, 4)

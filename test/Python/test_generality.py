@@ -102,6 +102,12 @@ def test_a_dense_array_keeps_its_holes_from_an_infinity(gpu_target, dtype):
     assert torch.equal(W.with_values(values).values.signbit(), values.signbit())
 
 
+def test_a_scale_beyond_f32_keeps_a_product_off_tensor_cores(gpu_target):
+    x, y = torch.ones(64, 64, dtype=torch.float16), torch.zeros(64, 64)
+    insum.compile("y[b,o] += 1e39 * x[b,i] * W[o,i]", target=gpu_target)(y=y, x=x, W=x)
+    assert y.isposinf().all()
+
+
 @pytest.mark.parametrize("combiner", ["+=", "max="])
 @pytest.mark.parametrize("width", [(), (4,)])
 def test_colliding_terms_go_to_private_copies(gpu_target, combiner, width):

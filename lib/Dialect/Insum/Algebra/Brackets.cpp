@@ -499,7 +499,8 @@ Sum lowerBrackets(Decomposition &work, Term term, Access &output) {
   BracketLowering lowering(work);
   if (!term.isPolynomial() && countAccesses(term) > kMostAccesses)
     term = lowering.shrink(term);
-  // Only then may the rows that no position has be written too.
+  // Dividing last writes every row, but `=` must leave a given output alone in
+  // the rows that the list does not name.
   bool adds =
       work.statement.combiner == Statement::Add ||
       (work.statement.combiner == Statement::Assign && work.op.getOverwrite());

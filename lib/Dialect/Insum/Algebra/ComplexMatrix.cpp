@@ -1,5 +1,4 @@
 //===- ComplexMatrix.cpp - A complex sparse matrix as 2x2 real blocks -----===//
-//===//
 //
 // Four real products would each gather half of every row. With y and z over the
 // two parts,

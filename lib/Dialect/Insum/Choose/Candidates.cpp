@@ -109,7 +109,8 @@ static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   }
   double toBeat = (1 - kClearShare) * all[0].seconds - kClearSeconds;
   bool isBeaten = llvm::any_of(all, [&](const Candidate &each) {
-    // The first is at its most hopeful about a product of matrices.
+    // The model underrates what a product of matrices costs without staging,
+    // so staging needs no margin.
     return each.seconds < (each.schedule.isStaged() &&
                                    all[0].schedule.getFamily() == Family::Lanes
                                ? all[0].seconds - kClearSeconds

@@ -86,7 +86,7 @@ struct Choosing {
 };
 } // namespace
 
-/// Whether the op has a finish, or another that takes the same sort of a list.
+/// Whether the op has a finish, or shares a sorted list with one that has.
 static bool hasFinish(EinsumOp op, Value sparse) {
   return op.getFinishBlock() ||
          (sparse.getDefiningOp<IncidenceOp>() &&
@@ -216,13 +216,15 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
 
 static Problem pose(EinsumOp op, const Accesses &plain, const Target &target) {
   bool adds = !isExtreme(op.getCombiner());
-  Problem problem{
-      plain, target, op.getAccumulatorType(),
-      std::abs(op.getScale().convertToDouble()) <
-              (op.getAccumulatorType().isInteger() ? 0x1p31 : HUGE_VAL) &&
-          op.getConditions() == 0 && !op.getTermBlock() &&
-          dropsPadding(plain) && adds,
-      (op.getDeterministic() && adds) || op.getNumSums() > 1};
+  Type sum = op.getAccumulatorType();
+  double largest = sum.isInteger() ? 0x1p31 - 1
+                   : sum.isF64()   ? std::numeric_limits<double>::max()
+                                   : std::numeric_limits<float>::max();
+  Problem problem{plain, target, sum,
+                  std::abs(op.getScale().convertToDouble()) <= largest &&
+                      op.getConditions() == 0 && !op.getTermBlock() &&
+                      dropsPadding(plain) && adds,
+                  (op.getDeterministic() && adds) || op.getNumSums() > 1};
   problem.wide = op.isWide();
   problem.zeroFill = op.getZeroFill();
   return problem;

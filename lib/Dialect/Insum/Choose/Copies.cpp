@@ -134,7 +134,8 @@ static void requireAlignment(ImplicitLocOpBuilder &b, Value length,
   Value rest = arith::RemUIOp::create(b, length,
                                       arith::ConstantIndexOp::create(b, step));
   RequireLengthOp::create(b, arith::SubIOp::create(b, length, rest), length,
-                          "the aligned part of a transposed axis");
+                          "a transposed axis, rounded down to a multiple of " +
+                              std::to_string(step) + ",");
 }
 
 static EinsumOp makeCopy(EinsumOp op, Accesses &accesses, const Move &move) {

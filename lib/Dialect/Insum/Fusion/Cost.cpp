@@ -107,8 +107,14 @@ double Estimate::countTraffic(Value tensor, ArrayRef<Ref> subscripts,
 }
 
 /// A plain product of matrices has tensor cores, or tiles in shared memory.
-/// Fused with anything more, it loads its operands for nearly every term.
+/// Fused with anything more, or sorted, it loads its operands for nearly every
+/// term.
 double Estimate::getSpeedOfProduct() {
+  // The positions of a scatter are rows of the product.
+  Ref list = findList(kernel);
+  auto isParallel = [&](Ref index) {
+    return !summed.contains(index) || (list && list->uses(index));
+  };
   auto isReused = [&](Ref load) {
     return load->kind == Node::Load &&
            llvm::any_of(summed,
@@ -116,7 +122,7 @@ double Estimate::getSpeedOfProduct() {
                           return load->uses(index) && getExtent(index) >= 8;
                         }) &&
            llvm::any_of(indices, [&](Ref index) {
-             return !load->uses(index) && !summed.contains(index) &&
+             return !load->uses(index) && isParallel(index) &&
                     getExtent(index) >= 16;
            });
   };
@@ -129,7 +135,7 @@ double Estimate::getSpeedOfProduct() {
       llvm::all_of(matrices,
                    [&](Ref each) { return each->free == matrices[0]->free; }))
     return 1;
-  if (!isPlain)
+  if (!isPlain || kernel.isSorted)
     return 0.25;
   return target.isGpu() && getBytes(matrices[0]->type) != 4 ? 32 : 3;
 }

@@ -373,7 +373,7 @@ void Fuser::dropSorts() {
         continue;
       Kernel unsorted = kernel;
       unsorted.isSorted = false;
-      if (kernel.isFinished() || kernel.terms.size() > 1) {
+      if (needsOwnRows(kernel)) {
         isNeeded = true;
         continue;
       }

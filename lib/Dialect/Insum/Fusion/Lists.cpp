@@ -2,8 +2,8 @@
 //
 // With I the incidence matrix of T, which has an entry at each (T[e], e),
 //
-//     C[T[e],n] += v[e] * B[S[e],n]    is    C[i,n] += I[i,e] * v[e] *
-//     B[S[e],n]
+//     C[T[e],n] += v[e] * B[S[e],n]
+//  is C[i,n] += I[i,e] * v[e] * B[S[e],n]
 //
 // and that has a plan, as any sparse product does.
 //
@@ -75,6 +75,13 @@ bool canSort(Value list, ArrayRef<const Kernel *> kernels, Lengths &lengths,
            llvm::all_of(llvm::seq<size_t>(1, axes.size()),
                         [&](size_t at) { return measure(at) == measure(1); });
   });
+}
+
+bool needsOwnRows(const Kernel &kernel) {
+  const Output &output = kernel.outputs[0];
+  // An output that it took over from a copy has no clear before it.
+  return kernel.isFinished() || kernel.terms.size() > 1 ||
+         kernel.combiner == Combiner::Assign || output.blank == output.start;
 }
 
 double estimateSorting(const Kernel &kernel, Lengths &lengths) {

@@ -17,6 +17,9 @@ Ref findList(const Kernel &kernel);
 bool canSort(Value list, ArrayRef<const Kernel *> kernels, Lengths &lengths,
              Oracle *oracle);
 
+/// Whether a sorted kernel has been fused in a way that a scatter cannot run.
+bool needsOwnRows(const Kernel &kernel);
+
 /// What it costs to sort a kernel's list, as `estimateCost` counts.
 double estimateSorting(const Kernel &kernel, Lengths &lengths);
 

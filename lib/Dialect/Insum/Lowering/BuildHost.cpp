@@ -324,8 +324,8 @@ static bool touchesFewCells(IndirectEinsumOp op, const Accesses &accesses) {
 }
 
 /// As `prepareWholeSums`, in time that follows the terms. The cells that they
-/// touch go to the workspace and back, and the positions that share one copy
-/// the same.
+/// touch go to the workspace and back. Two positions with one cell both copy
+/// it, which does no harm, as they write the same value.
 void HostBuilder::prepareTouchedSums(IndirectEinsumOp op,
                                      const Accesses &accesses) {
   const Access &output = accesses.getOutput();

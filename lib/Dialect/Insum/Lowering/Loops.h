@@ -25,8 +25,8 @@ public:
   Window enterWorker();
   /// Where this worker's range of `index` ends.
   Value getEnd(unsigned index) const { return ends[index]; }
-  /// Its place in the table of runs, and its slot there if rows may be shared.
   Value getWorker() const { return workerNumber; }
+  /// Its place in the table of runs, and its slot there if rows may be shared.
   Value getRunNumber() const { return runNumber; }
   Value getSlot() const { return slot; }
 
