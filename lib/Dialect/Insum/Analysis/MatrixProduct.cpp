@@ -121,13 +121,17 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
     if (accesses.getEstimate(index) < kShortestIndex)
       usable.reset(index);
   std::optional<MatrixProduct> best;
-  int64_t largest = 0;
+  ArrayRef<Subscript> cell = accesses.getOutput().subscripts;
+  int64_t largest = 0, written = cell.empty() ? -1 : cell.back().index;
   for (unsigned m : usable.set_bits()) {
     for (unsigned n : usable.set_bits()) {
       for (unsigned k : usable.set_bits()) {
         int64_t size = 1;
         for (unsigned index : {m, n, k})
           size *= std::min<int64_t>(accesses.getEstimate(index), 256);
+        // Otherwise each element that a tile writes takes a sector.
+        if (written == m || written == n)
+          size *= 4;
         if (m >= n || size < largest)
           continue;
         if (auto found = match(accesses, options, {m, n, k}, obstacle)) {
