@@ -127,6 +127,13 @@ def test_what_does_not_exist_meets_no_inf(run):
     assert run("y[i] = z[i] * sum[k](x[I[i,k]])", -1, I=I, x=x, z=z) == [1, 0]
 
 
+def test_a_sum_over_different_sparse_indices_is_absent_where_all_of_it_is(run):
+    a = insum.sparse((np.array([[0]]), f32([1]), (2,)))
+    B, M = matrix({(1, 0): 2}), matrix({(1, 0): -3, (1, 1): -5})
+    inner = "sum[k]((a[i] + B[i,j]) * M[i,j] * w[k])"
+    assert run(f"y[i] max= {inner} * w[0]", a=a, B=B, M=M, w=f32([1, 1])) == [0, -12]
+
+
 def test_padding_takes_only_its_own_summand(run):
     S, T = np.array([0, -1, 1, -1]), np.array([1, 1, -1, -1])
     z = f32([1, 1, 1, np.inf])

@@ -123,3 +123,8 @@ def test_padding_duplicates_and_halves_match_the_reference(target, shard):
 def test_gradients_match_pytorch(target, shard, order):
     seeds = list_seeds(shard, 14 * order, 2000 * (1 + order) + 1000 * (target != "cpu"))
     check_each(seeds, check_gradients, target, order)
+
+
+def test_kept_sums_reach_the_backward_pass_in_their_order(target):
+    """Fusion moves one of this program's sums past another."""
+    check_each([35036], check_gradients, target, 1)

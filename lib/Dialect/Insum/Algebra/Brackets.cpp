@@ -361,8 +361,15 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   Subscripts sparseAxes = orderAxes(bracket, modes),
              denseAxes = orderAxes(bracket, others);
   Access output{0, getAxes(bracket)};
-  bool hasPadding = bracket.any(
-      [&](const Term &node) { return work.mayBePadding(node.access); });
+  // A sum over different sparse indices is dense, and padded where it is
+  // absent.
+  bool hasPadding = bracket.any([&](const Term &node) {
+    return work.mayBePadding(node.access) ||
+           (node.kind == Term::Add && findModes(node) &&
+            llvm::any_of(node.operands, [&](const Term &operand) {
+              return findModes(operand) != findModes(node);
+            }));
+  });
   auto lowerTerms = [&](const Term &term) {
     Retarget retarget(work, getType(term), /*sparse=*/true);
     return lowerSum(term, output);

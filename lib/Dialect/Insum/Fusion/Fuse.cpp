@@ -317,8 +317,13 @@ void Fuser::emit() {
           !before.empty() && noted.insert(old.getLoc()).second)
         oracle->notes[op.getLoc()].before += before;
   }
-  if (!made.empty())
-    sortTopologically(&block);
+  if (made.empty())
+    return;
+  // The caller tells kept sums apart by their order, which the sort may change.
+  auto kept = llvm::to_vector(block.getOps<KeepOp>());
+  sortTopologically(&block);
+  for (KeepOp op : kept)
+    op->moveBefore(block.getTerminator());
 }
 
 void Fuser::search() {
