@@ -2,6 +2,7 @@
 
 #include "Evaluator.h"
 #include "insum/Support/Error.h"
+#include <algorithm>
 #include <cstring>
 
 namespace insum {
@@ -36,6 +37,23 @@ static int64_t findBound(const Program &program, Program::Axis axis,
   return bound;
 }
 
+/// Puts 0 for each padding in the index tensors, unless an axis lacks even
+/// that.
+static void fillPadding(const Statement &statement,
+                        std::vector<ReferenceOperand> &operands) {
+  for (const ReferenceOperand &operand : operands)
+    if (std::count(operand.shape.begin(), operand.shape.end(), 0))
+      return;
+  for (const Statement::Access &lookup : statement.lookups) {
+    Array &values = operands[lookup.tensor].values;
+    values = clone(values);
+    for (int64_t at = 0; at < values.getNumBytes();
+         at += getBytes(values.dtype))
+      if (loadInteger(values.data + at, values.dtype) == -1)
+        storeInteger(values.data + at, values.dtype, 0);
+  }
+}
+
 /// The tensor that a statement first writes, with zeros for its values. If it
 /// is sparse, `operands` are those of the statement.
 static ReferenceOperand allocate(const OperandType &type,
@@ -45,6 +63,9 @@ static ReferenceOperand allocate(const OperandType &type,
   if (type.modes == 0)
     return {allocateZeros(type.dtype, type.shape), std::nullopt, type.shape};
   operands[0] = {{nullptr, type.dtype, type.shape}};
+  // A pattern follows from patterns alone, so padding leaves a stored zero.
+  if (padded)
+    fillPadding(statement, operands);
   Array coords = Evaluator(statement, std::move(operands), padded, true, false)
                      .findEntries(type.modes);
   Shape shape(type.shape.begin() + type.modes, type.shape.end());

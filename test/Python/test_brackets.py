@@ -134,6 +134,12 @@ def test_a_sum_over_different_sparse_indices_is_absent_where_all_of_it_is(run):
     assert run(f"y[i] max= {inner} * w[0]", a=a, B=B, M=M, w=f32([1, 1])) == [0, -12]
 
 
+def test_padding_leaves_a_zero_in_a_sparse_temporary(run):
+    A, I = matrix({(0, 0): 2, (0, 1): 3, (1, 0): 4}), np.array([0, -1])
+    text = "S[i,j] = A[i,j] * x[I[j]]; y[i] min= S[i,j]"
+    assert run(text, -1, A=A, I=I, x=f32([1, 1])) == [0, 4]
+
+
 def test_padding_takes_only_its_own_summand(run):
     S, T = np.array([0, -1, 1, -1]), np.array([1, 1, -1, -1])
     z = f32([1, 1, 1, np.inf])
