@@ -1,5 +1,7 @@
 """Layers become few kernels, which give the numbers of their formulas."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -217,6 +219,7 @@ def test_a_planned_layer_allocates_nothing_for_each_entry(name):
     ones = torch.ones(len(rows), device="cuda")
     A = insum.sparse((torch.stack([rows, columns]), ones, (nodes, nodes)))
     for _ in range(2):
+        gc.collect()
         # A call frees what earlier ones have released.
         insum.synchronize()
         insum.einsum("s = x[i]", x=ones[:1])
