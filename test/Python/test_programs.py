@@ -85,8 +85,40 @@ def test_softmax_of_extreme_scores_is_pytorchs(target):
     )
     fused = run("O[i,d] = softmax[j](A[i,j]) * V[j,d]", A=A, V=V)
     assert_allclose(fused, weights @ V, 1e-6)
+    listed = "O[T[e],d] += softmax[e by T[e]](s[e]) * V[S[e],d]"
+    fused = run(listed, O=(len(SCORES), 32), T=T, S=S, s=scores, V=V)
+    assert_allclose(fused, weights @ V, 1e-6)
     expected = [torch.tensor(row).logsumexp(0).item() if row else 0 for row in SCORES]
     assert_allclose(run("y[i] = logsumexp[j](A[i,j])", A=A), expected, 1e-6)
+
+
+@pytest.mark.parametrize("entries", [3, 5000])
+@pytest.mark.parametrize(
+    "size", [f32(3e38), f32(1e-33), np.float64(1e308), np.float64(1e-300)]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "O[i,d] = softmax[j](A[i,j]) * V[j,d]",
+        "O[i,d] = g[i] * softmax[j](A[i,j]) * V[j,d]",
+        "O[i,d] = softmax[j](X[i,j]) * V[j,d]",
+        "O[T[e],d] += softmax[e by T[e]](s[e]) * V[S[e],d]",
+    ],
+)
+def test_a_weighted_mean_is_as_large_or_as_small_as_its_values(
+    target, text, size, entries
+):
+    rng = np.random.default_rng(0)
+    X = rng.random((2, entries)).astype(size.dtype)
+    V = (0.9 + 0.1 * rng.random((entries, 8))).astype(size.dtype) * size
+    T, S = np.indices(X.shape).reshape(2, -1)
+    A = insum.sparse(([T, S], X.ravel(), X.shape))
+    tensors = dict(O=(2, 8), A=A, X=X, V=V, T=T, S=S, s=X.ravel(), g=X[:, 0] ** 0)
+    weights = np.exp(X.astype("f8"))
+    expected = weights / weights.sum(1, keepdims=True) @ V
+    for deterministic in False, True:
+        f = insum.compile(text, target=target, deterministic=deterministic)
+        assert_allclose(f(**{name: tensors[name] for name in f.tensors}), expected, 1e-5)
 
 
 def test_a_comparison_may_use_indices(run):

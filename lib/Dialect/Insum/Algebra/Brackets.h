@@ -108,6 +108,7 @@ private:
   struct Normalizer;
   Normalizer normalize(Elements &scores, const Term &reduction,
                        bool numbersRows, OpFoldResult groups = {});
+  std::pair<Term, Term> divideByFixed(const Normalizer &sums);
   Product lowerSoftmax(const Term &softmax);
   std::optional<Term> divideLast(const Term &summand);
   void reduceInto(const Access &temporary, const Term &reduction);

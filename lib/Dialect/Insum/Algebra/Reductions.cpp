@@ -3,12 +3,13 @@
 // With S the scores, `softmax[j](S[i,j]) * V[j,d]` summed over j is
 //
 //     M[i] max= S[i,j]               W[i,j] = exp(S[i,j] - M[i])
-//     Z[i] = W[i,j]                  U[i,d] = W[i,j] * V[j,d]
-//     U[i,d] / Z[i]
+//     Z[i] = W[i,j]                  F[i] = Z[i]
+//     U[i,d] = W[i,j] / F[i] * V[j,d]
+//     U[i,d] / (Z[i] / F[i])
 //
-// The quotient does not depend on M, so that has no gradient. Dividing last
-// lets insum-fuse make one pass of the rest, and gives gradients that read only
-// M, Z and the result.
+// The result does not depend on M or F, so they have no gradient. They keep the
+// weights and their sum in range. The last divisor is 1, but gives gradients
+// that read only M, Z and the result, and take no further pass.
 //
 //===----------------------------------------------------------------------===//
 
@@ -42,8 +43,12 @@ static Term choose(const Access &tested, Term value, Term ifSame,
        std::move(ifSame), std::move(otherwise)});
 }
 
+static Term divide(Term dividend, Term total) {
+  return Term::call(Builtin::Share, {std::move(dividend), std::move(total)});
+}
+
 static Term divide(const Access &dividend, Term total) {
-  return Term::call(Builtin::Share, {Term::of(dividend), std::move(total)});
+  return divide(Term::of(dividend), std::move(total));
 }
 
 /// With `numbersRows`, the sparse indices that stay share one axis of M and Z.
@@ -130,6 +135,22 @@ BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
   return result;
 }
 
+/// W / F for each term, and Z / F for each row, which is 1 if that is empty.
+std::pair<Term, Term> BracketLowering::divideByFixed(const Normalizer &sums) {
+  const Subscripts &cells = sums.total.subscripts;
+  Access fixed = work.addDense(
+      "fixed_total", work.allocate(work.accumulator, work.getShape(cells)),
+      cells);
+  work.emit(fixed, Statement::Assign, {1, {sums.total}}, /*fresh=*/true)
+      ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
+  auto orOne = [&](const Access &total) {
+    return choose(sums.top, getInfinity(-1), Term::multiply(1),
+                  Term::of(total));
+  };
+  return {divide(sums.weights, Term::of({fixed.tensor, sums.rows})),
+          divide(orOne(sums.total), orOne(fixed))};
+}
+
 /// How many of a term's sparse indices a softmax does not run along.
 static size_t countKept(std::optional<Indices> modes, const Term &softmax) {
   for (const Subscript &subscript : softmax.access.subscripts)
@@ -190,17 +211,18 @@ std::optional<Term> BracketLowering::divideLast(const Term &summand) {
   Retarget retarget(work, getType(body), /*sparse=*/false);
   Elements elements = flatten(softmax->operands[0]);
   Normalizer sums = normalize(elements, *softmax, /*numbersRows=*/false);
-  elements.term = Term::of(sums.weights);
+  auto [shares, one] = divideByFixed(sums);
+  elements.term = shares;
   inside.insert(inside.begin(), work.getTerm(store(elements)));
   Access weighed =
       sumToDense(Term::sum(inner, Term::multiply(body.scale, inside)),
                  /*keepsAbsence=*/false);
   // An empty row must not meet an Inf among the other factors.
+  Access divisor = materialize(one);
   Term quotient =
-      divide(weighed, !outside.empty() && mayLack(*softmax)
-                          ? Term::of(guard(sums.total, sums.top, -HUGE_VAL))
-                          : choose(sums.top, getInfinity(-1), Term::multiply(1),
-                                   Term::of(sums.total)));
+      divide(weighed, Term::of(!outside.empty() && mayLack(*softmax)
+                                   ? guard(divisor, sums.top, -HUGE_VAL)
+                                   : divisor));
   Indices rest = summand.indices;
   for (int64_t index : inner)
     rest.erase(index);
@@ -246,7 +268,9 @@ std::optional<Term> BracketLowering::divideGroupsLast(const Term &term,
   Normalizer sums =
       normalize(elements, *softmax, /*numbersRows=*/false, shape[axis]);
   Term inner = body;
-  inner.operands[softmax - body.operands.begin()] = Term::of(sums.weights);
+  auto [shares, one] = divideByFixed(sums);
+  inner.operands[softmax - body.operands.begin()] =
+      Term::of(materialize(shares));
   Access weighed =
       work.addDense(work.nameTemporary(),
                     work.allocate(work.accumulator, shape), output.subscripts);
@@ -254,8 +278,7 @@ std::optional<Term> BracketLowering::divideGroupsLast(const Term &term,
          lowerSum(Term::sum(&term == &body ? Indices() : term.indices, inner),
                   weighed));
   output.subscripts[axis] = weighed.subscripts[axis] = sums.top.subscripts[0];
-  return divide(weighed, choose(sums.top, getInfinity(-1), Term::multiply(1),
-                                Term::of(sums.total)));
+  return divide(weighed, Term::of(materialize(one)));
 }
 
 static Statement::Combiner getCombiner(const Term &reduction) {

@@ -168,8 +168,8 @@ void Kernel::dropGuards() {
 
 void Kernel::prune(Graph &graph) {
   Refs kept;
-  // The first term of a softmax is its score.
-  size_t first = combiner == Combiner::Softmax;
+  // A softmax starts with its score and its mass.
+  size_t first = combiner == Combiner::Softmax ? 2 : 0;
   kept.append(terms.begin(), terms.begin() + first);
   for (Output &output : outputs)
     output.value = graph.rewrite(output.value, [&](Ref node) -> Ref {

@@ -4,6 +4,7 @@
 #include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -119,6 +120,23 @@ static bool canFinish(const Kernel &kernel) {
          kernel.ownsCells() && masksFitOutputs(kernel);
 }
 
+/// A softmax divides its total by a copy, for the sake of its gradients alone.
+/// That is 1, or else its weights are NaN anyway.
+static Ref cancelTotals(Ref node, Graph &graph) {
+  if (!node->is<arith::DivFOp>() || node->operands[0] != node->operands[1])
+    return nullptr;
+  Ref total = node->operands[0];
+  if (total->is<arith::SelectOp>())
+    total = total->operands[2];
+  bool isTotal =
+      total->tensor &&
+      llvm::any_of(total->tensor.getUsers(), [](Operation *user) {
+        return user->hasAttr(kDetachedAttrName) &&
+               cast<EinsumOp>(user).getCombiner() == Combiner::Assign;
+      });
+  return isTotal ? graph.getNumber(node->type, 1) : nullptr;
+}
+
 std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
                                  Graph &graph) {
   Ref element = getElement(producer, graph);
@@ -176,6 +194,7 @@ std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
                                          : nullptr;
     });
   }
+  consumer.rewrite(graph, [&](Ref node) { return cancelTotals(node, graph); });
   consumer.dropGuards();
   if (!haveSameElements(summed, consumer.getSummed()) ||
       !haveSameElements(padded, consumer.listPadded()) ||
@@ -319,28 +338,71 @@ static Ref divideOut(Ref term, function_ref<bool(Ref)> isWeight, Graph &graph) {
   return nullptr;
 }
 
-/// Makes a softmax of `first`, and takes its weights out of the other's terms.
-static bool takeWeights(Kernel &first, Kernel &second, Graph &graph) {
-  Ref score = findScore(first);
-  const Output *top = llvm::find_if(first.outputs, [](const Output &each) {
-    return each.value->kind == Node::Total && each.value->number == 0;
+static const Output *findTotal(const Kernel &kernel, int64_t number) {
+  const Output *found = llvm::find_if(kernel.outputs, [&](const Output &each) {
+    return each.value->kind == Node::Total && each.value->number == number;
   });
-  if (!score || top == first.outputs.end())
-    return false;
+  return found == kernel.outputs.end() ? nullptr : found;
+}
+
+/// A softmax's mean, which is NaN for a row whose scores are all -Inf.
+static Ref getMean(Ref mean, Graph &graph) {
+  Type type = mean->type;
+  return graph.build(
+      {graph.getTotal(0, type), graph.getTotal(1, type), mean},
+      [&](OpBuilder &builder, ValueRange x) -> Value {
+        ImplicitLocOpBuilder b(builder.getUnknownLoc(), builder);
+        auto get = [&](double value) {
+          return createNumber(b, b.getLoc(), type, value);
+        };
+        Value isEmpty = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ,
+                                              x[0], get(-HUGE_VAL));
+        Value hasWeight =
+            arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, x[1], get(0));
+        Value isNumber = arith::OrIOp::create(b, isEmpty, hasWeight);
+        return arith::SelectOp::create(b, isNumber, x[2], get(NAN));
+      });
+}
+
+/// Makes a softmax of `first`, and takes its weights out of the other's terms.
+/// Gives what the other's sums then are, once those terms follow the first's.
+static std::optional<Refs> takeWeights(Kernel &first, Kernel &second,
+                                       Graph &graph) {
+  Ref score = findScore(first);
+  const Output *top = findTotal(first, 0), *total = findTotal(first, 1);
+  if (!score || !top)
+    return std::nullopt;
+  auto reads = [](Ref node, const Output *output) {
+    return output && node->tensor == output->result &&
+           node->operands == output->cell;
+  };
   auto isWeight = [&](Ref node) {
     Ref shifted = node->is<math::ExpOp>() ? node->operands[0] : node;
     return shifted != node && shifted->is<arith::SubFOp>() &&
-           shifted->operands[0] == score &&
-           shifted->operands[1]->tensor == top->result &&
-           shifted->operands[1]->operands == top->cell;
+           shifted->operands[0] == score && reads(shifted->operands[1], top);
   };
-  for (Ref &term : second.terms)
-    term = divideOut(term, isWeight, graph);
-  if (llvm::is_contained(second.terms, nullptr))
-    return false;
+  auto isShare = [&](Ref node) {
+    return node->is<arith::DivFOp>() && isWeight(node->operands[0]) &&
+           reads(node->operands[1], total);
+  };
+  Ref one = graph.getNumber(score->type, 1);
+  if (first.combiner != Combiner::Softmax)
+    first.terms = {score, one};
   first.combiner = Combiner::Softmax;
-  first.terms[0] = score;
-  return true;
+  Ref weights = graph.getTotal(1, score->type);
+  Refs sums;
+  for (Ref &term : second.terms) {
+    Ref mean = graph.getTotal(first.terms.size() + sums.size(), term->type);
+    if (Ref rest = divideOut(term, isShare, graph)) {
+      sums.push_back(getMean(mean, graph));
+      term = rest;
+    } else if ((term = divideOut(term, isWeight, graph))) {
+      sums.push_back(term == one ? weights : graph.multiply(mean, weights));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return sums;
 }
 
 std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
@@ -365,7 +427,8 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
     if (subscript->kind == Node::Load &&
         !llvm::is_contained(first.getCell(), subscript))
       return std::nullopt;
-  if (isSoftmax && !takeWeights(first, second, graph))
+  std::optional<Refs> weighed;
+  if (isSoftmax && !(weighed = takeWeights(first, second, graph)))
     return std::nullopt;
   for (const Output &output : first.outputs)
     if (second.reads(output.result) ||
@@ -376,9 +439,10 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
   first.terms.append(second.terms);
   for (Output &output : second.outputs) {
     output.value = graph.rewrite(output.value, [&](Ref node) {
-      return node->kind == Node::Total
-                 ? graph.getTotal(offset + node->number, node->type)
-                 : nullptr;
+      if (node->kind != Node::Total)
+        return Ref();
+      return weighed ? (*weighed)[node->number]
+                     : graph.getTotal(offset + node->number, node->type);
     });
     if (!adds)
       first.outputs.push_back(output);

@@ -224,7 +224,7 @@ SmallVector<IndexSet> Accesses::getSumIndices(Block *term,
   for (Value value : term->back().getOperands()) {
     sums.push_back((getIndices(value) | common) & whole);
     if (combiner == Combiner::Softmax)
-      sums.back() |= sums.front();
+      sums.back() |= sums[sums.size() > 2];
   }
   return sums;
 }

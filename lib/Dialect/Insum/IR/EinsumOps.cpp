@@ -199,9 +199,10 @@ static LogicalResult verifyFinish(Op op) {
   Type sum = op.getAccumulatorType();
   SmallVector<Type> types(op.getNumSums(), sum);
   if ((term && !llvm::equal(term->back().getOperandTypes(), types)) ||
-      (op.getCombiner() == Combiner::Softmax && sum.isInteger()))
+      (op.getCombiner() == Combiner::Softmax &&
+       (sum.isInteger() || types.size() < 2)))
     return op.emitOpError(
-        "expected sums of one type, and floats for a softmax");
+        "expected sums of one type, and two or more floats for a softmax");
   for (Value late : op.getLate())
     types.push_back(getElementTypeOrSelf(late));
   if (!llvm::equal(finish->getArgumentTypes(), types))

@@ -10,10 +10,8 @@
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/Support/SaveAndRestore.h"
-#include <cfloat>
 
 namespace mlir::insum {
 
@@ -170,56 +168,6 @@ Values TermBuilder::addRegionTerms(Window &window, ValueRange sums) {
 }
 
 //===----------------------------------------------------------------------===//
-// Softmax
-//===----------------------------------------------------------------------===//
-
-/// Sums that are kept in f64 may still have scores of f32.
-static Value createLowest(ImplicitLocOpBuilder &b, IndirectEinsumOp op) {
-  Value score = op.getTerm();
-  bool isNarrow =
-      score.getType().isF32() || score.getDefiningOp<arith::ExtFOp>();
-  return createNumber(b, b.getLoc(), score.getType(),
-                      isNarrow ? -FLT_MAX : -DBL_MAX);
-}
-
-/// exp(score - top), and 0 where both are -Inf. It is at most 1, so the error
-/// of a quick exp, which grows as the weight shrinks, is lost in the sum.
-Value TermBuilder::createWeights(Value scores, Value top) {
-  Value shift = combine(top, [&](ValueRange elements) -> Value {
-    return arith::MaximumFOp::create(b, elements[0], createLowest(b, op));
-  });
-  return combine({scores, shift}, [&](ValueRange elements) -> Value {
-    return math::ExpOp::create(
-        b, arith::SubFOp::create(b, elements[0], elements[1]),
-        arith::FastMathFlags::afn);
-  });
-}
-
-/// The sums so far are scaled to the new maximum.
-Values TermBuilder::addScored(Window &window, ValueRange sums) {
-  Tiles tiles;
-  Value score = op.getTerm(), plain = evaluate(window, score, tiles);
-  Value scores =
-      spread(window, keepExisting(window, score, tiles, -HUGE_VAL), score);
-  Tiles raised = {{score, combine(plain, [&](ValueRange elements) -> Value {
-                     return arith::MaximumFOp::create(b, elements[0],
-                                                      createLowest(b, op));
-                   })}};
-  Values results = {sumInto(keepExisting(window, score, raised, -HUGE_VAL),
-                            sums[0], Combiner::Max)};
-  Value scale = createWeights(sums[0], results[0]);
-  Value weights = createWeights(scores, results[0]);
-  for (auto [scalar, own] : llvm::drop_begin(
-           llvm::zip_equal(op.getTermBlock()->back().getOperands(), sums))) {
-    Value scaled = combine({own, scale}, [&](ValueRange elements) {
-      return createMultiply(b, b.getLoc(), elements[0], elements[1]);
-    });
-    results.push_back(addValues(window, scalar, tiles, scaled, weights));
-  }
-  return results;
-}
-
-//===----------------------------------------------------------------------===//
 // Whole sums
 //===----------------------------------------------------------------------===//
 
@@ -234,34 +182,29 @@ SmallVector<IndexSet> TermBuilder::getSumIndices() const {
       if (summed[index] && !accesses.getIndices(scalar)[index])
         indices.reset(index);
     if (own.getCombiner() == Combiner::Softmax)
-      indices |= all[0];
+      indices |= all[&indices > &all[1]];
   }
   return all;
 }
 
-Values TermBuilder::collapse(ValueRange sums) {
+SmallVector<int64_t> TermBuilder::getCollapsedShape(Value tile) const {
+  SmallVector<int64_t> shape = getShape(tile);
   IndexSet reduced = accesses.getReduced();
-  bool hasScore = op.getCombiner() == Combiner::Softmax;
-  Values totals;
-  Value scale;
-  for (Value tile : sums) {
-    SmallVector<int64_t> shape = getShape(tile);
-    for (unsigned index : reduced.set_bits())
-      shape[index] = 1;
-    if (shape == getShape(tile)) {
-      totals.push_back(tile);
-    } else if (hasScore && totals.empty()) {
-      totals.push_back(sumInto(tile, createStart(shape, true), Combiner::Max));
-      scale = createWeights(tile, totals[0]);
-    } else {
-      if (scale)
-        tile = combine({tile, scale}, [&](ValueRange elements) {
-          return createMultiply(b, b.getLoc(), elements[0], elements[1]);
-        });
-      totals.push_back(sumInto(tile, createStart(shape)));
-    }
-  }
-  return totals;
+  for (unsigned index : reduced.set_bits())
+    shape[index] = 1;
+  return shape;
+}
+
+Value TermBuilder::addLanes(Value tile) {
+  SmallVector<int64_t> shape = getCollapsedShape(tile);
+  return shape == getShape(tile) ? tile : sumInto(tile, createStart(shape));
+}
+
+Values TermBuilder::collapse(ValueRange sums) {
+  if (op.getCombiner() == Combiner::Softmax)
+    return collapseScored(sums);
+  return llvm::map_to_vector<6>(sums,
+                                [&](Value tile) { return addLanes(tile); });
 }
 
 Values TermBuilder::finish(const Window &window, ValueRange sums,

@@ -102,10 +102,16 @@ private:
   Value spread(const Window &window, Value tile, Value scalar);
   Value addValues(Window &window, Value scalar, Tiles &tiles, Value sums,
                   Value weights = nullptr);
-  Value createWeights(Value scores, Value top);
   Value combine(ValueRange tiles, Body body);
-  SmallVector<Value> addScored(Window &window, ValueRange sums);
   SmallVector<Value> addRegionTerms(Window &window, ValueRange sums);
+  SmallVector<int64_t> getCollapsedShape(Value tile) const;
+  Value addLanes(Value tile);
+
+  // SoftmaxTerms.cpp
+  Value createWeights(Value scores, Value top);
+  Value times(Value left, Value right);
+  SmallVector<Value> addScored(Window &window, ValueRange sums);
+  SmallVector<Value> collapseScored(ValueRange sums);
 
   bool canFail(const Subscript &subscript) const;
   Value createMaskTile(Window &window, const Mask &mask);
