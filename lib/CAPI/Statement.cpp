@@ -231,7 +231,11 @@ InsumResult insumStatementRunAll(InsumStatement *statement,
       addKept(*statement, operands, kept ? *kept : nullptr);
     else if (keeps)
       key = identifyKept(*statement, operands);
-    Results results = statement->run(operands, unwrap(queue));
+    Sorts own;
+    Sorts *sorts = !keeps || !kept ? nullptr
+                   : isGradient    ? &(*kept)->sorts
+                                   : &own;
+    Results results = statement->run(operands, unwrap(queue), nullptr, sorts);
     auto made = results.sparse.begin();
     for (size_t tensor = 0; made != results.sparse.end(); ++tensor) {
       if (operands[tensor].kind != InsumOperandAbsent)
@@ -241,8 +245,10 @@ InsumResult insumStatementRunAll(InsumStatement *statement,
       ++made;
     }
     if (keeps && !isGradient && kept)
-      *kept = new InsumKept{
-          {statement->program.text, std::move(key), std::move(results.kept)}};
+      *kept = new InsumKept{{statement->program.text,
+                             std::move(key),
+                             std::move(results.kept),
+                             {std::move(own.made), /*isOpen=*/false}}};
   });
 }
 

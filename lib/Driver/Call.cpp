@@ -82,7 +82,8 @@ Call::Call(const Function &function, Costs &costs,
 void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
                    const Sparse &sparse, size_t argument) const {
   Stopwatch stopwatch(frame.planNanoseconds);
-  auto [device, simulated, queue] = frame.site;
+  int device = frame.site.device;
+  const InsumQueue &queue = frame.site.queue;
   std::shared_ptr<const PlacedPlan> plan =
       sparse.pattern->getPlan(planFormats[argument], device);
   Array values = executable->formats[argument]->uniform
@@ -101,7 +102,7 @@ void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
 Results Call::run(const Operands &operands, const Place &place) const {
   SimulatedStream simulated{{}, function.options.seed};
   Frame frame(place.device, place.queue,
-              place.machine.simulated ? &simulated : nullptr);
+              place.machine.simulated ? &simulated : nullptr, place.sorts);
   Shape words;
   words.reserve(64);
   auto add = [&](const Array &array, const std::string &name, bool writable) {

@@ -127,10 +127,11 @@ Results Callable::launch(const Operands &given, const Place &place) const {
 }
 
 Results Callable::run(const Operands &operands, const InsumQueue &queue,
-                      sim::Counters *counters) const {
+                      sim::Counters *counters, Sorts *sorts) const {
   Results results;
   runInPlace(*this, operands, queue, [&](const Operands &staged, Place &place) {
     place.counters = counters;
+    place.sorts = place.waits ? nullptr : sorts;
     results = launch(staged, place);
     if (!place.waits)
       return;

@@ -17,7 +17,7 @@ public:
 
   /// An absent output must be typed, and is sparse.
   Results run(const Operands &operands, const InsumQueue &queue,
-              sim::Counters *counters = nullptr) const;
+              sim::Counters *counters = nullptr, Sorts *sorts = nullptr) const;
   std::string emit(const Operands &operands, std::string_view stage) const;
   std::string explain(const Operands &operands) const;
   double time(const Operands &operands) const;

@@ -38,6 +38,7 @@ struct Kept {
   std::string text;
   Shape key;
   std::vector<Array> arrays;
+  Sorts sorts;
 };
 /// Equal for a call that keeps and one that takes what that has kept.
 Shape identifyKept(const Function &function, const Operands &operands);

@@ -6,6 +6,7 @@
 #include "Operands.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Runtime/Launch.h"
+#include "insum/Runtime/Routines.h"
 #include "insum/Runtime/Status.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
@@ -20,6 +21,7 @@ struct Place {
   bool waits = false;
   /// Where a simulated launch leaves its counters, if anywhere.
   sim::Counters *counters = nullptr;
+  Sorts *sorts = nullptr;
 
   Site getSite() const { return {device, machine.simulated, queue}; }
 };

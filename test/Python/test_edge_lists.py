@@ -175,6 +175,18 @@ def test_attention_and_its_gradients(gpu_target, name):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.gpu
+def test_a_training_step_sorts_each_list_once():
+    T, S = torch.randint(50_000, (2, 1 << 20), device="cuda")
+    leaves = {x: torch.randn(50_000, 4, 32).cuda().requires_grad_() for x in "QKV"}
+    f = insum.compile(ATTENTION)
+    for _ in range(2):
+        with torch.profiler.profile() as profile:
+            f(O=(50_000, 4, 32), T=T, S=S, **leaves).sum().backward()
+            torch.cuda.synchronize()
+    assert sum("CountList" in each.name for each in profile.events()) == 2
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -44,10 +44,12 @@ struct RowList {
   bool padded, stable;
   /// For a bad value, that word becomes `report` plus its position.
   int64_t *status, report;
+  /// Whether its plan is needed after the present call.
+  bool lasts;
 };
 bool canPlanList(int64_t count, int64_t rows, int device);
 /// The plan of its incidence matrix, in a `loose` format. This alone works on
-/// the queue's stream, waits for nothing, and lasts only for the present call.
+/// the queue's stream, and waits for nothing.
 Plan planList(const RowList &list, const Format &format,
               const InsumQueue &queue);
 

@@ -29,7 +29,7 @@ class Frame {
 public:
   /// With `simulated`, the device is the host.
   Frame(int device, const InsumQueue &queue,
-        SimulatedStream *simulated = nullptr);
+        SimulatedStream *simulated = nullptr, Sorts *sorts = nullptr);
   ~Frame();
   Frame(const Frame &) = delete;
   /// Null outside any call.

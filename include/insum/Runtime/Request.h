@@ -47,6 +47,9 @@ enum class Routine {
   Incidence,
 };
 
+/// In place of that place, for an index tensor that is no argument.
+constexpr int64_t kIntermediateTag = 254;
+
 /// What insum.assume can say of a pattern, in the order of its attribute.
 enum class Property { Canonical, Distinct, Full, Same, Short };
 

@@ -36,11 +36,26 @@ struct Datum {
 };
 using Data = std::vector<Datum>;
 
+/// The sorts of index tensors that a forward pass hands to its backward pass.
+struct Sorts {
+  struct Sort {
+    Request request;
+    /// The operand that was sorted, which is only compared.
+    Array list;
+    int64_t rows;
+    Data fields;
+  };
+  std::vector<Sort> made;
+  /// Whether a call adds its own. If not, it takes those that suit it.
+  bool isOpen = true;
+};
+
 /// Where kernels will use the results.
 struct Site {
   int device;
   bool simulated;
   const InsumQueue &queue;
+  Sorts *sorts = nullptr;
 };
 
 /// Whether compiled code suits these arguments.

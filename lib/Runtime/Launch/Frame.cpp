@@ -24,8 +24,9 @@ void appendArray(Shape &words, const Array &array) {
             std::back_inserter(words));
 }
 
-Frame::Frame(int device, const InsumQueue &queue, SimulatedStream *simulated)
-    : site{device, simulated != nullptr, queue}, simulated(simulated),
+Frame::Frame(int device, const InsumQueue &queue, SimulatedStream *simulated,
+             Sorts *sorts)
+    : site{device, simulated != nullptr, queue, sorts}, simulated(simulated),
       uses(device, queue), allocator(queue),
       outer(std::exchange(current, this)),
       firstTemporary(insumGetNextTemporary()) {}

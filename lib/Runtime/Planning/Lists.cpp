@@ -38,7 +38,7 @@ Plan planList(const RowList &given, const Format &format,
   int64_t merges = format.split > 0 ? std::min(rows, count / format.split) : 0;
   int64_t slots = merges > 0 ? count / format.split + merges : 0;
 
-  Runner runner(device, queue);
+  Runner runner(device, queue, given.lasts);
   enum {
     kRows,
     kTotals,

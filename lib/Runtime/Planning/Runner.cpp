@@ -93,7 +93,7 @@ Runner::keep(const std::vector<std::pair<DType, Shape>> &types) {
   }
   Array whole = side    ? side->allocateLasting(starts.back())
                 : queue ? cuda::allocate(device, DType::I8, {starts.back()},
-                                         *queue, /*scratch=*/true)
+                                         *queue, /*scratch=*/!lasts)
                         : Array::allocate(DType::I8, {starts.back()});
   for (size_t number = 0; number < arrays.size(); ++number) {
     arrays[number].data = whole.data + starts[number];

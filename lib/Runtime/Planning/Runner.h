@@ -31,9 +31,10 @@ class Runner {
 public:
   /// On the side stream.
   explicit Runner(int device);
-  /// On the stream of a call, with which all its memory ends.
-  Runner(int device, const InsumQueue &queue)
-      : device(device), stream(queue.stream), queue(&queue) {}
+  /// On the stream of a call, with which its memory ends, unless what it keeps
+  /// `lasts`.
+  Runner(int device, const InsumQueue &queue, bool lasts)
+      : device(device), stream(queue.stream), queue(&queue), lasts(lasts) {}
 
   template <typename Step>
   void run(int64_t count, Step step) {
@@ -87,6 +88,7 @@ private:
   int device;
   void *stream = nullptr;
   const InsumQueue *queue = nullptr;
+  bool lasts = true;
   std::optional<cuda::SideStream> side;
   std::vector<Array> held;
 };

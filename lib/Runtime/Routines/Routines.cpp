@@ -101,16 +101,31 @@ static Array getNoValues(const Plan &plan) {
 static Data findIncidence(const Request &request, const Data &operands,
                           const Site &site) {
   const Shape &parameters = request.parameters;
-  RowList list{operands[0].array,
-               operands[1].number,
+  const Array &values = operands[0].array;
+  int64_t rows = operands[1].number;
+  // A computed list may have the address that another had.
+  Sorts *sorts = parameters[2] < kIntermediateTag ? site.sorts : nullptr;
+  for (size_t at = 0; sorts && at < sorts->made.size(); ++at)
+    if (const Sorts::Sort &sort = sorts->made[at];
+        sort.request.parameters == parameters &&
+        sort.request.text == request.text && sort.list.data == values.data &&
+        sort.list.shape == values.shape &&
+        sort.list.strides == values.strides && sort.rows == rows)
+      return sort.fields;
+  RowList list{values,
+               rows,
                parameters[0] != 0,
                parameters[1] != 0,
                operands[2].array.as<int64_t>(),
-               int64_t(uint64_t(parameters[2] + 1) << 56)};
+               int64_t(uint64_t(parameters[2] + 1) << 56),
+               sorts && sorts->isOpen};
   Format format = Format::parse(request.text);
   auto plan = std::make_shared<Plan>(planList(list, format, site.queue));
-  return listFields(format, {list.rows, list.values.shape[0]}, plan,
-                    getNoValues(*plan));
+  Data fields =
+      listFields(format, {rows, values.shape[0]}, plan, getNoValues(*plan));
+  if (list.lasts)
+    sorts->made.push_back({request, values, rows, fields});
+  return fields;
 }
 
 static Data planWithoutValues(Format format, SharedPattern &pattern,

@@ -3,6 +3,7 @@
 #include "Statements.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
+#include "insum/Runtime/Request.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/IR/Matchers.h"
@@ -98,10 +99,10 @@ int64_t getRowMajorAlignment(ShapedType type) {
 }
 
 int64_t getStatusTag(Value tensor) {
-  constexpr unsigned kIntermediate = 254;
+  using ::insum::kIntermediateTag;
   auto argument = dyn_cast<BlockArgument>(tensor);
-  return argument ? std::min(argument.getArgNumber(), kIntermediate)
-                  : kIntermediate;
+  return argument ? std::min<int64_t>(argument.getArgNumber(), kIntermediateTag)
+                  : kIntermediateTag;
 }
 
 Accesses substituteFormat(const Accesses &plain, unsigned sparse,
