@@ -50,6 +50,12 @@ def files(data: Path | None) -> list[tuple[str, Matrix]]:
     ]
 
 
+def largest_graphs(data: Path | None) -> list[tuple[str, Matrix]]:
+    """The five square files with the most entries, the largest last."""
+    square = [each for each in files(data) if len(set(each[1].shape)) == 1]
+    return sorted(square, key=lambda each: each[1].nnz)[-5:]
+
+
 @functools.cache
 def matrices(data: Path | None) -> list[tuple[str, Matrix]]:
     """Those, then two generated matrices."""

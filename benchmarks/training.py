@@ -131,8 +131,7 @@ def gcn(data: Path | None) -> Iterator[Result]:
     from torch_geometric import EdgeIndex
     from torch_geometric.nn import GCNConv
 
-    square = [each for each in inputs.files(data) if len(set(each[1].shape)) == 1]
-    for name, matrix in sorted(square, key=lambda each: -each[1].nnz)[:5]:
+    for name, matrix in inputs.largest_graphs(data):
         csr = to_torch(matrix * (matrix.shape[0] / matrix.nnz))
         A, nodes = insum.sparse(csr), matrix.shape[0]
         x, labels = (

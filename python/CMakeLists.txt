@@ -41,7 +41,8 @@ nanobind_add_module(InsumExtension STABLE_ABI NB_DOMAIN insum NOMINSIZE
   bindings/Queue.cpp
   bindings/Sparse.cpp
   bindings/Statement.cpp
-  bindings/Support.cpp)
+  bindings/Support.cpp
+  bindings/Xla.cpp)
 target_include_directories(InsumExtension PRIVATE ../include)
 target_link_libraries(InsumExtension PRIVATE insum)
 set_target_properties(InsumExtension PROPERTIES

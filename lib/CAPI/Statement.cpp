@@ -46,7 +46,7 @@ static Operands unwrap(const InsumStatement *einsum,
     } else if (given.kind != InsumOperandAbsent ||
                (!isOutput && !einsum->isGradient())) {
       fail("the operand '", name, "' is missing");
-    } else if (isOutput && array.shape) {
+    } else if (result.size() <= einsum->program.numOutputs && array.shape) {
       char anywhere;
       operand.array.shape =
           unwrap({&anywhere, array.shape, nullptr, array.rank}, name).shape;

@@ -64,6 +64,7 @@ NB_MODULE(_core, module) {
   handleSignalsInCalls();
   bindSparse(module);
   bindStatement(module);
+  bindXla(module);
   module.attr("version") = insumGetVersion();
   module.def("describe_gpu", describeGpu)
       .def("find_neighbours", findNeighbours)

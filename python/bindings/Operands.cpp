@@ -254,6 +254,9 @@ bool Operands::readTorch(const char *name, size_t position, nb::handle object,
   // Tensors of zeros and those of function transforms have no memory.
   if (!tensor.data && !std::count(tensor.shape, tensor.shape + tensor.ndim, 0))
     return false;
+  // Python widens the integers that no kernel takes.
+  if (!findType(tensor.dtype))
+    return false;
   readTensor(name, position, tensor);
   if (isInteger(operands[position].array.dtype))
     return true;
@@ -404,9 +407,9 @@ void Operands::setClaim(size_t position, bool isOutput) {
     return;
   // Each reason outweighs all that follow it.
   for (bool reason :
-       {source.device != INSUM_HOST, isOutput, operand.array.rank > 0,
-        operand.kind == InsumOperandSparse, !source.library.is(numpy.library),
-        true})
+       {source.library.is(getXlaLibrary()), source.device != INSUM_HOST,
+        isOutput, operand.array.rank > 0, operand.kind == InsumOperandSparse,
+        !source.library.is(numpy.library), true})
     source.claim = source.claim * 2 + reason;
 }
 

@@ -35,6 +35,9 @@ void warmNumPy(nb::handle library, nb::handle numpy);
 /// Does nothing if this PyTorch has no exchange table that we can use.
 void warmTorch(nb::handle library, nb::handle torch);
 
+/// The library of the buffers that XLA lends to its handler, or null.
+nb::handle getXlaLibrary();
+
 /// Whether a DLPack capsule promises that its memory may be written.
 bool isWritable(nb::handle capsule);
 

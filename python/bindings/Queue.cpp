@@ -115,7 +115,9 @@ Queue::Queue(const Operands &operands) {
           source.device, reinterpret_cast<uintptr_t>(queue.stream));
       others.push_back(source.library);
     }
+    // Beside XLA's buffers there are only snapshots, which are our own memory.
     if (!source.library.is(torch.library) &&
+        !leader.library.is(getXlaLibrary()) &&
         !nb::cast<bool>(source.library.attr("has_streams")))
       waits = true;
   }

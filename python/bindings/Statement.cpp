@@ -53,6 +53,8 @@ public:
   /// tensor.
   nb::list predict(const std::vector<int> &dtypes,
                    const std::vector<int32_t> &modes) const;
+  /// The shape, the type and the sparse axes of each output.
+  nb::list infer(const nb::dict &tensors) const;
   nb::object emit(nb::handle stage, const nb::dict &tensors) const;
   nb::object explain(const nb::dict &tensors) const;
   nb::list evaluate(const nb::dict &tensors) const;
@@ -216,6 +218,8 @@ Operands Statement::readForGradients(nb::handle tensors,
         keys[tensor] ? PyDict_GetItem(tensors.ptr(), keys[tensor]) : nullptr;
     if (!value)
       operands.addAbsent();
+    else if (PyTuple_Check(value.ptr()))
+      operands.addOutput(names[tensor], value);
     else if (tensor + numOutputs >= keys.size())
       operands.addFresh(names[tensor], value);
     else
@@ -314,6 +318,17 @@ nb::object Statement::run(nb::handle tensors, bool detached, int dtype,
   return nb::tuple(results);
 }
 
+nb::list Statement::infer(const nb::dict &tensors) const {
+  std::vector<InsumOutputType> types(numOutputs);
+  callLibrary(insumStatementInfer, handle,
+              read(tensors, Operands::Use::Inspect).data(), types.data());
+  nb::list all;
+  for (const InsumOutputType &type : types)
+    all.append(nb::make_tuple(makeShape(type.shape, type.rank), int(type.dtype),
+                              type.modes));
+  return all;
+}
+
 nb::object Statement::emit(nb::handle stage, const nb::dict &tensors) const {
   std::string code;
   callLibrary(insumStatementEmit, handle, readSettled(tensors).data(),
@@ -380,6 +395,7 @@ void bindStatement(nb::module_ &module) {
       .def("_describe", &Statement::describe)
       .def("_get_constants", &Statement::getConstants)
       .def("_predict", &Statement::predict)
+      .def("_infer", &Statement::infer)
       .def("_emit", &Statement::emit, nb::arg().none(), nb::arg())
       .def("_explain", &Statement::explain)
       .def("_evaluate", &Statement::evaluate)

@@ -83,6 +83,7 @@ nb::object makeNumPyView(const InsumArray &array, nb::handle owner);
 
 void bindSparse(nb::module_ &module);
 void bindStatement(nb::module_ &module);
+void bindXla(nb::module_ &module);
 
 } // namespace insum::python
 

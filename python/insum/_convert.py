@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _dtypes, _libraries
+from insum import _dtypes, _foreign, _libraries
 from insum._dtypes import DType
 from insum._errors import Error, describe_type
 from insum._libraries.numpy import refuse_mask
@@ -35,7 +35,9 @@ class Parts(NamedTuple):
 
 
 def is_sparse(value: Any) -> bool:
-    """Whether this is a sparse tensor of SciPy, CuPy or PyTorch."""
+    """Whether this is a sparse tensor of another library."""
+    if _foreign.is_sparse(value):
+        return True
     if _libraries.is_instance(value, "torch", "Tensor"):
         return value.layout in _get_torch_layouts()
     modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
@@ -52,9 +54,24 @@ def is_tracked(value: Any) -> bool:
 
 
 def is_trained(value: Any) -> bool:
-    """Whether this is a PyTorch tensor that needs a gradient or may come to."""
+    """Whether this is a PyTorch tensor that needs a derivative or may come to."""
     return _libraries.is_instance(value, "torch", "Tensor") and (
-        value.requires_grad or isinstance(value, sys.modules["torch"].nn.Parameter)
+        value.requires_grad
+        or isinstance(value, sys.modules["torch"].nn.Parameter)
+        or is_transformed(value)
+    )
+
+
+def is_transformed(tensor: Any) -> bool:
+    """Whether torch.func wraps a PyTorch tensor, or it has a tangent."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    forward = torch.autograd.forward_ad
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or (
+        forward._current_level >= 0
+        and tensor.layout is torch.strided
+        and forward.unpack_dual(tensor).tangent is not None
     )
 
 
@@ -65,6 +82,8 @@ def take_apart(tensor: Any, integers: bool = True) -> Parts:
     """
     if isinstance(tensor, tuple):
         parts = from_coordinates(*tensor)
+    elif _foreign.is_sparse(tensor):
+        parts = from_coordinates(*_foreign.take_apart(tensor))
     else:
         try:
             if _libraries.is_instance(tensor, "torch", "Tensor"):
@@ -150,6 +169,8 @@ def _can_stay(coords: Any, values: Any) -> bool:
 def _get_host_coords(coords: Any) -> NDArray[Any]:
     if isinstance(coords, list | tuple):
         coords = [_as_array("each row of coords", row) for row in coords]
+        # NumPy would make floats of u64 beside a signed type.
+        coords = [as_values(x, name="coords") if x.dtype == "u8" else x for x in coords]
     array = _as_array("coords", coords)
     if array.ndim != 2:
         raise Error(

@@ -45,6 +45,7 @@ OPAQUE = DType.bf16, DType.f8e4m3, DType.f8e5m2
 """The types that NumPy has only through ml_dtypes."""
 FLOATS = DType.f16, DType.bf16, DType.f32, DType.f64
 OUTPUTS = *FLOATS, DType.i32, DType.i64, DType.c64, DType.c128
+INTEGERS = DType.bool, DType.i8, DType.i32, DType.i64
 WIDENED = {
     "uint8": DType.i32,
     "int16": DType.i32,

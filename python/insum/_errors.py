@@ -27,6 +27,10 @@ class TrackedError(Error):
     """An operand that only the path with gradients can take."""
 
 
+class TracerError(Error):
+    """An operand that JAX is tracing, which only a call can take."""
+
+
 def describe_type(value: object) -> str:
     """The name by which a user knows the type of `value`."""
     kind = type(value)
@@ -38,7 +42,7 @@ def describe_bad_type(name: str, dtype: object) -> str:
     """The message for an array whose elements no kernel takes."""
     return (
         f"{name} has the type {dtype}, but values must be f16, bf16, f32, f64, "
-        "f8e4m3, f8e5m2, bool, i8, i32, i64, c64 or c128, and indices i32 or i64"
+        "f8e4m3, f8e5m2, c64, c128, bool or integers"
     )
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from insum import _convert, _core, _libraries
-from insum._errors import Error, TrackedError, describe_type
+from insum import _convert, _core, _foreign, _libraries
+from insum._errors import Error, TracerError, TrackedError, describe_type
 from insum._libraries import NUMPY, Library
+from insum._libraries.base import Lent
 from insum._sparse import Follower
-from insum._tracing import TracedSparse
+from insum._tracing import JaxSparse, TracedSparse
 
 
 def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
@@ -20,8 +21,8 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
     """
     if isinstance(value, Follower):
         values = value._read()
-        if computes and _convert.is_tracked(values):
-            value._refuse_gradient()
+        if computes:
+            value._library.check_gradient(name, values)
         snapshot = _core.Sparse(value._pattern, values if computes else values.detach())
         return snapshot._library, snapshot
     # NumPy's numbers have a type to keep. Others only have a value.
@@ -36,6 +37,14 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
             raise Error(f"{name} is too large for f64") from error
     if isinstance(value, complex) and not isinstance(value, np.generic):
         return NUMPY, np.array(value)
+    if isinstance(value, JaxSparse) or _foreign.has_traced_indices(value):
+        raise TracerError(f"{name} is being traced by JAX, and has no values yet")
+    if _foreign.is_edge_index(value):
+        raise TrackedError(
+            f"{name} is an EdgeIndex; pass insum.sparse({name}) or {name}.as_tensor()"
+        )
+    if _libraries.is_instance(value, "torch_geometric", "Index"):
+        value = value.as_tensor()
     if isinstance(value, TracedSparse):
         raise TrackedError(
             f"{name} was made under torch.compile, and can only be a factor"
@@ -46,6 +55,8 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
     if _convert.is_sparse(value):
         try:
             snapshot = _core.Sparse(*_convert.take_apart(value))
+        except TracerError:
+            raise
         except Error as error:
             raise Error(f"in {name}, {error}") from error.__cause__
         snapshot._expect_one_use()
@@ -55,6 +66,9 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
             f"{name} must be an array, a sparse tensor or a number, "
             f"not {describe_type(value)}"
         )
+    if not isinstance(value, Lent) and not _libraries.is_tracer(value):
+        value = _convert.as_values(value, name=name)
+        library = _libraries.find(value) or library
     return library, library.view(name, value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import sys
 import weakref
@@ -14,8 +15,9 @@ from insum import _convert, _core, _dense, _dtypes, _libraries
 from insum._dtypes import DType
 from insum._errors import Error, describe_bad_type, describe_type, require
 from insum._libraries import HOST, NUMPY
-from insum._products import Multiplies
+from insum._operators import Operators
 from insum._tracing import (
+    JaxSparse,
     TracedSparse,
     get_caller,
     get_dtype_code,
@@ -37,6 +39,7 @@ class _Info(NamedTuple):
 
 
 _FOR_DENSE = "; scipy.sparse.coo_array(x) or x.to_sparse() lists the nonzeros of one"
+_FOR_EDGES = "; for a list of edges, write insum.sparse((edges, weights, shape))"
 _keys = itertools.count(2)
 LIVING: weakref.WeakValueDictionary[int, SparseTensor] = weakref.WeakValueDictionary()
 """Each tensor by its key, which is all that a compiled graph can hold of it."""
@@ -46,7 +49,15 @@ def _widen_halves(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype == np.float16 else values
 
 
-class SparseTensor(_core.Sparse, Multiplies):
+def _check_count(entries: int, values: Any) -> None:
+    if not values.ndim or values.shape[0] != entries:
+        raise Error(
+            f"expected a value for each of {entries} entries, found the shape "
+            f"{tuple(values.shape)}"
+        )
+
+
+class SparseTensor(_core.Sparse, Operators):
     """Coordinates and values, with the plans that calls have built for them.
 
     `insum.sparse`, `insum.read` and statements make one. Its leading axes are sparse, and any
@@ -59,8 +70,6 @@ class SparseTensor(_core.Sparse, Multiplies):
     """
 
     __module__ = "insum"
-    # With this, NumPy leaves `x @ A` to `__rmatmul__`.
-    __array_ufunc__ = None
 
     def __new__(cls, *parts: Any) -> SparseTensor:
         """Makes a `Follower` of values that are being trained."""
@@ -78,6 +87,8 @@ class SparseTensor(_core.Sparse, Multiplies):
         LIVING[self._key] = self
         # What is derived from the pattern alone, for all who share it.
         self._shared: dict[object, Any] = parts[0]._shared if len(parts) == 2 else {}
+        if "jax" in sys.modules and "insum._jax.trees" not in sys.modules:
+            importlib.import_module("insum._jax.trees")
 
     @property
     def _pattern(self) -> SparseTensor:
@@ -92,11 +103,6 @@ class SparseTensor(_core.Sparse, Multiplies):
     def shape(self) -> tuple[int, ...]:
         """The lengths of the sparse axes, then of the dense ones."""
         return self._shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes, sparse and dense."""
-        return len(self.shape)
 
     @property
     def entries(self) -> int:
@@ -149,7 +155,16 @@ class SparseTensor(_core.Sparse, Multiplies):
         """
         if is_compiling() or is_exporting():
             return cast(SparseTensor, TracedSparse(self._pattern, values))
-        return SparseTensor(self._pattern, _convert.as_values(values))
+        values = _convert.as_values(values)
+        if not _libraries.is_tracer(values):
+            return SparseTensor(self._pattern, values)
+        _check_count(self.entries, values)
+        return cast(SparseTensor, JaxSparse(self._pattern, values))
+
+    def _make_ones(self, coords: NDArray[Any], shape: tuple[int, ...]) -> SparseTensor:
+        """A boolean tensor in this one's library and on its device."""
+        ones = np.ones(coords.shape[1], bool)
+        return SparseTensor(coords, shape, ones, ())._place(self._library, self._device)
 
     def to(self, device: Any) -> SparseTensor:
         """This tensor on another device, sharing the pattern.
@@ -163,9 +178,9 @@ class SparseTensor(_core.Sparse, Multiplies):
         library, target = _libraries.find_device(device, self._library)
         if (library, target) == (self._library, self._device):
             return self
-        return self._move(library, target)
+        return self._place(library, target)
 
-    def _move(self, library: _libraries.Library, target: int) -> SparseTensor:
+    def _place(self, library: _libraries.Library, target: int) -> SparseTensor:
         # One stream cannot order a copy between two GPUs.
         crosses = HOST not in (target, self._device) and target != self._device
         source = self.to("cpu") if crosses else self
@@ -222,6 +237,15 @@ class SparseTensor(_core.Sparse, Multiplies):
         dense = _dense.from_numpy(self._get_coords(), values, self.shape)
         dtype = DType(self._dtype) if dense.dtype == values.dtype else DType.i64
         return self._library.from_numpy(dense, dtype, self._device)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """What `numpy.asarray` gives: the dense array."""
+        if copy is False:
+            raise ValueError("a sparse tensor becomes an array only by a copy")
+        dense = _dense.from_numpy(
+            self._get_coords(), self._get_host_values(), self.shape
+        )
+        return np.asarray(dense, dtype)
 
     def arrays(self, format: str) -> tuple[Any, ...]:
         """The packed arrays of a format, for a hand-written indirect statement.
@@ -292,7 +316,9 @@ class Follower(SparseTensor):
             self._known = parts[0]
             self._check_values()
         else:
-            self._known = SparseTensor(*parts[:2], source.detach(), *parts[3:])
+            ones = np.ones(source.shape[:1], bool)
+            values = ones if _convert.is_transformed(source) else source.detach()
+            self._known = SparseTensor(*parts[:2], values, *parts[3:])
 
     def _check_values(self) -> None:
         source = self._source
@@ -300,11 +326,7 @@ class Follower(SparseTensor):
             raise Error("values must be dense, not sparse")
         if source.dtype not in self._library.dtypes:
             raise Error(describe_bad_type("values", source.dtype))
-        if not source.ndim or source.shape[0] != self._known._entries:
-            raise Error(
-                f"expected a value for each of {self._known._entries} entries, found "
-                f"the shape {tuple(source.shape)}"
-            )
+        _check_count(self._known._entries, source)
 
     def _note_pattern(self) -> None:
         from insum._torch_sparse import get_indices, get_stamp
@@ -388,10 +410,10 @@ class Follower(SparseTensor):
         """A copy of the values, through which gradients flow."""
         return self._read().clone()
 
-    def _move(self, library: _libraries.Library, target: int) -> SparseTensor:
+    def _place(self, library: _libraries.Library, target: int) -> SparseTensor:
         if library is not self._library:
             self._refuse_gradient()
-            return self._take_snapshot()._move(library, target)
+            return self._take_snapshot()._place(library, target)
         moved = Follower.__new__(Follower)
         vars(moved).update(vars(self), _target=_libraries.name_device(target))
         return moved
@@ -424,7 +446,8 @@ def sparse(
         insum.sparse(([[0, 2], [1, 1]], [4.0, 5.0], (3, 2)))
 
     Args:
-        tensor: A sparse tensor of SciPy, PyTorch or CuPy, in any format, or a tuple
+        tensor: A sparse tensor of SciPy, PyTorch, CuPy, JAX or pydata's `sparse`, in
+            any format; PyG's `EdgeIndex`, as a boolean matrix; or a tuple
             `(coords, values, shape)`, which may also be spread over the arguments.
             `coords` has a row for each sparse axis and a column for each entry,
             in any order and with any duplicates.
@@ -438,19 +461,28 @@ def sparse(
     """
     if values is not None or shape is not None:
         tensor = (tensor, values, shape)
-    if isinstance(tensor, SparseTensor):
-        if integers:
-            return tensor
-        return tensor.with_values(_convert.as_values(tensor.values, integers))
+    if isinstance(tensor, SparseTensor | JaxSparse):
+        own = cast(SparseTensor, tensor)
+        return (
+            own if integers else own.with_values(_convert.as_values(own.values, False))
+        )
     if not (isinstance(tensor, tuple) and len(tensor) == 3) and not _convert.is_sparse(
         tensor
     ):
         raise Error(
-            "insum.sparse takes a sparse tensor of SciPy, PyTorch or CuPy, or "
+            "insum.sparse takes a sparse tensor of SciPy, PyTorch, CuPy or JAX, or "
             f"(coords, values, shape), not {describe_type(tensor)}"
             + (f" of length {len(tensor)}" if isinstance(tensor, tuple) else "")
+            + (_FOR_EDGES if getattr(tensor, "shape", ())[:-1] == (2,) else "")
             + (_FOR_DENSE if _libraries.find(tensor) else "")
         )
     if _convert.is_trained(tensor) and (integers or tensor.requires_grad):
         return cast(SparseTensor, get_caller()(Follower, tensor))
-    return SparseTensor(*get_caller()(_convert.take_apart, tensor, integers))
+    parts = get_caller()(_convert.take_apart, tensor, integers)
+    if not _libraries.is_tracer(parts.values):
+        return SparseTensor(*parts)
+    ones = np.ones(parts.coords.shape[1], bool)
+    return SparseTensor(*parts._replace(values=ones)).with_values(parts.values)
+
+
+Operators._adopt = staticmethod(lambda x: sparse(x) if _convert.is_sparse(x) else x)

@@ -5,20 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _constants, _core, _dtypes
-from insum._errors import Error, TrackedError, describe_type
+from insum import _constants, _core, _options, _recipes
+from insum._errors import Error, TracerError, TrackedError, describe_type
 from insum._tracing import is_compiling, is_exporting
 
-
-@functools.cache
-def _load_eager() -> Any:
-    return importlib.import_module("insum._torch.eager")
+_load: Callable[[str], Any] = functools.cache(importlib.import_module)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Statement(_core.Statement):
         self._constants = _constants.keep(self._get_constants()) if constants else None
         if self._constants:
             options = options | {"constants": self._constants.key}
-        self._recipe = repr((text, sorted(options.items())))
+        self._recipe = _recipes.make(text, options)
 
     def __call__(self, /, *positional: Any, **tensors: Any) -> Any:
         """Computes the statement and returns the output, or a tuple of several."""
@@ -76,8 +73,10 @@ class Statement(_core.Statement):
                     return result
             except TrackedError:
                 pass
+            except TracerError:
+                return _load("insum._jax.tracing").call(self._recipe, tensors)
             if not is_exporting():
-                return _load_eager().call(self._recipe, tensors, self)
+                return _load("insum._torch.eager").call(self._recipe, tensors, self)
         from insum._torch import tracing
 
         return tracing.call(self._recipe, tensors)
@@ -188,36 +187,25 @@ def compile(
     """
     for name in unknown:
         raise Error(f"there is no option {name}; tensors go to the compiled statement")
-    if deterministic is not None and not isinstance(deterministic, bool | np.bool_):
-        raise Error(f"deterministic must be True or False, not {deterministic!r}")
-    if formats is not None and not isinstance(formats, Mapping):
-        raise Error(f"formats must map names to formats, not {describe_type(formats)}")
     if constants is not None and not isinstance(constants, Mapping):
         raise Error(
             f"constants must map names to arrays, not {describe_type(constants)}"
         )
-    if isinstance(unique, str) or not isinstance(unique, Iterable | None):
-        raise Error(f"unique must be a list of names, not {describe_type(unique)}")
-    if isinstance(outputs, str) or not isinstance(outputs, Iterable | None):
-        raise Error(f"outputs must be a list of names, not {describe_type(outputs)}")
-    if out_dtype is not None:
-        out_dtype = _dtypes.parse("out_dtype", out_dtype, _dtypes.OUTPUTS).name
-    options = {
-        "outputs": None if outputs is None else ",".join(map(str, outputs)),
-        "target": target,
-        "arch": arch,
-        **{f"format.{name}": format for name, format in (formats or {}).items()},
-        "precision": precision,
-        "deterministic": None if deterministic is None else str(deterministic).lower(),
-        "padding": padding,
-        **{f"unique.{name}": "true" for name in unique or ()},
-        "result": result,
-        "out_dtype": out_dtype,
-        "schedule": schedule,
-        "tune": str(tune).lower() if isinstance(tune, bool | np.bool_) else tune,
-        "seed": seed,
-    }
-    given = {name: str(value) for name, value in options.items() if value is not None}
+    given = _options.spell(
+        outputs=outputs,
+        target=target,
+        arch=arch,
+        formats=formats,
+        precision=precision,
+        deterministic=deterministic,
+        padding=padding,
+        unique=unique,
+        result=result,
+        out_dtype=out_dtype,
+        schedule=schedule,
+        tune=tune,
+        seed=seed,
+    )
     return Statement(statement, given, dict(constants or {}))
 
 

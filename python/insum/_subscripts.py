@@ -10,6 +10,7 @@ so the library's errors speak of the user's own letters and of positions in the 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from insum._errors import Error
@@ -18,19 +19,31 @@ _ELLIPSIS = "..."
 _TOKEN = re.compile(r"\.\.\.|->|[a-zA-Z,]|(\S)")
 
 
-def get_broadcast_shapes(
-    subscripts: str, operands: Sequence[Any]
-) -> tuple[tuple[int, ...], ...]:
-    """All that `rewrite` needs of the shapes, so that few variants are cached.
-
-    That is the ranks and which lengths are 1, and nothing without an ellipsis.
-    """
-    if _ELLIPSIS not in subscripts:
-        return ((),) * len(operands)
+def get_broadcast_shapes(operands: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
+    """All that `rewrite` needs of the shapes: the ranks, and which lengths are 1."""
     return tuple(
         tuple(1 if length == 1 else 0 for length in getattr(operand, "shape", ()))
         for operand in operands
     )
+
+
+def join_sublists(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands of `A, [0, 1], x, [1], [0]`."""
+    ends = len(arguments) // 2 * 2
+    text = ",".join(map(_spell, arguments[1::2]))
+    text += "".join("->" + _spell(each) for each in arguments[ends:])
+    return text, tuple(arguments[:ends:2])
+
+
+def _spell(sublist: Any) -> str:
+    letters: dict[Any, str] = dict(enumerate(ascii_uppercase + ascii_lowercase))
+    letters[...] = _ELLIPSIS
+    try:
+        return "".join(letters[each] for each in sublist)
+    except (KeyError, TypeError):
+        raise Error(
+            f"a sublist has integers from 0 to 51 and ..., unlike {sublist!r}"
+        ) from None
 
 
 def rewrite(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> str:
@@ -47,17 +60,19 @@ def rewrite(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> str:
     ]
     names = [f"ellipsis{axis}" for axis in range(max(map(len, spans)))]
     # Spans align at their ends, and a length of 1 stretches to match the others.
-    axes = [dict(zip(names[::-1], span[::-1], strict=False)) for span in spans]
-    long = {name for lengths in axes for name in lengths if lengths[name] != 1}
-
+    subscripts_of = [
+        _expand(labels, names[len(names) - len(span) :])
+        for labels, span in zip(inputs, spans, strict=True)
+    ]
+    longs = [
+        {name for name, length in zip(own, shape, strict=False) if length != 1}
+        for own, shape in zip(subscripts_of, shapes, strict=True)
+    ]
     factors = []
-    for position, (labels, lengths) in enumerate(zip(inputs, axes, strict=True)):
-        span = [
-            "0" if lengths[name] == 1 and name in long else name
-            for name in names
-            if name in lengths
-        ]
-        factors.append(_write_access(f"operand{position}", labels, span))
+    for position, own in enumerate(subscripts_of):
+        stretched = set().union(*longs) - longs[position]
+        written = ["0" if name in stretched else name for name in own]
+        factors.append(f"operand{position}[{','.join(written)}]")
 
     counts = Counter(label for labels in inputs for label in labels)
     del counts[_ELLIPSIS]
@@ -70,7 +85,7 @@ def rewrite(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> str:
             raise Error(f"the output of {subscripts!r} has {label} more than once")
     if names and _ELLIPSIS not in output:
         raise Error(f"the output of {subscripts!r} needs the ... that its inputs have")
-    return f"{_write_access('out', output, names)} = {' * '.join(factors)}"
+    return f"out[{','.join(_expand(output, names))}] = {' * '.join(factors)}"
 
 
 def _parse(subscripts: str) -> tuple[list[list[str]], list[str] | None]:
@@ -111,6 +126,5 @@ def _get_span(
     return shape[start : start + count]
 
 
-def _write_access(name: str, labels: list[str], span: list[str]) -> str:
-    indices = [i for label in labels for i in (span if label == _ELLIPSIS else [label])]
-    return f"{name}[{','.join(indices)}]"
+def _expand(labels: list[str], span: list[str]) -> list[str]:
+    return [i for label in labels for i in (span if label == _ELLIPSIS else [label])]

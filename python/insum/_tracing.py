@@ -1,11 +1,12 @@
-"""What the package needs of torch.compile, without importing PyTorch."""
+"""What the package needs of torch.compile and of JAX's tracers, importing neither."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from insum import _dtypes
 from insum._dtypes import LONG_NAMES
-from insum._products import Multiplies
+from insum._operators import Operators
 
 _torch: list[Any] = []
 _untraced: list[Callable[..., Any]] = []
@@ -57,7 +58,7 @@ def get_dtype_code(tensor: Any) -> int:
     return -1
 
 
-class TracedSparse(Multiplies):
+class TracedSparse(Operators):
     """What `with_values` gives in a trace: a pattern, and values."""
 
     def __init__(self, pattern: Any, values: Any) -> None:
@@ -81,6 +82,13 @@ class TracedSparse(Multiplies):
         """The same pattern with other values."""
         return TracedSparse(self._pattern, values)
 
+    @property
+    def _library(self) -> Any:
+        return get_caller()(self._make_real)._library
+
+    def _make_ones(self, coords: Any, shape: tuple[int, ...]) -> Any:
+        return get_caller()(self._make_real)._make_ones(coords, shape)
+
     def _read(self) -> Any:
         return self._source
 
@@ -92,3 +100,44 @@ class TracedSparse(Multiplies):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(get_caller()(self._make_real), name)
+
+
+class JaxSparse(Operators):
+    """A pattern with values that JAX is tracing."""
+
+    _library = None
+
+    def __init__(self, pattern: Any, values: Any) -> None:
+        self._pattern, self.values, self.entries = pattern, values, pattern.entries
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The lengths of the sparse axes, then of the dense ones."""
+        return *self._pattern._modes, *self.values.shape[1:]
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the values."""
+        return self.values.dtype
+
+    @property
+    def _dtype(self) -> int:
+        return _dtypes.of_array("values", self.dtype)
+
+    @property
+    def coords(self) -> Any:
+        """The coordinates, which are not traced."""
+        return self._pattern._get_coords().copy()
+
+    def with_values(self, values: Any) -> Any:
+        """The same pattern with other values."""
+        return self._pattern.with_values(values)
+
+    def to_dense(self) -> Any:
+        """A dense array, with duplicates summed."""
+        zeros = sys.modules["jax"].numpy.zeros(self.shape, self.dtype)
+        return zeros.at[tuple(self.coords)].add(self.values)
+
+    def _make_ones(self, coords: Any, shape: tuple[int, ...]) -> Any:
+        ones = self._pattern._make_ones(coords, shape)
+        return JaxSparse(ones, sys.modules["jax"].numpy.ones(ones.entries, bool))

@@ -63,3 +63,12 @@ def data():
     if not (folder / "matrices").is_dir():
         pytest.skip("needs the public matrices; set INSUM_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pyg():
+    """PyG, which calls torch.jit.script as it is imported, though PyTorch 2.16 has none."""
+    jit = pytest.importorskip("torch").jit
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jit, "script", lambda source: source, raising=False)
+        return pytest.importorskip("torch_geometric")

@@ -143,7 +143,7 @@ def test_the_spellings_do_not_mix():
         ({"AV": np.ones(3, np.longdouble)}, "AV has the type float128"),
         ({"AV": np.ones(3, object)}, "AV has the type object"),
         ({"AV": np.zeros(3, "V2")}, "AV has the type"),
-        ({"AK": np.zeros(3, np.uint32)}, "AK has the type uint32"),
+        ({"AK": np.full(3, 2**63, np.uint64)}, "AK has an integer of 2.63 or more"),
         (
             {"AK": np.zeros(3, bool)},
             "AK is used as a subscript, so it must be i32 or i64, not bool",

@@ -184,7 +184,7 @@ def test_more_tensors_than_a_kernel_holds(run):
 
 @pytest.mark.parametrize("padding", [None, -1])
 def test_a_bracket_of_dense_tensors_is_one_kernel_and_so_are_its_gradients(padding):
-    recipes = pytest.importorskip("insum._torch.recipes")
+    recipes = pytest.importorskip("insum._recipes")
     text = "d[e] = (X[S[e],c] - Y[T[e],c]) * (X[S[e],c] - Y[T[e],c])"
     f = insum.compile(text, arch="sm_90a", padding=padding)
     X, I = np.ones((9, 64), f32), np.zeros(100, np.int32)

@@ -136,7 +136,7 @@ def test_gradients_and_torch_compile(device, combiner):
 
 def test_the_statement_of_a_gradient_keeps_its_constants():
     pytest.importorskip("torch")
-    from insum._torch import recipes
+    from insum import _recipes as recipes
 
     f = insum.compile(TABLE, constants=make_table())
     gradient = recipes.build(recipes.differentiate(f._recipe, ("X",))[0])

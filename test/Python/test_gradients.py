@@ -186,9 +186,8 @@ def test_tracers_that_cannot_see_a_kernel_are_refused():
     for trace in (
         *([torch.jit.trace] if hasattr(torch.jit, "trace") else []),
         lambda f, x: make_fx(f)(x),
-        lambda f, x: torch.func.grad(f)(x),
     ):
-        with pytest.raises(insum.Error, match="compile and autograd"):
+        with pytest.raises(insum.Error, match="of PyTorch's tracers, only"):
             trace(square, torch.ones(2))
 
 
@@ -376,7 +375,7 @@ def test_a_backward_pass_is_one_function(device):
     loss = terms[:2].mean(0).square().sum() + terms[4].square().sum()
     torch.testing.assert_close(ours, torch.autograd.grad(loss, (w, X)))
 
-    from insum._torch import recipes
+    from insum import _recipes as recipes
 
     gradients = recipes.build(recipes.differentiate(f._recipe, ("w", "X"))[0])
     assert gradients.statement._get_costs()[0] > 0

@@ -88,11 +88,9 @@ def test_sparse_members_are_jax_arrays(device):
 
 def test_bad_arrays_are_named():
     with pytest.raises(insum.Error, match="B is being traced"):
-        jax.jit(lambda B: insum.einsum(ADD, B=B))(MATRIX)
-    with pytest.raises(insum.Error, match="B is being traced"):
-        jax.grad(lambda B: insum.einsum(ADD, B=B).sum())(MATRIX)
-    with pytest.raises(insum.Error, match="B has the type uint8"):
-        insum.einsum(ADD, B=jnp.ones((3, 4), jnp.uint8))
+        jax.jit(lambda B: insum.compile(ADD).explain(B=B))(MATRIX)
+    with pytest.raises(insum.Error, match="B has the type int4"):
+        insum.einsum(ADD, B=jnp.ones((3, 4), jnp.int4))
     deleted = jnp.ones((3, 4))
     deleted.delete()
     with pytest.raises(insum.Error, match="cannot read the memory of B"):

@@ -118,8 +118,11 @@ def test_a_tangent_is_never_lost():
     with forward_ad.dual_level():
         assert_same(insum.einsum(ADD, B=MATRIX), MATRIX)
         dual = forward_ad.make_dual(MATRIX.clone(), MATRIX.clone())
-        with pytest.raises(insum.Error, match="B has a tangent"):
-            insum.einsum(ADD, C=MATRIX.clone(), B=dual)
+        C = MATRIX.clone()
+        insum.einsum(ADD, C=C, B=dual)
+        assert_same(forward_ad.unpack_dual(C).tangent, MATRIX)
+        with pytest.raises(insum.Error, match="must be a PyTorch tensor"):
+            insum.einsum(ADD, C=MATRIX.clone().numpy(), B=dual)
 
 
 def test_autograd_notices_an_update_in_place(make):
@@ -144,7 +147,6 @@ def test_lazily_negated_tensors(device):
 @pytest.mark.parametrize(
     ("B", "message"),
     [
-        (MATRIX.to(torch.uint8), "B has the type uint8"),
         (MATRIX.to(torch.float8_e4m3fnuz), "B has the type float8"),
         (MATRIX.to("meta"), "B is on meta"),
     ],
@@ -155,8 +157,6 @@ def test_bad_tensors_are_named(B, message):
 
 
 def test_tensors_without_memory_are_named():
-    with pytest.raises(insum.Error, match="memory of B"):
-        torch.vmap(lambda B: insum.einsum(ADD, B=B))(torch.ones(2, 3, 4))
     with pytest.raises(insum.Error, match="memory of B"):
         insum.einsum(ADD, B=torch._subclasses.FakeTensorMode().from_tensor(MATRIX))
     freed = MATRIX.clone()

@@ -113,12 +113,15 @@ def test_a_weighted_mean_is_as_large_or_as_small_as_its_values(
     V = (0.9 + 0.1 * rng.random((entries, 8))).astype(size.dtype) * size
     T, S = np.indices(X.shape).reshape(2, -1)
     A = insum.sparse(([T, S], X.ravel(), X.shape))
-    tensors = dict(O=(2, 8), A=A, X=X, V=V, T=T, S=S, s=X.ravel(), g=X[:, 0] ** 0)
+    tensors = {"O": (2, 8), "A": A, "X": X, "V": V, "T": T, "S": S}
+    tensors |= {"s": X.ravel(), "g": X[:, 0] ** 0}
     weights = np.exp(X.astype("f8"))
     expected = weights / weights.sum(1, keepdims=True) @ V
     for deterministic in False, True:
         f = insum.compile(text, target=target, deterministic=deterministic)
-        assert_allclose(f(**{name: tensors[name] for name in f.tensors}), expected, 1e-5)
+        assert_allclose(
+            f(**{name: tensors[name] for name in f.tensors}), expected, 1e-5
+        )
 
 
 def test_a_comparison_may_use_indices(run):

@@ -216,7 +216,7 @@ def test_products_with_vectors_and_matrices(A):
     assert_array_equal(L[1] @ A, L[1] @ DENSE)
     assert_array_equal(L @ A, L @ DENSE)
     assert_array_equal(A.rmatmat(L.T), DENSE.T @ L.T)
-    with pytest.raises(insum.Error, match=r"A.*x"):
+    with pytest.raises(insum.Error, match="do not fit @"):
         A @ np.ones(5)
 
 

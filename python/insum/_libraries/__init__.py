@@ -14,7 +14,7 @@ import numpy as np
 
 from insum import _core
 from insum._errors import Error
-from insum._libraries.base import HOST, Library
+from insum._libraries.base import HOST, Lent, Library
 from insum._libraries.dlpack import LIBRARY as DLPACK
 from insum._libraries.numpy import LIBRARY as NUMPY
 
@@ -25,6 +25,7 @@ __all__ = [
     "find",
     "find_device",
     "is_instance",
+    "is_tracer",
     "load",
     "name_device",
 ]
@@ -40,6 +41,11 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def is_tracer(value: object) -> bool:
+    """Whether JAX is tracing this array."""
+    return is_instance(value, "jax.core", "Tracer")
+
+
 def load(package: str) -> Library:
     """The library of "torch", "cupy" or "jax"."""
     if package not in _loaded:
@@ -51,6 +57,8 @@ def find(array: object) -> Library | None:
     """The library of an array, or None if it is no array."""
     if isinstance(array, np.ndarray | np.generic):
         return NUMPY
+    if isinstance(array, Lent):
+        return array.library
     for package, name in _ARRAY_TYPES.items():
         if is_instance(array, package, name):
             return load(package)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -47,13 +47,13 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: int, device: int) -> Any:
         """A new row-major array that nothing else refers to."""
 
-    @abstractmethod
     def to_numpy(self, array: Any) -> NDArray[Any]:
         """The elements on the host, perhaps not copied. Opaque types may become f32."""
+        raise NotImplementedError
 
-    @abstractmethod
     def from_numpy(self, array: NDArray[Any], dtype: DType, device: int) -> Any:
         """The elements converted to `dtype` on `device`, perhaps not copied."""
+        raise NotImplementedError
 
     def on_host(self) -> "Library":
         """The library that holds this one's arrays when they move to the host."""
@@ -86,6 +86,12 @@ class Library(ABC):
     def wait(self, device: int) -> None:
         """Waits for the work on the current stream."""
         return
+
+
+class Lent:
+    """An array that exists only during a call, and names its own library."""
+
+    library: ClassVar[Library]
 
 
 def cannot_write(name: str, reason: str) -> Error:

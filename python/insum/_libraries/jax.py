@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from insum import _dtypes
 from insum._dtypes import DType
-from insum._errors import Error
+from insum._errors import Error, TracerError
 from insum._libraries.base import HOST, Library, Staged, cannot_read
 from insum._libraries.numpy import LIBRARY as NUMPY
 
@@ -32,9 +32,7 @@ class Jax(Library):
 
     def view(self, name: str, array: Any) -> object:
         if isinstance(array, jax.core.Tracer):
-            raise Error(
-                f"{name} is being traced by JAX; call Insum outside jit, grad and vmap"
-            )
+            raise TracerError(f"{name} is being traced by JAX, and has no values yet")
         _dtypes.of_array(name, array.dtype)
         try:
             return array.block_until_ready().__dlpack__()
@@ -43,7 +41,7 @@ class Jax(Library):
 
     def stage(self, name: str, array: Any) -> Staged:
         self.view(name, array)
-        self._check_enabled(_dtypes.of_array(name, array.dtype))
+        self.check_enabled(_dtypes.of_array(name, array.dtype))
         with jax.ensure_compile_time_eval():
             copy = jnp.array(array, copy=True)
         return self.view(name, copy), lambda: copy
@@ -51,7 +49,7 @@ class Jax(Library):
     def dtype(self, dtype: int) -> Any:
         return NUMPY.dtype(dtype)
 
-    def _check_enabled(self, dtype: int) -> None:
+    def check_enabled(self, dtype: int) -> None:
         """Unless 64-bit types are enabled, JAX narrows every array that it makes."""
         if jax.dtypes.canonicalize_dtype(self.dtype(dtype)) != self.dtype(dtype):
             raise Error(
@@ -60,7 +58,7 @@ class Jax(Library):
             )
 
     def empty(self, shape: tuple[int, ...], dtype: int, device: int) -> Any:
-        self._check_enabled(dtype)
+        self.check_enabled(dtype)
         place = self.device(device)
         with jax.ensure_compile_time_eval(), jax.default_device(place):
             zeros = jnp.zeros(shape, self.dtype(dtype))
@@ -73,11 +71,11 @@ class Jax(Library):
         return np.asarray(array)
 
     def from_numpy(self, array: NDArray[Any], dtype: DType, device: int) -> Any:
-        self._check_enabled(dtype)
+        self.check_enabled(dtype)
         return jax.device_put(array.astype(self.dtype(dtype)), self.device(device))
 
     def convert(self, array: Any, dtype: DType) -> Any:
-        self._check_enabled(dtype)
+        self.check_enabled(dtype)
         return array.astype(self.dtype(dtype))
 
     def has_gpu(self) -> bool:

@@ -106,10 +106,15 @@ class Torch(Library):
             )
         if is_exporting():
             raise TrackedError(f"{name} is being traced by torch.export")
-        if array.layout != torch.strided or not array.is_floating_point():
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise TrackedError(f"{name} is being transformed by torch.func")
+        is_inexact = array.is_floating_point() or array.is_complex()
+        if array.layout != torch.strided or not is_inexact:
             return
         if forward_ad.unpack_dual(array).tangent is not None:
-            raise Error(f"{name} has a tangent, which the result would not carry")
+            raise TrackedError(
+                f"{name} has a tangent, which the result would not carry"
+            )
 
     def has_gpu(self) -> bool:
         return torch.cuda.is_available()

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from insum import _convert, _core, _libraries
+from insum import _convert, _core, _foreign, _libraries, _recipes
 from insum._errors import Error, describe_bad_names, describe_type
 from insum._libraries.torch import LIBRARY, is_jit_tracing
 from insum._sparse import Follower, SparseTensor, sparse
-from insum._torch import prepared, recipes
+from insum._torch import prepared, transforms
 from insum._torch.gradients import Tracer, apply
 from insum._torch.operands import (
     Part,
@@ -23,7 +23,7 @@ from insum._torch.operands import (
 )
 from insum._tracing import TracedSparse, get_caller, is_exporting
 
-_MODES = *LIBRARY.modes, torch._C._are_functorch_transforms_active
+_MODES = *LIBRARY.modes, transforms.is_active
 
 
 def _describe(tensor: SparseTensor) -> Part:
@@ -34,8 +34,14 @@ def _describe(tensor: SparseTensor) -> Part:
     return Part.of(tensor, source if _convert.is_tracked(source) else None)
 
 
-def _convert_input(name: str, value: Any) -> Any:
+def _convert_input(name: str, value: Any, is_factor: bool) -> Any:
+    if _foreign.is_edge_index(value):
+        value = sparse(value) if is_factor else value.as_tensor()
+    if _libraries.is_instance(value, "torch_geometric", "Index"):
+        value = value.as_tensor()
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return _convert.as_values(value, name=name)
+    if transforms.is_active() and isinstance(value, Follower):
         return value
     if isinstance(value, TracedSparse):
         value = value._make_real()
@@ -55,13 +61,14 @@ def _convert_input(name: str, value: Any) -> Any:
     # A copy, since autograd would not notice a later change to the original.
     try:
         if library is _libraries.NUMPY:
-            return torch.from_numpy(np.array(library.view(name, value), order="C"))
+            view = library.view(name, _convert.as_values(value, name=name))
+            return torch.from_numpy(np.array(view, order="C"))
         return torch.utils.dlpack.from_dlpack(value).clone()
     except (BufferError, RuntimeError, TypeError) as error:
         raise Error(f"{name} cannot be made a PyTorch tensor: {error}") from error
 
 
-def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | None:
+def _autocast(built: _recipes.Built, operands: dict[str, Any]) -> torch.dtype | None:
     """Narrows the dense factors of contractions, and gives the result's type.
 
     As in PyTorch, what is added to a contraction or multiplies it keeps its type.
@@ -92,6 +99,11 @@ def _autocast(built: recipes.Built, operands: dict[str, Any]) -> torch.dtype | N
     return torch.float32 if widens else narrow
 
 
+def _find_autocast(built: _recipes.Built, operands: dict[str, Any]) -> Any:
+    dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
+    return None if built.out_dtype or len(built.outputs) > 1 else dtype
+
+
 def cast_and_apply(
     recipe: str,
     operands: dict[str, Any],
@@ -102,9 +114,8 @@ def cast_and_apply(
 
     In a trace, a sparse result is given as its values.
     """
-    built = recipes.build(recipe)
-    dtype = _autocast(built, operands) if torch._C._is_any_autocast_enabled() else None
-    dtype = None if built.out_dtype or len(built.outputs) > 1 else dtype
+    built = _recipes.build(recipe)
+    dtype = _find_autocast(built, operands)
     output = operands[built.names[0]]
     if not tracer and not is_recorded(*operands.values()):
         return run(recipe, operands, dtype, statement)
@@ -117,16 +128,16 @@ def cast_and_apply(
         or len(built.outputs) > 1
         or (built.result == "sparse" and isinstance(output, tuple))
     ):
-        kind = recipes.classify_result(recipe, sparse)
+        kind = _recipes.classify_result(recipe, sparse)
     if kind == "shared":
-        (values,) = apply(recipes.take_values(recipe), operands, dtype, tracer)
+        (values,) = apply(_recipes.take_values(recipe), operands, dtype, tracer)
         return (
             values if tracer else operands[sparse[0][0]].tensor.with_values(values),
         )
     if not tracer:
         if torch.are_deterministic_algorithms_enabled():
-            recipe, statement = recipes.make_deterministic(recipe), None
-        statement = statement or recipes.build(recipe).statement
+            recipe, statement = _recipes.make_deterministic(recipe), None
+        statement = statement or _recipes.build(recipe).statement
         code = LIBRARY.dtypes.index(dtype) if dtype else -1
         if (made := prepared.call(recipe, statement, operands, code)) is not None:
             return made if isinstance(made, tuple) else (made,)
@@ -166,7 +177,7 @@ def convert_and_call(
     recipe: str, tensors: dict[str, Any], statement: _core.Statement
 ) -> tuple[Any, ...]:
     """Runs a statement on what a caller passed, and gives its outputs."""
-    built = recipes.build(recipe)
+    built = _recipes.build(recipe)
     names, count = built.names, len(built.outputs)
     if {*tensors, *built.outputs} != {*names}:
         raise Error(describe_bad_names(names, count, tensors, built.constants.contents))
@@ -177,22 +188,21 @@ def convert_and_call(
             "torch.export cannot hold a sparse result with a new pattern, a trained "
             "sparse tensor of PyTorch, or an output of another library"
         )
-    if (
-        is_jit_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or (torch._C._len_torch_dispatch_stack() and _is_making_fx())
-    ):
+    if is_jit_tracing() or (torch._C._len_torch_dispatch_stack() and _is_making_fx()):
         raise Error(
-            "of PyTorch's tracers and transforms, only torch.export, torch.compile "
-            "and autograd can follow a statement"
+            "of PyTorch's tracers, only torch.export and torch.compile can follow a "
+            "statement"
         )
 
     outputs = {name: tensors.get(name) for name in built.outputs}
     operands = outputs | {
-        name: _convert_input(name, tensors[name]) for name in names[count:]
+        name: _convert_input(name, tensors[name], name in built.factors)
+        for name in names[count:]
     }
     for name, output in outputs.items():
         _check_output(name, output, operands)
+    if transforms.is_active():
+        return transforms.apply(recipe, operands, _find_autocast(built, operands))
     return cast_and_apply(recipe, operands, None, statement)
 
 

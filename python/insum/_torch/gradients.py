@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from insum import _core
-from insum._errors import Error
+from insum import _core, _recipes
 from insum._libraries.torch import LIBRARY
+from insum._recipes import Combiner
 from insum._sparse import SparseTensor
-from insum._torch import recipes
 from insum._torch.operands import (
     Part,
     Spec,
@@ -23,7 +22,6 @@ from insum._torch.operands import (
     run,
     run_gradients,
 )
-from insum._torch.recipes import Combiner
 
 
 class Tracer(NamedTuple):
@@ -60,10 +58,24 @@ def apply(
         return run(recipe, operands, dtype, statement)
     patterns: dict[int, SparseTensor] = {}
     call = Call(recipe, operands, tracer, dtype, statement)
+    if tracer and _can_keep(call):
+        results = _Keeping.apply(None, call, *map(get_tensor, operands.values()))
+        # The backward pass reads these, so the caller must not change them.
+        return tuple(each.clone() for each in results)
     results = _Einsum.apply(patterns, call, *map(get_tensor, operands.values()))
     return tuple(
         patterns[at].with_values(each) if at in patterns else each
         for at, each in enumerate(results)
+    )
+
+
+def _can_keep(call: Call) -> bool:
+    built = _recipes.build(call.recipe)
+    return (
+        not built.polynomial
+        and built.result != "values"
+        and not torch.compiler.is_exporting()
+        and all(get_tensor(call.operands[name]) is None for name in built.outputs)
     )
 
 
@@ -117,7 +129,7 @@ def _differentiate(
     groups = [(name,) for name in wanted] if recorded else [tuple(wanted)]
     gradients = {}
     for names in filter(None, groups):
-        recipe, inputs = recipes.differentiate(call.recipe, names)
+        recipe, inputs = _recipes.differentiate(call.recipe, names)
         operands = call.operands | dict(zip(inputs, added, strict=True))
         derived = Call(recipe, operands, call.tracer)
         specs = [wanted[name]._replace(device=added[-1].device) for name in names]
@@ -139,7 +151,7 @@ def differentiate(
     wanted: dict[str, Spec],
 ) -> dict[str, torch.Tensor]:
     """A statement's gradients from those of its results, of which it reads extremes."""
-    built = recipes.build(call.recipe)
+    built = _recipes.build(call.recipe)
     outputs = built.outputs.items()
     # What is added to passes its gradient on, with no copy.
     found = {
@@ -152,17 +164,14 @@ def differentiate(
         for result, (_, output) in zip(results, outputs, strict=True)
         if output.is_extreme()
     ]
-    shapes = {
-        name: None for name, _ in outputs if isinstance(call.operands[name], tuple)
-    }
     return found | _differentiate(
-        call._replace(operands=call.operands | shapes),
+        call,
         [*extremes, *seeds],
         {name: spec for name, spec in wanted.items() if name not in found},
     )
 
 
-def _is_unread(built: recipes.Built, call: Call, name: str) -> bool:
+def _is_unread(built: _recipes.Built, call: Call, name: str) -> bool:
     """Whether a factor's own gradient does not read it, in a plain product."""
     operands = call.operands.values()
     return (
@@ -171,11 +180,6 @@ def _is_unread(built: recipes.Built, call: Call, name: str) -> bool:
         and not (call.tracer and isinstance(call.operands[name], Part))
         and not any(get_dtype(each).is_complex for each in operands)
     )
-
-
-def refuse_tangents(ctx: Any, *tangents: Any) -> Any:
-    """The `jvp` of an autograd function."""
-    raise Error("a statement has no forward-mode derivative")
 
 
 class _Einsum(torch.autograd.Function):
@@ -187,7 +191,7 @@ class _Einsum(torch.autograd.Function):
         *tensors: torch.Tensor | None,
     ) -> Any:
         """A sparse result is given as its values, and is added to `patterns`."""
-        built = recipes.build(call.recipe)
+        built = _recipes.build(call.recipe)
         _note(ctx, call, tensors)
         saved = dict(zip(call.operands, tensors, strict=True))
         extreme = any(each.is_extreme() for each in built.outputs.values())
@@ -221,13 +225,39 @@ class _Einsum(torch.autograd.Function):
         ctx.save_for_backward(*read, *saved.values())
         return results
 
-    jvp = staticmethod(refuse_tangents)
-
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
         saved = ctx.saved_tensors
         call = _recall(ctx, saved[len(seeds) :])
         found = differentiate(call, saved[: len(seeds)], seeds, ctx.wanted)
+        return None, None, *map(found.get, call.operands)
+
+
+class _Keeping(torch.autograd.Function):
+    """In a trace, a forward pass that hands its sums to the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, _: None, call: Call, *tensors: torch.Tensor | None) -> Any:
+        assert call.tracer
+        _note(ctx, call, tensors)
+        recipe, _names = _recipes.differentiate(call.recipe, (*ctx.wanted,), "forward")
+        *results, kept = call.tracer.statement(recipe, call.operands, call.dtype)
+        ctx.save_for_backward(kept, *results, *tensors)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
+        kept, *saved = ctx.saved_tensors
+        call = _recall(ctx, saved[len(seeds) :])
+        assert call.tracer
+        recipe, names = _recipes.differentiate(call.recipe, (*ctx.wanted,), "backward")
+        added = dict(zip(names, (*saved[: len(seeds)], *seeds), strict=True))
+        specs = [each._replace(device=seeds[0].device) for each in ctx.wanted.values()]
+        made = call.tracer.gradients(recipe, call.operands | added, specs, kept)
+        found = {
+            name: each.to(spec.device)
+            for (name, spec), each in zip(ctx.wanted.items(), made, strict=True)
+        }
         return None, None, *map(found.get, call.operands)
 
 

@@ -6,10 +6,11 @@ An exported graph leaves the process, so it has the entries themselves as consta
 from which it makes a handle.
 """
 
+import itertools
 import sys
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._guards import detect_fake_mode
@@ -19,22 +20,48 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from insum import _core
 from insum._errors import Error
 from insum._libraries.torch import LIBRARY
 from insum._sparse import LIVING, SparseTensor
 
 
 class _Memory(bytearray):
-    tensor: SparseTensor
+    held: object
 
 
-def _make_handle(tensor: SparseTensor) -> torch.Tensor:
-    memory = _Memory(tensor._key.to_bytes(8, sys.byteorder))
-    memory.tensor = tensor
+def _make_handle(key: int, held: object) -> torch.Tensor:
+    memory = _Memory(key.to_bytes(8, sys.byteorder))
+    memory.held = held
     return torch.frombuffer(memory, dtype=torch.int64)
 
 
-def _describe_handle(*arguments: Any) -> torch.Tensor:
+def _hold_tensor(tensor: SparseTensor) -> torch.Tensor:
+    return _make_handle(tensor._key, tensor)
+
+
+class _Kept(_core.Kept):
+    """Unlike its base, this can be referred to weakly."""
+
+
+_kept: weakref.WeakValueDictionary[int, _Kept] = weakref.WeakValueDictionary()
+_keys = itertools.count()
+
+
+def make_kept() -> tuple[_core.Kept, torch.Tensor]:
+    """A place for the sums that a forward pass keeps, and its handle."""
+    key, kept = next(_keys), _Kept()
+    _kept[key] = kept
+    return kept, _make_handle(key, kept)
+
+
+def find_kept(handle: torch.Tensor) -> _core.Kept | None:
+    """Gives None if only a copy of the handle has been saved."""
+    return _kept.get(int(handle))
+
+
+def describe_handle(*arguments: Any) -> torch.Tensor:
+    """What stands for a handle in a trace."""
     return torch.empty(1, dtype=torch.int64, device="cpu")
 
 
@@ -45,13 +72,21 @@ def find(key: int | torch.Tensor) -> SparseTensor:
     return tensor
 
 
-# This runs in every training step, and custom_op would take several times as long.
 _OPERATORS = torch.library.Library("insum", "FRAGMENT")
-_OPERATORS.define("hold(SymInt key) -> Tensor", tags=(torch.Tag.cudagraph_unsafe,))
-_OPERATORS.impl(
-    "hold", lambda key: _make_handle(find(key)), "CompositeExplicitAutograd"
+
+
+def define(schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> Any:
+    """Registers an operator. One from `custom_op` takes several times as long to call."""
+    # Plans and packed values outlive a call, which Inductor's graph pools forbid.
+    name = _OPERATORS.define(schema, tags=(torch.Tag.cudagraph_unsafe,))
+    _OPERATORS.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"insum::{name}", describe)
+    return getattr(torch.ops.insum, name).default
+
+
+define(
+    "hold(SymInt key) -> Tensor", lambda key: _hold_tensor(find(key)), describe_handle
 )
-torch.library.register_fake("insum::hold", _describe_handle)
 
 
 def hold(key: int) -> Any:
@@ -66,28 +101,65 @@ def hold(key: int) -> Any:
     return handle
 
 
+class _Restored(NamedTuple):
+    stamp: object
+    copy: torch.Tensor
+    pattern: SparseTensor
+
+
 _restored: Any = WeakTensorKeyDictionary()
-"""What was made of a graph's constants, so that plans last as long as the graph."""
+"""What was made of a graph's or a module's tensors, so that plans last as long."""
 
 
-@torch.library.custom_op(
-    "insum::restore", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
+def find_pattern(
+    coords: torch.Tensor, shape: Sequence[int], block: Sequence[int] = ()
+) -> SparseTensor:
+    """The pattern with the coordinates that a tensor has now."""
+    while torch._C._functorch.is_gradtrackingtensor(coords):
+        coords = torch._C._functorch.get_unwrapped(coords)
+    if torch._C._functorch.is_batchedtensor(coords):
+        raise Error("vmap cannot map over the indices of a sparse layer")
+    # An inference tensor counts no changes.
+    version = object() if coords.is_inference() else coords._version
+    stamp, known = (version, coords.data_ptr(), *shape), _restored.get(coords)
+    if known and known.stamp == stamp:
+        return cast(SparseTensor, known.pattern)
+    with torch._C._DisableFuncTorch():
+        # DistributedDataParallel writes the same indices again in every step.
+        if not (
+            known
+            and known.pattern._modes == tuple(shape)
+            and known.copy.device == coords.device
+            and torch.equal(known.copy, coords)
+        ):
+            ones = coords.new_ones((), dtype=torch.bool).expand(coords.shape[1])
+            pattern = SparseTensor(coords, tuple(shape), ones, block)
+            known = _Restored(stamp, coords.clone(), pattern)
+    _restored[coords] = known._replace(stamp=stamp)
+    return cast(SparseTensor, known.pattern)
+
+
+_with_values: Any = WeakTensorKeyDictionary()
+
+
 def _restore(
     coords: torch.Tensor,
     shape: Sequence[int],
     block: Sequence[int],
     values: torch.Tensor | None,
 ) -> torch.Tensor:
-    if coords not in _restored:
-        ones = torch.ones((), dtype=torch.bool, device="cpu").expand(coords.shape[1])
-        _restored[coords] = SparseTensor(coords, shape, ones, block)
-    if values is not None and values not in _restored:
-        _restored[values] = _restored[coords].with_values(values.detach())
-    return _make_handle(_restored[coords if values is None else values])
+    tensor = find_pattern(coords, shape, block)
+    if values is not None and values not in _with_values:
+        _with_values[values] = tensor.with_values(values.detach())
+    return _hold_tensor(tensor if values is None else _with_values[values])
 
 
-_restore.register_fake(_describe_handle)
+restore = define(
+    "restore(Tensor coords, SymInt[] shape, SymInt[] block, Tensor? values) -> Tensor",
+    _restore,
+    describe_handle,
+)
+"""In a trace, the handle of a pattern, or of a tensor whose values never change."""
 
 _carried: weakref.WeakValueDictionary[object, torch.Tensor] = (
     weakref.WeakValueDictionary()
@@ -118,4 +190,4 @@ def carry(key: int, with_values: bool) -> Any:
         if with_values and (values := _carried.get(tensor._key)) is None:
             values = tensor._copy_values(LIBRARY, tensor._device)
             _carried[tensor._key] = values
-    return _restore(coords, tensor._modes, tensor._block, values)
+    return restore(coords, tensor._modes, tensor._block, values)

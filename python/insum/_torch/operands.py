@@ -1,14 +1,13 @@
 """Sparse operands as autograd sees them, and the running of one statement."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 
-from insum import _core
+from insum import _core, _recipes
 from insum._errors import Error, describe_bad_type
 from insum._libraries.torch import LIBRARY
-from insum._torch import recipes
 
 
 class Part(NamedTuple):
@@ -76,13 +75,12 @@ def get_dtype(operand: Any) -> torch.dtype:
         isinstance(operand, int) and -(2**63) <= operand < 2**63
     ):
         return torch.int64
-    dtype: torch.dtype = (
-        LIBRARY.dtypes[operand.dtype] if isinstance(operand, Part) else torch.float64
-    )
-    return dtype
+    if isinstance(operand, Part):
+        return cast(torch.dtype, LIBRARY.dtypes[operand.dtype])
+    return getattr(operand, "dtype", torch.float64)
 
 
-def describe_constants(built: recipes.Built) -> dict[str, Any]:
+def describe_constants(built: _recipes.Built) -> dict[str, Any]:
     """Stand-ins with the shape and the type of each constant."""
     return {
         name: torch.empty(shape, dtype=LIBRARY.dtypes[dtype], device="meta")
@@ -104,13 +102,14 @@ def run(
     operands: dict[str, Any],
     dtype: torch.dtype | None,
     statement: _core.Statement | None = None,
+    kept: _core.Kept | None = None,
 ) -> tuple[Any, ...]:
     """Runs a statement on real tensors, outside autograd, and gives its outputs."""
     if torch.are_deterministic_algorithms_enabled():
-        recipe, statement = recipes.make_deterministic(recipe), None
+        recipe, statement = _recipes.make_deterministic(recipe), None
     code = -1 if dtype is None else LIBRARY.dtypes.index(dtype)
-    statement = statement or recipes.build(recipe).statement
-    results = statement._run(resolve(operands), True, code, None)
+    statement = statement or _recipes.build(recipe).statement
+    results = statement._run(resolve(operands), True, code, kept)
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -118,15 +117,16 @@ def run_gradients(
     recipe: str,
     operands: dict[str, Any],
     specs: list[Spec],
+    kept: _core.Kept | None = None,
 ) -> list[torch.Tensor]:
     """Runs the recipe of a gradient, outside autograd. An unread operand may be None."""
     results = [each.allocate() for each in specs]
-    names = recipes.build(recipe).names[-len(specs) :]
-    run(recipe, operands | dict(zip(names, results, strict=True)), None)
+    names = _recipes.build(recipe).names[-len(specs) :]
+    run(recipe, operands | dict(zip(names, results, strict=True)), None, kept=kept)
     return results
 
 
-def predict(built: recipes.Built, operands: dict[str, Any]) -> list[torch.dtype]:
+def predict(built: _recipes.Built, operands: dict[str, Any]) -> list[torch.dtype]:
     """The type of each output, if it is omitted."""
     dtypes = []
     for name in built.tensors:

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from insum import _core
+from insum import _core, _recipes
 from insum._errors import Error
 from insum._libraries.torch import LIBRARY
-from insum._torch import handles, recipes
+from insum._torch import handles
+from insum._torch.gradients import Tracer
 from insum._torch.operands import (
     Part,
     Spec,
@@ -21,8 +22,10 @@ from insum._torch.operands import (
     run_gradients,
 )
 
-# Plans and packed values outlive a call, which Inductor's graph pools forbid.
-_TAGS = (torch.Tag.cudagraph_unsafe,)
+_SCHEMA = (
+    "(str recipe, str kinds, Tensor[] tensors, SymInt[] keys, SymInt[] lengths, "
+    "SymInt[] ranks, SymInt[] dtypes, Device device) -> Tensor[]"
+)
 
 
 def _flatten(
@@ -88,8 +91,7 @@ def _flatten_specs(specs: list[Spec]) -> tuple[Any, ...]:
     )
 
 
-@torch.library.custom_op("insum::einsum", mutates_args=(), tags=_TAGS)
-def _einsum(
+def _run_einsum(
     recipe: str,
     kinds: str,
     tensors: Sequence[torch.Tensor],
@@ -99,8 +101,8 @@ def _einsum(
     dtypes: Sequence[int],
     device: torch.device,
 ) -> list[torch.Tensor]:
-    """Each result has the next `rank` of the lengths."""
-    built = recipes.build(recipe)
+    """Each result has the next `rank` of the lengths. What is kept comes last."""
+    built = _recipes.build(recipe)
     specs = _list_specs(lengths, ranks, dtypes, device)
     with torch.no_grad():
         operands = _unflatten(built.names, kinds, tensors, keys)
@@ -116,11 +118,15 @@ def _einsum(
             else:
                 output = shape
             operands[name] = output
-        results = run(recipe, operands, specs[0].dtype if len(specs) == 1 else None)
-        return [torch.as_tensor(each, device=device) for each in results]
+        kept, *held = handles.make_kept() if recipe.endswith(":forward") else (None,)
+        dtype = specs[0].dtype if len(specs) == 1 else None
+        results = run(recipe, operands, dtype, kept=kept)
+        return [torch.as_tensor(each, device=device) for each in results] + held
 
 
-def _find_shape(built: recipes.Built, name: str, operands: dict[str, Any]) -> list[int]:
+def _find_shape(
+    built: _recipes.Built, name: str, operands: dict[str, Any]
+) -> list[int]:
     output, axes = operands[name], built.outputs[name].axes
     if output is not None:
         shape = list(getattr(output, "shape", output))
@@ -139,7 +145,7 @@ def trace(
     recipe: str, operands: dict[str, Any], dtype: torch.dtype | None
 ) -> tuple[torch.Tensor, ...]:
     """As `run`, as one operator of a graph. A given output is not changed."""
-    built = recipes.build(recipe)
+    built = _recipes.build(recipe)
     kinds, tensors, keys = _flatten(built.names, operands)
     devices = [each.device for each in tensors] + [
         LIBRARY.device(each.device)
@@ -158,8 +164,7 @@ def trace(
     return tuple(_einsum(recipe, kinds, tensors, keys, *_flatten_specs(specs)))
 
 
-@torch.library.custom_op("insum::gradients", mutates_args=(), tags=_TAGS)
-def _gradients(
+def _run_gradients(
     recipe: str,
     kinds: str,
     tensors: Sequence[torch.Tensor],
@@ -170,9 +175,13 @@ def _gradients(
     device: torch.device,
 ) -> list[torch.Tensor]:
     with torch.no_grad():
-        operands = _unflatten(recipes.build(recipe).names, kinds, tensors, keys)
+        operands = _unflatten(_recipes.build(recipe).names, kinds, tensors, keys)
         specs = _list_specs(lengths, ranks, dtypes, device)
-        return run_gradients(recipe, operands, specs)
+        if not recipe.endswith(":backward"):
+            return run_gradients(recipe, operands, specs)
+        if kept := handles.find_kept(tensors[-1]):
+            return run_gradients(recipe, operands, specs, kept)
+        return run_gradients(*_recipes.drop_kept(recipe, operands), specs)
 
 
 def _describe_results(
@@ -185,20 +194,23 @@ def _describe_results(
     dtypes: Any,
     device: Any,
 ) -> list[torch.Tensor]:
-    return [each.allocate() for each in _list_specs(lengths, ranks, dtypes, device)]
+    results = [each.allocate() for each in _list_specs(lengths, ranks, dtypes, device)]
+    return results + [handles.describe_handle()] * recipe.endswith(":forward")
 
 
-_einsum.register_fake(_describe_results)
-_gradients.register_fake(_describe_results)
+_einsum = handles.define("einsum" + _SCHEMA, _run_einsum, _describe_results)
+_gradients = handles.define("gradients" + _SCHEMA, _run_gradients, _describe_results)
 
 
 def trace_gradients(
-    recipe: str, operands: dict[str, Any], specs: list[Spec]
+    recipe: str, operands: dict[str, Any], specs: list[Spec], *kept: torch.Tensor
 ) -> list[torch.Tensor]:
     """As `run_gradients`, as one operator of a graph."""
+    kinds, tensors, keys = _flatten(_recipes.build(recipe).names, operands)
     gradients: list[torch.Tensor] = _gradients(
-        recipe,
-        *_flatten(recipes.build(recipe).names, operands),
-        *_flatten_specs(specs),
+        recipe, kinds, [*tensors, *kept], keys, *_flatten_specs(specs)
     )
     return gradients
+
+
+TRACER = Tracer(trace, trace_gradients)

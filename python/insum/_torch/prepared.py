@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from insum import _core
+from insum import _core, _recipes
 from insum._sparse import Follower, SparseTensor
-from insum._torch import gradients, recipes
+from insum._torch import gradients
 from insum._torch.operands import Part, Spec
 
 _TENSORS = torch.Tensor, torch.nn.Parameter
@@ -47,7 +47,7 @@ class _Passes(NamedTuple):
 
 @functools.lru_cache(1024)
 def _prepare(recipe: str, *noted: Any) -> _Passes | None:
-    built, kinds = recipes.build(recipe), [_Kind(*each) for each in noted]
+    built, kinds = _recipes.build(recipe), [_Kind(*each) for each in noted]
     sparse = tuple((each.name, each.modes) for each in kinds if each.modes)
     followed = [each for each in kinds if each.tracked is not None]
     wanted = tuple(each.name for each in followed if each.tracked)
@@ -62,12 +62,12 @@ def _prepare(recipe: str, *noted: Any) -> _Passes | None:
     if (
         sparse
         and (built.result == "sparse" or not is_shaped)
-        and recipes.classify_result(recipe, sparse) != "dense"
+        and _recipes.classify_result(recipe, sparse) != "dense"
     ):
         return None
 
-    def derive(role: str) -> recipes.Built:
-        return recipes.build(recipes.differentiate(recipe, wanted, role)[0])
+    def derive(role: str) -> _recipes.Built:
+        return _recipes.build(_recipes.differentiate(recipe, wanted, role)[0])
 
     backward = derive("" if built.polynomial else "backward")
     return _Passes(
@@ -146,8 +146,6 @@ class _Call(torch.autograd.Function):
             ctx.save_for_backward(*tensors)
         return made
 
-    jvp = staticmethod(gradients.refuse_tangents)
-
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
         saved, state = ctx.saved_tensors, ctx.state
@@ -189,7 +187,7 @@ def _recompute(
     state: Any, saved: Any, seeds: Any, likes: list[Any], is_changed: bool
 ) -> list[torch.Tensor]:
     passes, rest, shapes, dtype, _ = state
-    built, followed = recipes.build(passes.recipe), passes.followed
+    built, followed = _recipes.build(passes.recipe), passes.followed
     operands = dict.fromkeys(built.names) | shapes
     operands |= zip(followed, saved, strict=False)
     for name, each in rest.items():

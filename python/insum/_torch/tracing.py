@@ -8,45 +8,52 @@ from typing import Any
 
 import torch
 
-from insum import _constants, _convert, _subscripts
+from insum import _constants, _convert, _recipes, _subscripts
 from insum._errors import Error, describe_bad_names
+from insum._options import spell_pairs
 from insum._sparse import Follower, SparseTensor
-from insum._torch import eager, handles, operators, recipes
-from insum._torch.gradients import Tracer
+from insum._torch import eager, gradients, handles, operators
 from insum._torch.operands import Part, is_recorded
 from insum._tracing import TracedSparse
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def look_up(text: str, shapes: Any) -> tuple[str, tuple[str, ...]]:
+def look_up(text: str, shapes: Any, options: Any) -> tuple[str, tuple[str, ...]]:
     """The recipe and the tensors of what `einsum` would run."""
-    recipe = repr((text if shapes is None else _subscripts.rewrite(text, shapes), []))
-    return recipe, recipes.build(recipe).names
+    text = text if shapes is None else _subscripts.rewrite(text, shapes)
+    recipe = _recipes.make(text, spell_pairs(options))
+    return recipe, _recipes.build(recipe).names
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _get_names(recipe: str) -> tuple[tuple[str, ...], int]:
-    built = recipes.build(recipe)
+    built = _recipes.build(recipe)
     return built.names, len(built.outputs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _classify_result(recipe: str, shaped: bool, sparse: Any) -> str:
-    if shaped and recipes.build(recipe).result != "sparse":
+    if shaped and _recipes.build(recipe).result != "sparse":
         return "dense"
-    return recipes.classify_result(recipe, tuple(sparse))
+    return _recipes.classify_result(recipe, tuple(sparse))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _call_outside(recipe: str, tensors: dict[str, Any]) -> Any:
-    return eager.convert_and_call(recipe, tensors, recipes.build(recipe).statement)
+    return eager.convert_and_call(recipe, tensors, _recipes.build(recipe).statement)
+
+
+def _widen(tensor: torch.Tensor) -> Any:
+    """A graph cannot look for a u64 that overflows, so that type is refused later."""
+    return tensor if tensor.dtype == torch.uint64 else _convert.as_values(tensor)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
     """The tracer after this one, which works on stand-in tensors, goes inside."""
-    names = recipes.build(recipe).names
+    names = _recipes.build(recipe).names
     inputs = [Part(*value) if isinstance(value, tuple) else value for value in inputs]
+    inputs = [_widen(x) if isinstance(x, torch.Tensor) else x for x in inputs]
     operands = dict(zip(names, outputs + inputs, strict=True))
     exports = torch.compiler.is_exporting()
     recorded = is_recorded(*operands.values())
@@ -63,8 +70,19 @@ def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
         operands[name] = part
     if exports:
         recipe = _constants.spell_out(recipe)
-    tracer = Tracer(operators.trace, operators.trace_gradients)
-    return eager.cast_and_apply(recipe, operands, tracer)
+    return eager.cast_and_apply(recipe, operands, operators.TRACER)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def apply_to_entries(
+    recipe: str, name: str, coords: Any, values: Any, shape: Any, tensors: Any
+) -> Any:
+    """Traces a statement whose one sparse operand has coordinates that the graph takes."""
+    handle = handles.restore(coords, shape, (), None)
+    part = Part("replaced", handle, shape, len(shape), values.shape[0], 0, -1, values)
+    given = {name: part, **tensors}
+    operands = {each: given.get(each) for each in _recipes.build(recipe).names}
+    return gradients.apply(recipe, operands, None, operators.TRACER)[0]
 
 
 def call(recipe: str, tensors: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ may end with ":forward" or ":backward", for one of the pair from insumStatementK
 import ast
 import enum
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from insum import _constants, _core
 from insum._dtypes import DType
@@ -56,6 +56,11 @@ class Built(NamedTuple):
     """How often the right side reads each tensor's values."""
     contracted: frozenset[str]
     """The tensors that are only factors of contractions."""
+
+
+def make(text: str, options: dict[str, str]) -> str:
+    """The recipe of a statement."""
+    return repr((text, sorted(options.items())))
 
 
 @functools.lru_cache(1024)
@@ -125,11 +130,27 @@ def differentiate(
     return recipe, build(recipe).names[len(source.names) : -len(names)]
 
 
+def drop_kept(recipe: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """For a backward pass and its operands, the same that computes what was kept."""
+    plain = recipe.removesuffix(":backward")
+    source = build(plain.rpartition("\n")[0])
+    added = [
+        operands[x] for x in build(recipe).names[len(source.names) :] if x in operands
+    ]
+    pairs = zip(added, source.outputs.values(), strict=False)
+    added[: len(source.outputs)] = [
+        each for each, output in pairs if output.is_extreme()
+    ]
+    names = build(plain).names[len(source.names) :]
+    given = {name: operands[name] for name in source.names if name in operands}
+    return plain, given | dict(zip(names, added, strict=False))
+
+
 def _set_options(recipe: str, defaults: dict[str, str], **given: str) -> str:
     first, *steps = recipe.split("\n")
     text, pairs = ast.literal_eval(first)
     options = defaults | dict(pairs) | given
-    return "\n".join([repr((text, sorted(options.items()))), *steps])
+    return "\n".join([make(text, options), *steps])
 
 
 @functools.lru_cache(1024)

@@ -1,0 +1,1 @@
+"""Calls under JAX's transformations. Nothing imports these before it meets a tracer."""
