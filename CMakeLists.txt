@@ -25,9 +25,10 @@ endif()
 find_package(Threads REQUIRED)
 # libinsum.so depends on nothing but the C and C++ runtimes.
 set(Boost_USE_STATIC_LIBS ON)
-find_library(INSUM_MINIZIP libminizip.a REQUIRED)
-find_library(INSUM_ZLIB libz.a REQUIRED)
-find_library(INSUM_ZSTD libzstd.a REQUIRED)
+foreach(name archive lzma minizip z zstd)
+  string(TOUPPER ${name} upper)
+  find_library(INSUM_${upper} NAMES lib${name}.a ${name} REQUIRED)
+endforeach()
 find_package(FastFloat CONFIG REQUIRED)
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 

@@ -152,10 +152,12 @@ def sample(pair: Pair, matrix: Any, seed: int) -> Batch:
 
 
 def compile_pair(name: str, data: Path | None) -> Pair:
-    """The second graph makes the sizes run-time values."""
+    """A second graph makes the sizes run-time values, and guides Inductor's tuning."""
     pair = Pair(name)
-    for _, matrix in inputs.largest_graphs(data)[:2]:
-        pair.check(make_whole(pair, matrix))
+    pair.check(
+        pair.make_batch(50, np.random.default_rng(0).integers(50, size=(2, 300)))
+    )
+    pair.check(make_whole(pair, inputs.largest_graphs(data)[2][1]))
     return pair
 
 

@@ -5,7 +5,8 @@ insum_library(InsumTarget FOLDERS Target USES InsumSupport)
 insum_library(InsumFrontend FOLDERS Frontend USES InsumSupport)
 insum_library(InsumReference FOLDERS Reference USES InsumFrontend)
 insum_library(InsumIO FOLDERS IO USES InsumSupport
-  LINKS FastFloat::fast_float ${INSUM_MINIZIP} ${INSUM_ZLIB})
+  LINKS FastFloat::fast_float ${INSUM_ARCHIVE} ${INSUM_LZMA}
+    ${INSUM_MINIZIP} ${INSUM_Z} ${INSUM_ZSTD})
 insum_library(InsumSimulator FOLDERS Simulator USES InsumSupport
   LINKS Boost::context)
 insum_library(InsumRuntime FOLDERS Runtime

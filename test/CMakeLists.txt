@@ -33,7 +33,8 @@ function(insum_fuzzer name)
   target_compile_options(${target} PRIVATE -O1 -g ${checks})
   target_link_options(${target} PRIVATE ${checks})
   target_link_libraries(${target} PRIVATE FastFloat::fast_float
-    ${INSUM_MINIZIP} ${INSUM_ZLIB})
+    ${INSUM_ARCHIVE} ${INSUM_LZMA} ${INSUM_MINIZIP} ${INSUM_Z}
+    ${INSUM_ZSTD})
 endfunction()
 insum_fuzzer(Statement Frontend Reference Support)
 insum_fuzzer(Files IO Support)

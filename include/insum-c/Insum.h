@@ -386,6 +386,13 @@ INSUM_API InsumResult insumStatementEvaluateAs(InsumStatement *statement,
 INSUM_API InsumResult insumStatementEvaluateOutput(
     InsumStatement *statement, const InsumOperand *operands, size_t output,
     InsumDType dtype, void *values, double *tolerances);
+/// The same for a sparse output, in memory that follows its entries. It gives
+/// two tensors with the same sorted entries, which the caller destroys.
+INSUM_API InsumResult insumStatementEvaluateSparse(InsumStatement *statement,
+                                                   const InsumOperand *operands,
+                                                   size_t output,
+                                                   InsumSparse **values,
+                                                   InsumSparse **tolerances);
 
 //===----------------------------------------------------------------------===//
 // Gradients

@@ -10,6 +10,7 @@ using namespace insum;
 
 struct InsumFile {
   FileTensor tensor;
+  std::vector<const char *> names;
 };
 
 static std::string unwrapPath(const char *path) {
@@ -28,6 +29,8 @@ InsumResult insumFileRead(const char *path, const InsumOption *options,
       parsed.set(options[at].name, options[at].value);
     }
     *result = new InsumFile{readFile(unwrapPath(path), parsed)};
+    for (const std::string &name : (*result)->tensor.names)
+      (*result)->names.push_back(name.c_str());
   });
 }
 
@@ -38,6 +41,10 @@ void insumFileGetContents(const InsumFile *file, InsumFileContents *contents) {
   *contents = {static_cast<int32_t>(tensor.shape.size()), tensor.shape.data(),
                tensor.coords ? wrap(*tensor.coords) : InsumArray{},
                wrap(tensor.values)};
+}
+
+const char *const *insumFileGetNames(const InsumFile *file) {
+  return file->names.empty() ? nullptr : file->names.data();
 }
 
 /// Files hold no type of 8 bits, so those are widened, which is exact.
@@ -69,6 +76,11 @@ static void listDenseAxes(FileTensor &tensor) {
 
 InsumResult insumFileWrite(const char *path,
                            const InsumFileContents *contents) {
+  return insumFileWriteAs(path, nullptr, contents);
+}
+
+InsumResult insumFileWriteAs(const char *path, const char *format,
+                             const InsumFileContents *contents) {
   return guard([&] {
     FileTensor tensor{unwrapValues(contents->values)};
     if (contents->modes != 0) {
@@ -84,7 +96,7 @@ InsumResult insumFileWrite(const char *path,
       if (tensor.values.getRank() > 1)
         listDenseAxes(tensor);
     }
-    writeFile(unwrapPath(path), tensor);
+    writeFile(unwrapPath(path), tensor, format ? format : "");
   });
 }
 

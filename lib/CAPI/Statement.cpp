@@ -329,8 +329,41 @@ InsumResult insumStatementEvaluateOutput(InsumStatement *statement,
   return guard([&] {
     if (unsigned(dtype) > InsumBool)
       fail("the reference has no valid type");
-    statement->evaluate(unwrap(statement, operands), output, DType(dtype),
-                        values, tolerances);
+    Reference found = statement->evaluate(unwrap(statement, operands), output,
+                                          /*staysSparse=*/false);
+    DType own = found.values.dtype;
+    if (DType(dtype) != own && (dtype != InsumF64 || isComplex(own)))
+      fail("the reference of this output is ", getName(own), ", not ",
+           getName(DType(dtype)));
+    int64_t cells = found.values.getNumElements();
+    if (DType(dtype) == own)
+      std::copy_n(found.values.data, cells * getBytes(own),
+                  static_cast<char *>(values));
+    else
+      std::copy_n(found.values.as<int64_t>(), cells,
+                  static_cast<double *>(values));
+    std::copy_n(found.tolerances.as<double>(), cells, tolerances);
+  });
+}
+
+InsumResult insumStatementEvaluateSparse(InsumStatement *statement,
+                                         const InsumOperand *given,
+                                         size_t output, InsumSparse **values,
+                                         InsumSparse **tolerances) {
+  return guard([&] {
+    Operands operands = unwrap(statement, given);
+    Reference found =
+        statement->evaluate(operands, output, /*staysSparse=*/true);
+    if (!found.coords)
+      fail("the output '", statement->names[output], "' is dense");
+    Shape modes = inferOutputs(*statement, operands)[output].shape;
+    modes.resize(found.coords->shape[0]);
+    auto pattern =
+        std::make_shared<SharedPattern>(Pattern(*found.coords, modes), Shape());
+    auto first =
+        std::make_unique<InsumSparse>(pattern, found.values, /*brief=*/false);
+    *tolerances = new InsumSparse(pattern, found.tolerances, /*brief=*/false);
+    *values = first.release();
   });
 }
 

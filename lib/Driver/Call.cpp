@@ -147,7 +147,12 @@ Results Call::run(const Operands &operands, const Place &place) const {
   if (place.counters)
     *place.counters = simulated.counters;
   if (found != 0)
-    raiseStatus(found, indexTensors);
+    raiseStatus(found, indexTensors, [&](const std::string &name) {
+      size_t tensor = llvm::find(function.names, name) - function.names.begin();
+      const Array &array = operands[tensor].array;
+      return array.device == kHost ? array
+                                   : cuda::copyTo(kHost, array, place.queue);
+    });
   return {std::move(frame.results), std::move(frame.kept)};
 }
 

@@ -4,6 +4,7 @@
 #define INSUM_LIB_DRIVER_CALLABLE_H
 
 #include "Call.h"
+#include "insum/Reference/Reference.h"
 #include "insum/Support/RecentlyUsed.h"
 #include <list>
 
@@ -21,8 +22,8 @@ public:
   std::string emit(const Operands &operands, std::string_view stage) const;
   std::string explain(const Operands &operands) const;
   double time(const Operands &operands) const;
-  void evaluate(const Operands &operands, size_t output, DType dtype,
-                void *values, double *tolerances) const;
+  Reference evaluate(const Operands &operands, size_t output,
+                     bool staysSparse) const;
   InsumCosts getCosts() const;
 
 private:

@@ -239,6 +239,8 @@ std::string Compilation::explain(const std::vector<std::string> &tuning) {
   return ir::explain(*state->module, oracle);
 }
 
+const ir::Oracle &Compilation::getOracle() const { return *state->oracle; }
+
 std::string Compilation::identify() {
   state->advance(Stage::Scheduled);
   // Statistics have had all their effect, and differ with every graph.

@@ -5,6 +5,10 @@
 
 #include "Place.h"
 
+namespace mlir::insum {
+class Oracle;
+} // namespace mlir::insum
+
 namespace insum {
 
 /// A format and a schedule for one kernel. An empty schedule is left to the
@@ -72,6 +76,7 @@ public:
   /// Lines on each step, its format and its launches. `tuning` has one more for
   /// each kernel, or is empty.
   std::string explain(const std::vector<std::string> &tuning);
+  const mlir::insum::Oracle &getOracle() const;
   /// A text that is the same for two compilations only if their code is.
   std::string identify();
   /// Throws unless the function `main` takes these arrays and a stream.

@@ -1,8 +1,8 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
 #include "Callable.h"
+#include "Summary.h"
 #include "Tuner.h"
-#include "insum/Reference/Reference.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -71,8 +71,21 @@ std::string Callable::inspect(const Operands &given, const Machine &machine,
   Source source{*this, signature, operands, place};
   Tuning tuning = recallTuning(source, findGpu(options, operands));
   Compilation compilation(source, tuning.choices, /*explains=*/!stage);
-  return stage ? compilation.emit(*stage)
-               : compilation.explain(tuning.summaries);
+  if (stage)
+    return compilation.emit(*stage);
+  std::string details = concat("target: ", machine.target.name,
+                               machine.simulated ? ", simulated\n" : "\n");
+  for (size_t tensor = firstOutput; isOutput(tensor); ++tensor) {
+    OperandType output = isGradient() ? getRows(given[tensor]) : types[tensor];
+    details += concat("output: ", formatShape(output.shape), " ",
+                      insum::getName(output.dtype),
+                      output.modes
+                          ? concat(", sparse in ", output.modes, " of its axes")
+                          : "",
+                      "\n");
+  }
+  details += compilation.explain(tuning.summaries);
+  return summarize(source, compilation, details) + details;
 }
 
 std::string Callable::emit(const Operands &operands,
@@ -83,21 +96,11 @@ std::string Callable::emit(const Operands &operands,
 std::string Callable::explain(const Operands &operands) const {
   Machine machine = getInspectedMachine(operands);
   std::vector<OperandType> types = inferOutputs(*this, operands);
-  bool isSparse = false;
-  std::string text = concat("target: ", machine.target.name,
-                            machine.simulated ? ", simulated\n" : "\n");
-  for (size_t tensor = firstOutput; isOutput(tensor); ++tensor) {
-    OperandType output =
-        isGradient() ? getRows(operands[tensor]) : types[tensor];
-    isSparse |= output.modes > 0;
-    text += concat("output: ", formatShape(output.shape), " ",
-                   insum::getName(output.dtype),
-                   output.modes
-                       ? concat(", sparse in ", output.modes, " of its axes")
-                       : "",
-                   "\n");
-  }
-  text += inspect(operands, machine, std::nullopt);
+  bool isSparse =
+      !isGradient() && llvm::any_of(types, [](const OperandType &type) {
+        return type.modes > 0;
+      });
+  std::string text = inspect(operands, machine, std::nullopt);
   if (isSparse || !machine.simulated)
     return text;
   sim::Counters counters;
@@ -147,8 +150,8 @@ double Callable::time(const Operands &given) const {
   return samples[samples.size() / 2];
 }
 
-void Callable::evaluate(const Operands &operands, size_t number, DType dtype,
-                        void *values, double *tolerances) const {
+Reference Callable::evaluate(const Operands &operands, size_t number,
+                             bool staysSparse) const {
   if (isGradient() || options.returnsValues)
     fail("the reference evaluator gives only the whole result of a statement");
   if (findDevice(*this, operands) != kHost)
@@ -156,11 +159,6 @@ void Callable::evaluate(const Operands &operands, size_t number, DType dtype,
   std::vector<OperandType> types = inferOutputs(*this, operands);
   if (number >= types.size())
     fail("expected an output below ", types.size(), ", found ", number);
-  const OperandType &output = types[number];
-  DType own = getReferenceType(output.dtype);
-  if (dtype != own && (dtype != DType::F64 || isComplex(own)))
-    fail("the reference of an output of ", insum::getName(output.dtype), " is ",
-         insum::getName(own), ", not ", insum::getName(dtype));
   std::vector<ReferenceOperand> inputs;
   for (const Operand &operand : operands) {
     if (const Sparse *sparse = operand.sparse) {
@@ -175,16 +173,8 @@ void Callable::evaluate(const Operands &operands, size_t number, DType dtype,
     }
   }
   Progress progress("evaluating the reference");
-  Reference reference =
-      insum::evaluate(program, inputs, number, options.padded, options.fast);
-  int64_t cells = reference.values.getNumElements();
-  if (dtype == own)
-    std::copy_n(reference.values.data, cells * getBytes(own),
-                static_cast<char *>(values));
-  else
-    std::copy_n(reference.values.as<int64_t>(), cells,
-                static_cast<double *>(values));
-  std::copy_n(reference.tolerances.as<double>(), cells, tolerances);
+  return insum::evaluate(program, inputs, number, options.padded, options.fast,
+                         staysSparse);
 }
 
 } // namespace insum

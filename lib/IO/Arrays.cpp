@@ -32,4 +32,11 @@ Array fromColumnMajor(const Array &elements, const Shape &shape) {
   return array;
 }
 
+void fillWithOnes(const Array &array) {
+  withWidthOf(array.dtype, [&](auto one) {
+    storeWhole(reinterpret_cast<char *>(&one), array.dtype, 1);
+    std::fill_n(array.as<decltype(one)>(), array.getNumElements(), one);
+  });
+}
+
 } // namespace insum::files

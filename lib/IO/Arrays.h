@@ -46,6 +46,9 @@ void withWidthOf(DType type, Body &&body) {
     withIntegerType(getBytes(type) == 4 ? DType::I32 : DType::I64, body);
 }
 
+/// Expects a row-major array.
+void fillWithOnes(const Array &array);
+
 } // namespace insum::files
 
 #endif // INSUM_LIB_IO_ARRAYS_H

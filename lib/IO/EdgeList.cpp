@@ -6,9 +6,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Arrays.h"
 #include "Attributes.h"
 #include "Entries.h"
 #include "Formats.h"
+#include "OutputFile.h"
 #include <algorithm>
 #include <deque>
 #include <utility>
@@ -18,9 +20,17 @@ namespace insum::files {
 /// Titles and a header. More than this is a graph whose nodes have names.
 static constexpr size_t kMaxLeadingLines = 32;
 
+static constexpr std::string_view kFromZero = " from 0";
+
 static constexpr const char *kColumnsAdvice =
     "; set columns to the numbers of source, target and, if there is one, "
-    "weight (insum-run --columns=1,2,3)";
+    "weight (insum-run --columns=1,2,3), or for a dense matrix, format to "
+    "table";
+static constexpr const char *kNamesAdvice =
+    "; if nodes have names, set names to true (insum-run --names=true)";
+static constexpr const char *kHeaderAdvice =
+    "; set header to false or to true (insum-run --header=false or "
+    "--header=true)";
 
 namespace {
 
@@ -32,6 +42,9 @@ struct Preamble {
   char separator = ' ';
   /// The last comments before the first edge.
   std::deque<Line> comments;
+  bool hasNames = false;
+  /// Edges that have been read after the first.
+  std::vector<Line> further;
 };
 
 } // namespace
@@ -59,16 +72,6 @@ static Role getRole(std::string_view heading) {
       return role;
   }
   return Unknown;
-}
-
-static char findSeparator(std::string_view line, char point) {
-  for (char separator : {';', '\t', ',', '|'}) {
-    if (separator == point || splitFields(line, separator).size() < 2 ||
-        (separator == '\t' && line.find(",\t") != std::string_view::npos))
-      continue;
-    return separator;
-  }
-  return ' ';
 }
 
 static int countNumbers(const Fields &fields, char point) {
@@ -158,11 +161,83 @@ static const Line *findCommentedHeader(const Preamble &preamble) {
   return nullptr;
 }
 
+/// Whether the first of two lines with names for nodes heads the columns.
+static bool headsNames(const Fields &first, const Fields &second, char point) {
+  bool has[Unknown + 1] = {}, headsNumbers = areNumberedHeadings(first);
+  for (size_t at = 0; at < first.size(); ++at) {
+    has[getRole(first[at])] = true;
+    headsNumbers |= at >= 2 && at < second.size() &&
+                    parseReal(second[at], point) &&
+                    !parseReal(first[at], point);
+  }
+  return headsNumbers || (has[Source] && has[Target]);
+}
+
+/// Any line could be an edge between names, so only headings tell a header.
+static void settleNames(TextFile &file, std::vector<Line> lines,
+                        std::optional<bool> header, char point,
+                        Preamble &preamble) {
+  preamble.hasNames = true;
+  if (preamble.firstEdge)
+    lines.push_back(*std::exchange(preamble.firstEdge, std::nullopt));
+  if (std::optional<Line> next = file.readContent())
+    lines.push_back(*next);
+  if (lines.empty())
+    return;
+  std::string_view text = lines[0].text;
+  text = text.substr(0, findAttributes(text));
+  preamble.separator =
+      text.find('\t') != text.npos ? '\t' : findSeparator(text, point);
+  auto split = [&](size_t at) {
+    return at < lines.size() ? splitEdge(lines[at].text, preamble.separator)
+                             : Fields();
+  };
+  auto next = lines.begin();
+  if (header.value_or(headsNames(split(0), split(1), point)))
+    preamble.header = *next++;
+  if (next != lines.end())
+    preamble.firstEdge = *next++;
+  preamble.further.assign(next, lines.end());
+}
+
+/// Whether the lines down to the first with two numbers have words for nodes.
+static bool hasWordsForNodes(const std::vector<Line> &leading,
+                             const Preamble &preamble,
+                             const ReadOptions &options) {
+  if (!preamble.firstEdge)
+    return leading.size() > 1;
+  Fields fields = splitEdge(preamble.firstEdge->text, preamble.separator);
+  std::vector<int> columns = options.columns;
+  if (columns.empty() && !leading.empty()) {
+    Fields headings = splitFields(leading.back().text, preamble.separator);
+    for (int column = 0; column < headings.size(); ++column)
+      if (getRole(headings[column]) <= Target)
+        columns.push_back(column);
+  }
+  if (columns.size() > 1 && std::max(columns[0], columns[1]) < fields.size())
+    fields = {fields[columns[0]], fields[columns[1]]};
+  else if (!leading.empty())
+    return false;
+  auto isWord = [](std::string_view field) {
+    return !field.empty() && !std::isdigit(uint8_t(field[0])) &&
+           !parseReal(field);
+  };
+  return fields.size() > 1 && isWord(fields[0]) && isWord(fields[1]);
+}
+
 static Preamble readPreamble(TextFile &file, const ReadOptions &options,
                              char point) {
   Preamble preamble;
+  // The numbers of papers are far apart, and some are words.
+  bool hasNames =
+      options.names.value_or(options.format == "cites" && !options.indexBase);
   std::vector<Line> leading =
-      findFirstEdge(file, options.header == false, point, preamble);
+      findFirstEdge(file, hasNames || options.header == false, point, preamble);
+  if (hasNames ||
+      (!options.names && hasWordsForNodes(leading, preamble, options))) {
+    settleNames(file, leading, options.header, point, preamble);
+    return preamble;
+  }
   const std::optional<Line> &edge = preamble.firstEdge;
   for (const Line &line : leading) {
     Fields fields = splitFields(line.text, preamble.separator);
@@ -177,7 +252,7 @@ static Preamble readPreamble(TextFile &file, const ReadOptions &options,
     if (fields.size() < 2 || preamble.header ||
         !(worded || numbered || options.header == true))
       file.refuse(line.number, "expected an edge between two numbered nodes",
-                  " but found ", quote(line.text));
+                  " but found ", quote(line.text), kNamesAdvice);
     preamble.header = line;
   }
   if (options.header == true && !preamble.header &&
@@ -238,7 +313,8 @@ static std::vector<int> findColumns(const TextFile &file, const Line &header,
       ordered &= role == place || (role == Unknown && place != Weight) ||
                  (place == Target && toLower(heading) == "t");
     }
-    if (ordered || areSerial(headings, headed))
+    if ((ordered || areSerial(headings, headed)) &&
+        headings[0] != concat(kTableHeading, 0))
       return headed;
   }
   refuseHeader(file, header);
@@ -303,22 +379,90 @@ static bool mayBeCounts(const Preamble &preamble, const Entries &entries) {
          counts[1] >= bounds[1] && counts[2] == edges;
 }
 
-FileTensor readEdgeList(const std::string &path, const ReadOptions &options) {
+/// Refuses a first line that the names of the other edges leave in doubt.
+static void checkFirstNames(const TextFile &file, const Preamble &preamble,
+                            const ReadOptions &options,
+                            const EntryFormat &format,
+                            const FileTensor &graph) {
+  const Line &line = preamble.header ? *preamble.header : *preamble.firstEdge;
+  Fields fields = splitEdge(line.text, preamble.separator);
+  int64_t entries = graph.values.shape[0];
+  bool recurs = false;
+  for (int column : {format.columns[0], format.columns[1]}) {
+    int64_t node =
+        std::find(graph.names.begin(), graph.names.end(), fields[column]) -
+        graph.names.begin();
+    for (int64_t at = 0; at < 2 * entries && !recurs; ++at)
+      recurs = (preamble.header || at % entries > 0) &&
+               getInteger(*graph.coords, at) == node;
+  }
+  bool isTable = options.format == "csv" || options.format == "tsv" ||
+                 options.format == "txt";
+  if (preamble.header ? recurs
+                      : !recurs && isTable && !format.hasAttributes &&
+                            countNumbers(fields, format.point) == 0 &&
+                            !findCommentedHeader(preamble))
+    file.refuse(line.number, quote(line.text), " may be an edge or a header",
+                kHeaderAdvice);
+}
+
+static FileTensor readNames(TextFile &file, Preamble &preamble,
+                            const ReadOptions &options, EntryFormat &format) {
+  format.hasNames = true;
+  format.base = 0;
+  if (preamble.firstEdge) {
+    setColumns(file, preamble, options, format);
+    preamble.further.insert(preamble.further.begin(), *preamble.firstEdge);
+  }
+  Entries entries(file, format, preamble.further);
+  Shape shape(2, entries.names.all.size());
+  if (options.shape && *options.shape != shape)
+    file.refuse(1, "the file names ", shape[0], " nodes, so its shape is not ",
+                formatShape(*options.shape));
+  FileTensor graph = entries.takeSparse(shape);
+  graph.names.assign(std::make_move_iterator(entries.names.all.begin()),
+                     std::make_move_iterator(entries.names.all.end()));
+  if (!options.header && preamble.firstEdge)
+    checkFirstNames(file, preamble, options, format, graph);
+  return graph;
+}
+
+FileTensor readEdgeList(ByteSource &source, const ReadOptions &given) {
+  ReadOptions options = given;
   if (options.shape && options.shape->size() != 2)
-    fail(path, ": an edge list is a matrix, so its shape cannot be ",
-         formatShape(*options.shape));
-  TextFile file(path);
+    source.refuse("an edge list is a matrix, so its shape cannot be ",
+                  formatShape(*options.shape));
+  if (options.columns.size() == 1 || options.columns.size() > 3)
+    source.refuse("an edge has two or three columns", kColumnsAdvice);
+  TextFile file(source);
+  char point = options.decimalComma ? ',' : '.';
+  Preamble preamble = readPreamble(file, options, point);
+  // That is how writeEdgeList starts.
+  if (const Line *line =
+          preamble.comments.empty() ? nullptr : &preamble.comments[0];
+      line && line->text.rfind(kShapeComment, 0) == 0 &&
+      endsWith(line->text, kFromZero)) {
+    std::string_view text(line->text.data(),
+                          line->text.size() - kFromZero.size());
+    std::optional<Shape> shape =
+        parseShape(text.substr(std::min(text.size(), kShapeComment.size())));
+    if (!options.shape && shape && shape->size() == 2)
+      options.shape = shape;
+    options.indexBase = options.indexBase.value_or(0);
+  }
   EntryFormat format;
   format.askFor(options.dtype);
-  format.point = options.decimalComma ? ',' : '.';
+  format.point = point;
+  format.nameAdvice = kNamesAdvice;
   format.shape = options.shape.value_or(Shape(2, EntryFormat::kUnbounded));
   format.base = options.indexBase.value_or(0);
   if (!options.indexBase)
     format.baseAdvice = "; if the file counts from 1, set index-base to 1 "
                         "(insum-run --index-base=1)";
 
-  Preamble preamble = readPreamble(file, options, format.point);
   format.separator = preamble.separator;
+  if (preamble.hasNames)
+    return readNames(file, preamble, options, format);
   std::vector<Line> first;
   if (preamble.firstEdge) {
     setColumns(file, preamble, options, format);
@@ -326,15 +470,16 @@ FileTensor readEdgeList(const std::string &path, const ReadOptions &options) {
   } else if (!options.shape) {
     file.refuse(preamble.header ? preamble.header->number : 1,
                 "the file has no edges between numbered nodes to tell its "
-                "shape; set shape (insum-run --shape)");
+                "shape; set shape (insum-run --shape)",
+                kNamesAdvice);
   }
   Entries entries(file, format, first);
   if (preamble.firstEdge && !preamble.header && !options.header &&
-      mayBeCounts(preamble, entries))
+      !findCommentedHeader(preamble) && mayBeCounts(preamble, entries))
     file.refuse(first[0].number, quote(first[0].text),
                 " may be an edge, or may count the nodes and the edges that "
-                "follow; set header to false or to true (insum-run "
-                "--header=false or --header=true)");
+                "follow",
+                kHeaderAdvice);
   if (!options.indexBase && entries.count > 0 && !entries.hasZero)
     file.refuse(first[0].number,
                 "no edge has node 0, so the nodes may count from 0 or from 1; "
@@ -342,6 +487,27 @@ FileTensor readEdgeList(const std::string &path, const ReadOptions &options) {
   Shape bounds = entries.getBounds();
   return entries.takeSparse(
       options.shape.value_or(Shape(2, std::max(bounds[0], bounds[1]))));
+}
+
+void writeEdgeList(OutputFile &file, const FileTensor &tensor, char separator) {
+  const Array &coords = *tensor.coords;
+  int64_t entries = coords.shape[1], least = INT64_MAX, most = -1;
+  for (int64_t at = 0; at < 2 * entries; ++at) {
+    least = std::min(least, getInteger(coords, at));
+    most = std::max(most, getInteger(coords, at));
+  }
+  if (least != 0 || tensor.shape != Shape(2, most + 1))
+    file.write(
+        concat(kShapeComment, formatShape(tensor.shape), kFromZero, "\n"));
+  // NetworkX's files have no header, but may have comments.
+  file.write(concat(separator == ' ' ? "# " : "", "source", separator, "target",
+                    separator, "weight\n"));
+  for (int64_t entry = 0; entry < entries; ++entry) {
+    file.writeInteger(getInteger(coords, entry), separator);
+    file.writeInteger(getInteger(coords, entries + entry), separator);
+    file.writeElement(tensor.values, entry, '\n');
+    file.progress.update(double(entry) / entries);
+  }
 }
 
 } // namespace insum::files

@@ -61,6 +61,8 @@ private:
   const char *parsePlainLine(const char *at, const char *end);
   void parseAnyLine(std::string_view text);
   int64_t parseCoordinate(std::string_view field, int mode) const;
+  int64_t parseName(std::string_view field);
+  void parsePart(int column, int part, Value &value);
   double parseNumber(std::string_view field) const;
   double parseValue(std::string_view field) const;
   int64_t parseExactValue(std::string_view field) const;
@@ -69,7 +71,7 @@ private:
   void addEntry(const int64_t *entry, const Value &value);
   void checkDiagonal(int64_t row, const Value &given) const;
   Array narrowValues() const;
-  EntryBatch finish(int64_t lines) const;
+  EntryBatch finish(int64_t lines);
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts &...parts) const {
@@ -89,6 +91,7 @@ private:
   int64_t room;
   int64_t count = 0;
   Fields fields;
+  Names names;
   std::vector<int64_t> coords;
   std::vector<double> values;
   std::vector<int64_t> integers;
@@ -99,6 +102,7 @@ private:
 EntryBatch BlockParser::parse(const std::string &block) {
   file.checkLength(block, line);
   bool plain = format.point == '.' && !format.hasAttributes &&
+               !format.isTable && !format.hasNames &&
                format.columns.size() == format.numFields &&
                std::is_sorted(format.columns.begin(), format.columns.end());
   // Most lines are longer than this, and room that is not used costs nothing.
@@ -202,24 +206,47 @@ void BlockParser::parseAnyLine(std::string_view text) {
            format.numFields == 1 ? " field" : " fields", " but found ",
            fields.size(), " in ", quote(text));
   int64_t entry[kMaxRank];
-  for (int mode = 0; mode < modes; ++mode)
-    entry[mode] = parseCoordinate(fields[format.columns[mode]], mode);
-  Value value;
-  for (int part = 0; part < parts; ++part) {
-    if (exact && format.infersType && !isPlainInteger(findValue(part)))
-      switchToReals();
-    if (exact)
-      value.integer = parseExactValue(findValue(part));
-    else
-      value.parts[part] = parseValue(findValue(part));
+  for (int mode = 0; mode < modes; ++mode) {
+    std::string_view field = fields[format.columns[mode]];
+    entry[mode] =
+        format.hasNames ? parseName(field) : parseCoordinate(field, mode);
   }
-  addEntry(entry, value);
+  Value value;
+  for (int cell = 0; cell < (format.isTable ? format.columns.size() : 1);
+       ++cell) {
+    for (int part = 0; part < parts; ++part)
+      parsePart(cell + part, part, value);
+    addEntry(entry, value);
+  }
+}
+
+void BlockParser::parsePart(int column, int part, Value &value) {
+  std::string_view field = findValue(column);
+  if (exact && format.infersType && !isPlainInteger(field))
+    switchToReals();
+  if (exact)
+    value.integer = parseExactValue(field);
+  else
+    value.parts[part] = parseValue(field);
+}
+
+int64_t BlockParser::parseName(std::string_view field) {
+  if (field.empty() || field.find('\0') != field.npos)
+    refuse("a node cannot have the name ", quote(field));
+  if (field.find("\"\"") == field.npos)
+    return names.find(field);
+  // Within quotes, a quote is written twice.
+  std::string name(field);
+  for (size_t at = 0; (at = name.find("\"\"", at)) != name.npos;)
+    name.erase(at++, 1);
+  return names.find(name);
 }
 
 int64_t BlockParser::parseCoordinate(std::string_view field, int mode) const {
   std::optional<int64_t> number = parseInteger(field, format.point);
   if (!number)
-    refuse("the coordinate ", quote(field), " is not a 64-bit integer");
+    refuse("the coordinate ", quote(field), " is not a 64-bit integer",
+           format.nameAdvice);
   int64_t length = format.shape[mode];
   if (*number < format.base)
     refuse("the coordinate ", *number, " is below the first, which is ",
@@ -246,7 +273,10 @@ double BlockParser::parseNumber(std::string_view field) const {
            " has a comma; if that is its decimal mark, set decimal to comma "
            "(insum-run --decimal=comma)");
   if (!value)
-    refuse("the value ", quote(field), " is not a number");
+    refuse("the value ", quote(field), " is not a number",
+           format.isTable
+               ? "; set columns to those of numbers (insum-run --columns=2-9)"
+               : "");
   if (format.wholeValues && *value != std::trunc(*value))
     refuse("the value ", quote(field),
            " is not an integer, which the banner promises");
@@ -255,8 +285,8 @@ double BlockParser::parseNumber(std::string_view field) const {
 
 double BlockParser::parseValue(std::string_view field) const {
   double value = parseNumber(field);
-  bool saysInfinity = field.find_first_of("iI") != std::string_view::npos;
-  if (std::abs(value) >= overflow && !saysInfinity)
+  // It may say "inf".
+  if (std::abs(value) >= overflow && field.find_first_of("iI") == field.npos)
     refuse("the value ", quote(field), " overflows ", getName(format.dtype));
   return value;
 }
@@ -336,8 +366,9 @@ Array BlockParser::narrowValues() const {
 }
 
 /// Narrows the entries, since batches last until the whole file is read.
-EntryBatch BlockParser::finish(int64_t lines) const {
+EntryBatch BlockParser::finish(int64_t lines) {
   EntryBatch batch;
+  batch.names = std::move(names.all);
   batch.lines = lines;
   for (int mode = 0; mode < modes; ++mode) {
     int64_t highest = -1;
@@ -426,9 +457,24 @@ Entries::Entries(TextFile &file, EntryFormat given,
                 count);
 }
 
+/// Each batch has numbered its names alone.
+void Entries::renumber(EntryBatch &batch) {
+  std::vector<int32_t> numbers;
+  for (const std::string &name : batch.names)
+    numbers.push_back(names.find(name));
+  if (names.all.size() > INT32_MAX)
+    fail("a file may name ", INT32_MAX, " nodes at most");
+  auto *coords = batch.coords.as<int32_t>();
+  for (int64_t at = 0, end = batch.coords.getNumElements(); at < end; ++at)
+    coords[at] = numbers[coords[at]];
+  batch.names = {};
+}
+
 void Entries::add(EntryBatch batch) {
   if (batch.coords.shape[0] == 0)
     return;
+  if (format.hasNames)
+    renumber(batch);
   count += batch.coords.shape[0];
   hasZero |= batch.hasZero;
   above += batch.above;
@@ -448,13 +494,8 @@ Shape Entries::getBounds(size_t skipped) const {
 }
 
 void Entries::moveValues(const Array &destination) {
-  if (!format.hasValues) {
-    withWidthOf(dtype, [&](auto one) {
-      storeWhole(reinterpret_cast<char *>(&one), dtype, 1);
-      std::fill_n(destination.as<decltype(one)>(), destination.shape[0], one);
-    });
-    return;
-  }
+  if (!format.hasValues)
+    return fillWithOnes(destination);
   char *next = destination.data;
   for (EntryBatch &batch : batches) {
     const Array &part = batch.values;

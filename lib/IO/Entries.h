@@ -8,6 +8,7 @@
 #ifndef INSUM_LIB_IO_ENTRIES_H
 #define INSUM_LIB_IO_ENTRIES_H
 
+#include "Names.h"
 #include "Text.h"
 #include "insum/IO/Files.h"
 
@@ -49,6 +50,11 @@ struct EntryFormat {
   int numFields = 0;
   /// Whether the last field is a dictionary of NetworkX's.
   bool hasAttributes = false;
+  /// Whether each of `columns` is a value of its own, without coordinates.
+  bool isTable = false;
+  /// Whether coordinates are names. If not, this ends the message about one.
+  bool hasNames = false;
+  std::string nameAdvice;
 
   /// The number of entries that a header promises, and its line.
   std::optional<int64_t> promised;
@@ -72,6 +78,8 @@ struct EntryBatch {
   bool hasZero = false;
   /// How many entries are on each side of a symmetric matrix's diagonal.
   int64_t above = 0, below = 0;
+  /// What its coordinates stand for, if they are names.
+  std::deque<std::string> names;
 };
 
 class Entries {
@@ -92,9 +100,11 @@ public:
   int64_t count = 0;
   bool hasZero = false;
   int64_t above = 0, below = 0;
+  Names names;
 
 private:
   void add(EntryBatch batch);
+  void renumber(EntryBatch &batch);
   void moveValues(const Array &destination);
 
   EntryFormat format;

@@ -17,8 +17,6 @@
 
 namespace insum::files {
 
-static constexpr std::string_view kShapeComment = "# shape ";
-
 /// Takes a header off `lines`, the first three that are not comments. Entries
 /// all have as many fields, so a file without a header never looks like this.
 static std::optional<Shape> takeHeader(const TextFile &file,
@@ -51,8 +49,8 @@ static std::optional<Shape> takeHeader(const TextFile &file,
   return shape;
 }
 
-FileTensor readFrostt(const std::string &path, const ReadOptions &options) {
-  TextFile file(path);
+FileTensor readFrostt(ByteSource &source, const ReadOptions &options) {
+  TextFile file(source);
   std::optional<Shape> shape;
   std::vector<Line> lines;
   while (lines.size() < 3) {

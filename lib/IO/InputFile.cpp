@@ -63,6 +63,8 @@ std::string quote(std::string_view text) {
   for (unsigned char c : text.substr(0, limit)) {
     if (c >= ' ' && c <= '~')
       result += c;
+    else if (c == '\t')
+      result += "\\t";
     else
       result += {'\\', 'x', digits[c / 16], digits[c % 16]};
   }

@@ -79,8 +79,6 @@ static Banner readBanner(TextFile &file) {
                         : Symmetry::Symmetric;
   if (!format.hasValues && banner.dense)
     file.refuse(line->number, "an array cannot be a pattern");
-  if (!format.hasValues && symmetry != "general" && symmetry != "symmetric")
-    file.refuse(line->number, "a pattern cannot be ", symmetry);
   if (banner.rank == 1 && symmetry != "general")
     file.refuse(line->number, "a vector cannot be ", symmetry);
   return banner;
@@ -184,9 +182,8 @@ static void checkOneTriangle(const TextFile &file, int64_t bannerLine,
                   "change the banner to 'general'");
 }
 
-FileTensor readMatrixMarket(const std::string &path,
-                            const ReadOptions &options) {
-  TextFile file(path);
+FileTensor readMatrixMarket(ByteSource &source, const ReadOptions &options) {
+  TextFile file(source);
   Banner banner = readBanner(file);
   Shape shape = readSizeLine(file, banner);
   EntryFormat &format = banner.format;

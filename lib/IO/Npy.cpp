@@ -286,9 +286,8 @@ std::string readNpyString(ByteSource &source) {
   return text;
 }
 
-FileTensor readNpy(const std::string &path, const ReadOptions &) {
-  InputFile file(path);
-  return {readNpyArray(file)};
+FileTensor readNpy(ByteSource &source, const ReadOptions &) {
+  return {readNpyArray(source)};
 }
 
 void writeNpy(OutputFile &file, const FileTensor &tensor) {

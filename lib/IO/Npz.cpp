@@ -5,39 +5,17 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Archives.h"
 #include "Arrays.h"
 #include "Formats.h"
 #include "Npy.h"
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <minizip/unzip.h>
 
 namespace insum::files {
 
 namespace {
-
-/// The member of an archive that was last located.
-class Member final : public ByteSource {
-public:
-  Member(unzFile archive, std::string name)
-      : ByteSource(std::move(name)), archive(archive) {
-    if (unzOpenCurrentFile(archive) != UNZ_OK)
-      refuse("the member is damaged, or compressed by an unknown method");
-  }
-  ~Member() override { unzCloseCurrentFile(archive); }
-
-private:
-  int readSome(char *destination, int count) override {
-    int done = unzReadCurrentFile(archive, destination, count);
-    // Closing compares the checksum.
-    if (done < 0 || (done == 0 && unzCloseCurrentFile(archive) != UNZ_OK))
-      refuse("the member is damaged");
-    return done;
-  }
-
-  unzFile archive;
-};
 
 class NpzReader {
 public:
@@ -46,9 +24,10 @@ public:
 
 private:
   bool locate(const std::string &name) {
-    return unzLocateFile(archive.get(), (name + ".npy").c_str(), 1) == UNZ_OK;
+    return std::count(archive->members.begin(), archive->members.end(),
+                      name + ".npy");
   }
-  Member open(const std::string &name);
+  std::unique_ptr<ByteSource> open(const std::string &name);
   Array readArray(const std::string &name, int64_t rank);
   Array readIntegers(const std::string &name, int64_t rank = 1);
   Array readValues(int64_t rank);
@@ -68,7 +47,7 @@ private:
   /// The type that integers are to become, if any.
   std::optional<DType> asked;
   Progress progress;
-  std::unique_ptr<void, int (*)(unzFile)> archive;
+  std::unique_ptr<Archive> archive;
   FileTensor tensor;
 };
 
@@ -76,29 +55,22 @@ private:
 
 NpzReader::NpzReader(const std::string &path, std::optional<DType> asked)
     : path(path), asked(asked), progress("reading " + path),
-      archive(unzOpen64(path.c_str()), unzClose) {
-  if (archive)
-    return;
-  // minizip gives no reason, and a plain read does.
-  char first;
-  InputFile(path).read(&first, 1);
-  refuse("this is not a zip archive, or it is cut short");
-}
+      archive(Archive::openZip(path, /*isLimited=*/false)) {}
 
-Member NpzReader::open(const std::string &name) {
+std::unique_ptr<ByteSource> NpzReader::open(const std::string &name) {
   if (!locate(name))
     refuse("the archive has no member '", name,
            "', so scipy.sparse.save_npz did not write it; a dense array "
            "belongs in a .npy file");
-  return {archive.get(), concat(path, " (", name, ")")};
+  return archive->open(name + ".npy");
 }
 
 Array NpzReader::readArray(const std::string &name, int64_t rank) {
-  Member member = open(name);
-  Array array = readNpyArray(member);
+  std::unique_ptr<ByteSource> member = open(name);
+  Array array = readNpyArray(*member);
   if (array.getRank() != rank)
-    member.refuse("expected rank ", rank, " but found the shape ",
-                  formatShape(array.shape));
+    member->refuse("expected rank ", rank, " but found the shape ",
+                   formatShape(array.shape));
   return array;
 }
 
@@ -250,11 +222,7 @@ void NpzReader::readDiagonals() {
 }
 
 FileTensor NpzReader::read() {
-  std::string format;
-  {
-    Member member = open("format");
-    format = readNpyString(member);
-  }
+  std::string format = readNpyString(*open("format"));
   Array shape = readIntegers("shape");
   int64_t modes = shape.shape[0];
   if (modes < 1 || modes > kMaxRank)

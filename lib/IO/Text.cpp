@@ -13,9 +13,9 @@ static constexpr size_t kBlockBytes = 1 << 19;
 static constexpr size_t kMaxLineBytes = 1 << 20;
 static constexpr size_t npos = std::string_view::npos;
 
-TextFile::TextFile(const std::string &path) : input(path), rest(3, '\0') {
+TextFile::TextFile(ByteSource &input) : input(input), rest(3, '\0') {
   rest.resize(input.read(rest.data(), rest.size()));
-  if (rest == "\xef\xbb\xbf")
+  if (rest == kByteOrderMark)
     rest.clear();
   if (rest.rfind("\xff\xfe", 0) == 0 || rest.rfind("\xfe\xff", 0) == 0)
     refuse(1, "the text is UTF-16; save it as UTF-8");
@@ -136,6 +136,16 @@ Fields splitFields(std::string_view line, char separator) {
   Fields fields;
   splitFields(line, separator, fields);
   return fields;
+}
+
+char findSeparator(std::string_view line, char point) {
+  for (char separator : {';', '\t', ',', '|'}) {
+    if (separator == point || splitFields(line, separator).size() < 2 ||
+        (separator == '\t' && line.find(",\t") != std::string_view::npos))
+      continue;
+    return separator;
+  }
+  return ' ';
 }
 
 std::string toLower(std::string_view text) {

@@ -8,6 +8,8 @@
 
 namespace insum::files {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 struct Line {
   /// Without its end.
   std::string text;
@@ -17,7 +19,7 @@ struct Line {
 /// Gives the first lines of a file one by one, and the rest in blocks.
 class TextFile {
 public:
-  explicit TextFile(const std::string &path);
+  explicit TextFile(ByteSource &input);
 
   /// The next line that is not blank.
   std::optional<Line> readLine();
@@ -38,7 +40,7 @@ public:
   void checkLength(std::string_view block, int64_t line) const;
 
 private:
-  InputFile input;
+  ByteSource &input;
   /// `readLine` has not yet used this block from `position` on.
   std::string current;
   size_t position = 0;
@@ -64,6 +66,9 @@ using Fields = std::vector<std::string_view>;
 /// comment.
 void splitFields(std::string_view line, char separator, Fields &fields);
 Fields splitFields(std::string_view line, char separator = ' ');
+
+/// What parts the fields of a line: a space stands for any blanks.
+char findSeparator(std::string_view line, char point);
 
 std::string toLower(std::string_view text);
 

@@ -75,7 +75,7 @@ static ReferenceOperand allocate(const OperandType &type,
 
 Reference evaluate(const Program &written,
                    std::vector<ReferenceOperand> tensors, size_t output,
-                   bool padded, bool fast) {
+                   bool padded, bool fast, bool staysSparse) {
   std::vector<OperandType> given;
   std::vector<OutputRequest> requests;
   for (const ReferenceOperand &operand : tensors) {
@@ -102,10 +102,11 @@ Reference evaluate(const Program &written,
       for (size_t axis = 0; axis < type.shape.size(); ++axis)
         if (type.shape[axis] == OperandType::kUnknown)
           type.shape[axis] = findBound(program, {tensor, int(axis)}, tensors);
-      type.modes = isLast ? 0 : type.modes;
+      type.modes = isLast && !staysSparse ? 0 : type.modes;
       own[0] = allocate(type, statement, own, padded);
     }
     Reference result = Evaluator(statement, own, padded, fresh, fast).run();
+    result.coords = own[0].coords;
     if (isLast)
       return result;
     tensors[tensor] = own[0];

@@ -9,7 +9,8 @@
 
 using namespace insum::python;
 
-/// Gives the coordinates, or None for a dense tensor, the values and the shape.
+/// Gives the coordinates, or None for a dense tensor, the values, the shape,
+/// and the names of the nodes as bytes.
 static nb::tuple readFile(const nb::bytes &path, const nb::dict &options) {
   std::vector<InsumOption> list = getOptions(options);
   InsumFile *file;
@@ -19,10 +20,30 @@ static nb::tuple readFile(const nb::bytes &path, const nb::dict &options) {
   });
   InsumFileContents contents;
   insumFileGetContents(file, &contents);
+  nb::list names;
+  const char *const *own = insumFileGetNames(file);
+  for (int64_t node = 0; own && node < contents.shape[0]; ++node)
+    names.append(nb::bytes(own[node]));
   return nb::make_tuple(contents.modes ? makeNumPyView(contents.coords, owner)
                                        : nb::none(),
                         makeNumPyView(contents.values, owner),
-                        makeShape(contents.shape, contents.modes));
+                        makeShape(contents.shape, contents.modes), names);
+}
+
+/// `coords` is None for a dense tensor.
+static void writeFile(const nb::bytes &path, nb::handle format,
+                      nb::handle coords, const std::vector<int64_t> &shape,
+                      nb::handle values) {
+  Operands operands(2, Operands::Use::Inspect);
+  InsumFileContents contents = {int32_t(shape.size()),
+                                shape.data(),
+                                {},
+                                operands.addArray("the tensor", values)};
+  if (!coords.is_none())
+    contents.coords = operands.addArray("coords", coords);
+  callLibrary(insumFileWriteAs, path.c_str(),
+              format.is_none() ? nullptr : getText(format, "format"),
+              &contents);
 }
 
 static void runProgram(nb::handle ir, const nb::dict &options,
@@ -74,5 +95,7 @@ NB_MODULE(_core, module) {
            nb::arg("arrays"))
       .def("synchronize", [] { callLibrary(insumSynchronize); })
       .def("warm_numpy", warmNumPy)
-      .def("warm_torch", warmTorch);
+      .def("warm_torch", warmTorch)
+      .def("write_file", writeFile, nb::arg(), nb::arg().none(),
+           nb::arg().none(), nb::arg(), nb::arg());
 }

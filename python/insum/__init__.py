@@ -10,7 +10,7 @@ tensors. The result comes back in the library and on the device of the dense one
 from insum import _core
 from insum._einsum import Insum, einsum
 from insum._errors import Error
-from insum._files import read
+from insum._files import read, write
 from insum._sparse import SparseTensor, sparse
 from insum._statement import Costs, Reference, Statement, compile, synchronize
 
@@ -26,5 +26,6 @@ __all__ = [
     "read",
     "sparse",
     "synchronize",
+    "write",
 ]
 __version__: str = _core.version

@@ -1,8 +1,9 @@
 """Statements named by strings, which are all that a compiled graph can hold.
 
-A recipe is the repr of a statement's text and options. Each further line lists the
-tensors by which the recipe so far is differentiated, as the C API numbers them. It
-may end with ":forward" or ":backward", for one of the pair from insumStatementKeep.
+A recipe is the repr of a statement's text and options. After each bar that follows come
+the tensors by which the recipe so far is differentiated, as the C API numbers them. They
+may end with ":forward" or ":backward", for one of the pair from insumStatementKeep. It
+has no line break, as Inductor puts it in comments.
 """
 
 import ast
@@ -58,6 +59,14 @@ class Built(NamedTuple):
     """The tensors that are only factors of contractions."""
 
 
+def _split(recipe: str) -> tuple[str, str]:
+    """What is differentiated, if anything, and the rest. The text may have bars too."""
+    source, _, step = (
+        ("", "", recipe) if recipe.endswith(")") else recipe.rpartition("|")
+    )
+    return source, step
+
+
 def make(text: str, options: dict[str, str]) -> str:
     """The recipe of a statement."""
     return repr((text, sorted(options.items())))
@@ -66,7 +75,7 @@ def make(text: str, options: dict[str, str]) -> str:
 @functools.lru_cache(1024)
 def build(recipe: str) -> Built:
     """Makes the statement that a recipe names."""
-    source, _, step = recipe.rpartition("\n")
+    source, step = _split(recipe)
     options: dict[str, str] = {}
     if source:
         tensors, _, role = step.partition(":")
@@ -125,7 +134,7 @@ def differentiate(
 ) -> tuple[str, tuple[str, ...]]:
     """The recipe of these tensors' gradients, and the inputs that it adds."""
     source = build(recipe)
-    recipe += "\n" + " ".join(str(source.tensors.index(name)) for name in names)
+    recipe += "|" + " ".join(str(source.tensors.index(name)) for name in names)
     recipe += role and f":{role}"
     return recipe, build(recipe).names[len(source.names) : -len(names)]
 
@@ -133,7 +142,7 @@ def differentiate(
 def drop_kept(recipe: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """For a backward pass and its operands, the same that computes what was kept."""
     plain = recipe.removesuffix(":backward")
-    source = build(plain.rpartition("\n")[0])
+    source = build(_split(plain)[0])
     added = [
         operands[x] for x in build(recipe).names[len(source.names) :] if x in operands
     ]
@@ -147,10 +156,10 @@ def drop_kept(recipe: str, operands: dict[str, Any]) -> tuple[str, dict[str, Any
 
 
 def _set_options(recipe: str, defaults: dict[str, str], **given: str) -> str:
-    first, *steps = recipe.split("\n")
-    text, pairs = ast.literal_eval(first)
+    end = recipe.rindex(")") + 1
+    text, pairs = ast.literal_eval(recipe[:end])
     options = defaults | dict(pairs) | given
-    return "\n".join([make(text, options), *steps])
+    return make(text, options) + recipe[end:]
 
 
 @functools.lru_cache(1024)

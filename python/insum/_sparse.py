@@ -146,6 +146,11 @@ class SparseTensor(_core.Sparse, Operators):
         """A copy of the values, with the entries along the first axis."""
         return self._copy_values(self._library, self._device)
 
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The name of each row and column, if it was read from an edge list with names."""
+        return self._pattern._shared.get("names")
+
     def with_values(self, values: Any) -> SparseTensor:
         """A tensor with this pattern and its plans, and other values.
 
@@ -291,7 +296,8 @@ class SparseTensor(_core.Sparse, Operators):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the entries. The copy builds its own plans."""
-        return SparseTensor, (self._get_coords(), self._modes, self.values, self._block)
+        parts = self._get_coords(), self._modes, self.values, self._block
+        return SparseTensor, parts, self.names and {"_shared": {"names": self.names}}
 
 
 class Follower(SparseTensor):

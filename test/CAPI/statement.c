@@ -97,7 +97,7 @@ static void evaluateIntegers(void) {
                                    &tolerance));
   // CHECK-NEXT: s = 1152921504606846977, or about 1152921504606846976
   printf("s = %lld, or about %.0f\n", (long long)exact, rounded);
-  // CHECK-NEXT: refused: the reference of an output of i64 is i64, not i32
+  // CHECK-NEXT: refused: the reference of this output is i64, not i32
   if (insumStatementEvaluateAs(statement, operands, InsumI32, &exact,
                                &tolerance) == InsumFailure)
     printf("refused: %s\n", insumGetLastError());

@@ -45,7 +45,9 @@ static ReadOptions chooseOptions(uint8_t type, uint8_t bits) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const ScratchFolder folder;
-  static const char *const endings[] = {".mtx", ".tns", ".csv", ".npy", ".npz"};
+  static const char *const endings[] = {".mtx", ".tns",  ".csv",   ".npy",
+                                        ".npz", ".smtx", ".cites", ".table",
+                                        ".tar", ".zip"};
   if (size < 2)
     return -1;
   size -= 2;

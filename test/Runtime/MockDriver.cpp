@@ -347,7 +347,7 @@ int cuMemFree_v2(void *memory) {
     waitForDevice();
   return freeMemory(memory);
 }
-int cuMemAllocAsync(void **result, size_t bytes, void *stream) {
+int cuMemAllocFromPoolAsync(void **result, size_t bytes, void *, void *stream) {
   auto held = lock();
   if (lacksPools())
     return kNotSupported;
@@ -360,9 +360,6 @@ int cuMemPoolCreate(void **pool, const PoolProperties *) {
 }
 int cuMemPoolSetAttribute(void *, int, void *) { return 0; }
 int cuMemPoolTrimTo(void *, size_t) { return 0; }
-int cuMemAllocFromPoolAsync(void **result, size_t bytes, void *, void *stream) {
-  return cuMemAllocAsync(result, bytes, stream);
-}
 int cuMemFreeAsync(void *memory, void *handle) {
   auto held = lock();
   if (isDefault(handle) && contexts.empty())

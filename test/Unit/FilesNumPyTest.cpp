@@ -153,7 +153,7 @@ TEST_F(Npz, NamesTheCause) {
   EXPECT_TRUE(has(csr({{"indices", list({3, 4})}}), "outside the shape 2x4"));
   EXPECT_TRUE(has(csr({{"data", list({1})}}), "and 'data' has 1"));
   EXPECT_TRUE(has(csr({{"shape", list({2, -4})}}), "the negative length -4"));
-  EXPECT_TRUE(has(csr({{"data", npy("|O", "2,", "")}}), "(data): pickled"));
+  EXPECT_TRUE(has(csr({{"data", npy("|O", "2,", "")}}), "(data.npy): pickled"));
   EXPECT_TRUE(has(csr({{"data", list({1}, "1000000000000,")}}), "holds 1"));
   EXPECT_TRUE(has(npz("csr", {}), "has no member 'data'"));
   EXPECT_TRUE(has(npz("lil", {}), "the format 'lil' is not supported"));
@@ -165,7 +165,7 @@ TEST_F(Npz, ComparesChecksums) {
   csr();
   std::string bytes = load("a.npz");
   bytes.at(bytes.find({'\n', 77, 88}) + 1) = 78;
-  EXPECT_EQ(read("a.npz", bytes), "a.npz (data): the member is damaged");
+  EXPECT_EQ(read("a.npz", bytes), "a.npz (data.npy): the member is damaged");
 }
 
 } // namespace

@@ -131,7 +131,6 @@ TEST_F(MatrixMarket, NamesLineAndCause) {
            {"matrix coordinate real general x\n", ":1: the banner goes on"},
            {"cube array real general\n", ":1: the banner has the unknown"},
            {"matrix array pattern general\n", "an array cannot be a pattern"},
-           {"matrix coordinate pattern skew-symmetric\n", "a pattern cannot"},
            {"vector array real symmetric\n", "a vector cannot be symmetric"},
            {"matrix array real symmetric\n2 3\n", "must be square, not 2x3"},
            {"matrix array real general\n4e9 4e9\n", ":2: an array of shape"},
@@ -277,7 +276,9 @@ TEST_F(EdgeList, NamesTheOptionThatSettlesADoubt) {
   EXPECT_EQ(readSaved("a.csv", {{"decimal", "comma"}}), "2x2: (0,1)=1.234");
 
   EXPECT_EQ(read("a.csv", "0,1\n0,2\n", {{"header", "true"}}), "3x3: (0,2)=1");
-  EXPECT_TRUE(has(read("a.csv", "a,b\n0,2\n", {{"header", "false"}}), ":1: "));
+  EXPECT_TRUE(has(
+      read("a.csv", "a,b\n0,2\n", {{"header", "false"}, {"names", "false"}}),
+      ":1: "));
 
   EXPECT_TRUE(has(read("a.csv", "source,target\n"), "--shape"));
   EXPECT_EQ(readSaved("a.csv", {{"shape", "2x2"}}), "2x2:");

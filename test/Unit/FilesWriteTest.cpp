@@ -94,7 +94,9 @@ TEST_F(Writing, ReadsBackExactly) {
   }
   std::vector<double> awkward = {7.038531e-26f, 1e-45f, 3.4028235e38f};
   writeFile("a.tns", {makeArray(DType::F32, {3}, awkward)});
-  EXPECT_EQ(getElements(readFile("a.tns", {DType::F32}).values), awkward);
+  ReadOptions options;
+  options.dtype = DType::F32;
+  EXPECT_EQ(getElements(readFile("a.tns", options).values), awkward);
 }
 
 TEST_F(Writing, GzipIsVerified) {
@@ -109,11 +111,11 @@ TEST_F(Writing, GzipIsVerified) {
 
 TEST_F(Writing, NamesTheCause) {
   fs::create_directory("folder.npy");
-  EXPECT_TRUE(has(write("a.csv", dense), "the name must end in"));
+  EXPECT_TRUE(has(write("a.xyz", dense), "the name must end in"));
   EXPECT_TRUE(has(write("none/a.npy", dense), "No such file or directory"));
   EXPECT_TRUE(has(write("folder.npy", dense), "Is a directory"));
   EXPECT_TRUE(has(readSaved("folder.npy"), "Is a directory"));
-  EXPECT_TRUE(has(readSaved("a.xyz"), "the name must end in"));
+  EXPECT_TRUE(has(readSaved("a.xyz"), "set format"));
   EXPECT_TRUE(has(write("a.npy", sparse), "needs .mtx or .tns"));
   EXPECT_TRUE(has(getRefusal([] { checkWritable("a.mtx", 3); }), "rank 3"));
   EXPECT_TRUE(has(getRefusal([] { checkWritable("a.tns", 0); }), "rank 0"));

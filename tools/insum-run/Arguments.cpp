@@ -16,8 +16,9 @@ GPU.
   insum-run 'C[i,n] = A[i,k] * B[k,n]' A=graph.mtx.gz B=features.npy -o C.npy
 
 Operands. The output may have one too, as its starting contents.
-  FILE                    .mtx, .tns, .npy or an edge list (.csv, .tsv, .txt),
-                          perhaps with .gz, or SciPy's sparse .npz
+  FILE                    .mtx, .tns, .npy, .smtx or an edge list (.csv, .tsv,
+                          .txt, .edges, .edgelist, .cites), perhaps compressed
+                          or in a .tar or .zip; or SciPy's sparse .npz
   random:2708x128[:f16]   values in [-1, 1), the same on every run
   zeros:3x4[:f16]         gives an indirect output its shape
   2.5, 1-2j               a scalar
@@ -37,18 +38,25 @@ Compiling
   --seed=NUMBER           the simulator's order of blocks and warps
 
 Reading. With NAME=, a flag is for that operand alone.
+  --format=[NAME=]ENDING  such as mtx or csv, for a pipe or any other name; or
+                          table, for dense rows of numbers
+  --member=[NAME=]FILE    the file to read in an archive that has several
   --dtype=[NAME=]TYPE     f32, f64, f16, bf16, i32, i64, c64 or c128: the type
                           of values from text (by default i64, f64 or c128), and
                           of random: and zeros: (by default f32)
   --shape=[NAME=]4x5      the shape of a .tns file or an edge list
   --index-base=[NAME=]0|1 their first coordinate
-  --header=[NAME=]BOOL    true or false: whether an edge list has a header
-  --columns=[NAME=]1,2,4  its columns of source, target and perhaps weight
+  --header=[NAME=]BOOL    true or false: whether there is a header
+  --names=[NAME=]BOOL     whether an edge list's nodes have names
+  --columns=[NAME=]1,2,4  its columns of source, target and perhaps weight, or
+                          those of a table, such as 2-9
   --decimal=[NAME=]MARK   point (the default) or comma
 
 Results
-  -o FILE                 write the result: .npy, .mtx or .tns, perhaps with .gz
+  -o FILE                 write the result: .npy, .mtx, .tns, .csv, .tsv or .txt,
+                          perhaps with .gz
   -o NAME=FILE            write this left side; repeat it for several
+  --write-names=FILE      write the names of the nodes, one on each line
   --result=KIND           auto (the default), dense or sparse
   --check                 compare the result with the reference evaluator
   --time                  give the times to compile, to plan and to run
@@ -124,6 +132,12 @@ static bool setSwitch(Arguments &arguments, const std::string &flag) {
   return true;
 }
 
+/// Whether a value of --format says how to store a tensor, and not to read it.
+static bool isStorage(const std::string &format) {
+  return format.find_first_of(":,") != format.npos ||
+         isAnyOf(format, {"auto", "coo", "dense", "group", "block"});
+}
+
 /// Sets any other flag. The library checks the values that only it uses.
 template <typename GetValue>
 static void setFlag(Arguments &arguments, const std::string &flag,
@@ -138,8 +152,11 @@ static void setFlag(Arguments &arguments, const std::string &flag,
     arguments.constants.insert(getValue());
   } else if (flag == "--unique") {
     arguments.statementOptions["unique." + getValue()] = "true";
-  } else if (flag == "--format") {
-    auto [name, format] = splitAtEquals(getValue());
+  } else if (flag == "--write-names") {
+    arguments.namesFile = getValue();
+  } else if (auto [name, format] =
+                 splitAtEquals(flag == "--format" ? getValue() : "");
+             flag == "--format" && isStorage(format.value_or(name))) {
     if (!format)
       fail("--format needs an operand and its format, such as A=group:8, not '",
            name, "'");
@@ -148,7 +165,8 @@ static void setFlag(Arguments &arguments, const std::string &flag,
                             "--schedule", "--seed", "--result"})) {
     arguments.statementOptions[flag.substr(2)] = getValue();
   } else if (isAnyOf(flag, {"--dtype", "--shape", "--index-base", "--header",
-                            "--columns", "--decimal"})) {
+                            "--columns", "--decimal", "--format", "--member",
+                            "--names"})) {
     auto [first, second] = splitAtEquals(getValue());
     std::string value = second.value_or(first);
     if (flag == "--dtype")

@@ -30,7 +30,7 @@ struct Arguments {
 
   /// What follows each -o.
   std::vector<std::string> outputs;
-  std::optional<std::string> emit;
+  std::optional<std::string> emit, namesFile;
   bool check = false, time = false, explain = false;
   bool help = false, version = false;
 

@@ -23,18 +23,26 @@ int64_t Entries::getCoordinate(int64_t mode, int64_t entry) const {
              : static_cast<const int64_t *>(info.coords.data)[at];
 }
 
-Dense Entries::toDense() const {
-  Dense dense = Dense::allocate(isInteger(info.dtype) ? info.dtype
-                                                      : getWideType(info.dtype),
-                                Shape(info.shape, info.shape + info.rank));
-  for (int64_t entry = 0; entry < info.entries; ++entry) {
-    int64_t row = 0, width = values.size() / info.entries;
-    for (int64_t mode = 0; mode < info.modes; ++mode)
-      row = row * info.shape[mode] + getCoordinate(mode, entry);
-    for (int64_t at = 0; at < width; ++at)
-      dense.add(row * width + at, values.load(entry * width + at));
-  }
-  return dense;
+Shape Entries::getCoordinates(int64_t entry) const {
+  Shape coordinates(info.modes);
+  for (int64_t mode = 0; mode < info.modes; ++mode)
+    coordinates[mode] = getCoordinate(mode, entry);
+  return coordinates;
+}
+
+bool Entries::precedes(int64_t entry, const Shape &coordinates) const {
+  int64_t mode = 0;
+  while (mode + 1 < info.modes &&
+         getCoordinate(mode, entry) == coordinates[mode])
+    ++mode;
+  return getCoordinate(mode, entry) < coordinates[mode];
+}
+
+std::string Entries::formatCoordinates(int64_t entry) const {
+  std::string text;
+  for (int64_t coordinate : getCoordinates(entry))
+    text += concat(text.empty() ? "" : ",", coordinate);
+  return text;
 }
 
 void Entries::print(std::ostream &stream) const {
@@ -42,9 +50,7 @@ void Entries::print(std::ostream &stream) const {
   stream << formatShape(Shape(info.shape, info.shape + info.rank)) << ' '
          << getName(info.dtype) << ", " << info.entries << " entries\n";
   for (int64_t entry = 0; entry < std::min(info.entries, maxEntries); ++entry) {
-    for (int64_t mode = 0; mode < info.modes; ++mode)
-      stream << (mode ? "," : "  [") << getCoordinate(mode, entry);
-    stream << ']';
+    stream << "  [" << formatCoordinates(entry) << ']';
     int64_t width = values.size() / info.entries;
     for (int64_t at = 0; at < std::min(width, maxValues); ++at)
       stream << ' ' << formatValue(values.load(entry * width + at), info.dtype);

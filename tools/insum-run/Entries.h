@@ -11,9 +11,11 @@ struct Entries {
   /// Takes over `sparse`.
   explicit Entries(InsumSparse *sparse);
 
-  /// The sum of the entries in each cell, in f64 or c128, or in their own type
-  /// of integers.
-  Dense toDense() const;
+  Shape getCoordinates(int64_t entry) const;
+  /// Whether an entry comes before these coordinates, in row-major order.
+  bool precedes(int64_t entry, const Shape &coordinates) const;
+  /// Such as "1,2".
+  std::string formatCoordinates(int64_t entry) const;
   /// Prints the shape, the type and the first few entries.
   void print(std::ostream &stream) const;
   void write(const std::string &path) const;

@@ -145,18 +145,26 @@ static Dense densify(const Shape &shape, const Dense &coords,
   return tensor;
 }
 
-/// Matrix Market keeps a vector as one column or row, and a scalar as 1x1.
-static void dropUnitAxes(Dense &tensor, const std::string &path, size_t rank) {
-  for (std::string_view ending : {".mtx", ".mtx.gz", ".mm", ".mm.gz"}) {
-    if (!hasEnding(path, ending))
-      continue;
-    Shape shape = tensor.shape;
-    for (size_t axis = shape.size(); axis-- > 0;)
-      if (shape[axis] == 1 && shape.size() > rank)
-        shape.erase(shape.begin() + axis);
-    if (shape.size() == rank)
-      tensor.shape = shape;
-  }
+/// Text keeps a vector as one column or row, and a scalar as 1x1.
+static void dropUnitAxes(Dense &tensor, const std::string &path,
+                         const Options &options, size_t rank) {
+  if (options.count("format") ? options.at("format") == "npy" : isNumPy(path))
+    return;
+  Shape shape = tensor.shape;
+  for (size_t axis = shape.size(); axis-- > 0;)
+    if (shape[axis] == 1 && shape.size() > rank)
+      shape.erase(shape.begin() + axis);
+  if (shape.size() == rank)
+    tensor.shape = shape;
+}
+
+static std::string listNames(const InsumFile &file,
+                             const InsumFileContents &contents) {
+  std::string lines;
+  const char *const *names = insumFileGetNames(&file);
+  for (int64_t node = 0; names && node < contents.shape[0]; ++node)
+    lines.append(names[node]).push_back('\n');
+  return lines;
 }
 
 static std::shared_ptr<InsumFile> readFile(const std::string &path,
@@ -214,10 +222,13 @@ Operand loadInput(const Arguments &arguments, const std::string &name,
     InsumSparse *sparse;
     require(insumSparseCreate(&contents.coords, contents.shape,
                               &contents.values, nullptr, nullptr, &sparse));
-    return {InsumOperandSparse, {}, {sparse, insumSparseDestroy}};
+    return {InsumOperandSparse,
+            {},
+            {sparse, insumSparseDestroy},
+            listNames(*file, contents)};
   }
   Dense dense = borrow(contents.values, file);
-  dropUnitAxes(dense, source, rank);
+  dropUnitAxes(dense, source, options, rank);
   return {InsumOperandDense, dense};
 }
 
@@ -252,8 +263,8 @@ Operand loadOutput(const Arguments &arguments, const std::string &name,
   if (contents.modes > 0)
     dense = densify(Shape(contents.shape, contents.shape + contents.modes),
                     borrow(contents.coords, file), dense);
-  dropUnitAxes(dense, source, rank);
-  return {InsumOperandDense, dense};
+  dropUnitAxes(dense, source, options, rank);
+  return {InsumOperandDense, dense, nullptr, listNames(*file, contents)};
 }
 
 } // namespace insum::run

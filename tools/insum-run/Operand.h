@@ -12,6 +12,8 @@ struct Operand {
   InsumOperandKind kind = InsumOperandAbsent;
   Dense dense;
   std::shared_ptr<InsumSparse> sparse;
+  /// Of its nodes, each on a line, if its file has names.
+  std::string names;
 
   /// Valid while this is.
   InsumOperand wrap() const;

@@ -22,6 +22,10 @@ inline bool hasEnding(const std::string &path, std::string_view ending) {
                      ending.size()) == 0;
 }
 
+inline bool isNumPy(const std::string &path) {
+  return hasEnding(path, ".npy") || hasEnding(path, ".npy.gz");
+}
+
 } // namespace insum::run
 
 #endif // INSUM_TOOLS_INSUM_RUN_SUPPORT_H

@@ -32,6 +32,7 @@ private:
   void create(const Options &options);
   void chooseOutputs();
   void checkNames() const;
+  void findNodeNames();
   /// The type that each output would have if it were left out.
   std::vector<InsumOutputType> predict() const;
   void makeConstant(size_t tensor);
@@ -44,6 +45,7 @@ private:
   std::shared_ptr<InsumStatement> statement;
   std::vector<std::string> names;
   std::vector<Operand> operands;
+  std::string nodeNames;
   size_t numOutputs = 0;
   /// For each output, or for none. With --emit, the file that takes the code.
   std::vector<std::string> files;
@@ -133,6 +135,23 @@ Job::Job(const Arguments &arguments) : arguments(arguments) {
   for (size_t tensor = 0; tensor < names.size(); ++tensor)
     if (arguments.constants.count(names[tensor]))
       makeConstant(tensor);
+  findNodeNames();
+}
+
+/// Each file numbers its own names, so two must agree to be used together.
+void Job::findNodeNames() {
+  size_t first = 0;
+  for (size_t tensor = 0; tensor < names.size(); ++tensor) {
+    std::string own = std::move(operands[tensor].names);
+    if (nodeNames.empty())
+      first = tensor, nodeNames = std::move(own);
+    else if (!own.empty() && own != nodeNames)
+      fail("'", names[first], "' and '", names[tensor],
+           "' name other nodes, or in another order, so their rows would not "
+           "match");
+  }
+  if (arguments.namesFile && nodeNames.empty())
+    fail("--write-names needs an edge list whose nodes have names");
 }
 
 std::vector<InsumOutputType> Job::predict() const {
@@ -217,11 +236,14 @@ void Job::printTimes() {
             << "run: " << seconds * 1e3 << " ms\n";
 }
 
-static bool isNumPy(const std::string &path) {
-  return hasEnding(path, ".npy") || hasEnding(path, ".npy.gz");
-}
-
 Expected Job::evaluate(size_t output, const InsumOutputType &type) const {
+  if (type.modes > 0) {
+    InsumSparse *values, *tolerances;
+    require(insumStatementEvaluateSparse(statement.get(), wrapOperands().data(),
+                                         output, &values, &tolerances));
+    Entries entries(values);
+    return {entries.values, Entries(tolerances).values, entries};
+  }
   Shape shape(type.shape, type.shape + type.rank);
   Expected expected = {Dense::allocate(getWideType(type.dtype), shape),
                        Dense::allocate(InsumF64, shape)};
@@ -270,14 +292,17 @@ void Job::run() {
     explain();
 
   for (size_t output = 0; output < expected.size(); ++output)
-    checkResult(names[output],
-                sparse[output] ? entries[output]->toDense()
-                               : operands[output].dense,
-                expected[output]);
+    if (entries[output])
+      checkResult(names[output], *entries[output], expected[output]);
+    else
+      checkResult(names[output], operands[output].dense, expected[output]);
   if (arguments.check)
     std::cout << "check: passed\n";
   if (arguments.time)
     printTimes();
+  if (arguments.namesFile)
+    require(insumFileWriteText(arguments.namesFile->c_str(), nodeNames.data(),
+                               nodeNames.size()));
   if (files.empty()) {
     std::cout << names[0] << ": ";
     return entries[0] ? entries[0]->print(std::cout)

@@ -19,15 +19,20 @@ struct FileTensor {
   std::optional<Array> coords;
   /// A length for each mode.
   Shape shape;
+  /// Of each row and column, if an edge list names its nodes.
+  std::vector<std::string> names;
 };
 
 struct ReadOptions {
+  /// Empty if the name is to tell.
+  std::string format;
+  std::optional<std::string> member;
   /// Without it, values keep what the file holds.
   std::optional<DType> dtype;
   std::optional<Shape> shape;
   std::optional<int> indexBase;
-  std::optional<bool> header;
-  /// Of source, target and perhaps weight, counted from 0.
+  std::optional<bool> header, names;
+  /// Of source, target and perhaps weight, or of a table, counted from 0.
   std::vector<int> columns;
   bool decimalComma = false;
 
@@ -40,7 +45,8 @@ struct ReadOptions {
 FileTensor readFile(const std::string &path, const ReadOptions &options = {});
 
 /// Whatever goes wrong, these leave an old file whole.
-void writeFile(const std::string &path, const FileTensor &tensor);
+void writeFile(const std::string &path, const FileTensor &tensor,
+               const std::string &format = "");
 void writeText(const std::string &path, std::string_view text);
 
 /// Throws what writeFile would for the path of a dense tensor of `rank` axes.

@@ -40,6 +40,8 @@ struct Reference {
   /// sums and its output, in any order of summation. They are f64, and for
   /// complex values bound the modulus of the difference.
   Array tolerances;
+  /// Of a sparse result, whose arrays then have a row for each entry.
+  std::optional<Array> coords;
 };
 
 /// Evaluates `statement` on `operands`, one for each tensor, that `infer` has
@@ -52,10 +54,11 @@ Reference evaluate(const Statement &statement,
                    bool fresh = false, bool fast = false);
 
 /// The same for one output of a program, given its operands. An output with no
-/// `values.data` has no starting contents.
+/// `values.data` has no starting contents. A sparse one is given as a dense one
+/// unless it `staysSparse`.
 Reference evaluate(const Program &program,
                    std::vector<ReferenceOperand> operands, size_t output,
-                   bool padded, bool fast);
+                   bool padded, bool fast, bool staysSparse = false);
 
 } // namespace insum
 

@@ -4,6 +4,7 @@
 #define INSUM_RUNTIME_STATUS_H
 
 #include "insum/Support/Array.h"
+#include <functional>
 #include <map>
 
 namespace insum {
@@ -15,8 +16,11 @@ IndexTensor describeIndexTensor(std::string name, Shape shape);
 /// By the argument of the host function that each is.
 using IndexTensors = std::map<int, IndexTensor>;
 
-/// Throws the error that a status word other than 0 stands for.
-[[noreturn]] void raiseStatus(uint64_t status, const IndexTensors &tensors);
+/// Throws the error that a status word other than 0 stands for. `find` gives an
+/// index tensor by its name, if the host can still read that.
+[[noreturn]] void
+raiseStatus(uint64_t status, const IndexTensors &tensors,
+            const std::function<Array(const std::string &)> &find = nullptr);
 
 /// A status word that GPUs can write and the host can poll, for good.
 uint64_t *getGpuStatus(const IndexTensors &tensors);

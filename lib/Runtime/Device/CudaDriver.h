@@ -50,7 +50,6 @@ struct PoolProperties {
   F(cuCtxSynchronize, void)                                                    \
   F(cuMemAlloc_v2, void **, size_t)                                            \
   F(cuMemFree_v2, void *)                                                      \
-  F(cuMemAllocAsync, void **, size_t, void *)                                  \
   F(cuMemPoolCreate, void **, const PoolProperties *)                          \
   F(cuMemPoolSetAttribute, void *, int, void *)                                \
   F(cuMemPoolTrimTo, void *, size_t)                                           \

@@ -37,6 +37,34 @@ static void *obtain(int device, size_t bytes, Attempt attempt) {
   return memory;
 }
 
+/// Null on a GPU without pools.
+static void *createPool(int device) {
+  const Driver &driver = getDriver();
+  PoolProperties properties;
+  properties.device = device;
+  void *pool = nullptr;
+  if (!getGpu(device).hasPools ||
+      driver.cuMemPoolCreate(&pool, &properties) != 0)
+    return nullptr;
+  // By default a pool gives all back at each wait, and maps it again.
+  uint64_t kept = kKeptBytes;
+  check(driver.cuMemPoolSetAttribute(pool, kReleaseThreshold, &kept),
+        "make a pool of memory");
+  return pool;
+}
+
+/// For the workspaces of calls without an allocator. In the side stream's pool,
+/// reusing one would make a plan wait for its stream.
+static void *getPoolOfCalls(int device) {
+  static std::once_flag made[kMostGpus];
+  static void *pools[kMostGpus];
+  std::call_once(made[device], [&] {
+    RelaxedCapture relaxed;
+    pools[device] = createPool(device);
+  });
+  return pools[device];
+}
+
 /// An owner for the work on one stream, which outlives it.
 static std::shared_ptr<void> lendToStream(std::shared_ptr<void> tracked,
                                           int device, void *stream) {
@@ -72,9 +100,9 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
     else if (!queue.allocatorKnowsGraphs && !isDefault(stream) &&
              isCapturing(stream))
       array.owner = lendToStream(track(array.owner), device, stream);
-  } else if (scratch && getGpu(device).hasPools) {
+  } else if (void *pool = scratch ? getPoolOfCalls(device) : nullptr) {
     memory = obtain(device, bytes, [&](void **result) {
-      return getDriver().cuMemAllocAsync(result, bytes, stream);
+      return getDriver().cuMemAllocFromPoolAsync(result, bytes, pool, stream);
     });
     array.owner.reset(memory, [=](void *) {
       cleanUpOn(device, [&] { getDriver().cuMemFreeAsync(memory, stream); });
@@ -185,15 +213,8 @@ SideStream::SideStream(int device)
   if (!ownStream)
     check(driver.cuStreamCreate(&ownStream, kStreamNonBlocking),
           "make a stream");
-  PoolProperties properties;
-  properties.device = device;
-  if (!ownPool && getGpu(device).hasPools &&
-      driver.cuMemPoolCreate(&ownPool, &properties) == 0) {
-    // By default a pool gives all back at each wait, and maps it again.
-    uint64_t kept = kKeptBytes;
-    check(driver.cuMemPoolSetAttribute(ownPool, kReleaseThreshold, &kept),
-          "make a pool of memory");
-  }
+  if (!ownPool)
+    ownPool = createPool(device);
   stream = ownStream;
   pool = ownPool;
 }

@@ -2,6 +2,7 @@
 
 #include "insum/Runtime/Status.h"
 #include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/Request.h"
 #include "insum/Support/Error.h"
 #include <atomic>
 #include <mutex>
@@ -16,16 +17,15 @@ IndexTensor describeIndexTensor(std::string name, Shape shape) {
   return {std::move(name), std::move(shape)};
 }
 
-void raiseStatus(uint64_t status, const IndexTensors &tensors) {
-  // The tag of an index tensor that is not an argument.
-  constexpr int kIntermediate = 254;
+void raiseStatus(uint64_t status, const IndexTensors &tensors,
+                 const std::function<Array(const std::string &)> &find) {
   int argument = int(status >> 56) - 1;
   int64_t element = status << 8 >> 8;
   auto found = tensors.find(argument);
   if (found == tensors.end())
     fail("index out of range: element ", element, " of ",
-         argument == kIntermediate ? "an intermediate tensor"
-                                   : concat("argument ", argument),
+         argument == kIntermediateTag ? "an intermediate tensor"
+                                      : concat("argument ", argument),
          " lies outside the axis that it subscripts");
   auto [name, position] = found->second;
   for (size_t axis = position.size(); axis-- > 0;) {
@@ -33,7 +33,17 @@ void raiseStatus(uint64_t status, const IndexTensors &tensors) {
     position[axis] = element & ((int64_t(1) << bits) - 1);
     element >>= bits;
   }
-  fail(describeBadIndex(name, position));
+  if (!find)
+    fail(describeBadIndex(name, position),
+         "; if it is -1 and means no term, set padding to -1");
+  Array array = find(name);
+  for (size_t axis = 0; axis < position.size(); ++axis)
+    array.data += position[axis] * array.strides[axis] * getBytes(array.dtype);
+  int64_t value = loadInteger(array.data, array.dtype);
+  fail(describeBadIndex(name, position), ", as it is ", value,
+       value == -1 ? "; if that means no term, set padding to -1 "
+                     "(insum-run --padding=-1)"
+                   : "");
 }
 
 namespace {

@@ -146,7 +146,10 @@ class SparseLinear(nn.Module):
         x, values, bias = _cast(input, self.sparse_weight, self.bias)
         tensors = {"x": x.reshape(math.prod(x.shape[:-1]), self.in_features)}
         tensors |= {} if bias is None else {"bias": bias}
-        f, shape = _LINEARS[0 if bias is None else 1], (self.out_features, self.in_features)
+        f, shape = (
+            _LINEARS[0 if bias is None else 1],
+            (self.out_features, self.in_features),
+        )
         if torch.compiler.is_dynamo_compiling() or is_exporting():
             y = tracing.apply_to_entries(
                 f._recipe, "W", self.sparse_indices, values, shape, tensors

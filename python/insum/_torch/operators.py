@@ -1,8 +1,9 @@
 """A statement, or its gradients, as one operator of a graph."""
 
+import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -91,6 +92,37 @@ def _flatten_specs(specs: list[Spec]) -> tuple[Any, ...]:
     )
 
 
+class _Direct(NamedTuple):
+    """What is the same in every call whose operands are dense and outputs new."""
+
+    statement: _core.Statement
+    inputs: tuple[str, ...]
+    outputs: tuple[tuple[str, slice], ...]
+    """Each with its share of the lengths."""
+
+
+@functools.lru_cache(1024)
+def _find_direct(
+    recipe: str, kinds: str, are_gradients: bool, is_deterministic: bool, *ranks: int
+) -> _Direct | None:
+    built = _recipes.build(
+        _recipes.make_deterministic(recipe) if is_deterministic else recipe
+    )
+    given = dict(zip(built.names, kinds.split(), strict=True))
+    outputs = built.names[-len(ranks) :] if are_gradients else [*built.outputs]
+    if {*given.values()} - {"tensor", "absent"} or "tensor" in map(given.get, outputs):
+        return None
+    ends = itertools.pairwise([0, *itertools.accumulate(ranks)])
+    return _Direct(
+        built.statement,
+        tuple(name for name, kind in given.items() if kind == "tensor"),
+        tuple(zip(outputs, itertools.starmap(slice, ends), strict=True)),
+    )
+
+
+_is_deterministic = torch._C._get_deterministic_algorithms
+
+
 def _run_einsum(
     recipe: str,
     kinds: str,
@@ -102,6 +134,13 @@ def _run_einsum(
     device: torch.device,
 ) -> list[torch.Tensor]:
     """Each result has the next `rank` of the lengths. What is kept comes last."""
+    kept, *held = handles.make_kept() if recipe.endswith(":forward") else (None,)
+    direct = _find_direct(recipe, kinds, False, _is_deterministic(), *ranks)
+    if direct and len(ranks) == 1:
+        operands: dict[str, Any] = dict(zip(direct.inputs, tensors, strict=True))
+        operands[direct.outputs[0][0]] = tuple(lengths)
+        result = direct.statement._run(operands, True, dtypes[0], kept)
+        return [torch.as_tensor(result, device=device), *held]
     built = _recipes.build(recipe)
     specs = _list_specs(lengths, ranks, dtypes, device)
     with torch.no_grad():
@@ -118,7 +157,6 @@ def _run_einsum(
             else:
                 output = shape
             operands[name] = output
-        kept, *held = handles.make_kept() if recipe.endswith(":forward") else (None,)
         dtype = specs[0].dtype if len(specs) == 1 else None
         results = run(recipe, operands, dtype, kept=kept)
         return [torch.as_tensor(each, device=device) for each in results] + held
@@ -174,14 +212,23 @@ def _run_gradients(
     dtypes: Sequence[int],
     device: torch.device,
 ) -> list[torch.Tensor]:
+    is_backward = recipe.endswith(":backward")
+    kept = handles.find_kept(tensors[-1]) if is_backward else None
+    direct = _find_direct(recipe, kinds, True, _is_deterministic(), *ranks)
+    if direct and (kept or not is_backward):
+        made = {
+            name: torch.empty(lengths[own], dtype=LIBRARY.dtypes[code], device=device)
+            for (name, own), code in zip(direct.outputs, dtypes, strict=True)
+        }
+        operands = dict(zip(direct.inputs, tensors, strict=False), **made)
+        direct.statement._run(operands, True, -1, kept)
+        return [*made.values()]
     with torch.no_grad():
         operands = _unflatten(_recipes.build(recipe).names, kinds, tensors, keys)
         specs = _list_specs(lengths, ranks, dtypes, device)
-        if not recipe.endswith(":backward"):
-            return run_gradients(recipe, operands, specs)
-        if kept := handles.find_kept(tensors[-1]):
-            return run_gradients(recipe, operands, specs, kept)
-        return run_gradients(*_recipes.drop_kept(recipe, operands), specs)
+        if is_backward and not kept:
+            return run_gradients(*_recipes.drop_kept(recipe, operands), specs)
+        return run_gradients(recipe, operands, specs, kept)
 
 
 def _describe_results(

@@ -358,10 +358,21 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                             op.getScheduleAttr(), std::move(hasStatistics)});
   for (const Candidate &candidate : choosing.candidates)
     oracle.kernels.back().candidates.push_back(candidate.schedule);
+  if (!choosing.candidates.empty())
+    oracle.kernels.back().seconds = choosing.candidates[0].seconds;
   for (EinsumOp finish : choosing.finishes)
     if (failed(choose(finish, {oracle.target}, /*remarks=*/false)))
       return failure();
   return success();
+}
+
+static std::string describeStorage(const ::insum::Format &format) {
+  if (format.dense || format.twoOfFour)
+    return format.dense ? "a dense array" : "two of every four entries";
+  if (format.block.empty())
+    return "scattered entries";
+  return "blocks of " + ::insum::formatShape(format.block) +
+         (format.fill > 0 ? " and scattered entries" : "");
 }
 
 /// `part` is the format of a part of a tensor, if the op has one of those.
@@ -395,6 +406,9 @@ choose(EinsumOp op, Oracle &oracle,
     reason = "a kernel with a softmax or several sums takes only scattered "
              "entries, whatever format is asked for";
   Location loc = op.getLoc();
+  if (oracle.explains && !part)
+    oracle.summary.storage.push_back(access.name.str() + " as " +
+                                     describeStorage(format) + ": " + reason);
   if (format.fill > 0) {
     SmallVector<EinsumOp> finishes;
     if (op.getFinishBlock())

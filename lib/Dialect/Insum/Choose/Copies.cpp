@@ -9,6 +9,7 @@
 #include "Copies.h"
 #include "Chooser.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "insum/Support/Error.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -216,8 +217,13 @@ SmallVector<EinsumOp> copyOperands(EinsumOp op, Oracle &oracle,
     }
   }
   SmallVector<EinsumOp> copies;
-  for (const Move &move : best)
+  for (const Move &move : best) {
+    if (oracle.explains)
+      oracle.summary.advice.push_back(::insum::concat(
+          accesses.all[move.position].name.str(), " stored with its axis ",
+          move.axis, " last, as each call now copies it to be so"));
     copies.push_back(makeCopy(op, accesses, move));
+  }
   if (!copies.empty())
     setAccesses(op, accesses);
   return copies;

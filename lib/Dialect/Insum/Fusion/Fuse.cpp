@@ -83,6 +83,8 @@ private:
     kernels.remove_if([&](const Step &each) { return &each == &kernel; });
   }
   void emit();
+  size_t countSteps() const;
+  void summarize(size_t steps);
 
   Block &block;
   const Target &target;
@@ -401,6 +403,25 @@ static bool updatesWhatIsRead(EinsumOp op) {
   });
 }
 
+/// Those that only fill a tensor do not count.
+size_t Fuser::countSteps() const {
+  return llvm::count_if(kernels, [](const Step &kernel) {
+    return kernel.inputs.size() > kernel.outputs.size();
+  });
+}
+
+void Fuser::summarize(size_t steps) {
+  oracle->summary.steps += steps;
+  oracle->summary.fused += countSteps();
+  for (const Step &kernel : kernels)
+    for (const Output &output : kernel.outputs)
+      if (llvm::any_of(
+              kernels,
+              [&](const Step &other) { return other.reads(output.result); }) &&
+          !isUsedOutside(output.result))
+        oracle->summary.temporaries.push_back(output.name.str());
+}
+
 void Fuser::run() {
   size_t phase = 0;
   for (EinsumOp op : llvm::to_vector(block.getOps<EinsumOp>())) {
@@ -418,6 +439,7 @@ void Fuser::run() {
       lifted.insert(op);
     }
   }
+  size_t steps = countSteps();
   bool hasLists = maySort && findLists();
   std::list<Step> other = kernels;
   searchBothWays();
@@ -432,6 +454,8 @@ void Fuser::run() {
     if (getTotalCost() >= cost)
       kernels.swap(other);
   }
+  if (oracle && oracle->explains)
+    summarize(steps);
   emit();
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isOpTriviallyDead(&op))

@@ -83,6 +83,8 @@ public:
     ::insum::Guard hasStatistics;
     /// The schedules that were ranked, from the best.
     std::vector<ScheduleAttr> candidates;
+    /// What the cost model expects of the best, or 0 if none was ranked.
+    double seconds = 0;
   };
   std::vector<Kernel> kernels;
 
@@ -93,6 +95,15 @@ public:
     std::string before, details;
   };
   DenseMap<Location, Note> notes;
+  /// What a newcomer is told first.
+  struct Summary {
+    /// The steps that fusion was given, and those that it left.
+    size_t steps = 0, fused = 0;
+    /// The temporaries that are still in memory then.
+    std::vector<std::string> temporaries;
+    /// A sentence for each sparse tensor, and for each thing that would help.
+    std::vector<std::string> storage, advice;
+  } summary;
 
 private:
   using Probe = std::function<::insum::Data(const ::insum::Data &arguments,
