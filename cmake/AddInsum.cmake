@@ -6,13 +6,15 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-sign-compare
 include_directories(${PROJECT_SOURCE_DIR}/include)
 
 add_custom_target(InsumHeaders)
+find_program(INSUM_TABLEGEN mlir-tblgen
+  HINTS ${MLIR_INSTALL_PREFIX}/bin ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
 # Makes the target `parent` write the file `path` from a .td file.
 function(insum_generate parent source path)
   cmake_path(GET path PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
   add_custom_command(OUTPUT ${path} DEPFILE ${path}.d
-    COMMAND mlir-tblgen ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+    COMMAND ${INSUM_TABLEGEN} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
       -I ${PROJECT_SOURCE_DIR}/include -I ${MLIR_INCLUDE_DIRS}
       -o ${path} -d ${path}.d --write-if-changed
     DEPENDS ${source})

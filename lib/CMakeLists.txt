@@ -8,7 +8,7 @@ insum_library(InsumIO FOLDERS IO USES InsumSupport
   LINKS FastFloat::fast_float ${INSUM_ARCHIVE} ${INSUM_LZMA}
     ${INSUM_MINIZIP} ${INSUM_Z} ${INSUM_ZSTD})
 insum_library(InsumSimulator FOLDERS Simulator USES InsumSupport
-  LINKS Boost::context)
+  LINKS ${INSUM_BOOST_CONTEXT})
 insum_library(InsumRuntime FOLDERS Runtime
   USES InsumFormat InsumTarget InsumSimulator LINKS ${CMAKE_DL_LIBS})
 insum_closure(host InsumRuntime InsumReference InsumIO)
@@ -130,7 +130,7 @@ set(unsanitized ${everything})
 list(REMOVE_ITEM unsanitized InsumCAPI InsumDriver InsumRuntime InsumSupport
   InsumIO)
 list(TRANSFORM unsanitized REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
-target_link_libraries(InsumSanitized INTERFACE MLIR LLVM Boost::context
+target_link_libraries(InsumSanitized INTERFACE MLIR LLVM ${INSUM_BOOST_CONTEXT}
   "$<FILTER:$<TARGET_OBJECTS:InsumDriver>,INCLUDE,/Compilation[.]>"
   ${unsanitized} ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/BuildId.ld)
 add_dependencies(InsumSanitized ${everything})

@@ -14,7 +14,7 @@ static std::string count(size_t number, const char *noun) {
 }
 
 static std::string formatTime(double seconds) {
-  double micro = seconds * 1e6;
+  double micro = std::max(seconds * 1e6, 0.1);
   return micro >= 1e4  ? llvm::formatv("{0:f0} ms", micro / 1e3).str()
          : micro >= 10 ? llvm::formatv("{0:f0} us", micro).str()
                        : llvm::formatv("{0:f1} us", micro).str();
@@ -23,14 +23,26 @@ static std::string formatTime(double seconds) {
 static std::string describeFusion(const Oracle::Summary &summary) {
   if (summary.fused == summary.steps && summary.temporaries.empty())
     return "nothing, as no step hands a result to another";
-  return concat(
-      summary.fused == summary.steps
-          ? "nothing"
-          : concat(count(summary.steps, "step"), " into ", summary.fused),
-      ", which leaves ",
-      summary.temporaries.empty() ? "no temporary"
-                                  : llvm::join(summary.temporaries, ", "),
-      " in memory");
+  std::string left = summary.temporaries.empty()
+                         ? "no temporary"
+                         : llvm::join(summary.temporaries, ", ");
+  if (summary.fused == summary.steps)
+    return concat("nothing; the steps hand on ", left, " through memory");
+  return concat(count(summary.steps, "step"), " into ", summary.fused,
+                ", which leaves ", left, " in memory");
+}
+
+/// The kernels for rows that workers share are skipped if a plan has none.
+static size_t countLaunches(llvm::StringRef details) {
+  size_t launches = 0;
+  bool sharesRows = true;
+  for (llvm::StringRef line : llvm::split(details, '\n')) {
+    if (line.starts_with("  shared rows:") || line.starts_with("sort:"))
+      sharesRows = !line.ends_with(": 0");
+    launches += line.starts_with("kernel:") &&
+                (sharesRows || !line.contains("[shared["));
+  }
+  return launches;
 }
 
 static double countBytes(const Operand &operand) {
@@ -69,6 +81,8 @@ static std::vector<std::string> listAdvice(const Source &source,
       advice.push_back(concat("rows of ", name, " that are a multiple of ",
                               16 / getBytes(dtype), " long, for wider loads"));
   }
+  if (details.contains("TF32") && details.contains("precision=fast"))
+    advice.emplace_back("precision=fast, which lets tensor cores round f32");
   if (isWide)
     advice.emplace_back("f32 in place of f64, which halves the bytes");
   if (function.options.deterministic && !details.contains("format of"))
@@ -82,9 +96,8 @@ std::string summarize(const Source &source, const Compilation &compilation,
                       std::string_view details) {
   const Oracle &oracle = compilation.getOracle();
   const Target &target = oracle.target;
-  size_t launches = llvm::StringRef(details).count("\nkernel:");
   std::string text =
-      concat("launches: ", count(launches, "kernel"),
+      concat("launches: ", count(countLaunches(details), "kernel"),
              " in each call\nfused: ", describeFusion(oracle.summary), "\n");
   for (const std::string &line : oracle.summary.storage)
     text += concat("stored: ", line, "\n");
@@ -101,11 +114,11 @@ std::string summarize(const Source &source, const Compilation &compilation,
                    return each.seconds > 0;
                  });
   double floor = bytes / target.getRates().memory;
-  text +=
-      concat("time: ",
-             isKnown ? "roughly " + formatTime(seconds) + " by the cost model"
-                     : "not estimated",
-             "; moving each operand once takes ", formatTime(floor), "\n");
+  text += concat("time: ",
+                 isKnown ? "roughly " + formatTime(std::max(seconds, floor)) +
+                               " by the cost model"
+                         : "not estimated",
+                 "; moving each operand once takes ", formatTime(floor), "\n");
   for (const std::string &line :
        listAdvice(source, oracle, isKnown ? seconds : 1, details))
     text += concat("faster: ", line, "\n");

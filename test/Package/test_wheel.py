@@ -1,7 +1,8 @@
 """Builds the wheel, installs it in a new environment and uses it from elsewhere.
 
 The wheel takes libinsum.so and insum-run from the folder that INSUM_PREBUILT names,
-build/ by default. With INSUM_WHEEL set to a file, that wheel is tested instead.
+build/ by default. With INSUM_WHEEL set to a file, that wheel is tested instead, and
+with INSUM_SYSROOT, also on the C library of that folder.
 """
 
 import email
@@ -108,3 +109,26 @@ def test_the_command_computes(use, tmp_path):
     np.save(tmp_path / "x.npy", np.array([1, 2, 3], np.float32))
     use("insum-run", "y[i] = 2 * x[i]", "x=x.npy", "-o", "y.npy")
     assert np.load(tmp_path / "y.npy").tolist() == [2, 4, 6]
+
+
+@pytest.mark.skipif("INSUM_SYSROOT" not in os.environ, reason="no old C library")
+class TestForOldSystems:
+    @pytest.mark.parametrize("target", ["cpu", "sim"])
+    def test_the_compiler_runs_on_the_old_library(self, use, prefix, target):
+        old = Path(os.environ["INSUM_SYSROOT"]) / "lib64"
+        (command,) = prefix.glob("lib/*/site-packages/insum/bin/insum-run")
+        loader = old / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path"
+        loader += (f"{old}:{old.parents[2] / 'lib'}", command)
+        statement = "O[i,d] = softmax[j](Q[i,c] * K[j,c]) * K[j,d]"
+        operands = "Q=random:9x8:bf16", "K=random:7x8:f16"
+        report = use(*loader, statement, *operands, "--check", f"--target={target}")
+        assert "check: passed" in report
+
+    def test_it_has_the_notices(self, wheel):
+        archive = zipfile.ZipFile(wheel)
+        names = [name for name in archive.namelist() if ".dist-info/licenses/" in name]
+        text = b"".join(map(archive.read, names)).decode(errors="replace")
+        for owner in "LLVM Exceptions", "Boost Software", "GCC RUNTIME", "Wenzel Jakob":
+            assert owner in text
+        for library in "libarchive", "fast_float", "XZ Utils", "zstd", "zlib":
+            assert library.lower() in text.lower()

@@ -52,8 +52,8 @@ def pack(name, members):
 
 
 def list_edges(A):
-    rows, columns = A.coords
-    return [(A.names[i], A.names[j], x) for i, j, x in zip(rows, columns, A.values)]
+    entries = zip(*A.coords, A.values, strict=True)
+    return [(A.names[i], A.names[j], x) for i, j, x in entries]
 
 
 @pytest.mark.parametrize("name", ["g.edges", "g.edgelist", "G.EDGES"])

@@ -9,9 +9,11 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These build or install something, which the other tests cover, or need a GPU.
 NOT_RUN = re.compile(r"tools/dev|cmake |pip |nvcc |--target=cuda")
+# PyG calls this as it is imported, though PyTorch 2.16 has none.
+FOR_PYG = "import torch; torch.jit.script = lambda source: source"
 
 
 def find_blocks(path, language):
@@ -82,6 +84,7 @@ def check_manual():
                 require(path, ["insum-opt"], block)
             # The package's own tests run its page.
             if path.name != "python.md" and (blocks := find_blocks(path, "python")):
+                blocks[:0] = [FOR_PYG] * ("torch_geometric" in str(blocks))
                 require(path, [sys.executable], "\n".join(blocks), cwd=folder)
     assert count > 0
 

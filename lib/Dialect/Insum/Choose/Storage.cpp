@@ -200,13 +200,11 @@ Storage StorageChooser::choose() {
     if (confirm(candidate))
       return {candidate.format, describe(candidate)};
   return {{},
-          concat("scattered entries should take ", formatTime(scattered),
-                 !candidates.empty()
-                     ? ", and its blocks have duplicates or holes"
-                 : fast || pattern.getSurvey().estimate(least, 100).rest == 0
-                     ? ", and blocks or a dense product would save little"
-                     : ", and too few lie in full blocks; precision=fast "
-                       "would allow zero fill")};
+          !candidates.empty() ? "its blocks have duplicates or holes"
+          : fast || pattern.getSurvey().estimate(least, 100).rest == 0
+              ? "blocks or a dense product would save little"
+              : "too few entries lie in full blocks; precision=fast "
+                "would allow zero fill"};
 }
 
 /// Blocks for a 2:4 matrix, or none if the sparse instructions cannot take it.
