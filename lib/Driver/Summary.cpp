@@ -45,10 +45,28 @@ static size_t countLaunches(llvm::StringRef details) {
   return launches;
 }
 
-static double countBytes(const Operand &operand) {
+/// The most rows that one index tensor or sparse tensor can reach, or 0.
+static double countPositions(const Source &source) {
+  int64_t most = 0;
+  for (const Operand &operand : source.operands)
+    if (operand.sparse)
+      most = std::max(most, operand.sparse->pattern->getNumEntries());
+    else if (operand.kind == InsumOperandDense &&
+             isIndex(operand.array.dtype) && operand.array.getRank() > 0)
+      most = std::max(most, operand.array.getNumElements());
+  return most;
+}
+
+static double countBytes(const Operand &operand, double positions) {
   const Sparse *sparse = operand.sparse;
-  if (!sparse)
-    return operand.kind == InsumOperandAbsent ? 0 : operand.array.getNumBytes();
+  if (!sparse) {
+    if (operand.kind == InsumOperandAbsent)
+      return 0;
+    const Shape &shape = operand.array.shape;
+    double rows = shape.empty() ? 1 : *llvm::max_element(shape);
+    return operand.array.getNumBytes() *
+           (positions > 0 && positions < rows ? positions / rows : 1);
+  }
   double bytes = sparse->uniform ? 0 : getBytes(sparse->dtype);
   for (size_t axis = countModes(operand); axis < sparse->shape.size(); ++axis)
     bytes *= sparse->shape[axis];
@@ -104,7 +122,7 @@ std::string summarize(const Source &source, const Compilation &compilation,
 
   double bytes = 0, seconds = 0, start = target.getKernelRates().start;
   for (const Operand &operand : source.operands)
-    bytes += countBytes(operand);
+    bytes += countBytes(operand, countPositions(source));
   // Only the first kernel waits for the GPU to start.
   for (const Oracle::Kernel &kernel : oracle.kernels)
     seconds += kernel.seconds - (target.isGpu() && seconds > 0 ? start : 0);

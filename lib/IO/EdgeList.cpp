@@ -42,6 +42,8 @@ struct Preamble {
   char separator = ' ';
   /// The last comments before the first edge.
   std::deque<Line> comments;
+  /// Every comment that has been read.
+  std::vector<Line> passed;
   bool hasNames = false;
   /// Edges that have been read after the first.
   std::vector<Line> further;
@@ -101,6 +103,7 @@ static std::vector<Line> findFirstEdge(TextFile &file, bool atOnce, char point,
       if (preamble.comments.size() == kMaxLeadingLines)
         preamble.comments.pop_front();
       preamble.comments.push_back(*line);
+      preamble.passed.push_back(*line);
       continue;
     }
     std::string text = line->text.substr(0, findAttributes(line->text));
@@ -180,8 +183,13 @@ static void settleNames(TextFile &file, std::vector<Line> lines,
   preamble.hasNames = true;
   if (preamble.firstEdge)
     lines.push_back(*std::exchange(preamble.firstEdge, std::nullopt));
-  if (std::optional<Line> next = file.readContent())
-    lines.push_back(*next);
+  while (std::optional<Line> next = file.readLine()) {
+    if (!splitFields(next->text).empty()) {
+      lines.push_back(*next);
+      break;
+    }
+    preamble.passed.push_back(*next);
+  }
   if (lines.empty())
     return;
   std::string_view text = lines[0].text;
@@ -397,7 +405,7 @@ static void checkFirstNames(const TextFile &file, const Preamble &preamble,
                getInteger(*graph.coords, at) == node;
   }
   bool isTable = options.format == "csv" || options.format == "tsv" ||
-                 options.format == "txt";
+                 options.format == "txt" || preamble.separator == ',';
   if (preamble.header ? recurs
                       : !recurs && isTable && !format.hasAttributes &&
                             countNumbers(fields, format.point) == 0 &&
@@ -412,6 +420,11 @@ static FileTensor readNames(TextFile &file, Preamble &preamble,
   format.base = 0;
   if (preamble.firstEdge) {
     setColumns(file, preamble, options, format);
+    const Line *header = findCommentedHeader(preamble);
+    for (const Line &line : preamble.passed)
+      if (mayBeEdge(line.text, format.separator, format.numFields) &&
+          !(header && header->number == line.number))
+        file.refuse(line.number, quote(line.text), kMayBeEdge);
     preamble.further.insert(preamble.further.begin(), *preamble.firstEdge);
   }
   Entries entries(file, format, preamble.further);

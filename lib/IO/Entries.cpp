@@ -194,7 +194,12 @@ void BlockParser::parseAnyLine(std::string_view text) {
   splitFields(text.substr(0, end), format.separator, fields);
   if (end < text.size())
     fields.push_back(text.substr(end));
-  if (fields.empty())
+  if (fields.empty() && format.hasNames &&
+      mayBeEdge(text, format.separator, format.numFields))
+    refuse(quote(text), kMayBeEdge);
+  // The rows after one of empty cells would have the wrong numbers.
+  if (fields.empty() &&
+      (!format.isTable || trim(text).find_first_of("\",;|") != 0))
     return;
   // A table's row may end with empty cells that are not needed.
   int needed =

@@ -91,9 +91,13 @@ static std::string chooseMember(const std::string &path, const Archive &archive,
     if (stem.rfind("._", 0) == 0)
       continue;
     all.push_back(member);
+    if (member == options.member)
+      return member;
+    const Format *format = findFormatOf(member);
     if (options.member
-            ? member == *options.member || own.filename() == *options.member
-            : findFormatOf(member) && stem != "readme" && stem != "license")
+            ? own.filename() == *options.member
+            : format && stem != "readme" && stem != "license" &&
+                  (options.format.empty() || options.format == format->name))
       known.push_back(member);
     if (endsWith(member, ".mtx") && own.stem() == own.parent_path().filename())
       named.push_back(member);

@@ -30,16 +30,18 @@ FileTensor readTable(ByteSource &source, const ReadOptions &options) {
   for (int column = isNumbered && options.header != false;
        options.columns.empty() && column < format.numFields; ++column)
     format.columns.push_back(column);
-  size_t words = std::count_if(format.columns.begin(), format.columns.end(),
-                               [&](int column) {
-                                 return !parseReal(headings[column], '.') &&
-                                        !parseReal(headings[column], ',');
-                               });
+  size_t words = std::count_if(
+      format.columns.begin(), format.columns.end(), [&](int column) {
+        std::string cell = toLower(headings[column]);
+        return !parseReal(cell, '.') && !parseReal(cell, ',') && cell != "na" &&
+               cell != "n/a" && cell != "null";
+      });
   bool counts = headings.size() > 1;
   for (size_t at = isNumbered; at < headings.size(); ++at)
     counts &= headings[at] == std::to_string(at - isNumbered);
-  if (!options.header && !isNumbered &&
-      (counts || (words > 0 && words < format.columns.size())))
+  if (!options.header &&
+      (isNumbered ? !counts && words == 0
+                  : counts || (words > 0 && words < format.columns.size())))
     file.refuse(first->number, quote(first->text),
                 " may be a header or a row; set header to true or to false "
                 "(insum-run --header=true), and columns to those of numbers");

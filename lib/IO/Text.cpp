@@ -138,6 +138,12 @@ Fields splitFields(std::string_view line, char separator) {
   return fields;
 }
 
+bool mayBeEdge(std::string_view comment, char separator, size_t count) {
+  comment = trim(comment);
+  return comment.size() > 1 && startsComment(comment) && !isBlank(comment[1]) &&
+         splitFields(comment.substr(1), separator).size() == count;
+}
+
 char findSeparator(std::string_view line, char point) {
   for (char separator : {';', '\t', ',', '|'}) {
     if (separator == point || splitFields(line, separator).size() < 2 ||

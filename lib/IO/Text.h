@@ -67,6 +67,13 @@ using Fields = std::vector<std::string_view>;
 void splitFields(std::string_view line, char separator, Fields &fields);
 Fields splitFields(std::string_view line, char separator = ' ');
 
+/// Whether a comment has no blank after its mark and `count` fields, as an edge
+/// from a node such as #python has.
+bool mayBeEdge(std::string_view comment, char separator, size_t count);
+constexpr const char *kMayBeEdge =
+    " may be a comment or an edge; put a blank after a comment's mark, or a "
+    "name in quotes";
+
 /// What parts the fields of a line: a space stands for any blanks.
 char findSeparator(std::string_view line, char point);
 

@@ -135,9 +135,18 @@ class Operators:
         other = _as_operand(x)
         return NotImplemented if other is None else _multiply(other, self)
 
-    def _move(self, text: str, options: Any = _SPARSE, **tensors: Any) -> Any:
-        """Runs a statement that only moves and adds up values, so keeps their type."""
-        return _convert(Operators._compute(text, options, {"A": self, **tensors}), self)
+    def _move(self: Any, text: str, options: Any = _SPARSE, **tensors: Any) -> Any:
+        """Runs a statement that only moves and adds up values, so keeps their type.
+
+        A sum of duplicates that their narrow integers cannot hold stays wide.
+        """
+        wide = Operators._compute(text, options, {"A": self, **tensors})
+        narrow = _convert(wide, self)
+        if narrow is not wide and self._dtype in _dtypes.INTEGERS:
+            pair = [x.values if isinstance(x, Operators) else x for x in (narrow, wide)]
+            if _libraries.is_tracer(pair[0]) or (pair[0] != pair[1]).any():
+                return wide
+        return narrow
 
     @property
     def T(self) -> Any:
@@ -262,6 +271,13 @@ class Operators:
         if self._dtype in _dtypes.OUTPUTS:
             options += (("out_dtype", DType(self._dtype).name),)
         return self._move(text + _write("A", axes), options, S=chosen)
+
+    def __eq__(self, other: object) -> bool:
+        if other is self or not (isinstance(other, Operators) or _is_scalar(other)):
+            return other is self
+        raise Error("sparse tensors have no == or !=; compare to_dense() or to_scipy()")
+
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a sparse tensor is not iterable; use coords and values")

@@ -61,12 +61,14 @@ class NeighbourMap:
             tile of them can skip the offsets that none has.
         neighbours: For each offset, and each of `rows`, an input voxel or -1.
         offsets: The kernel's offsets, in the row-major order of a dense kernel.
+        stride: The step between outputs along each axis.
     """
 
     coords: Any
     rows: Any
     neighbours: Any
     offsets: tuple[tuple[int, ...], ...]
+    stride: tuple[int, ...] = ()
 
     def groups(self, size: int = 128) -> tuple[Any, Any, Any]:
         """The pairs of voxels, in groups of `size` that share an offset.
@@ -190,4 +192,6 @@ def neighbour_map(
     rows = arrays.make(arrays.order(keys), "int32")
     neighbours = arrays.take_columns(neighbours, rows)
     spatial = tuple(offset[batched:] for offset in offsets)
-    return NeighbourMap(arrays.make(outputs, "int64"), rows, neighbours, spatial)
+    return NeighbourMap(
+        arrays.make(outputs, "int64"), rows, neighbours, spatial, (*steps[batched:],)
+    )

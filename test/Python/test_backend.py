@@ -154,7 +154,43 @@ def without_gradients(x, w, T, S):
     return scatter(x, T, rows * x[S])
 
 
+def keep_the_best(x, w, T, S):
+    rows = x[S.view(-1, 5)]
+    scores = (rows * x[:1]).sum(2, keepdim=True)
+    return torch.where(scores >= scores.topk(2, 1)[0][:, -1:], rows, 0.0).sum(1)
+
+
+def update_the_table(x, w, T, S):
+    h = x * 2
+    h += scatter(x, T, h[S] * w[:, None])
+    return h.index_add_(0, S, h[T] * w[:, None])
+
+
+def checkpointed(x, w, T, S):
+    def attend(x, w):
+        return scatter(x, T, softmax(w, T, x)[:, None] * x[S]).sin()
+
+    return torch.utils.checkpoint.checkpoint(attend, x, w, use_reentrant=False)
+
+
+def push_forward(x, w, T, S):
+    forward = torch.autograd.forward_ad
+    with forward.dual_level():
+        dual = forward.make_dual(x, x.detach().cos())
+        return forward.unpack_dual(scatter(x, T, dual[S] * 2) + dual).tangent + x
+
+
 TAKEN = {
+    "a threshold that is one of the values": keep_the_best,
+    "a table that is updated": update_the_table,
+    "checkpointing": checkpointed,
+    "a transposed start": lambda x, w, T, S: (
+        x.t().index_add(1, T, x.t()[:, S]).view(-1)
+    ),
+    "other quotients": lambda x, w, T, S: (
+        scatter(x, T, x[S].exp() / (S + 1)[:, None])
+        + x[None, :6].exp().div(x.gather(0, spread(T[:6], x[:6]))).sum()
+    ),
     "index_add": lambda x, w, T, S: scatter(x, T, w[:, None] * x[S]),
     "negative indices": lambda x, w, T, S: scatter(x, T, x[S - 20] * x[T]),
     "index_put": lambda x, w, T, S: x.index_put((T - 9,), x[S] ** 2, accumulate=True),
@@ -206,6 +242,13 @@ TAKEN = {
     "padding_idx": lambda x, w, T, S: scatter(x, T, functional.embedding(S, x, 3)),
 }
 LEFT = {
+    "forward mode": push_forward,
+    "torch.func": lambda x, w, T, S: torch.vmap(lambda v: scatter(x, T, x[S]) * v)(
+        w[:2]
+    ),
+    "only broadcast": lambda x, w, T, S: x.new_zeros(1, WIDTH).index_add(
+        0, T.new_zeros(1).expand(EDGES), x[S] + 1
+    ),
     "no statement reduces by prod": lambda x, w, T, S: x.index_reduce(
         0, T, x[S], "prod"
     ),
@@ -241,7 +284,7 @@ def test_pytorchs_meaning_holds(name, device):
     report = insum_torch.explain(function, *operands)
     assert "took:" in report if name in TAKEN else name in report
     assert ("softmax[" in report) == (
-        name in ("softmax", "weights used twice", "neighbour lists")
+        name in ("softmax", "weights used twice", "neighbour lists", "checkpointing")
     )
 
 

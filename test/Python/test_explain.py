@@ -49,3 +49,8 @@ def test_advice_follows_the_operands():
     ends = np.random.default_rng(0).integers(200_000, size=2_000_000)
     edges = {"Y": X.shape, "T": ends, "S": ends, "X": X}
     assert "sparse tensor" in summarize("Y[T[e],n] += X[S[e],n]", edges)["faster"]
+
+
+def test_only_the_rows_that_are_gathered_count():
+    summary = summarize("Y[e,n] = X[S[e],n]", {"S": np.arange(10), "X": X})
+    assert summary["time"].endswith("takes 0.1 us")

@@ -134,6 +134,14 @@ def test_a_first_line_of_names_in_doubt(read):
     assert read("a.csv", text, header=False).shape == (5, 5)
 
 
+@pytest.mark.parametrize("before", [0, 1, 100])
+def test_a_name_is_not_lost_as_a_comment(read, before):
+    text = "source,target\n" + "ann,bo\n" * before + "{},ann\nbo,cy\n# some, notes\n"
+    with pytest.raises(insum.Error, match="may be a comment or an edge"):
+        read("a.csv", text.format("#python"))
+    assert read("a.csv", text.format('"#python"')).entries == before + 2
+
+
 def test_many_names_are_numbered_in_order(read):
     ends = np.random.default_rng(0).integers(50_000, size=(400_000, 2))
     A = read("a.edges", "".join(f"n{i} n{j}\n" for i, j in ends))
@@ -166,6 +174,10 @@ def test_tables(read, text, options):
         ("0,1,2\n4,5,6\n", "set header"),
         ("p1,1,2\np2,3,4\n", "columns"),
         ("", "no rows"),
+        (",1.5,2.5\n3.5,4.5,5.5\n", "set header"),
+        ("x,y\n1,2\n,\n3,4\n", "x.csv:3: expected 2 fields"),
+        ('x\n1\n""\n3\n', "x.csv:3: expected 1 field"),
+        ("NA,NA\n1,2\n", "'NA' is not a number"),
     ],
 )
 def test_bad_tables(read, text, message):
@@ -191,6 +203,15 @@ def test_archives(read, name):
         read(name, pack(name, {"a.mtx": MTX, "b.mtx": MTX}))
     with pytest.raises(insum.Error, match=name):
         read(name, contents[: 1100 if name == "m.tar" else len(contents) // 2])
+
+
+def test_the_member_is_the_one_that_was_meant(read):
+    members = {"a.cites": b"1 2\n", "old/a.cites": b"", "a.content": b"7 8 9\n"}
+    contents = pack("a.zip", members)
+    assert read("a.zip", contents, member="a.cites").entries == 1
+    del members["old/a.cites"]
+    with pytest.raises(insum.Error, match="set member"):
+        read("a.zip", pack("a.zip", members), format="table")
 
 
 def test_xz(read):

@@ -224,3 +224,16 @@ def test_an_edge_index_is_a_matrix_or_an_index_tensor(pyg, device):
         insum.sparse(edges) @ x.detach(),
     ]
     assert [each.tolist() for each in found] == [[10, 0, 11, 0]] * 4
+
+
+def test_indices_that_change_unseen_are_followed_on_the_cpu():
+    layer, x = SparseLinear(3, 3, torch.tensor([[0, 1], [1, 2]])), torch.rand(2, 3)
+    layer(x)
+    layer.sparse_indices.data[0, 0] = 2
+    torch.testing.assert_close(layer(x), x @ layer.to_dense().T + layer.bias)
+
+
+def test_a_map_of_another_stride_is_refused():
+    voxels = SparseConv(1, 1).find_neighbours(torch.zeros(1, 3, dtype=torch.int64))
+    with pytest.raises(insum.Error, match="stride"):
+        SparseConv(1, 1, stride=2)(torch.ones(1, 1), voxels)

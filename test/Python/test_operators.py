@@ -72,12 +72,10 @@ def test_an_operator_is_scipys(name, dtype):
     "name", ["transpose", "add", "multiply", "rows", "diagonal", "total"]
 )
 def test_small_types_are_kept(name, dtype):
-    A, B = make(dtype), make(dtype)
+    A, B = make(dtype).tocsr(), make(dtype).tocsr()
     found = OPERATIONS[name](insum.sparse(A), insum.sparse(B))
-    expected = OPERATIONS[name](A.tocsr(), B.tocsr())
+    expected = OPERATIONS[name](A, B)
     expected = expected.toarray() if scipy.sparse.issparse(expected) else expected
-    if name == "total" and dtype is bool:
-        expected = A.data.sum()
     assert_array_equal(np.asarray(found), expected, strict=True)
 
 
@@ -195,3 +193,16 @@ def test_pydatas_arrays_are_operands():
         )
     with pytest.raises(insum.Error, match="the fill value is 1"):
         insum.sparse(sparse.COO(A) + 1)
+
+
+def test_duplicates_that_do_not_fit_their_type_are_kept_whole():
+    A = insum.sparse(([[0, 0, 1], [1, 1, 0]], [True] * 3, (2, 2)))
+    assert A.T.to_dense().tolist() == [[0, 1], [2, 0]]
+    assert A[0].to_dense().tolist() == [0, 2]
+
+
+def test_equality_is_not_identity():
+    A = insum.sparse(([[0], [0]], [1.0], (2, 2)))
+    for other in A.T, 0:
+        with pytest.raises(insum.Error, match="no == or !="):
+            other != A  # noqa: B015

@@ -238,6 +238,13 @@ def test_a_computation_keeps_its_tensors_and_no_longer(jax):
     assert made[0]() is None
 
 
+def test_a_computation_may_be_dropped_before_it_runs(jax):
+    B, x = jax.numpy.ones((1000, 1000)), jax.numpy.ones(1000)
+    for _ in range(3):
+        y = jax.jit(lambda B, x: insum.einsum("ij,j->i", B @ B, x))(B, x)
+        assert_allclose(y, 1e6)
+
+
 def test_jax_is_told_the_cause_of_a_fault(jax):
     x = jax.numpy.ones(3)
     with pytest.raises(insum.Error, match="extent"):

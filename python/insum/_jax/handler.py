@@ -52,7 +52,7 @@ def _describe(aval: Any) -> tuple[Any, ...]:
 
 
 class Site:
-    """A call in a compiled computation, which must keep this alive."""
+    """A call in a compiled computation, which must keep what `hold` gives."""
 
     def __init__(self, call: Call, arguments: Any, results: Any, order: Any) -> None:
         self.call = call
@@ -62,10 +62,30 @@ class Site:
         self.order: list[int] = order
         # A computation from JAX's disk cache must not find another process's call.
         self.key = secrets.token_hex(16)
-        _SITES[self.key] = self
+
+    def hold(self) -> object:
+        """Lets XLA reach the call while the result lives, and until its runs are over."""
+        _SITES[self.key], holder = self, _Holder()
+        weakref.finalize(holder, _retire, self.key).atexit = False
+        return holder
 
 
-_SITES: weakref.WeakValueDictionary[str, Site] = weakref.WeakValueDictionary()
+class _Holder:
+    pass
+
+
+_SITES: dict[str, Site] = {}
+_retired: list[str] = []
+
+
+def _retire(key: str) -> None:
+    """JAX may drop a computation that is yet to run. Some array then waits for it."""
+    _retired.append(key)
+    keys = [*_retired]
+    if all(each.is_deleted() or each.is_ready() for each in jax.live_arrays()):
+        for each in keys:
+            if _SITES.pop(each, None):
+                _retired.remove(each)
 
 
 def _find_entry_lists(call: Call) -> dict[int, int]:

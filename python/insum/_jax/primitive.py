@@ -60,7 +60,7 @@ def _lower(ctx: Any, *operands: Any, call: Call, types: Types) -> Any:
     order = [at for at in range(len(ctx.avals_out)) if at not in starts.values()]
     order.sort(key=lambda at: bool(types) and types[at][2])
     site = handler.Site(call, ctx.avals_in, ctx.avals_out, order)
-    ctx.module_context.add_keepalive(site)
+    ctx.module_context.add_keepalive(site.hold())
     rule = jax.ffi.ffi_lowering(handler.TARGET, operand_output_aliases=starts)
     return rule(ctx, *operands, key=site.key)
 

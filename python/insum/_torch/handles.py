@@ -107,6 +107,8 @@ class _Restored(NamedTuple):
     pattern: SparseTensor
 
 
+_UNCOUNTED = "a sparse layer's indices were changed through .data; use torch.no_grad()"
+
 _restored: Any = WeakTensorKeyDictionary()
 """What was made of a graph's or a module's tensors, so that plans last as long."""
 
@@ -122,7 +124,10 @@ def find_pattern(
     # An inference tensor counts no changes.
     version = object() if coords.is_inference() else coords._version
     stamp, known = (version, coords.data_ptr(), *shape), _restored.get(coords)
-    if known and known.stamp == stamp:
+    # A change through `data` is not counted, and a GPU's answer would take a wait.
+    if known and known.stamp == stamp and coords.is_cuda:
+        with torch._C._DisableFuncTorch():
+            torch._assert_async((coords == known.copy).all(), _UNCOUNTED)
         return cast(SparseTensor, known.pattern)
     with torch._C._DisableFuncTorch():
         # DistributedDataParallel writes the same indices again in every step.

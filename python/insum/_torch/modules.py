@@ -225,7 +225,8 @@ class SparseConv(nn.Module):
         super().__init__()
         self.in_channels, self.out_channels = in_channels, out_channels
         sizes = (kernel_size,) * 3 if isinstance(kernel_size, int) else kernel_size
-        self.kernel_size, self.stride = tuple(sizes), stride
+        steps = (stride,) * len(sizes) if isinstance(stride, int) else stride
+        self.kernel_size, self.stride = tuple(sizes), tuple(steps)
         place: Any = {"device": device, "dtype": dtype}
         shape = math.prod(sizes), in_channels, out_channels
         self.weight = nn.Parameter(torch.empty(shape, **place))
@@ -251,6 +252,8 @@ class SparseConv(nn.Module):
         last = tuple(size // 2 for size in self.kernel_size)
         if len(voxels.offsets) != len(self.weight) or voxels.offsets[-1] != last:
             raise Error(f"the map is not for a kernel of the size {self.kernel_size}")
+        if voxels.stride != self.stride:
+            raise Error(f"the map has the stride {voxels.stride}, not {self.stride}")
         In, W, bias = _cast(features, self.weight, self.bias)
         shape = voxels.rows.shape[0], self.out_channels
         Out: torch.Tensor = _CONVOLVE(

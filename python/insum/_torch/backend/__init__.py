@@ -6,7 +6,7 @@ to Inductor. So the gradients of what it takes are Insum's too.
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -59,13 +59,17 @@ def _replace(graph: torch.fx.Graph, taken: Taken) -> None:
     with graph.inserting_before(node.next):
         like = node.all_input_nodes[0] if is_in_place else node
         given = [_make(graph, each) for each in taken.operands]
+        given = [
+            graph.call_method("clone", (x,)) if x in taken.changed else x for x in given
+        ]
         result = graph.call_function(
             _compute, (taken.text, like, None if adds else start, *given)
         )
-        if adds:
-            result = graph.call_method(
-                "add_" if is_in_place else "add", (start, result)
-            )
+        if adds and is_in_place:
+            result = graph.call_method("add_", (start, result))
+        elif adds:
+            result = graph.call_method("add", (start, result))
+            result = graph.call_method("contiguous", (result,))
         elif start and is_in_place:
             result = graph.call_method("copy_", (start, result))
     result.meta.update(node.meta)
@@ -75,13 +79,22 @@ def _replace(graph: torch.fx.Graph, taken: Taken) -> None:
         graph.erase_node(node)
 
 
+def _list_modules(module: GraphModule) -> Iterator[GraphModule]:
+    """The module, and each part of it that activation checkpointing computes again."""
+    yield module
+    target = torch.ops.higher_order.tag_activation_checkpoint
+    for node in module.graph.find_nodes(op="call_function", target=target):
+        yield from _list_modules(getattr(module, node.args[0].target))
+
+
 def rewrite(module: GraphModule) -> None:
     """Puts statements in place of the nodes that they can compute."""
-    found = [each for each in statements.find(module.graph) if isinstance(each, Taken)]
-    # A later statement may have an earlier one's node as an operand.
-    for taken in found:
-        _replace(module.graph, taken)
-    module.recompile()
+    for part in _list_modules(module):
+        # A later statement may have an earlier one's node as an operand.
+        for found in [*statements.find(part.graph)]:
+            if isinstance(found, Taken):
+                _replace(part.graph, found)
+        part.recompile()
 
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
@@ -121,8 +134,9 @@ def explain(model: Callable[..., Any], /, *arguments: Any, **named: Any) -> str:
     lines: list[str] = []
 
     def note(module: GraphModule, _: Any) -> Any:
-        for found in reversed([*statements.find(module.graph)]):
-            lines.extend(_describe(found))
+        for part in _list_modules(module):
+            for found in reversed([*statements.find(part.graph)]):
+                lines.extend(_describe(found))
         return module.forward
 
     torch.compile(model, backend=note)(*arguments, **named)

@@ -106,6 +106,11 @@ def _limits(embedding: Node) -> bool:
     return (*embedding.args[3:4], embedding.kwargs.get("max_norm"))[0] is not None
 
 
+def _transforms(node: Node) -> bool:
+    home = getattr(node.target, "__module__", None) or ""
+    return "functorch" in home or "dual" in getattr(node.target, "__name__", "")
+
+
 class History:
     """When each tensor of a graph is changed, so which reads may be put off."""
 
@@ -114,9 +119,12 @@ class History:
         self.writes: dict[int | None, list[int]] = {}
         self.barriers: list[int] = []
         self.impure: set[Node] = set()
-        self.changes_shapes = any(
-            _RESHAPES.fullmatch(get_name(node)) for node in graph.nodes
-        )
+        # Why nothing can be taken from the graph.
+        self.refusal = ""
+        if any(_RESHAPES.fullmatch(get_name(node)) for node in graph.nodes):
+            self.refusal = "the graph changes a tensor's shape in place"
+        if any(map(_transforms, graph.nodes)):
+            self.refusal = "the graph has forward mode or torch.func inside it"
         for node, at in self.places.items():
             for each in _list_written(node):
                 self.writes.setdefault(_get_memory(each), []).append(at)
@@ -134,6 +142,11 @@ class History:
         return not any(
             first < at < last for at in self.writes.get(_get_memory(node), ())
         )
+
+    def changes(self, node: Node, start: Node) -> bool:
+        """Whether `start` or a later node changes this one's tensor."""
+        writes = self.writes.get(_get_memory(node), ())
+        return any(at >= self.places[start] for at in writes)
 
     def can_move(self, node: Node, end: Node) -> bool:
         """Whether computing it just before `end` gives what its tensor then holds."""

@@ -1,6 +1,7 @@
 """What each of PyTorch's operations is in a term."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ from insum._torch.backend.terms import (
 Rule = Callable[..., Term]
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _WHOLE = slice(None)
+_STORED = re.compile(r"[^ (]+")
+"""A number or an access: any operator has blanks, and any function a bracket."""
 
 
 def _rule(names: str, *, moves: bool = False) -> Callable[[Rule], Rule]:
@@ -207,7 +210,7 @@ def _divide(at: Place, input: Any, other: Any) -> Term:
 
 @_rule("reciprocal")
 def _invert(at: Place, input: Node) -> Term:
-    return _divide(at, 1, input)
+    return Term(f"1.0 / {at.of(input).within(ATOM)}", PRODUCT)
 
 
 @_rule("neg negative")
@@ -259,7 +262,7 @@ def _clamp(at: Place, input: Node, min: Any = None, max: Any = None) -> Term:
 
 
 def _test(at: Place, condition: Node) -> str:
-    """Narrow floats are compared once rounded, which a statement would not do."""
+    """Only stored numbers are compared, as one that is computed again may round otherwise."""
     name, writer = get_name(condition), at.writer
     if (
         name in _COMPARISONS
@@ -271,8 +274,9 @@ def _test(at: Place, condition: Node) -> str:
             if nodes.is_tensor(each)
         )
     ):
-        left, right = map(at.of, condition.args)
-        return f"{left.text} {_COMPARISONS[name]} {right.text}"
+        left, right = sides = [*map(at.of, condition.args)]
+        if all(_STORED.fullmatch(each.text) for each in sides):
+            return f"{left.text} {_COMPARISONS[name]} {right.text}"
     return at.of(condition).text
 
 
@@ -336,6 +340,7 @@ def _normalize(
 ) -> Term:
     index = at.subscripts[find_axis(dim, len(at.shape))]
     term = at.of(input)
-    if dtype is not None or index == "0" or not term.uses(index):
+    converts = dtype is not None or not isinstance(_stacklevel, int)
+    if converts or index == "0" or not term.uses(index):
         raise UnfitError("it converts, or runs along an axis that is only broadcast")
     return Term(f"softmax[{index}]({term.text})")

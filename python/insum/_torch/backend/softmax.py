@@ -33,7 +33,7 @@ class _Matcher:
 
     def note_key(self, axis: Any, index: Any, spans: bool) -> None:
         subscripts = self.at.subscripts
-        if not spans and getattr(get_value(index), "ndim", 0) != 1:
+        if getattr(get_value(index), "ndim", 0) != (len(subscripts) if spans else 1):
             raise UnfitError
         axis %= len(subscripts)
         own = subscripts if spans else subscripts[axis : axis + 1]
@@ -75,8 +75,8 @@ class _Matcher:
         )
 
     def match(self, weights: Any, totals: Any) -> Term:
-        totals = self.add_nothing(self.ungather(self.add_nothing(totals)))
         (shifted,) = self.split(weights, "exp")
+        totals = self.add_nothing(self.ungather(self.add_nothing(totals)))
         scores, tops = self.split(shifted, "sub", "subtract")
         tops = self.undetach(self.ungather(self.undetach(tops)))
         if (
@@ -96,8 +96,9 @@ class _Matcher:
         if get_name(node) != "add":
             return node
         total, small = self.split(node, "add")
-        lost = torch.finfo(get_value(node).dtype).eps / 2
-        if not isinstance(small, float) or not 0 <= small <= lost:
+        if not isinstance(small, float) or not nodes.is_tensor(node):
+            raise UnfitError
+        if not 0 <= small <= torch.finfo(get_value(node).dtype).eps / 2:
             raise UnfitError
         return total
 

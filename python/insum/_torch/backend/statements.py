@@ -33,6 +33,8 @@ class Taken(NamedTuple):
     """What a scatter reduces into, unless that is zeros."""
     obstacles: dict[Node, str]
     """Why some of the operands are not computed within it."""
+    changed: set[Node]
+    """The operands that are changed later, though the backward pass may read them."""
 
 
 class Left(NamedTuple):
@@ -59,7 +61,8 @@ def _finish(writer: Writer, text: str, start: Node | None = None) -> Taken:
         for each in operands
         if each.node in writer.obstacles
     }
-    return Taken(writer.end, text, operands, start, obstacles)
+    changed = {x.node for x in operands if writer.history.changes(x.node, writer.end)}
+    return Taken(writer.end, text, operands, start, obstacles, changed)
 
 
 def _check_result(node: Node) -> None:
@@ -97,9 +100,8 @@ def _take_scatter(node: Node, history: nodes.History) -> Taken:
     term = writer.write(scatter.source, indices)
     if scatter.scale != 1:
         term = rules.scale(term, writer.write(scatter.scale, []))
-    whole = Term(f"{row} {term.text}")
-    if not all(whole.uses(x) for x in indices[axis:end] if x in writer.indices):
-        raise UnfitError("it runs along an axis that is only broadcast")
+    if not all(Term(row).uses(x) for x in indices[axis:end] if x in writer.indices):
+        raise UnfitError("its index is only broadcast along the scattered axis")
     is_narrow = all(map(Term(row).uses, writer.indices))
     if not is_extreme and not term.gathers and (is_narrow or not is_fresh):
         raise UnfitError("it gathers nothing, so Inductor does as well")
@@ -140,14 +142,12 @@ def find(graph: Graph) -> Iterator[Taken | Left]:
             continue
         if scatters.is_scatter(node):
             try:
-                if history.changes_shapes:
-                    raise UnfitError("the graph changes a tensor's shape in place")
+                if history.refusal:
+                    raise UnfitError(history.refusal)
                 found = _take_scatter(node, history)
             except UnfitError as error:
                 found = Left(node, str(error))
-        elif (
-            get_name(node) in (*REDUCTIONS, *_QUOTIENTS) and not history.changes_shapes
-        ):
+        elif get_name(node) in (*REDUCTIONS, *_QUOTIENTS) and not history.refusal:
             found = _take_reduction(node, history)
         if isinstance(found, Taken):
             needed.update(each.node for each in found.operands if not each.dropout)
