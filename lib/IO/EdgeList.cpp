@@ -498,8 +498,15 @@ FileTensor readEdgeList(ByteSource &source, const ReadOptions &given) {
                 "no edge has node 0, so the nodes may count from 0 or from 1; "
                 "set index-base (insum-run --index-base=0 or --index-base=1)");
   Shape bounds = entries.getBounds();
-  return entries.takeSparse(
+  FileTensor graph = entries.takeSparse(
       options.shape.value_or(Shape(2, std::max(bounds[0], bounds[1]))));
+  // A data frame without names for its columns is saved so.
+  if (!options.header && !preamble.header && !first.empty() &&
+      trim(first[0].text) == "0,1,2" && !options.dtype &&
+      isFloat(graph.values.dtype))
+    file.refuse(first[0].number, "'0,1,2' may be an edge or a header",
+                kHeaderAdvice);
+  return graph;
 }
 
 void writeEdgeList(OutputFile &file, const FileTensor &tensor, char separator) {

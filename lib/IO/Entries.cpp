@@ -251,7 +251,10 @@ int64_t BlockParser::parseCoordinate(std::string_view field, int mode) const {
   std::optional<int64_t> number = parseInteger(field, format.point);
   if (!number)
     refuse("the coordinate ", quote(field), " is not a 64-bit integer",
-           format.nameAdvice);
+           !format.nameAdvice.empty() && parseReal(field, format.point)
+               ? "; for a dense matrix, set format to table (insum-run "
+                 "--format=table)"
+               : format.nameAdvice);
   int64_t length = format.shape[mode];
   if (*number < format.base)
     refuse("the coordinate ", *number, " is below the first, which is ",
@@ -279,9 +282,9 @@ double BlockParser::parseNumber(std::string_view field) const {
            "(insum-run --decimal=comma)");
   if (!value)
     refuse("the value ", quote(field), " is not a number",
-           format.isTable
-               ? "; set columns to those of numbers (insum-run --columns=2-9)"
-               : "");
+           format.isTable ? "; set columns to those of numbers, counted from "
+                            "1, as in insum-run --columns=2,3"
+                          : "");
   if (format.wholeValues && *value != std::trunc(*value))
     refuse("the value ", quote(field),
            " is not an integer, which the banner promises");

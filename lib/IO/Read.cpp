@@ -55,7 +55,8 @@ void ReadOptions::set(std::string_view name, std::string_view value) {
     (name == "header" ? header : names) = value == "true";
   } else if (name == "columns") {
     columns = parseColumns(value);
-    require(!columns.empty(), "different column numbers such as 1,2,4 or 2-9");
+    require(!columns.empty(),
+            "different columns, counted from 1, such as 1,2,4 or 2-9");
   } else if (name == "decimal") {
     require(value == "point" || value == "comma", "point or comma");
     decimalComma = value == "comma";
@@ -65,6 +66,8 @@ void ReadOptions::set(std::string_view name, std::string_view value) {
 }
 
 [[noreturn]] static void refuseName(const std::string &name) {
+  if (endsWith(name, ".bz2"))
+    fail("cannot read ", name, ": bzip2 is not supported; unpack it first");
   fail("cannot read ", name, ": its name does not tell its format; set format ",
        "to ", listFormats(/*written=*/false), " (insum-run --format=mtx)");
 }

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from insum import _convert, _core, _dtypes, _libraries
+from insum import _convert, _core, _dtypes, _libraries, _names
 from insum._dtypes import DType
 from insum._errors import Error, describe_type
 from insum._libraries import NUMPY
@@ -32,8 +32,8 @@ def read(
     shape: Sequence[int] | None = None,
     index_base: int | None = None,
     header: bool | None = None,
-    names: bool | None = None,
-    columns: Sequence[int] | None = None,
+    names: bool | Sequence[str] | None = None,
+    columns: Sequence[int] | str | None = None,
     decimal: Literal["point", "comma"] | None = None,
 ) -> Any:
     """Reads a `SparseTensor`, or a NumPy array if the file holds a dense tensor.
@@ -58,6 +58,7 @@ def read(
         header: Whether an edge list or a table starts with a header.
         names: Whether an edge list's nodes have names instead of numbers. By default
             they do if they are words. The result's `names` then lists them.
+            Give such a list to number the nodes in its order.
         columns: An edge list's columns of source, target and perhaps weight, or those
             of a table, counted from 1, such as (1, 2, 4) or range(2, 10).
         decimal: The decimal mark in text, "point" by default.
@@ -72,6 +73,9 @@ def read(
     for name, numbers, separator in ("shape", shape, "x"), ("columns", columns, ","):
         if numbers is None:
             continue
+        if name == "columns" and isinstance(numbers, str):
+            options[name] = numbers
+            continue
         if not isinstance(numbers, Sequence) or isinstance(numbers, str):
             raise Error(f"{name} must be a sequence of integers, not {numbers!r}")
         options[name] = separator.join(map(str, numbers))
@@ -82,7 +86,8 @@ def read(
         "decimal": decimal,
     }
     options |= {name: str(x) for name, x in words.items() if x is not None}
-    flags = {"header": header, "names": names}
+    order = None if isinstance(names, bool | str | None) else tuple(map(str, names))
+    flags = {"header": header, "names": names if order is None else True}
     options |= {name: str(x).lower() for name, x in flags.items() if x is not None}
 
     coords, values, lengths, nodes = _core.read_file(encoded, options)
@@ -90,12 +95,10 @@ def read(
         values = values.view(NUMPY.dtype(DType.bf16))
     if coords is None:
         return values
-    tensor = SparseTensor(coords, lengths, values, ())
-    if nodes:
-        tensor._shared["names"] = tuple(
-            x.decode(errors="surrogateescape") for x in nodes
-        )
-    return tensor
+    own = tuple(each.decode(errors="surrogateescape") for each in nodes or ())
+    if order is not None:
+        coords, lengths = _names.renumber(coords, own, order), (len(order),) * 2
+    return _names.attach(SparseTensor(coords, lengths, values, ()), order or own)
 
 
 def write(path: Path, tensor: Any, *, format: str | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from insum import _dtypes, _libraries
+from insum import _dtypes, _libraries, _names
 from insum._dtypes import DType
 from insum._errors import Error, describe_type
 
@@ -78,7 +78,8 @@ def _multiply(left: Any, right: Any) -> Any:
     )
     are_sparse = isinstance(left, Operators) and isinstance(right, Operators)
     options = _SPARSE if are_sparse and rows + columns else _DENSE
-    return Operators._compute(text, options, {"L": left, "R": right})
+    product = Operators._compute(text, options, {"L": left, "R": right})
+    return _names.attach(product, _names.get(right) and _names.get(left))
 
 
 class Operators:
@@ -143,7 +144,9 @@ class Operators:
         wide = Operators._compute(text, options, {"A": self, **tensors})
         narrow = _convert(wide, self)
         if narrow is not wide and self._dtype in _dtypes.INTEGERS:
-            pair = [x.values if isinstance(x, Operators) else x for x in (narrow, wide)]
+            pair = narrow, wide
+            if isinstance(pair[1], Operators):
+                pair = narrow.values, wide.values
             if _libraries.is_tracer(pair[0]) or (pair[0] != pair[1]).any():
                 return wide
         return narrow
@@ -152,7 +155,8 @@ class Operators:
     def T(self) -> Any:
         """The transpose, which has the axes in reverse."""
         axes = _name_axes(self.ndim)
-        return self._move(f"{_write('C', axes[::-1])} = {_write('A', axes)}")
+        moved = self._move(f"{_write('C', axes[::-1])} = {_write('A', axes)}")
+        return _names.attach(moved, _names.get(self))
 
     def coalesce(self: Any) -> Any:
         """The same tensor with its entries sorted, and duplicates added up."""
@@ -160,7 +164,7 @@ class Operators:
         text = (
             f"{_write('C', [first, *others])} = {_write('A', [first + '+0', *others])}"
         )
-        return self._move(text, C=tuple(self.shape))
+        return _names.attach(self._move(text, C=tuple(self.shape)), _names.get(self))
 
     def diagonal(self: Any, k: int = 0) -> Any:
         """A dense vector of the `k`th diagonal above the main one."""
@@ -172,8 +176,12 @@ class Operators:
         row, column = (row, column) if length else (0, 0)
         return self._move(f"d[i] = A[i+{row},i+{column}]", _DENSE, d=(length,))
 
-    def sum(self, axis: int | tuple[int, ...] | None = None) -> Any:
-        """A dense array of the sums along these axes, or along all."""
+    def sum(
+        self, axis: int | tuple[int, ...] | None = None, *, out: None = None
+    ) -> Any:
+        """A dense array of the sums along these axes, or all. `numpy.sum` passes `out`."""
+        if out is not None:
+            raise Error("sum takes no out")
         axes = _name_axes(self.ndim)
         summed = range(self.ndim) if axis is None else np.atleast_1d(axis).tolist()
         if not all(type(at) is int and -self.ndim <= at < self.ndim for at in summed):
@@ -216,6 +224,7 @@ class Operators:
         if common in _dtypes.OUTPUTS:
             options += (("out_dtype", common.name),)
         result = Operators._compute(text, options, {"L": left, "R": right, "C": whole})
+        _names.attach(result, _names.get(left) or _names.get(right))
         return result if common is None else _convert(result, common)
 
     def __add__(self, other: Any) -> Any:
@@ -251,7 +260,10 @@ class Operators:
             raise IndexError(f"{len(keys)} subscripts for a tensor of {self.ndim} axes")
         chosen = [*map(_list_positions, keys, self.shape)]
         if sum(np.ndim(x) == 1 for x in keys if not isinstance(x, slice)) > 1:
-            raise Error("only one subscript may be an array; write A[rows][:, columns]")
+            raise Error(
+                "only one subscript may be an array; for the block of those rows "
+                "and columns, write A[rows][:, columns]"
+            )
         result: Any = self
         for axis, positions in reversed([*enumerate(chosen)]):
             if positions is not None:

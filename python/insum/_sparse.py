@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _convert, _core, _dense, _dtypes, _libraries
+from insum import _convert, _core, _dense, _dtypes, _libraries, _names
 from insum._dtypes import DType
 from insum._errors import Error, describe_bad_type, describe_type, require
 from insum._libraries import HOST, NUMPY
@@ -297,7 +297,10 @@ class SparseTensor(_core.Sparse, Operators):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the entries. The copy builds its own plans."""
         parts = self._get_coords(), self._modes, self.values, self._block
-        return SparseTensor, parts, self.names and {"_shared": {"names": self.names}}
+        return SparseTensor, parts, self.names
+
+    def __setstate__(self, names: tuple[str, ...]) -> None:
+        _names.attach(self, names)
 
 
 class Follower(SparseTensor):

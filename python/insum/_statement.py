@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _constants, _core, _options, _recipes
+from insum import _constants, _core, _names, _options, _recipes
 from insum._errors import Error, TracerError, TrackedError, describe_type
 from insum._tracing import is_compiling, is_exporting
 
@@ -67,6 +67,8 @@ class Statement(_core.Statement):
         if positional:
             raise Error("a statement takes its tensors by name, as in f(A=A, B=B)")
         if not is_compiling():
+            if _names.are_in_use:
+                _names.check(tensors)
             try:
                 result = self._run(tensors, False, -1, None)
                 if result is not NotImplemented:

@@ -115,6 +115,25 @@ def test_names_keep_their_spaces_and_commas(read):
     assert read("a.tsv", "New York\tSan José\nSan José\tRome\n").shape == (3, 3)
 
 
+def test_two_files_are_not_matched_by_number(read):
+    A, B = read("a.edges", "ann bo\nbo cy\n"), read("b.edges", "bo cy\nann bo\n")
+    for combine in A.__sub__, (A + A.T).__matmul__:
+        with pytest.raises(insum.Error, match=r"names=first\.names"):
+            combine(B)
+    B = read("b.edges", "bo cy\nann bo\n", names=A.names)
+    assert not (A - B).to_dense().any()
+    assert A[[2, 1, 0]].names is None
+    with pytest.raises(insum.Error, match="'cy', which is not among names"):
+        read("b.edges", "bo cy\n", names=["bo"])
+
+
+def test_a_data_frames_numbers_are_not_taken_for_an_edge(read):
+    with pytest.raises(insum.Error, match="may be an edge or a header"):
+        read("a.csv", "0,1,2\n0,1,0.5\n")
+    with pytest.raises(insum.Error, match="format to table"):
+        read("a.csv", "0.5,1.5,2\n")
+
+
 def test_numbers_as_names(read):
     text = "35\t1033\n35\t103482\nbradshaw97\t35\n"
     A = read("cora.cites", text)

@@ -82,7 +82,7 @@ def test_a_stored_pattern_replaces_the_old_one(device, assign):
         assert_close(layer(x), dense(x))
         layer(x).sum().backward()
     with pytest.raises(
-        insum.Error, match=r"the input 1[01] is outside a layer with 10"
+        insum.Error, match=r"a weight has the input 1[01], but the layer has only 10"
     ):
         SparseLinear(10, 12).load_state_dict(state)
 
@@ -237,3 +237,16 @@ def test_a_map_of_another_stride_is_refused():
     voxels = SparseConv(1, 1).find_neighbours(torch.zeros(1, 3, dtype=torch.int64))
     with pytest.raises(insum.Error, match="stride"):
         SparseConv(1, 1, stride=2)(torch.ones(1, 1), voxels)
+
+
+def test_a_frozen_layer_stays_frozen():
+    layer = SparseLinear.from_dense(torch.nn.Linear(4, 4).requires_grad_(False))
+    assert not any(each.requires_grad for each in layer.parameters())
+
+
+def test_a_transformer_can_hold_it():
+    model = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    x = torch.randn(2, 3, 8)
+    expected = model(x)
+    model.linear1 = SparseLinear.from_dense(model.linear1)
+    assert_close(model(x), expected)

@@ -56,7 +56,8 @@ def _check_indices(indices: Any, shape: tuple[int, int]) -> None:
     for name, row, length in zip(("output", "input"), indices, shape, strict=True):
         if not row.is_meta and len(outside := row[(row < 0) | (row >= length)]):
             raise Error(
-                f"the {name} {int(outside[0])} is outside a layer with {length}"
+                f"a weight has the {name} {int(outside[0])}, "
+                f"but the layer has only {length} {name}s"
             )
 
 
@@ -109,6 +110,8 @@ class SparseLinear(nn.Module):
         cls, linear: nn.Linear, mask: torch.Tensor | None = None
     ) -> "SparseLinear":
         """A copy with the weights that are not 0, or those where `mask` is not."""
+        if not isinstance(getattr(linear, "weight", None), torch.Tensor):
+            raise Error(f"from_dense takes one nn.Linear, not {describe_type(linear)}")
         weight = linear.weight
         # torch.nn.utils.prune makes its weight anew only in the next forward pass.
         if hasattr(linear, "weight_orig") and hasattr(linear, "weight_mask"):
@@ -128,7 +131,16 @@ class SparseLinear(nn.Module):
             layer.sparse_weight.copy_(weight[tuple(indices)])
             if has_bias:
                 layer.get_parameter("bias").copy_(linear.bias)
+        source = getattr(linear, "weight_orig", linear.weight)
+        layer.sparse_weight.requires_grad_(source.requires_grad)
+        if has_bias:
+            layer.get_parameter("bias").requires_grad_(linear.bias.requires_grad)
         return layer.train(linear.training)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """A dense copy, for a parent that reads it, as PyTorch's transformers do."""
+        return self.to_dense()
 
     def to_dense(self) -> torch.Tensor:
         """The weight as `nn.Linear` has it."""
