@@ -278,6 +278,16 @@ SUITES = {
         needs_gpu=True,
         package="jax",
     ),
+    **{
+        f"exported-{work}": Suite(
+            f"{title} as JAX exports it, on unsorted edges, f32",
+            load("exported", "run", work),
+            "XLA's own code",
+            needs_gpu=True,
+            package="jax",
+        )
+        for work, title in (("layer", "A graph layer"), ("attention", "Attention"))
+    },
     **attention("transformer", "A graph transformer"),
     **attention("gatv2", "GATv2"),
     **attention("edge-list", "A graph transformer on unsorted edges"),

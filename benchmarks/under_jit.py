@@ -83,7 +83,7 @@ def list_steps(work: str, data: Path | None) -> Iterator[tuple[str, list[Step]]]
         yield name, steps
 
 
-def _time(step: Step, count: int = 20) -> float:
+def time_step(step: Step, count: int = 20) -> float:
     samples = []
     for _ in range(5):
         start = time.perf_counter()
@@ -95,7 +95,7 @@ def _time(step: Step, count: int = 20) -> float:
 
 
 def measure(name: str, steps: list[Step]) -> Result:
-    return Result(name, "µs", _time(steps[0]), min(map(_time, steps[1:])))
+    return Result(name, "µs", time_step(steps[0]), min(map(time_step, steps[1:])))
 
 
 def run(work: str, data: Path | None) -> Iterator[Result]:

@@ -3,7 +3,7 @@
 
 include(CMakePackageConfigHelpers)
 
-set(tools insum-opt insum-translate)
+set(tools insum-lsp-server insum-opt insum-translate)
 set_target_properties(insum_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(InsumMLIR PROPERTIES EXPORT_NAME MLIR)
 set_target_properties(InsumPlugin PROPERTIES EXPORT_NAME plugin)

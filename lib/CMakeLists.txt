@@ -62,11 +62,11 @@ insum_library(InsumConversion MLIR FOLDERS Conversion/Common
 insum_library(InsumPipelines MLIR FOLDERS Pipelines
   USES InsumFusion InsumLowering InsumConversion)
 
-# What only other people's compilers need.
+# For other people's IR and compilers.
 insum_library(InsumBridges MLIR FOLDERS Conversion/LinalgToInsum
-  Conversion/InsumToLoops USES InsumAnalysis)
+  Conversion/InsumToLoops Conversion/FunctionToCall USES InsumPipelines)
 insum_library(InsumExport MLIR FOLDERS Export
-  USES InsumPipelines InsumBridges)
+  USES InsumBridges)
 insum_library(InsumEmbedding MLIR FOLDERS Embedding USES InsumExport)
 
 target_precompile_headers(InsumAnalysis PRIVATE
@@ -83,7 +83,7 @@ foreach(name IR Import Algebra Fusion Choose Lowering GPUIR GPUTransforms
 endforeach()
 
 insum_library(InsumDriver MLIR FOLDERS Driver
-  USES InsumPipelines InsumReference)
+  USES InsumBridges InsumReference)
 insum_library(InsumCAPI MLIR FOLDERS CAPI USES InsumDriver InsumIO)
 foreach(name InsumDriver InsumCAPI)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -5,7 +5,7 @@ set_target_properties(insum-run PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
 
 if(INSUM_BUILD_TOOLS)
-  foreach(tool insum-opt insum-translate)
+  foreach(tool insum-lsp-server insum-opt insum-translate)
     add_executable(${tool} ${tool}/${tool}.cpp)
     insum_use_mlir(${tool})
     target_link_libraries(${tool} PRIVATE InsumMLIR)

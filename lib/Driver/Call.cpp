@@ -65,7 +65,9 @@ Call::Call(const Function &function, Costs &costs,
   for (auto [tensor, operand] : llvm::enumerate(operands)) {
     if (operand.kind == InsumOperandAbsent)
       continue;
-    if (program.isInput(tensor) && program.isIndexTensor(tensor))
+    if (program.statements.empty()
+            ? !operand.sparse && isIndex(operand.array.dtype)
+            : program.isInput(tensor) && program.isIndexTensor(tensor))
       indexTensors[position] =
           describeIndexTensor(function.names[tensor], operand.array.shape);
     position += *format ? (*format)->listFields(countModes(operand)).size() : 1;
@@ -73,9 +75,10 @@ Call::Call(const Function &function, Costs &costs,
   }
   // An affine subscript may become an index tensor.
   if (machine.isRealGpu() &&
-      llvm::any_of(program.statements, [](const Statement &each) {
-        return !each.lookups.empty() || !each.affines.empty();
-      }))
+      (program.statements.empty() ||
+       llvm::any_of(program.statements, [](const Statement &each) {
+         return !each.lookups.empty() || !each.affines.empty();
+       })))
     status = getGpuStatus(indexTensors);
 }
 

@@ -1,6 +1,6 @@
 //===- Compilation.cpp - One trip through the MLIR pipeline ---------------===//
 
-#include "Compilation.h"
+#include "CompilationState.h"
 #include "Dialect/Insum/Analysis/Requests.h"
 #include "insum/Conversion/Import.h"
 #include "insum/Conversion/Passes.h"
@@ -16,62 +16,7 @@
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ScopedPrinter.h"
 
-namespace ir = mlir::insum;
-using ir::Stage;
-
 namespace insum {
-
-struct Compilation::State {
-  explicit State(Machine machine) : machine(machine) {
-    mlir::DialectRegistry registry;
-    ir::registerDialects(registry);
-    context.appendDialectRegistry(registry);
-    context.printOpOnDiagnostic(false);
-    context.getDiagEngine().registerHandler([this](mlir::Diagnostic &report) {
-      if (!error.empty() ||
-          report.getSeverity() != mlir::DiagnosticSeverity::Error)
-        return;
-      auto place = report.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
-      if (place && place.getFilename() == kProgram)
-        error = concat(kProgram, ":", place.getLine(), ": ");
-      error += report.str();
-    });
-  }
-  void require(bool succeeded) const {
-    if (!succeeded && oracle && oracle->failure)
-      std::rethrow_exception(oracle->failure);
-    if (!succeeded)
-      fail(error.empty() ? "the compiler failed" : error);
-  }
-  template <typename Populate>
-  void run(Populate populate) {
-    mlir::PassManager passes(&context);
-    populate(passes);
-    require(succeeded(passes.run(*module)));
-  }
-  void advance(Stage to) {
-    run([&](mlir::PassManager &passes) {
-      ir::addStages(passes, stage, to, machine.target.name,
-                    /*guarded=*/true);
-    });
-    stage = std::max(stage, to);
-  }
-  void derive(mlir::func::FuncOp entry, const Source &source);
-  std::string print(mlir::OpPrintingFlags flags = {}) {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    module->print(stream, flags.assumeVerified());
-    return text + "\n";
-  }
-
-  static constexpr const char *kProgram = "program";
-  Machine machine;
-  std::string error;
-  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
-  mlir::OwningOpRef<mlir::ModuleOp> module;
-  Stage stage = Stage::Imported;
-  std::optional<ir::Oracle> oracle;
-};
 
 /// Runs the passes that add arguments, and says how those lie in memory.
 void Compilation::State::derive(mlir::func::FuncOp entry,
@@ -125,13 +70,11 @@ Compilation::Compilation(const Source &source, const Choices &choices,
   const Program &program = source.function.program;
   state->module = ir::importProgram(&state->context, program, source.signature);
   state->require(bool(state->module));
-  auto entry =
-      state->module->lookupSymbol<mlir::func::FuncOp>(ir::kImportedName);
   ir::Oracle &oracle = state->oracle.emplace(state->machine.target,
                                              listArguments(source.operands),
                                              source.place.getSite());
   oracle.explains = explains;
-  state->derive(entry, source);
+  state->derive(state->getEntry(), source);
   for (const auto &[name, format] : source.function.options.formats)
     oracle.formats[findArgument(source.operands, program.findOperand(name))] =
         format;
@@ -143,13 +86,19 @@ Compilation::Compilation(const Source &source, const Choices &choices,
     passes.addPass(ir::createChoosePass(oracle));
   });
   state->stage = Stage::Chosen;
-  for (mlir::Value argument : entry.getArguments()) {
+  formats = state->listFormats();
+}
+
+std::vector<std::optional<Format>> Compilation::State::listFormats() {
+  std::vector<std::optional<Format>> formats;
+  for (mlir::Value argument : getEntry().getArguments()) {
     std::optional<ir::SparseFormat> sparse =
         ir::SparseFormat::of(argument.getType());
     formats.emplace_back();
     if (sparse && !ir::isPassedWhole(argument))
       formats.back() = *sparse;
   }
+  return formats;
 }
 
 const std::vector<Guard> &Compilation::getGuards() const {

@@ -28,6 +28,23 @@ struct Source {
   const Place &place;
 };
 
+/// A function of a module, which is text or bytecode.
+struct ModuleText {
+  std::string contents, file;
+  /// Empty if the module leaves no doubt.
+  std::string function;
+};
+struct FunctionTypes {
+  std::vector<OperandType> arguments, results;
+};
+/// Compiling makes the scalars among the arguments absent, and adds the
+/// function's constants.
+struct ModuleOperands {
+  Operands operands;
+  /// For each dense result, which comes after those, what it must start as.
+  std::vector<std::optional<Array>> starts;
+};
+
 /// A module on its way down, in a context of its own, so that a stream of
 /// compilations leaves nothing behind. It only moves forward. A diagnostic is
 /// thrown as an Error.
@@ -37,6 +54,14 @@ public:
   /// its formats and schedules. Only one that `explains` can do so.
   Compilation(const Source &source, const Choices &choices = {},
               bool explains = false);
+  /// Raises a function, and takes it as far. If it `isCalled`, it is then made
+  /// to take its results as arguments.
+  Compilation(const ModuleText &text, const Options &options,
+              ModuleOperands &operands, const Place &place, bool explains,
+              bool isCalled);
+  static FunctionTypes describe(const ModuleText &text);
+  static std::vector<OperandType> infer(const ModuleText &text,
+                                        const Operands &arguments);
   /// Parses a module that has been distributed already.
   Compilation(const std::string &ir, Machine machine);
   ~Compilation();

@@ -12,6 +12,11 @@ namespace insum {
 struct Function {
   /// Throws if the text is wrong, or the options do not suit it.
   Function(std::string_view text, Options options);
+  /// Stands for a function of a module, which has no program. Its outputs are
+  /// the last of its tensors.
+  Function(Options options, std::vector<std::string> names, size_t numOutputs)
+      : options(std::move(options)), names(std::move(names)),
+        firstOutput(this->names.size() - numOutputs), numOutputs(numOutputs) {}
 
   /// The gradients of these tensors. With `kept`, they take the outputs, and
   /// what `keep` has kept.

@@ -2,6 +2,7 @@
 
 #include "Callable.h"
 #include "Summary.h"
+#include "Timing.h"
 #include "Tuner.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Support/Error.h"
@@ -11,13 +12,8 @@
 
 namespace insum {
 
-/// Naming an architecture asks about a GPU, wherever the operands are.
 Machine Callable::getInspectedMachine(const Operands &operands) const {
-  int device = findDevice(*this, operands);
-  if (device == kHost && options.arch &&
-      (options.target == "auto" || options.target == "cuda"))
-    return {*options.arch};
-  return options.getMachine(device);
+  return options.getInspectedMachine(findDevice(*this, operands));
 }
 
 Operands Callable::withOwnOutputs(Operands operands) const {
@@ -130,24 +126,12 @@ double Callable::time(const Operands &given) const {
     pollGpuStatus();
     return seconds;
   }
-  using Clock = std::chrono::steady_clock;
-  auto runOnce = [&] {
+  return timeOnHost([&] {
     runInPlace(*this, operands, {},
                [&](const Operands &staged, const Place &place) {
                  launch(staged, place);
                });
-  };
-  runOnce();
-  std::vector<double> samples;
-  for (double total = 0;
-       samples.size() < 3 || (total < 0.2 && samples.size() < 1000);) {
-    Clock::time_point start = Clock::now();
-    runOnce();
-    total += samples.emplace_back(
-        std::chrono::duration<double>(Clock::now() - start).count());
-  }
-  std::sort(samples.begin(), samples.end());
-  return samples[samples.size() / 2];
+  });
 }
 
 Reference Callable::evaluate(const Operands &operands, size_t number,

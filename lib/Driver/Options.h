@@ -47,6 +47,12 @@ struct Options {
   void check(const Program &program) const;
   /// The machine that runs a call whose operands are on `device`.
   Machine getMachine(int device) const;
+  /// The same for code that is only shown, which needs no GPU if `arch` is set.
+  Machine getInspectedMachine(int device) const {
+    bool isNamed =
+        device == kHost && arch && (target == "auto" || target == "cuda");
+    return isNamed ? Machine{*arch} : getMachine(device);
+  }
 };
 
 } // namespace insum

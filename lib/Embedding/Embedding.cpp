@@ -1,6 +1,7 @@
 //===- Embedding.cpp - Registration, and pipelines for whole programs -----===//
 
 #include "insum/Embedding/Embedding.h"
+#include "Pipelines/Guest.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -27,7 +28,8 @@ void registerEverything(DialectRegistry &registry) {
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
 }
 
-void buildUpstreamPipeline(OpPassManager &passes) {
+void buildUpstreamPipeline(OpPassManager &outer) {
+  OpPassManager passes(ModuleOp::getOperationName());
   passes.addPass(createInlinerPass());
   passes.addPass(createDecomposePass());
   // The caller builds the arrays by hand, so they must promise nothing more.
@@ -35,6 +37,7 @@ void buildUpstreamPipeline(OpPassManager &passes) {
   passes.addPass(createApplyFormatsPass());
   passes.addPass(createConvertInsumToLoopsPass());
   passes.addPass(createCSEPass());
+  outer.addPass(createGuestPass(passes, /*refusesSparse=*/false));
 }
 
 namespace {
@@ -42,6 +45,11 @@ struct GpuOptions : PassPipelineOptions<GpuOptions> {
   Option<std::string> arch{
       *this, "arch", llvm::cl::init("sm_80"),
       llvm::cl::desc("sm_80 or later, such as sm_86 or sm_90a")};
+};
+struct CpuOptions : PassPipelineOptions<CpuOptions> {
+  Option<std::string> arch{
+      *this, "arch", llvm::cl::init("cpu"),
+      llvm::cl::desc("cpu for this machine, or x86-64, x86-64-v2, -v3 or -v4")};
 };
 } // namespace
 
@@ -51,9 +59,15 @@ void registerPasses() {
   registerInsumGPUPasses();
   registerInsumConversionPasses();
   registerInsumEmbeddingPasses();
-  PassPipelineRegistration<>(
-      "insum-to-cpu", "Compile einsums into the llvm dialect, for this machine",
-      [](OpPassManager &passes) { buildCompilePipeline(passes, "cpu"); });
+  registerPass([] {
+    return createGuestPass(OpPassManager(ModuleOp::getOperationName()),
+                           /*refusesSparse=*/false);
+  });
+  PassPipelineRegistration<CpuOptions>(
+      "insum-to-cpu", "Compile einsums into the llvm dialect",
+      [](OpPassManager &passes, const CpuOptions &options) {
+        buildCompilePipeline(passes, options.arch);
+      });
   PassPipelineRegistration<GpuOptions>(
       "insum-to-nvvm", "Compile einsums into host functions and NVVM kernels",
       [](OpPassManager &passes, const GpuOptions &options) {

@@ -8,11 +8,15 @@
 
 #include "Export.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Dialect/Insum/Analysis/Requests.h"
+#include "Pipelines/Assumptions.h"
+#include "Pipelines/Guest.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Embedding/Embedding.h"
 #include "insum/Embedding/Passes.h"
+#include "insum/Pipelines/Pipelines.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
@@ -20,6 +24,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -32,9 +37,6 @@ namespace mlir::insum {
 #include "insum/Embedding/Passes.h.inc"
 
 static_assert(Parameter::kAny == ShapedType::kDynamic);
-
-/// The widest load of a GPU, and what every allocator provides.
-static constexpr int64_t kAlignment = 16;
 
 /// Spells each byte that C does not allow as `_` and two hexadecimal digits.
 static std::string escape(StringRef name) {
@@ -53,81 +55,8 @@ static void forEachEinsum(func::FuncOp function, Visit visit) {
 }
 
 //===----------------------------------------------------------------------===//
-// Variants
+// Buffers
 //===----------------------------------------------------------------------===//
-
-/// Whether the buffer of `value` is aligned if all arguments that can be are.
-static bool canAssumeAligned(func::FuncOp function, Value value) {
-  Value read = std::exchange(value, getBufferOrigin(value));
-  auto type = dyn_cast<ShapedType>(value.getType());
-  if (!type || !type.hasRank() || type.getRank() == 0 ||
-      !isa<FloatType>(type.getElementType()))
-    return false;
-  int64_t length = type.getShape().back();
-  bool dynamic = ShapedType::isDynamic(length);
-  // A list of entries has any length, and must not cost the rows their variant.
-  if (dynamic ? type.getRank() == 1
-              : length * type.getElementTypeBitWidth() % (8 * kAlignment) != 0)
-    return false;
-  // A result may get a buffer of its own, whose width no call checks.
-  if (dynamic && read != value)
-    return false;
-  if (value.getDefiningOp<tensor::EmptyOp>())
-    return !dynamic;
-  auto buffer = dyn_cast<MemRefType>(type);
-  return llvm::is_contained(function.getArguments(), value) &&
-         (!buffer || buffer.getLayout().isIdentity()) &&
-         !function.getArgAttr(cast<BlockArgument>(value).getArgNumber(),
-                              BufferizationDialect::kBufferLayoutAttrName);
-}
-
-/// Gives whether any fact changed.
-static bool assumeAligned(func::FuncOp function) {
-  bool changed = false;
-  forEachEinsum(function, [&](auto op) {
-    SmallVector<Attribute> facts;
-    for (const Access &access : Accesses(op).listOperands()) {
-      bool gains = access.facts.getAlignment() < kAlignment &&
-                   canAssumeAligned(function, access.value);
-      facts.push_back(gains ? access.facts.withAlignment(kAlignment)
-                            : access.facts);
-      changed |= gains;
-    }
-    op.setFactsAttr(ArrayAttr::get(op.getContext(), facts));
-  });
-  return changed;
-}
-
-/// Bufferization may otherwise use any argument as scratch space.
-static void protectInputs(func::FuncOp function) {
-  auto outputs = llvm::map_to_vector(
-      function.front().getTerminator()->getOperands(), getBufferOrigin);
-  for (BlockArgument argument : function.getArguments())
-    if (isa<TensorType>(argument.getType()) &&
-        !llvm::is_contained(outputs, argument))
-      function.setArgAttr(argument.getArgNumber(),
-                          BufferizationDialect::kWritableAttrName,
-                          BoolAttr::get(function.getContext(), false));
-}
-
-/// A GPU cannot read the host's constants, and no object should hold large
-/// ones.
-static void fillSplats(ModuleOp module) {
-  module.walk([](arith::ConstantOp op) {
-    auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
-    auto type = dyn_cast<RankedTensorType>(op.getType());
-    if (!splat || !type || type.getEncoding() ||
-        !type.getElementType().isIntOrIndexOrFloat())
-      return;
-    ImplicitLocOpBuilder b(op.getLoc(), op);
-    Value element =
-        arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>());
-    Value empty = tensor::EmptyOp::create(b, type, ValueRange());
-    op.replaceAllUsesWith(
-        linalg::FillOp::create(b, element, empty).getResult(0));
-    op.erase();
-  });
-}
 
 /// As insum-bufferize, but a loop may yield a new buffer, because no buffer is
 /// left to the caller to free.
@@ -307,7 +236,15 @@ public:
     passes.getDependentDialects(registry);
   }
   void runOnOperation() override {
-    if (failed(run()))
+    auto isOurs = [](Operation *op) {
+      return hasOwnOps(op) || op->walk([](sparse_tensor::AssembleOp) {
+                                  return WalkResult::interrupt();
+                                }).wasInterrupted();
+    };
+    auto compile = [&](ModuleOp own) { return module = own, run(); };
+    FailureOr<bool> found = runAsGuest(getOperation(), isOurs, compile);
+    // Compiling a module without einsums says what each function lacks.
+    if (failed(found) || (!*found && failed(compile(getOperation()))))
       signalPassFailure();
   }
 
@@ -316,12 +253,14 @@ private:
   LogicalResult runPasses(Passes... given) {
     OpPassManager passes(ModuleOp::getOperationName());
     (passes.addPass(std::move(given)), ...);
-    return runPipeline(passes, getOperation());
+    return runPipeline(passes, module);
   }
   LogicalResult raiseAssemblies(DenseMap<Operation *, unsigned> &counts);
   LogicalResult collect(SmallVectorImpl<ExportedFunction> &functions);
   LogicalResult addVariants(MutableArrayRef<ExportedFunction> functions);
   LogicalResult run();
+
+  ModuleOp module;
 };
 } // namespace
 
@@ -329,8 +268,7 @@ private:
 LogicalResult
 ExportPass::raiseAssemblies(DenseMap<Operation *, unsigned> &counts) {
   SmallVector<Value> assembled;
-  for (func::FuncOp op :
-       llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+  for (func::FuncOp op : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (!op.isPublic())
       continue;
     FailureOr<unsigned> count = passAssembliesAsArguments(op);
@@ -339,9 +277,14 @@ ExportPass::raiseAssemblies(DenseMap<Operation *, unsigned> &counts) {
     counts[op] = *count;
     llvm::append_range(assembled, op.getArguments().take_back(*count));
   }
-  if (!assembled.empty() && failed(runPasses(createRaiseLinalgPass())))
+  if (!assembled.empty() &&
+      failed(runPasses(createRaiseLinalgPass(), createDecomposePass({arch}))))
     return failure();
   for (Value tensor : assembled) {
+    if (SparseFormat::of(tensor.getType()) && isPassedWhole(tensor))
+      return emitError(tensor.getLoc(),
+                       "expected an assembled tensor to be only a factor of "
+                       "products with dense ones; pass it as an argument");
     if (SparseFormat::of(tensor.getType()))
       continue;
     (void)runPasses(createRaiseLinalgPass({/*explain=*/true}));
@@ -355,7 +298,6 @@ ExportPass::raiseAssemblies(DenseMap<Operation *, unsigned> &counts) {
 /// Also renames the functions, so that no user's name meets one of a library.
 LogicalResult
 ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
-  ModuleOp module = getOperation();
   DenseMap<Operation *, unsigned> assemblies;
   if (failed(raiseAssemblies(assemblies)))
     return failure();
@@ -372,7 +314,7 @@ ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
                          "expected functions with different names in C, "
                          "found two called ")
                << function.symbol;
-    function.description.onGpu = arch != "cpu";
+    function.description.onGpu = !Target::isCpu(arch);
     for (BlockArgument argument : op.getArguments().drop_back(assemblies[op]))
       if (failed(addParameter(function, argument.getType(),
                               findName(op, argument))))
@@ -397,12 +339,14 @@ ExportPass::collect(SmallVectorImpl<ExportedFunction> &functions) {
 /// One plan serves both variants, so the aligned one chooses the formats.
 LogicalResult
 ExportPass::addVariants(MutableArrayRef<ExportedFunction> functions) {
-  SymbolTable symbols(getOperation());
+  SymbolTable symbols(module);
   SmallVector<OwningOpRef<func::FuncOp>> copies;
   for (ExportedFunction &function : functions) {
     auto op = symbols.lookup<func::FuncOp>(function.aligned);
     OwningOpRef<func::FuncOp> copy = op.clone();
-    copies.push_back(assumeAligned(op) ? std::move(copy) : nullptr);
+    copies.push_back(assumeAligned(op, [](BlockArgument) { return true; })
+                         ? std::move(copy)
+                         : nullptr);
   }
   if (failed(runPasses(createChoosePass({arch}))))
     return failure();
@@ -423,7 +367,6 @@ ExportPass::addVariants(MutableArrayRef<ExportedFunction> functions) {
 }
 
 LogicalResult ExportPass::run() {
-  ModuleOp module = getOperation();
   if (failed(lookUpTarget(arch, module.getLoc())))
     return failure();
   if (prefix.empty() || llvm::isDigit(prefix[0]) || escape(prefix) != prefix)
@@ -434,7 +377,8 @@ LogicalResult ExportPass::run() {
   if (failed(
           runPasses(createInlinerPass(), createConvertElementwiseToLinalgPass(),
                     createCanonicalizerPass(), createDecomposePass({arch}))) ||
-      failed(collect(functions)) || failed(addVariants(functions)) ||
+      failed(collect(functions)) || failed(runPasses(createFusePass({arch}))) ||
+      failed(addVariants(functions)) ||
       failed(runPasses(createChoosePass({arch}), createApplyFormatsPass())) ||
       failed(bufferize(module)) || failed(runPasses(createCanonicalizerPass())))
     return failure();
@@ -444,8 +388,8 @@ LogicalResult ExportPass::run() {
             module.lookupSymbol<func::FuncOp>(function.aligned))))
       return failure();
   OpPassManager passes(ModuleOp::getOperationName());
-  buildCompilePipeline(passes, arch);
-  if (arch != "cpu")
+  addWholePipeline(passes, arch);
+  if (!Target::isCpu(arch))
     passes.addPass(createConvertHostToLLVMPass());
   if (failed(runPipeline(passes, module)))
     return failure();

@@ -1,13 +1,16 @@
 //===- Pipelines.cpp - The stages of a compilation ------------------------===//
 
 #include "insum/Pipelines/Pipelines.h"
+#include "Guest.h"
 #include "insum/Conversion/Passes.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Dialect/InsumGPU/Transforms/Passes.h"
 #include "insum/Embedding/Embedding.h"
 #include "insum/Embedding/Passes.h"
+#include "insum/Target/Target.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -28,7 +31,7 @@ void buildDistributePipeline(OpPassManager &passes, StringRef gpu) {
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
                bool guarded) {
   auto has = [&](Stage stage) { return from < stage && stage <= to; };
-  bool onGpu = arch != "cpu";
+  bool onGpu = !::insum::Target::isCpu(arch);
   if (has(Stage::Chosen)) {
     passes.addPass(createDecomposePass({arch.str()}));
     passes.addPass(createFusePass({arch.str()}));
@@ -66,7 +69,7 @@ void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,
     passes.addPass(createConvertInsumToNVVMPass({arch.str()}));
 }
 
-void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
+void addWholePipeline(OpPassManager &passes, StringRef arch) {
   // Formats and host functions change signatures, so calls must go first.
   passes.addPass(createInlinerPass());
   passes.addPass(createCheckLowerablePass());
@@ -74,8 +77,17 @@ void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
   addStages(passes, Stage::Scheduled, Stage::NVVM, arch, /*guarded=*/false);
-  if (arch == "cpu")
+  if (::insum::Target::isCpu(arch))
     passes.addPass(createConvertHostToLLVMPass());
+}
+
+void buildCompilePipeline(OpPassManager &passes, StringRef arch) {
+  OpPassManager own(ModuleOp::getOperationName());
+  addWholePipeline(own, arch);
+  // Some of Hopper's ops have no intrinsic, and so no translation.
+  if (!::insum::Target::isCpu(arch))
+    own.addPass(createConvertNVVMToLLVMPass());
+  passes.addPass(createGuestPass(own, /*refusesSparse=*/true));
 }
 
 } // namespace mlir::insum

@@ -49,6 +49,15 @@ static Target describeHost() {
 
 Target Target::lookUp(std::string_view name) {
   static const Target host = describeHost();
+  static constexpr std::pair<std::string_view, int> kLevels[] = {
+      {"x86-64", 16}, {"x86-64-v2", 16}, {"x86-64-v3", 32}, {"x86-64-v4", 64}};
+  constexpr int kUsualThreads = 8;
+  for (auto [level, bytes] : kLevels)
+    if (name == level)
+      return {level, 0, 0, 0, kUsualThreads, host.cacheBytes, bytes};
+  if (isCpu(name) && name != host.name)
+    fail("unknown processor '", name,
+         "', expected x86-64, or x86-64-v2, -v3 or -v4");
   return name == host.name ? host : lookUpGpu(name);
 }
 

@@ -99,9 +99,8 @@ func.func @softmax(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 !sparse = tensor<4xf32, #sparse_tensor.encoding<{map = (i) -> (i : compressed)}>>
 func.func @assembled_square(%i: tensor<2xindex>, %v: tensor<2xf32>, %y: tensor<f32>) -> tensor<f32> {
-  // expected-error @below {{expected an assembled tensor to be used only by ops that can be raised}}
+  // expected-error @below {{expected an assembled tensor to be only a factor of products with dense ones}}
   %a = sparse_tensor.assemble (%i, %i), %v : (tensor<2xindex>, tensor<2xindex>), tensor<2xf32> to !sparse
-  // expected-remark @below {{not raised: it has more than one sparse factor}}
   %r = linalg.dot ins(%a, %a : !sparse, !sparse) outs(%y : tensor<f32>) -> tensor<f32>
   return %r : tensor<f32>
 }

@@ -24,84 +24,81 @@ func.func @silent(%I: tensor<?xi32>, %x: !vector, %g: !vector, %y: tensor<f32>) 
   return %r : tensor<f32>
 }
 
-func.func @operands(%A: !csr, %D: !matrix, %x: !vector, %n: tensor<?xi32>, %M: memref<?x?xf32>)
-    -> (!vector, !matrix, !csr, tensor<?xi32>, !vector) {
-  // expected-remark @below {{not raised: no factor is sparse or gathered}}
+func.func @operands(%A: !csr, %D: !matrix, %x: !vector, %n: tensor<?xi16>, %M: memref<?x?xf32>)
+    -> (!vector, tensor<?xi16>) {
+  // expected-remark @below {{not raised: it is dense, and not beside an op that is sparse or gathers}}
   %dense = linalg.matvec ins(%D, %x : !matrix, !vector) outs(%x : !vector) -> !vector
-  // expected-remark @below {{not raised: it has more than one sparse factor}}
-  %square = linalg.matmul ins(%A, %A : !csr, !csr) outs(%D : !matrix) -> !matrix
-  // expected-remark @below {{not raised: its result is sparse}}
-  %sparse = linalg.matmul ins(%D, %D : !matrix, !matrix) outs(%A : !csr) -> !csr
-  // expected-remark @below {{not raised: its result holds i32, not f16, bf16, f32 or f64}}
-  %whole = linalg.matvec ins(%A, %n : !csr, tensor<?xi32>) outs(%n : tensor<?xi32>) -> tensor<?xi32>
+  // expected-remark @below {{not raised: its result holds i16}}
+  %short = linalg.matvec ins(%A, %n : !csr, tensor<?xi16>) outs(%n : tensor<?xi16>) -> tensor<?xi16>
   // expected-remark @below {{not raised: it works on buffers}}
   linalg.matmul ins(%M, %M : memref<?x?xf32>, memref<?x?xf32>) outs(%M : memref<?x?xf32>)
-  %B = sparse_tensor.convert %D : !matrix to !csr
-  // expected-remark @below {{not raised: its sparse factor is no argument of the function}}
-  %computed = linalg.matvec ins(%B, %x : !csr, !vector) outs(%x : !vector) -> !vector
-  return %dense, %square, %sparse, %whole, %computed : !vector, !matrix, !csr, tensor<?xi32>, !vector
+  return %dense, %short : !vector, tensor<?xi16>
 }
 
-func.func @bodies(%A: !csr, %I: tensor<?xindex>, %x: !vector, %s: f32) -> !vector {
-  // expected-remark @below {{not raised: it does not yield its output plus or minus a term}}
+func.func @absent_entries(%A: !csr, %B: !csr, %C: !csr, %x: !vector) -> !vector {
+  // expected-remark @below {{absent entries of its sparse operand would count as zeros}}
   %a = linalg.generic #sum ins(%A : !csr) outs(%x : !vector) {
   ^bb0(%e: f32, %old: f32):
     %new = arith.maximumf %old, %e : f32
     linalg.yield %new : f32
   } -> !vector
-  // expected-remark @below {{not raised: a factor or an index is the result of math.exp}}
-  %b = linalg.generic #sum ins(%A : !csr) outs(%a : !vector) {
+  // expected-remark @below {{an absent entry of its sparse operand need not give 0 under math.exp}}
+  %b = linalg.generic #sum ins(%B : !csr) outs(%a : !vector) {
   ^bb0(%e: f32, %old: f32):
     %term = math.exp %e : f32
     %new = arith.addf %old, %term : f32
     linalg.yield %new : f32
   } -> !vector
-  // expected-remark @below {{not raised: a factor or an index is an argument of the function}}
-  %c = linalg.generic #sum ins(%A : !csr) outs(%b : !vector) {
-  ^bb0(%e: f32, %old: f32):
-    %term = arith.mulf %e, %s : f32
-    %new = arith.addf %old, %term : f32
-    linalg.yield %new : f32
-  } -> !vector
-  // expected-remark @below {{arith.muli, not a loop, a constant or an element of an index tensor}}
-  %d = linalg.generic {indexing_maps = [#k, #i], iterator_types = ["parallel", "reduction"]}
-      ins(%I : tensor<?xindex>) outs(%c : !vector) {
-  ^bb0(%at: index, %old: f32):
-    %square = arith.muli %at, %at : index
-    %term = tensor.extract %x[%square] : !vector
-    %new = arith.addf %old, %term : f32
-    linalg.yield %new : f32
-  } -> !vector
-  return %d : !vector
-}
-
-func.func @products(%A: !csr, %D: !matrix, %x: !vector) -> (!matrix, !vector) {
-  // expected-remark @below {{not raised: it overwrites its output, and only sums are raised}}
-  %a = linalg.mul ins(%A, %D : !csr, !matrix) outs(%D : !matrix) -> !matrix
-  // expected-remark @below {{not raised: it multiplies an element of its sparse operand by itself}}
-  %b = linalg.generic #sum ins(%A : !csr) outs(%x : !vector) {
-  ^bb0(%e: f32, %old: f32):
-    %term = arith.mulf %e, %e : f32
-    %new = arith.addf %old, %term : f32
-    linalg.yield %new : f32
-  } -> !vector
-  // expected-remark @below {{not raised: it does not yield its output plus or minus a term}}
-  %c = linalg.generic #sum ins(%A : !csr) outs(%b : !vector) {
+  // expected-remark @below {{not raised: it reduces by none of a sum, a maximum and a minimum}}
+  %c = linalg.generic #sum ins(%C : !csr) outs(%b : !vector) {
   ^bb0(%e: f32, %old: f32):
     %new = arith.subf %e, %old : f32
     linalg.yield %new : f32
   } -> !vector
-  return %a, %c : !matrix, !vector
+  // expected-remark @below {{also made or used by linalg.generic, which cannot be raised, as it reduces}}
+  %d = linalg.matvec ins(%C, %x : !csr, !vector) outs(%c : !vector) -> !vector
+  return %d : !vector
+}
+
+func.func @bodies(%I: tensor<?x?xindex>, %J: tensor<?xindex>, %x: !vector) -> !vector {
+  // expected-remark @below {{not raised: no function of the language is math.atan}}
+  %a = linalg.generic #sum ins(%I : tensor<?x?xindex>) outs(%x : !vector) {
+  ^bb0(%at: index, %old: f32):
+    %e = tensor.extract %x[%at] : !vector
+    %term = math.atan %e : f32
+    %new = arith.addf %old, %term : f32
+    linalg.yield %new : f32
+  } -> !vector
+  // expected-remark @below {{not raised: it asserts more than that a subscript is in bounds}}
+  %b = linalg.generic #sum ins(%I : tensor<?x?xindex>) outs(%a : !vector) {
+  ^bb0(%at: index, %old: f32):
+    %c7 = arith.constant 7 : index
+    %small = arith.cmpi slt, %at, %c7 : index
+    cf.assert %small, "too large"
+    %term = tensor.extract %x[%at] : !vector
+    %new = arith.addf %old, %term : f32
+    linalg.yield %new : f32
+  } -> !vector
+  // expected-remark @below {{several elements, of which one may be out of bounds}}
+  %c = linalg.generic #sum ins(%I : tensor<?x?xindex>) outs(%b : !vector) {
+  ^bb0(%at: index, %old: f32):
+    %offset = tensor.extract %J[%at] : tensor<?xindex>
+    %both = arith.addi %at, %offset : index
+    %term = tensor.extract %x[%both] : !vector
+    %new = arith.addf %old, %term : f32
+    linalg.yield %new : f32
+  } -> !vector
+  return %c : !vector
 }
 
 func.func @other_user(%A: !csr, %x: !vector) -> (!vector, !csr) {
-  // expected-remark @below {{not raised: its sparse factor is also used by func.return}}
+  // expected-remark @below {{not raised: a sparse tensor of it is also made or used by func.return}}
   %r = linalg.matvec ins(%A, %x : !csr, !vector) outs(%x : !vector) -> !vector
   return %r, %A : !vector, !csr
 }
 
 func.func @called(%A: !csr, %x: !vector) -> !vector {
-  // expected-remark @below {{not raised: its function has callers; run --inline first}}
+  // expected-remark @below {{not raised: its function has callers; make it private}}
   %r = linalg.matvec ins(%A, %x : !csr, !vector) outs(%x : !vector) -> !vector
   return %r : !vector
 }

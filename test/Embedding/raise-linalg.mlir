@@ -28,8 +28,8 @@ func.func @blocks_of_halves(%A: tensor<8x8xf16, #bsr>, %x: tensor<8xf16>, %y: te
 }
 
 // CHECK-LABEL: @zero_fill_and_extent
-// CHECK: %[[PARTS:.*]]:7 = insum.unpack
-// CHECK: %[[EMPTY:.*]] = tensor.empty(%[[PARTS]]#0)
+// CHECK: %[[ROWS:.*]] = insum.dim
+// CHECK: %[[EMPTY:.*]] = tensor.empty(%[[ROWS]])
 // CHECK-NEXT: insum.einsum assign {{.*}} outs(%[[EMPTY]] :
 func.func @zero_fill_and_extent(%A: !csr, %x: !vector) -> !vector {
   %c0 = arith.constant 0 : index
@@ -93,9 +93,9 @@ func.func @sparse_with_another_user_stays(%A: !csr, %x: !vector, %y: !vector) ->
   return %r, %A : !vector, !csr
 }
 
-// CHECK-LABEL: @two_sparse_factors_stay
-// CHECK-NOT: insum.
-func.func @two_sparse_factors_stay(%A: !csr, %B: !csr, %C: !matrix) -> !matrix {
+// CHECK-LABEL: @two_sparse_factors
+// CHECK-NEXT: insum.einsum add ins({{.*}} : !insum.group_coo<{{.*}}>, !insum.group_coo<
+func.func @two_sparse_factors(%A: !csr, %B: !csr, %C: !matrix) -> !matrix {
   %r = linalg.matmul ins(%A, %B : !csr, !csr) outs(%C : !matrix) -> !matrix
   return %r : !matrix
 }

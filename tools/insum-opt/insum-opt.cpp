@@ -1,6 +1,7 @@
 //===- insum-opt.cpp - Runs Insum's passes on MLIR files ------------------===//
 
 #include "insum/Embedding/Embedding.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
@@ -13,6 +14,11 @@ int main(int argc, char **argv) {
   mlir::registerAllPasses();
   mlir::insum::registerEverything(registry);
   mlir::insum::registerPasses();
+  // Raising reads StableHLO and others in the generic form.
+  registry.addExtension(
+      +[](mlir::MLIRContext *context, mlir::func::FuncDialect *) {
+        context->allowUnregisteredDialects();
+      });
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "Insum's optimizer\n", registry));
 }

@@ -9,9 +9,10 @@ namespace insum::run {
 
 const char *const kHelp =
     R"(usage: insum-run STATEMENT NAME=OPERAND... [FLAG...]
+       insum-run FILE.mlir arg0=OPERAND... [--function=NAME] [FLAG...]
 
 Compiles a sparse einsum, or several parted by ';', and runs it on the CPU or a
-GPU.
+GPU. Or it runs a function of an MLIR file, whose results are result0 and so on.
 
   insum-run 'C[i,n] = A[i,k] * B[k,n]' A=graph.mtx.gz B=features.npy -o C.npy
 
@@ -161,8 +162,9 @@ static void setFlag(Arguments &arguments, const std::string &flag,
       fail("--format needs an operand and its format, such as A=group:8, not '",
            name, "'");
     arguments.statementOptions["format." + name] = *format;
-  } else if (isAnyOf(flag, {"--target", "--arch", "--precision", "--padding",
-                            "--schedule", "--seed", "--result"})) {
+  } else if (isAnyOf(flag,
+                     {"--target", "--arch", "--precision", "--padding",
+                      "--schedule", "--seed", "--result", "--function"})) {
     arguments.statementOptions[flag.substr(2)] = getValue();
   } else if (isAnyOf(flag, {"--dtype", "--shape", "--index-base", "--header",
                             "--columns", "--decimal", "--format", "--member",

@@ -7,13 +7,14 @@
 
 namespace insum::run {
 
-Entries::Entries(InsumSparse *sparse) : tensor(sparse, insumSparseDestroy) {
-  insumSparseGetInfo(sparse, &info);
+Entries::Entries(std::shared_ptr<InsumSparse> sparse)
+    : tensor(std::move(sparse)) {
+  insumSparseGetInfo(tensor.get(), &info);
   Shape shape(info.shape + info.modes, info.shape + info.rank);
   shape.insert(shape.begin(), info.entries);
   values = Dense::allocate(info.dtype, shape);
   InsumArray destination = values.wrap();
-  require(insumSparseCopyValues(sparse, &destination, nullptr));
+  require(insumSparseCopyValues(tensor.get(), &destination, nullptr));
 }
 
 int64_t Entries::getCoordinate(int64_t mode, int64_t entry) const {

@@ -9,7 +9,9 @@ namespace insum::run {
 
 struct Entries {
   /// Takes over `sparse`.
-  explicit Entries(InsumSparse *sparse);
+  explicit Entries(InsumSparse *sparse)
+      : Entries(std::shared_ptr<InsumSparse>(sparse, insumSparseDestroy)) {}
+  explicit Entries(std::shared_ptr<InsumSparse> sparse);
 
   Shape getCoordinates(int64_t entry) const;
   /// Whether an entry comes before these coordinates, in row-major order.

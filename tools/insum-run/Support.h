@@ -26,6 +26,10 @@ inline bool isNumPy(const std::string &path) {
   return hasEnding(path, ".npy") || hasEnding(path, ".npy.gz");
 }
 
+inline void appendText(const char *text, size_t length, void *context) {
+  static_cast<std::string *>(context)->append(text, length);
+}
+
 } // namespace insum::run
 
 #endif // INSUM_TOOLS_INSUM_RUN_SUPPORT_H

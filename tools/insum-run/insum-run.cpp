@@ -7,6 +7,7 @@
 
 #include "Check.h"
 #include "Entries.h"
+#include "Module.h"
 #include "Operand.h"
 #include "Support.h"
 #include "insum-c/Files.h"
@@ -52,10 +53,6 @@ private:
 };
 
 } // namespace
-
-static void appendText(const char *text, size_t length, void *context) {
-  static_cast<std::string *>(context)->append(text, length);
-}
 
 static void flushStandardOutput() {
   if (!std::cout.flush())
@@ -327,8 +324,12 @@ static void runCommand(Arguments arguments) {
     std::cout << "insum-run " << insumGetVersion() << '\n';
   } else {
     std::optional<std::string> choice = chooseTarget(arguments);
-    Job job(arguments);
-    arguments.emit ? job.emit() : job.run();
+    if (isModule(*arguments.statement)) {
+      runModule(arguments);
+    } else {
+      Job job(arguments);
+      arguments.emit ? job.emit() : job.run();
+    }
     flushStandardOutput();
     // Said last, so that a failure has one message.
     if (choice)

@@ -4,6 +4,8 @@
 #include "insum/Embedding/Passes.h"
 #include "insum/Pipelines/Pipelines.h"
 #include "insum/Target/CodeGen.h"
+#include "insum/Target/Target.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"
@@ -21,10 +23,18 @@ static OwningOpRef<Operation *> importText(llvm::SourceMgr &sources,
 }
 
 static LogicalResult exportPTX(ModuleOp module, raw_ostream &output) {
-  auto kernels = module.getOps<gpu::GPUModuleOp>();
-  if (!llvm::hasSingleElement(kernels))
+  // A host's own kernels may still be in any dialect.
+  SmallVector<gpu::GPUModuleOp> kernels;
+  module.walk([&](gpu::GPUModuleOp each) { kernels.push_back(each); });
+  if (kernels.size() > 1)
+    llvm::erase_if(kernels, [](gpu::GPUModuleOp each) {
+      return llvm::none_of(each.getOps<SymbolOpInterface>(), [](auto symbol) {
+        return symbol.getName().starts_with("insum_");
+      });
+    });
+  if (kernels.size() != 1)
     return module.emitError("expected one gpu.module, as insum-to-nvvm leaves");
-  FailureOr<std::string> text = mlir::insum::translateToPTX(*kernels.begin());
+  FailureOr<std::string> text = mlir::insum::translateToPTX(kernels[0]);
   if (succeeded(text))
     output << *text;
   return text;
@@ -54,7 +64,13 @@ static LogicalResult exportObject(ModuleOp module, raw_ostream &output) {
   FailureOr<StringRef> arch = getExported(module, mlir::insum::kArchAttrName);
   if (failed(arch))
     return failure();
-  StringRef fallback = *arch == "cpu" ? "" : "generic";
+  StringRef fallback = *arch == "cpu"                  ? ""
+                       : ::insum::Target::isCpu(*arch) ? *arch
+                                                       : "generic";
+  for (auto function : module.getOps<func::FuncOp>())
+    return function.emitError("expected only the llvm dialect, found @")
+           << function.getName()
+           << ", which has no einsum; lower it, or take it out";
   FailureOr<std::string> object = mlir::insum::translateToObject(
       module, /*optimize=*/true, processor.empty() ? fallback : processor);
   if (succeeded(object))

@@ -9,23 +9,30 @@ defvar Insum_MachineOption = Option<"arch", "arch", "std::string", [{"cpu"}],
     "cpu for this machine, or a GPU such as sm_90a">;
 
 def RaiseLinalgPass : Pass<"insum-raise-linalg", "::mlir::ModuleOp"> {
-  let summary = "Raise sparse and gathering linalg contractions to einsums";
+  let summary = "Raise sparse ops, gathers and scatters to einsums";
   let description = [{
-    Replaces a linalg op on tensors that adds a product to its output by an
-    `insum.einsum`, if a factor is sparse or is read through an index tensor. A
-    gather may be a `tensor.extract` in the op's body, or an earlier
-    `linalg.generic` that only reads. A `linalg.fill` with zero becomes
-    `assign`.
+    Makes an `insum.einsum` of each linalg op on tensors that has a
+    `sparse_tensor` operand or reads through an index tensor, of each scatter,
+    and of the dense ops beside them. It also takes `tensor.gather`,
+    `tensor.scatter`, StableHLO, `tm_tensor.scatter` and
+    `iree_linalg_ext.scatter`, which need not be registered. Integer work that
+    makes a subscript becomes one linalg op before the einsum.
 
-    A sparse factor must be an argument of a function without callers, with a
-    `sparse_tensor` encoding, that only such ops and `tensor.dim` use. Its type
-    becomes `!insum.group_coo`, or `!insum.block_group_coo` for an encoding with
-    blocks. Every other op is left as it is.
+    A function with any of those has its private callees inlined, and its simple
+    StableHLO ops rewritten as linalg. Its encoded tensors become
+    `!insum.group_coo`, or `!insum.block_group_coo` for an argument with blocks,
+    if all the ops that make and use them can be raised. Other functions are
+    left as they are.
   }];
-  let options = [Option<"explain", "explain", "bool", "false",
-      "say in a remark why a sparse, gathering or reducing op is not raised">];
+  let options = [
+    Option<"explain", "explain", "bool", "false",
+           "say in a remark why a sparse, gathering or reducing op is not raised">,
+    Option<"dense", "dense", "bool", "true",
+           "also raise the dense ops that are connected to an einsum">];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::insum::InsumDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::math::MathDialect",
                            "::mlir::tensor::TensorDialect"];
 }
 

@@ -21,6 +21,9 @@ enum class Stage {
   NVVM,
 };
 
+/// As buildCompilePipeline, for a module that has nothing of a host's.
+void addWholePipeline(OpPassManager &passes, StringRef arch);
+
 /// Adds the passes between two stages. `arch` is "cpu" or a GPU's.
 /// `guarded` is the option of insum-widen-sums.
 void addStages(OpPassManager &passes, Stage from, Stage to, StringRef arch,

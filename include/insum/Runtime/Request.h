@@ -45,6 +45,7 @@ enum class Routine {
   /// status word, and as a last parameter, the list's place among the
   /// arguments.
   Incidence,
+  Nonzeros,
 };
 
 /// In place of that place, for an index tensor that is no argument.

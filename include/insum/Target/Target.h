@@ -35,7 +35,7 @@ struct KernelRates {
 };
 
 struct Target {
-  /// "cpu", or the GPU architecture as ptxas spells it.
+  /// "cpu", a level of x86-64, or the GPU architecture as ptxas spells it.
   std::string_view name;
   /// The compute capability times ten, or 0 for the CPU.
   int capability = 0;
@@ -58,6 +58,10 @@ struct Target {
   const Rates &getRates() const;
   const KernelRates &getKernelRates() const;
 
+  /// Whether a name, which need not be known, is meant for a CPU.
+  static bool isCpu(std::string_view name) {
+    return name == "cpu" || name.substr(0, 3) == "x86";
+  }
   /// Throws for an unknown name. "cpu" is the machine that this runs on.
   static Target lookUp(std::string_view name);
   /// As `lookUp`, but refuses the CPU.

@@ -78,6 +78,36 @@ static int64_t findBound(const Data &operands, const Site &site) {
   return largest + 1;
 }
 
+/// Any axis after the modes has the parts of a complex value.
+static Data findNonzeros(const Array &source, int64_t modes, const Site &site) {
+  if (site.device != kHost && cuda::isCapturing(site.queue.stream))
+    fail("a conversion from dense to sparse waits for its stream, so a graph "
+         "cannot capture it; pass a plan as an argument");
+  Array dense = cuda::copyTo(kHost, source, site.queue);
+  Shape shape(dense.shape.begin(), dense.shape.begin() + modes), cells;
+  int64_t parts = dense.getRank() > modes ? 2 : 1,
+          bytes = getBytes(dense.dtype);
+  for (int64_t at = 0, end = dense.getNumElements(); at < end; ++at)
+    if (const char *element = dense.data + at * bytes;
+        (isInteger(dense.dtype) ? loadInteger(element, dense.dtype) != 0
+                                : loadFloat(element, dense.dtype) != 0) &&
+        (cells.empty() || cells.back() != at - at % parts))
+      cells.push_back(at - at % parts);
+  int64_t count = cells.size();
+  Array coords = Array::allocate(DType::I64, {modes, count});
+  Array values = Array::allocate(dense.dtype, parts > 1 ? Shape{count, parts}
+                                                        : Shape{count});
+  for (int64_t entry = 0; entry < count; ++entry) {
+    std::copy_n(dense.data + cells[entry] * bytes, parts * bytes,
+                values.data + entry * parts * bytes);
+    for (int64_t mode = 0; mode < modes; ++mode)
+      coords.as<int64_t>()[mode * count + entry] =
+          cells[entry] / dense.strides[mode] % shape[mode];
+  }
+  return {Datum::of(std::make_shared<SharedPattern>(Pattern(coords, shape))),
+          Datum::of(cuda::copyTo(site.device, values, site.queue))};
+}
+
 static Data listFields(const Format &format, const Shape &modes,
                        const std::shared_ptr<const Plan> &plan,
                        const Array &values) {
@@ -253,6 +283,8 @@ Data compute(const Request &request, const Data &operands, const Site &site) {
     return {{findBound(operands, site)}};
   case Routine::Incidence:
     return findIncidence(request, operands, site);
+  case Routine::Nonzeros:
+    return findNonzeros(first.array, parameters[0], site);
   case Routine::Keep:
   case Routine::Allocate:
   case Routine::Return:

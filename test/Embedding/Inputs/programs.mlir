@@ -71,7 +71,9 @@ func.func @slices(%A: !sparse, %x: !floats, %first: index, %count: index) -> (!f
 func.func @chain(%I: !list, %J: !list, %B: !rows, %v: !floats, %y: !four, %length: index) -> !four {
   %list = tensor.empty(%length) : !list
   %K = linalg.map ins(%I : !list) outs(%list : !list) (%i: i32, %old: i32) {
-    linalg.yield %i : i32
+    %two = arith.constant 2 : i32
+    %odd = arith.remui %i, %two : i32
+    linalg.yield %odd : i32
   }
   %empty = tensor.empty(%length) : !rows
   %G = linalg.generic {indexing_maps = [#p, #pn], iterator_types = ["parallel", "parallel"]}

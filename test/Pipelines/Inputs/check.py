@@ -37,6 +37,10 @@ def assemble():
                 load(path), "insum-opt", f"--insum-to-nvvm=arch={arch}"
             ).stdout
             ptx = require(nvvm, "insum-translate", "--nvvm-to-ptx").stdout
+            if arch == "sm_90a":
+                flag = "--gpu-module-to-binary=format=isa"
+                binary = require(nvvm, "insum-opt", flag).stdout
+                assert binary.count(".entry") == ptx.count(".entry"), path
             flags = [
                 "--warn-on-spills",
                 "--warn-on-local-memory-usage",

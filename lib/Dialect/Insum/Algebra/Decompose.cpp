@@ -99,8 +99,17 @@ static void retypeComplex(func::FuncOp function) {
   auto isForEinsums = [](Value value) {
     return isComplexTensor(value.getType()) &&
            llvm::any_of(value.getUsers(),
-                        llvm::IsaPred<EinsumOp, tensor::DimOp>);
+                        llvm::IsaPred<EinsumOp, NonzerosOp, tensor::DimOp>);
   };
+  // Canonicalization leaves these where it has found a result's shape.
+  function.walk([](tensor::CastOp op) {
+    if (!isComplexTensor(op.getType()) ||
+        !op.getSource().getDefiningOp<EinsumOp>() ||
+        !llvm::all_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>))
+      return;
+    op.replaceAllUsesWith(op.getSource());
+    op.erase();
+  });
   for (BlockArgument argument : function.getArguments()) {
     if (!isForEinsums(argument))
       continue;
@@ -133,7 +142,7 @@ static LogicalResult finishComplex(func::FuncOp function) {
         cast.getOperand(0).getType() != getPairsType(cast.getType(0)))
       return WalkResult::advance();
     for (Operation *user : cast->getUsers())
-      if (!isa<func::ReturnOp, tensor::DimOp>(user))
+      if (!isa<func::ReturnOp, NonzerosOp, tensor::DimOp>(user))
         return WalkResult(emitError(user->getLoc(),
                                     "expected only einsums to use a complex "
                                     "tensor that one uses, found ")

@@ -30,6 +30,9 @@ std::optional<Request> getRequest(Operation *any) {
       .Case([](PatternOp) { return request(Routine::Pattern); })
       .Case([](ValuesOp) { return request(Routine::Values); })
       .Case([](DimOp op) { return request(Routine::Dim, op.getAxis()); })
+      .Case([](NonzerosOp op) {
+        return request(Routine::Nonzeros, op.getPattern().getType().getModes());
+      })
       .Case([](CountOp) { return request(Routine::Count); })
       .Case([](CoordinatesOp op) {
         return request(Routine::Coordinates, op.getMode());

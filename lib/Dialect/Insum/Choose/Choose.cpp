@@ -406,9 +406,11 @@ choose(EinsumOp op, Oracle &oracle,
     reason = "a kernel with a softmax or several sums takes only scattered "
              "entries, whatever format is asked for";
   Location loc = op.getLoc();
-  if (oracle.explains && !part)
-    oracle.summary.storage.push_back(access.name.str() + " as " +
-                                     describeStorage(format) + ": " + reason);
+  if (std::string line =
+          access.name.str() + " as " + describeStorage(format) + ": " + reason;
+      oracle.explains && !part &&
+      !llvm::is_contained(oracle.summary.storage, line))
+    oracle.summary.storage.push_back(line);
   if (format.fill > 0) {
     SmallVector<EinsumOp> finishes;
     if (op.getFinishBlock())

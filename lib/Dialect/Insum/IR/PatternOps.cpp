@@ -104,6 +104,23 @@ LogicalResult DensifyOp::verify() {
                       countModes(getPattern()));
 }
 
+LogicalResult NonzerosOp::verify() {
+  RankedTensorType type = getSource().getType();
+  if (auto complex = dyn_cast<ComplexType>(type.getElementType()))
+    type = RankedTensorType::Builder(type)
+               .insertDim(2, type.getRank())
+               .setElementType(complex.getElementType());
+  int64_t modes = countModes(getPattern());
+  SmallVector<int64_t> rows = {ShapedType::kDynamic};
+  if (type.getRank() == modes + 1 && type.getShape().back() == 2)
+    rows.push_back(2);
+  if (modes + int64_t(rows.size()) - 1 != type.getRank() ||
+      getValues().getType() != type.clone(rows))
+    return emitOpError(
+        "expected a mode for each axis, and a list of the elements");
+  return success();
+}
+
 LogicalResult CoordinatesOp::verify() {
   return verifyModes(*this, getPattern(), getMode());
 }

@@ -1,6 +1,7 @@
 //===- BufferizableOpInterfaceImpl.cpp - Our ops on buffers ---------------===//
 
 #include "Dialect/Insum/Analysis/Requests.h"
+#include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/IR/Join.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -185,10 +186,38 @@ struct IndirectEinsumModel
     return success();
   }
 };
+
+/// On buffers, an einsum is an indirect one.
+struct EinsumModel
+    : DstBufferizableOpInterfaceExternalModel<EinsumModel, EinsumOp> {
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    auto einsum = cast<EinsumOp>(op);
+    FailureOr<std::optional<unsigned>> sparse = findSparseFactor(einsum);
+    if (failed(sparse))
+      return failure();
+    if (*sparse)
+      return op->emitError(
+          "expected dense operands, as a sparse one is several "
+          "buffers; run insum-choose and insum-apply-formats first");
+    IndirectEinsumOp dense =
+        createLike(rewriter, einsum, Accesses(einsum), einsum.getCombiner());
+    dense.removeStatisticsAttr();
+    dense.setScheduleAttr(einsum.getScheduleAttr());
+    dense.setZeroFill(einsum.getZeroFill());
+    dense.setOverwrite(einsum.getOverwrite());
+    dense.setDeterministic(einsum.getDeterministic());
+    rewriter.replaceOp(op, dense);
+    rewriter.setInsertionPoint(dense);
+    return IndirectEinsumModel().bufferize(dense, rewriter, options, state);
+  }
+};
 } // namespace
 
 void registerBufferizableOpInterfaceExternalModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, InsumDialect *) {
+    EinsumOp::attachInterface<EinsumModel>(*context);
     CallOp::attachInterface<CallModel>(*context);
     MultiplyOp::attachInterface<MultiplyModel>(*context);
     IndirectEinsumOp::attachInterface<IndirectEinsumModel>(*context);

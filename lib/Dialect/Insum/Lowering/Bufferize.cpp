@@ -6,11 +6,30 @@
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_BUFFERIZEPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
+
+void fillSplats(ModuleOp module) {
+  module.walk([](arith::ConstantOp op) {
+    auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
+    auto type = dyn_cast<RankedTensorType>(op.getType());
+    if (!splat || !type || type.getEncoding() ||
+        !type.getElementType().isIntOrIndexOrFloat())
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    Value element =
+        arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>());
+    Value empty = tensor::EmptyOp::create(b, type, ValueRange());
+    op.replaceAllUsesWith(
+        linalg::FillOp::create(b, element, empty).getResult(0));
+    op.erase();
+  });
+}
 
 static void makeRowMajorByDefault(func::FuncOp function) {
   StringRef name = bufferization::BufferizationDialect::kBufferLayoutAttrName;
@@ -43,6 +62,7 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
     // A row-major result would be a copy of a strided output.
     options.setFunctionBoundaryTypeConversion(
         bufferization::LayoutMapOption::InferLayoutMap);
+    fillSplats(getOperation());
     getOperation().walk(makeRowMajorByDefault);
     bufferization::BufferizationState state;
     if (failed(bufferization::runOneShotModuleBufferize(getOperation(), options,

@@ -203,6 +203,7 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
   let assemblyFormat =
       Insum_StatementOperands # " `` custom<Bodies>($bodies) attr-dict";
   let hasRegionVerifier = 1;
+  let hasCanonicalizer = 1;
   let builders = [OpBuilder<(ins "TypeRange":$types, "ValueRange":$operands,
       "const Properties &":$properties, CArg<"unsigned", "0">:$regions), [{
     build($_builder, $_state, types, operands, properties, {}, regions);
@@ -305,6 +306,7 @@ def Insum_IndirectEinsumOp : Insum_Op<"indirect_einsum", [
     (`->` type($results)^)?
   }];
   let hasRegionVerifier = 1;
+  let hasCanonicalizer = 1;
   let builders = [OpBuilder<(ins "TypeRange":$types, "ValueRange":$operands,
       "const Properties &":$properties), [{
     build($_builder, $_state, types, operands, properties, {}, /*numRegions=*/1);

@@ -120,6 +120,21 @@ def Insum_DensifyOp : Insum_RuntimeOp<"densify"> {
 // Patterns
 //===----------------------------------------------------------------------===//
 
+def Insum_NonzerosOp : Insum_RuntimeOp<"pattern.nonzeros"> {
+  let summary = "The elements of a dense tensor that are not 0, in order";
+  let description = [{
+    The host finds them in every call, so on a GPU the call waits. Complex
+    values have a last axis of their two parts, as the source may.
+
+    ```mlir
+    %p, %v = insum.pattern.nonzeros(%D)
+        : (tensor<4x4xf32>) -> (!insum.pattern<2>, tensor<?xf32>)
+    ```
+  }];
+  let arguments = (ins RankedTensorOf<!listconcat(Insum_Elements, Insum_Complex)>:$source);
+  let results = (outs Insum_PatternType:$pattern, Insum_Rows:$values);
+}
+
 def Insum_CountOp : Insum_RuntimeOp<"pattern.count"> {
   let summary = "The number of entries";
   let arguments = (ins Insum_PatternType:$pattern);

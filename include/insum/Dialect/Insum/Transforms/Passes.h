@@ -75,6 +75,10 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op);
 void registerBufferizableOpInterfaceExternalModels(DialectRegistry &registry);
 void registerTilingInterfaceExternalModels(DialectRegistry &registry);
 
+/// Makes each constant tensor of one value a fill. A GPU cannot read the host's
+/// constants, and no object should hold large ones.
+void fillSplats(ModuleOp module);
+
 } // namespace mlir::insum
 
 #endif // INSUM_DIALECT_INSUM_TRANSFORMS_PASSES_H
