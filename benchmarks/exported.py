@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import inputs
+import jax
+import jax.numpy as jnp
 import numpy as np
 from common import COLUMNS, Result
 from layers import DEPTH, EDGE_LIST, HEADS
-from under_jit import jax, jnp, time_step
+from under_jit import time_step
 
 LAYER = "H[T[e],k] += w[e] * X[S[e],k]; O[i,n] = relu(H[i,k] * W[k,n])"
 

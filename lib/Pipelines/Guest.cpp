@@ -7,6 +7,7 @@
 
 #include "Guest.h"
 #include "insum/Embedding/Passes.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::insum {
@@ -70,6 +71,15 @@ static LogicalResult runAlone(ModuleOp module, SetVector<Operation *> ours,
          cast<SymbolOpInterface>(op).isPublic()))
       theirs.insert(&op);
   theirs = close(theirs);
+  // Each side gets a copy of what both need.
+  for (Operation *op : theirs)
+    if (auto global = dyn_cast<memref::GlobalOp>(op);
+        needed.contains(op) && !isa<FunctionOpInterface>(op) &&
+        !(global && global.getConstant()))
+      return op->emitError("expected only functions with einsums, or only "
+                           "others, to use @")
+             << SymbolTable::getSymbolName(op).getValue()
+             << ", as it may hold state; pass its contents as an argument";
 
   OwningOpRef<ModuleOp> outside = ModuleOp::create(module.getLoc());
   for (Operation &op : llvm::make_early_inc_range(*module.getBody())) {

@@ -49,13 +49,13 @@ func.func @absent_entries(%A: !csr, %B: !csr, %C: !csr, %x: !vector) -> !vector 
     %new = arith.addf %old, %term : f32
     linalg.yield %new : f32
   } -> !vector
-  // expected-remark @below {{not raised: it reduces by none of a sum, a maximum and a minimum}}
+  // expected-remark @below {{not raised: it does not write each cell once, and its body ends in no add}}
   %c = linalg.generic #sum ins(%C : !csr) outs(%b : !vector) {
   ^bb0(%e: f32, %old: f32):
     %new = arith.subf %e, %old : f32
     linalg.yield %new : f32
   } -> !vector
-  // expected-remark @below {{also made or used by linalg.generic, which cannot be raised, as it reduces}}
+  // expected-remark @below {{also made or used by linalg.generic, which cannot be raised, as it does not write}}
   %d = linalg.matvec ins(%C, %x : !csr, !vector) outs(%c : !vector) -> !vector
   return %d : !vector
 }

@@ -62,8 +62,7 @@ func.func @gather_then_contract(%I: tensor<?xi32>, %B: tensor<?x8xf32>, %v: !vec
 
 // The loop may cover only the first columns of B.
 // CHECK-LABEL: @extract_from_a_wider_tensor
-// CHECK: %[[SLICE:.*]] = tensor.extract_slice
-// CHECK-NEXT: insum.einsum add {{.*}} ins(%[[SLICE]] : {{.*}} {scale = 2.0
+// CHECK-NEXT: insum.einsum add {{.*}}#insum.facts<longer = [1]>{{.*}} scale = 2.0
 func.func @extract_from_a_wider_tensor(%I: tensor<?xi64>, %B: !matrix, %y: !vector) -> !vector {
   %two = arith.constant 2.0 : f32
   %r = linalg.generic {indexing_maps = [#p, #n], iterator_types = ["reduction", "parallel"]}

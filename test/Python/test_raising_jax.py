@@ -83,6 +83,20 @@ PROGRAMS = {
     "windows": lambda x, S, T, w, W: jax.vmap(
         lambda start: jax.lax.dynamic_slice_in_dim(x, start, 3).sum(0)
     )(S),
+    "sliced": jax.grad(lambda x, S, T, w, W: (x[S][3:, 1:12:2] ** 2).sum()),
+    "reversed": lambda x, S, T, w, W: x[S][:, ::-1] * x[T[5]],
+    "divided": lambda x, S, T, w, W: x[S // 3] + x[T % 7] * x[jax.lax.div(S, T)],
+    "rounded": lambda x, S, T, w, W: x[(w * 9 / (w > -1)).astype("i4")],
+    "softplus": lambda x, S, T, w, W: jax.nn.softplus(x[S]) * jax.nn.elu(x[T]),
+    "near zero": lambda x, S, T, w, W: (
+        jnp.log1p(x[S] * 1e-5) * 1e5,
+        jnp.expm1(x[S] * 1e-5) * 1e5,
+    ),
+    "root": lambda x, S, T, w, W: (x[S] / (x[T] > 0)) ** 0.5,
+    "constants": lambda x, S, T, w, W: x[np.array([0, 99, -1])],
+    "subtract at": lambda x, S, T, w, W: x.at[T].subtract(x[S]),
+    "first rows": lambda x, S, T, w, W: x.at[jnp.arange(2)].add(x[S[:2]]),
+    "first half": lambda x, S, T, w, W: w.reshape(2, -1)[0] * w[S[: EDGES // 2]],
     "halves": lambda x, S, T, w, W: x.astype(jnp.bfloat16)[S].astype("f4").T @ x[T],
 }
 
@@ -141,7 +155,7 @@ def test_no_tensor_has_a_row_of_features_for_each_edge(name, run):
     [
         (lambda x, S, T, w, W: x.at[T].set(x[S]), "not said to be unique"),
         (lambda x, S, T, w, W: x.at[T].mul(x[S]), "none of add, maximum"),
-        (lambda x, S, T, w, W: jnp.sort(x[S]), "form of stablehlo.sort"),
+        (lambda x, S, T, w, W: jnp.sort(x[S]), "no rewrite knows stablehlo.sort"),
     ],
 )
 def test_the_obstacle_is_named(function, reason, run):

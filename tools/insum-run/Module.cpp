@@ -50,7 +50,12 @@ static Operand load(Arguments arguments, const std::string &name,
   if (isStatic && type.modes == type.rank && type.rank > 0)
     options.try_emplace("shape", formatShape(shape));
   Operand operand = loadInput(arguments, name, type.rank);
-  if (operand.kind == InsumOperandDense && operand.dense.shape.empty() &&
+  // A file's narrow integers are read as i32.
+  bool fitsBytes = operand.kind == InsumOperandDense && type.dtype == InsumI8;
+  for (int64_t at = 0; fitsBytes && at < operand.dense.size(); ++at)
+    fitsBytes = std::abs(operand.dense.load(at).real() + 0.5) < 128;
+  if (operand.kind == InsumOperandDense &&
+      (operand.dense.shape.empty() || fitsBytes) &&
       getWideType(operand.dense.dtype) == getWideType(type.dtype))
     operand.dense = operand.dense.convert(type.dtype);
   return operand;

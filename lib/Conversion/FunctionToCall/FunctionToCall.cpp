@@ -12,6 +12,7 @@
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/IR/Verifier.h"
@@ -67,15 +68,17 @@ static LogicalResult checkRaised(func::FuncOp function,
   bool isOurs = hasOwnOps(function);
   Operation *left = nullptr;
   int best = 0;
-  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    bool isForeign =
-        !op->isRegistered() ||
-        (sparse_tensor::hasAnySparseOperandOrResult(op) && !isa<EinsumOp>(op));
-    int rank = 2 * isForeign +
-               ((isForeign || !isOurs) && remarks.contains(op->getLoc()));
-    if (rank > best)
-      left = op, best = rank;
-  });
+  // With nothing raised, nothing was inlined.
+  (isOurs ? function : function->getParentOp())
+      ->walk<WalkOrder::PreOrder>([&](Operation *op) {
+        bool isForeign = !op->isRegistered() ||
+                         (sparse_tensor::hasAnySparseOperandOrResult(op) &&
+                          !isa<EinsumOp>(op));
+        int rank = 2 * isForeign +
+                   ((isForeign || !isOurs) && remarks.contains(op->getLoc()));
+        if (rank > best)
+          left = op, best = rank;
+      });
   if (left && remarks.contains(left->getLoc()))
     emitError(left->getLoc())
         << left->getName() << " was " << remarks[left->getLoc()];
@@ -317,7 +320,29 @@ bool canConsultOracle(func::FuncOp function) {
   });
 }
 
+/// Bufferization wants a loop to yield the memory that it was given. Each new
+/// value is copied before any old one is overwritten.
+static void yieldInPlace(scf::ForOp loop) {
+  ImplicitLocOpBuilder b(loop.getLoc(), loop.getBody()->getTerminator());
+  SmallVector<std::pair<OpOperand *, Value>> moved;
+  for (auto [next, old] :
+       llvm::zip(*loop.getYieldedValuesMutable(), loop.getRegionIterArgs())) {
+    auto type = dyn_cast<RankedTensorType>(old.getType());
+    if (!type || (getBufferOrigin(next.get()) == old ? old.hasOneUse()
+                                                     : !type.hasStaticShape()))
+      continue;
+    next.set(bufferization::AllocTensorOp::create(b, type, ValueRange(),
+                                                  next.get()));
+    moved.emplace_back(&next, old);
+  }
+  for (auto [next, old] : moved)
+    next->set(bufferization::MaterializeInDestinationOp::create(
+                  b, old.getType(), next->get(), old)
+                  .getResult());
+}
+
 SmallVector<int> passResultsLast(func::FuncOp function) {
+  function.walk(yieldInPlace);
   Operation *end = function.front().getTerminator();
   ImplicitLocOpBuilder b(end->getLoc(), end);
   SmallVector<int> starts;

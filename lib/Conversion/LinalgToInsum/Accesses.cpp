@@ -69,6 +69,14 @@ static bool mayLeave(const Elements &elements, Ref node) {
   return false;
 }
 
+static bool mayTrap(Ref node) {
+  return node->is<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp,
+                  arith::RemUIOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+                  arith::FloorDivSIOp>() &&
+         llvm::is_contained({0, -1},
+                            node->operands[1]->getInteger().value_or(0));
+}
+
 /// The element of which a node is a function, if it depends on nothing else.
 static Ref findOnlyElement(Ref node) {
   if (node->kind == Node::Element)
@@ -118,6 +126,8 @@ std::optional<Access> Writer::store(Ref node, Type type, int64_t length) {
   if (!isSafe && !only)
     return refuse("it does integer work on several elements, of which one may "
                   "be out of bounds");
+  if ((only || !elements.assumed.empty()) && node->any(mayTrap))
+    return refuse("it would divide by integers that the source leaves out");
   auto create = [=](ImplicitLocOpBuilder &b) {
     return materialize(b, elements, node, type, nullptr, only);
   };
@@ -136,7 +146,9 @@ std::optional<Kind> Writer::writeSubscript(Ref node, int64_t length) {
   if (node->kind == Node::Affine && mayFit && !stored.contains(node)) {
     if (std::optional<int64_t> number = node->getInteger(); number >= 0)
       return Kind{Kind::Constant, *number};
-    if (node->getIndex() >= 0)
+    // An index alone would take the whole of its axis.
+    if (node->getIndex() >= 0 &&
+        (!node->isLoose || (length >= 0 && length == most + 1)))
       return Kind{Kind::Index, node->getIndex()};
     statement.affines.push_back(node->affine);
     return Kind{Kind::Affine, int64_t(statement.affines.size()) - 1};
@@ -159,37 +171,15 @@ std::optional<Kind> Writer::writeSubscript(Ref node, int64_t length) {
 std::optional<Access> Writer::writeAccess(Ref element, const Create &create) {
   Value tensor = element->value;
   Access access;
-  bool isCut = false;
   for (auto [axis, node] : llvm::enumerate(element->operands)) {
     auto subscript = writeSubscript(node, Extent::of(tensor, axis).length);
     if (!subscript)
       return std::nullopt;
     if (subscript->kind == Kind::Indirect && isSparse(tensor))
       return refuse("a subscript of a sparse operand depends on data");
-    bool isShort = subscript->kind == Kind::Index && node->isLoose;
-    if (isShort && isSparse(tensor)) {
-      subscript = {Kind::Affine, int64_t(statement.affines.size())};
-      statement.affines.push_back(node->affine);
-    }
-    isCut |= isShort && !isSparse(tensor);
     access.subscripts.push_back(*subscript);
   }
-  // An einsum takes the whole of an axis that an index subscripts.
-  auto slice = [=](ImplicitLocOpBuilder &b) -> Value {
-    SmallVector<OpFoldResult> sizes;
-    for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
-      sizes.push_back((subscript.kind == Kind::Index
-                           ? elements.extents[subscript.value]
-                           : Extent::of(tensor, axis))
-                          .create(b, b.getLoc()));
-    SmallVector<OpFoldResult> zeros(sizes.size(), b.getIndexAttr(0));
-    SmallVector<OpFoldResult> ones(sizes.size(), b.getIndexAttr(1));
-    return tensor::ExtractSliceOp::create(b, create ? create(b) : tensor, zeros,
-                                          sizes, ones);
-  };
-  access.tensor = addTensor(isCut    ? Tensor{{}, slice}
-                            : create ? Tensor{{}, create}
-                                     : Tensor{tensor});
+  access.tensor = addTensor(create ? Tensor{{}, create} : Tensor{tensor});
   return access;
 }
 
@@ -202,7 +192,11 @@ bool Writer::setOutput(ArrayRef<Ref> subscripts, bool isUnique) {
     statement.output.subscripts.push_back(*subscript);
   }
   // A list has no value twice only if it is the whole of each position.
-  if (isUnique && statement.lookups.size() == 1 && !tensors.back().value)
+  auto isBatch = [&](Kind each) {
+    return llvm::is_contained(statement.lookups[0].subscripts, each);
+  };
+  if (isUnique && statement.lookups.size() == 1 && !tensors.back().value &&
+      llvm::none_of(statement.output.subscripts, isBatch))
     tensors.back().isUnique = true;
   return true;
 }

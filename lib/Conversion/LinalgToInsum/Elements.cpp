@@ -210,7 +210,7 @@ Ref Elements::readView(Operation *op, ArrayRef<Ref> at) {
           continue;
         if (sum && (!isAffine(sum) || !isAffine(at[axis]) || shape[axis] < 0))
           return nullptr;
-        sum = sum ? add(at[axis], sum, shape[axis]) : at[axis];
+        sum = sum ? loosen(add(at[axis], sum, shape[axis])) : at[axis];
       }
       from.push_back(sum);
     }

@@ -10,12 +10,13 @@
 #define INSUM_LIB_CONVERSION_LINALGTOINSUM_FOREIGN_H
 
 #include "insum/Frontend/Statement.h"
-#include "mlir/IR/Operation.h"
+#include "mlir/IR/Builders.h"
 
 namespace mlir::insum::raising {
 
 /// "add" for stablehlo.add or mhlo.add, and nothing for another dialect's op.
 StringRef getHloName(Operation *op);
+std::string readText(Operation *op, StringRef attribute);
 /// The numbers after `field =` in the text of an attribute, or all of a list.
 SmallVector<int64_t> readNumbers(Operation *op, StringRef attribute,
                                  StringRef field = "");
@@ -23,6 +24,11 @@ SmallVector<int64_t> readNumbers(Operation *op, StringRef attribute,
 /// Replaces a simple op of StableHLO, a tensor.gather or an elementwise op on
 /// tensors by linalg and tensor ops. Any other op stays.
 void rewriteAsLinalg(Operation *op);
+/// Why an op of StableHLO stayed.
+std::string explainHlo(Operation *op);
+/// What an elementwise op computes of one element of each operand, or null.
+Value createHloScalar(ImplicitLocOpBuilder &b, Operation *op, ValueRange x);
+Value createHloConversion(ImplicitLocOpBuilder &b, Value x, Type type);
 
 /// Combines each element of `updates` with one of `start`. Its loops are the
 /// axes of the updates.
@@ -42,6 +48,7 @@ struct Scatter {
   ::insum::Statement::Combiner combiner;
   /// Whether an index out of range is dropped, and not undefined.
   bool drops = false;
+  bool isSubtracted = false;
 };
 
 } // namespace mlir::insum::raising

@@ -28,8 +28,9 @@ using linalg::LinalgOp;
 static bool mayGather(Operation *op) {
   return Scatter::is(op) || isa<tensor::GatherOp>(op) ||
          getHloName(op) == "gather" ||
-         (isa<LinalgOp>(op) &&
-          !op->getRegion(0).getOps<tensor::ExtractOp>().empty());
+         (isa<LinalgOp>(op) && op->walk([](tensor::ExtractOp) {
+                                   return WalkResult::interrupt();
+                                 }).wasInterrupted());
 }
 
 static bool isSeed(Operation *op) {
@@ -126,9 +127,7 @@ static Obstacles raise(func::FuncOp function, bool takesDense) {
       if (isa<EinsumOp, IndirectEinsumOp>(op))
         wanted.insert(op);
       else if (!getHloName(op).empty() && op->getParentOp() == function)
-        left[op] = "no rewrite knows this form of " +
-                   op->getName().getStringRef().str() +
-                   ", or its shapes are dynamic, or its integers unsigned";
+        left[op] = explainHlo(op);
       return;
     }
     Raising raising(op);
@@ -166,7 +165,7 @@ static Obstacles raise(func::FuncOp function, bool takesDense) {
                   (absorbed.contains(op) || wouldOpBeTriviallyDead(op) ||
                    isa<bufferization::AllocTensorOp>(op));
     if (isDead) {
-      left.erase(op);
+      op->walk([&](Operation *each) { left.erase(each); });
       op->erase();
     } else if (wanted.contains(op) && Raising::applies(op) &&
                !hasEncoding(op) &&
@@ -174,7 +173,7 @@ static Obstacles raise(func::FuncOp function, bool takesDense) {
       Raising raising(op);
       if (!raising.matches())
         continue;
-      left.erase(op);
+      op->walk([&](Operation *each) { left.erase(each); });
       absorbed.insert_range(raising.replace());
     }
   }
@@ -197,13 +196,24 @@ struct RaiseLinalgPass : impl::RaiseLinalgPassBase<RaiseLinalgPass> {
       if (DenseSet<Operation *> seen; hasSeed(function, symbols, seen))
         functions.push_back(function);
     });
+    DenseMap<Operation *, OwningOpRef<func::FuncOp>> originals;
+    for (func::FuncOp function : functions)
+      originals[function] = function.clone();
     for (func::FuncOp function : functions)
       inlineCalls(function, symbols, inlined);
+    auto restore = [&](func::FuncOp function) {
+      if (func::FuncOp original = *originals[function]) {
+        function.getBody().takeBody(original.getBody());
+        function.setType(original.getFunctionType());
+      }
+    };
+    llvm::MapVector<Operation *, Block *> removed;
     for (Operation *callee : inlined) {
       if (isReferenced(callee, callee->getParentOp()))
         continue;
       llvm::erase(functions, cast<func::FuncOp>(callee));
-      callee->erase();
+      removed[callee] = callee->getBlock();
+      callee->remove();
     }
     for (func::FuncOp function : functions) {
       for (auto &[op, reason] : raise(function, dense))
@@ -212,10 +222,23 @@ struct RaiseLinalgPass : impl::RaiseLinalgPassBase<RaiseLinalgPass> {
       // Statements that share a list must have one tensor of it.
       IRRewriter rewriter(function);
       DominanceInfo dominance;
-      if (function.walk([](EinsumOp) { return WalkResult::interrupt(); })
-              .wasInterrupted())
+      if (hasOwnOps(function))
         eliminateCommonSubExpressions(rewriter, dominance, function);
+      else
+        restore(function);
     }
+    auto putBack = [&](std::pair<Operation *, Block *> each) {
+      if (!isReferenced(each.first, each.second->getParentOp()))
+        return false;
+      each.second->push_front(each.first);
+      restore(cast<func::FuncOp>(each.first));
+      return true;
+    };
+    for (size_t count = 0;
+         std::exchange(count, removed.size()) != removed.size();)
+      removed.remove_if(putBack);
+    for (Operation *callee : removed.keys())
+      callee->erase();
   }
 };
 } // namespace

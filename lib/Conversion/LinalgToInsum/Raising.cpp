@@ -105,7 +105,8 @@ bool Raising::matchLinalg(LinalgOp structured) {
   if (!update) {
     if (!isOnce && (structured.getNumReductionLoops() > 0 ||
                     !maps.back().dropZeroResults().isPermutation()))
-      return refuse("it reduces by none of a sum, a maximum and a minimum");
+      return refuse("it does not write each cell once, and its body ends in no "
+                    "add, maximumf, maxsi, minimumf or minsi of the old value");
     body = elements->readBody(structured, 0, loops, /*readsOld=*/true);
     if (isZero && isSparse(start) &&
         !structured.getRegionOutputArgs()[0].use_empty())
@@ -162,8 +163,11 @@ bool Raising::matchScatter() {
     return refuse(writer->obstacle);
   isFresh =
       scatter->combiner == Statement::Add && isFilledWith(*elements, start, 0);
-  return finish(writer->write(elements->getElement(scatter->updates, loops)),
-                scatter->combiner);
+  std::optional<Term> term =
+      writer->write(elements->getElement(scatter->updates, loops));
+  if (term && scatter->isSubtracted)
+    term = Term::multiply(-1, {*term});
+  return finish(term, scatter->combiner);
 }
 
 bool Raising::matchWhole(Value source, std::optional<int64_t> softmaxAxis) {

@@ -16,7 +16,8 @@ bool Scatter::is(Operation *op) {
 }
 
 /// `update` is the position of the argument that holds the new value.
-static std::optional<Combiner> findCombiner(Region &region, unsigned update) {
+static std::optional<Combiner> findCombiner(Region &region, unsigned update,
+                                            bool &isSubtracted) {
   if (!region.hasOneBlock() || region.getNumArguments() != 2 ||
       region.front().empty() || region.front().back().getNumOperands() != 1)
     return std::nullopt;
@@ -36,6 +37,10 @@ static std::optional<Combiner> findCombiner(Region &region, unsigned update) {
   }
   if (!op || !takesBoth(op->getOperands(), arguments))
     return std::nullopt;
+  isSubtracted =
+      getHloName(op) == "subtract" && op->getOperand(1) == arguments[update];
+  if (isSubtracted)
+    return Combiner::Add;
   return StringSwitch<std::optional<Combiner>>(op->getName().stripDialect())
       .Cases({"add", "addf", "addi"}, Combiner::Add)
       .Cases({"maximum", "maximumf", "maxsi"}, Combiner::Max)
@@ -155,7 +160,8 @@ std::optional<Scatter> Scatter::read(Operation *op, std::string &obstacle) {
     if (scatter.drops)
       std::swap(scatter.start, scatter.updates);
     combiner = op->getNumRegions() == 1
-                   ? findCombiner(op->getRegion(0), scatter.drops)
+                   ? findCombiner(op->getRegion(0), scatter.drops,
+                                  scatter.isSubtracted)
                    : std::nullopt;
     auto unique = dyn_cast_if_present<BoolAttr>(op->getAttr("unique_indices"));
     if (combiner == Combiner::Assign && !(unique && unique.getValue()))

@@ -62,6 +62,8 @@ static std::string findObstacle(Operation *op, func::FuncOp function) {
     }
     return !isa<BlockArgument>(result);
   };
+  if (isa<func::ReturnOp>(op) && !function.getBody().hasOneBlock())
+    return "a function of several blocks returns a sparse tensor of it";
   if (isa<func::ReturnOp>(op) && llvm::all_of(listEncoded(op), isMade))
     return !isReferenced(function, function->getParentOp())
                ? ""

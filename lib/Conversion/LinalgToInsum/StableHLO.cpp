@@ -8,8 +8,6 @@
 #include "Elements.h"
 #include "Foreign.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Verifier.h"
@@ -23,7 +21,7 @@ StringRef getHloName(Operation *op) {
                                                                           : "";
 }
 
-static std::string readText(Operation *op, StringRef attribute) {
+std::string readText(Operation *op, StringRef attribute) {
   Attribute value = op->getAttr(attribute);
   return value ? llvm::to_string(value) : "";
 }
@@ -49,118 +47,6 @@ SmallVector<int64_t> readNumbers(Operation *op, StringRef attribute,
   return numbers;
 }
 
-//===----------------------------------------------------------------------===//
-// Scalars
-//===----------------------------------------------------------------------===//
-
-static Value createNumber(ImplicitLocOpBuilder &b, Type type, int value) {
-  return arith::ConstantOp::create(
-      b, isa<FloatType>(type) ? TypedAttr(b.getFloatAttr(type, value))
-                              : b.getIntegerAttr(type, value));
-}
-
-static Value createComparison(ImplicitLocOpBuilder &b, Operation *op,
-                              ValueRange x) {
-  std::string direction = readText(op, "comparison_direction");
-  std::string test = StringRef(direction).rtrim('>').take_back(2).lower();
-  StringRef order = test == "eq" || test == "ne" ? "" : "s";
-  if (auto whole = arith::symbolizeCmpIPredicate(order.str() + test);
-      whole && !isa<FloatType>(x[0].getType()))
-    return x[0].getType().isInteger(1) && !order.empty()
-               ? Value()
-               : arith::CmpIOp::create(b, *whole, x[0], x[1]);
-  auto real = arith::symbolizeCmpFPredicate((test == "ne" ? "u" : "o") + test);
-  if (!real || StringRef(readText(op, "compare_type")).contains("TOTALORDER"))
-    return {};
-  return arith::CmpFOp::create(b, *real, x[0], x[1]);
-}
-
-static Value createConversion(ImplicitLocOpBuilder &b, Value x, Type type) {
-  Type own = x.getType();
-  if (own == type)
-    return x;
-  if (type.isInteger(1) && isa<FloatType>(own))
-    return arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, x,
-                                 createNumber(b, own, 0));
-  if (type.isInteger(1))
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, x,
-                                 createNumber(b, own, 0));
-  // A float that no integer holds would be poison.
-  if (isa<FloatType>(own) && !isa<FloatType>(type))
-    return {};
-  return convertScalarToDtype(b, b.getLoc(), x, type,
-                              /*isUnsignedCast=*/own.isInteger(1));
-}
-
-/// What an elementwise op computes of one element of each operand, or null.
-static Value createScalar(ImplicitLocOpBuilder &b, Operation *op,
-                          ValueRange x) {
-  static constexpr struct {
-    StringLiteral name, ofFloats, ofIntegers = "", ofBooleans = "";
-  } kOps[] = {{"add", "arith.addf", "arith.addi", "arith.ori"},
-              {"subtract", "arith.subf", "arith.subi"},
-              {"multiply", "arith.mulf", "arith.muli", "arith.andi"},
-              {"divide", "arith.divf"},
-              {"maximum", "arith.maximumf", "arith.maxsi", "arith.ori"},
-              {"minimum", "arith.minimumf", "arith.minsi", "arith.andi"},
-              {"and", "", "arith.andi", "arith.andi"},
-              {"or", "", "arith.ori", "arith.ori"},
-              {"xor", "", "arith.xori", "arith.xori"},
-              {"select", "arith.select", "arith.select", "arith.select"},
-              {"negate", "arith.negf"},
-              {"abs", "math.absf"},
-              {"exponential", "math.exp"},
-              {"log", "math.log"},
-              {"sqrt", "math.sqrt"},
-              {"rsqrt", "math.rsqrt"},
-              {"sine", "math.sin"},
-              {"cosine", "math.cos"},
-              {"tanh", "math.tanh"},
-              {"erf", "math.erf"},
-              {"floor", "math.floor"},
-              {"ceil", "math.ceil"},
-              {"power", "math.powf"}};
-  StringRef name = getHloName(op);
-  Type type = getElementTypeOrSelf(op->getResult(0));
-  bool isFloat = isa<FloatType>(type);
-  auto apply = [&](StringRef wanted, ValueRange operands) -> Value {
-    for (const auto &each : kOps)
-      if (StringRef own = isFloat             ? each.ofFloats
-                          : type.isInteger(1) ? each.ofBooleans
-                                              : each.ofIntegers;
-          each.name == wanted && !own.empty())
-        return b.create(b.getLoc(), b.getStringAttr(own), operands, type)
-            ->getResult(0);
-    return {};
-  };
-  if (name == "compare" && x.size() == 2)
-    return createComparison(b, op, x);
-  if (name == "clamp" && x.size() == 3)
-    return apply("minimum", {apply("maximum", {x[1], x[0]}), x[2]});
-  if (x.size() != 1)
-    return apply(name, x);
-  if (name == "convert")
-    return createConversion(b, x[0], type);
-  if (name == "square")
-    return apply("multiply", {x[0], x[0]});
-  if (name == "not" && !isFloat)
-    return apply("xor", {x[0], createNumber(b, type, -1)});
-  if (name == "is_finite" && isa<FloatType>(x[0].getType())) {
-    Value zero = arith::SubFOp::create(b, x[0], x[0]);
-    return arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, zero, zero);
-  }
-  if (name != "logistic" || !isFloat)
-    return apply(name, x);
-  Value one = createNumber(b, type, 1);
-  return apply(
-      "divide",
-      {one, apply("add", {one, apply("exponential", apply("negate", x))})});
-}
-
-//===----------------------------------------------------------------------===//
-// Tensors
-//===----------------------------------------------------------------------===//
-
 namespace {
 class Rewriter {
 public:
@@ -182,6 +68,17 @@ private:
   Value createReshape();
   Value createSlice();
   Value createGather();
+  Value createConstant();
+  Value createPadding();
+  Value createDynamicSlice();
+  Value createReversal();
+  Value createIndex(int64_t value) {
+    return arith::ConstantIndexOp::create(b, value);
+  }
+  Value clamp(Value index, int64_t most) {
+    return arith::MinSIOp::create(
+        b, arith::MaxSIOp::create(b, index, createIndex(0)), createIndex(most));
+  }
   Value createProduct();
   Value createReduction();
   ArrayRef<int64_t> getShape(unsigned operand) {
@@ -254,7 +151,7 @@ Value Rewriter::createElementwise() {
                     : Value();
   auto compute = [&](ValueRange x) -> Value {
     if (!getHloName(op).empty())
-      return createScalar(b, op, x.drop_back());
+      return createHloScalar(b, op, x.drop_back());
     Operation *scalar = b.clone(*op);
     scalar->setOperands(x.drop_back());
     scalar->getResult(0).setType(type.getElementType());
@@ -315,9 +212,6 @@ Value Rewriter::createGather() {
   if (vectorAxis.empty())
     vectorAxis = {0};
   return createGeneric({}, {}, [&](ValueRange) -> Value {
-    auto number = [&](int64_t value) -> Value {
-      return arith::ConstantIndexOp::create(b, value);
-    };
     SmallVector<Value> position, window, cell;
     for (int64_t loop : llvm::seq(rank))
       (llvm::is_contained(offsets, loop) ? window : position)
@@ -328,7 +222,7 @@ Value Rewriter::createGather() {
         window.size() + collapsed.size() + batch.size() != axes)
       return {};
     if (hasVector)
-      position.insert(position.begin() + vectorAxis[0], number(0));
+      position.insert(position.begin() + vectorAxis[0], createIndex(0));
     ArrayRef<Value> rest = window;
     for (int64_t axis : llvm::seq(axes)) {
       if (size_t at = llvm::find(batch, axis) - batch.begin();
@@ -339,25 +233,99 @@ Value Rewriter::createGather() {
         continue;
       }
       bool isFlat = llvm::is_contained(collapsed, axis) || rest.empty();
-      cell.push_back(isFlat ? number(0) : rest.consume_front());
+      cell.push_back(isFlat ? createIndex(0) : rest.consume_front());
       size_t component = llvm::find(indexed, axis) - indexed.begin();
       if (component == indexed.size())
         continue;
       if (hasVector)
-        position[vectorAxis[0]] = number(component);
+        position[vectorAxis[0]] = createIndex(component);
       Value start = castInteger(
           b, tensor::ExtractOp::create(b, op->getOperand(1), position),
           b.getIndexType());
       if (!plain)
-        start = arith::MinSIOp::create(
-            b, arith::MaxSIOp::create(b, start, number(0)),
-            number(getShape(0)[axis] - sizes[axis]));
+        start = clamp(start, getShape(0)[axis] - sizes[axis]);
       cell.back() = plain || sizes[axis] == 1
                         ? start
                         : arith::AddIOp::create(b, start, cell.back());
     }
     return tensor::ExtractOp::create(b, op->getOperand(0), cell);
   });
+}
+
+Value Rewriter::createConstant() {
+  auto value = dyn_cast_if_present<ElementsAttr>(op->getAttr("value"));
+  auto truths = dyn_cast_if_present<DenseIntElementsAttr>(value);
+  if (!truths || truths.isSplat() || !truths.getElementType().isInteger(1))
+    return value ? arith::ConstantOp::create(b, value) : Value();
+  // No array that is passed to a GPU holds bits.
+  Value bytes = arith::ConstantOp::create(
+      b, truths.mapValues(b.getI8Type(),
+                          [](const APInt &bit) { return bit.zext(8); }));
+  return createGeneric(bytes, {listLoops(rank)}, [&](ValueRange x) {
+    return createHloConversion(b, x[0], b.getI1Type());
+  });
+}
+
+/// Reads the nearest element, and then selects along each axis in turn.
+Value Rewriter::createPadding() {
+  SmallVector<int64_t> low = readNumbers(op, "edge_padding_low"),
+                       between = readNumbers(op, "interior_padding");
+  if (low.size() != rank || between.size() != rank ||
+      getShape(0).size() != rank ||
+      llvm::any_of(between, [](int64_t each) { return each < 0; }))
+    return {};
+  auto pad = [&](ValueRange x) -> Value {
+    if (llvm::is_contained(getShape(0), 0))
+      return x[0];
+    SmallVector<Value> cell, tests;
+    for (auto [axis, length] : llvm::enumerate(getShape(0))) {
+      cell.push_back(linalg::IndexOp::create(b, axis));
+      if (low[axis] == 0 && between[axis] == 0 &&
+          type.getDimSize(axis) <= length)
+        continue;
+      Value step = createIndex(between[axis] + 1);
+      Value shifted =
+          arith::SubIOp::create(b, cell.back(), createIndex(low[axis]));
+      cell.back() = clamp(arith::DivSIOp::create(b, shifted, step), length - 1);
+      tests.push_back(arith::CmpIOp::create(
+          b, arith::CmpIPredicate::eq,
+          arith::MulIOp::create(b, cell.back(), step), shifted));
+    }
+    Value value = tensor::ExtractOp::create(b, op->getOperand(0), cell);
+    for (Value test : tests)
+      value = arith::SelectOp::create(b, test, value, x[0]);
+    return value;
+  };
+  return createGeneric(op->getOperand(1), {SmallVector<AffineExpr>()}, pad);
+}
+
+Value Rewriter::createDynamicSlice() {
+  if (getShape(0).size() != rank)
+    return {};
+  SmallVector<SmallVector<AffineExpr>> maps(rank);
+  return createGeneric(
+      op->getOperands().drop_front(), maps, [&](ValueRange x) -> Value {
+        SmallVector<Value> cell;
+        for (auto [axis, length] : llvm::enumerate(getShape(0))) {
+          if (!x[axis].getType().isSignlessInteger())
+            return {};
+          Value start = clamp(castInteger(b, x[axis], b.getIndexType()),
+                              length - type.getDimSize(axis));
+          cell.push_back(b.createOrFold<arith::AddIOp>(
+              linalg::IndexOp::create(b, axis), start));
+        }
+        return tensor::ExtractOp::create(b, op->getOperand(0), cell);
+      });
+}
+
+Value Rewriter::createReversal() {
+  SmallVector<int64_t> reversed = readNumbers(op, "dimensions");
+  SmallVector<AffineExpr> subscripts = listLoops(rank);
+  for (auto [axis, subscript] : llvm::enumerate(subscripts))
+    if (llvm::is_contained(reversed, axis))
+      subscript = type.getDimSize(axis) - 1 - subscript;
+  return createGeneric(op->getOperand(0), {subscripts},
+                       [](ValueRange x) { return x[0]; });
 }
 
 Value Rewriter::createProduct() {
@@ -386,12 +354,12 @@ Value Rewriter::createProduct() {
   if (next != rank || cell.isInteger(1))
     return {};
   Value zeros = linalg::FillOp::create(
-                    b, createNumber(b, cell, 0),
+                    b, Value(arith::ConstantOp::create(b, b.getZeroAttr(cell))),
                     Value(tensor::EmptyOp::create(b, type, ValueRange())))
                     .getResult(0);
   auto add = [&](ValueRange x) -> Value {
-    Value left = createConversion(b, x[0], cell);
-    Value right = createConversion(b, x[1], cell);
+    Value left = createHloConversion(b, x[0], cell);
+    Value right = createHloConversion(b, x[1], cell);
     if (!left || !right)
       return {};
     if (isa<FloatType>(cell))
@@ -425,7 +393,7 @@ Value Rewriter::createReduction() {
   Value start = createGeneric(op->getOperand(1), {SmallVector<AffineExpr>()},
                               [](ValueRange x) { return x[0]; });
   auto combine = [&](ValueRange x) {
-    return createScalar(b, &combiner, {x[1], x[0]});
+    return createHloScalar(b, &combiner, {x[1], x[0]});
   };
   return createGeneric(op->getOperand(0), {subscripts}, combine, reduced.size(),
                        start);
@@ -436,16 +404,20 @@ Value Rewriter::create() {
   auto is = [&](StringRef wanted, unsigned operands) {
     return name == wanted && op->getNumOperands() == operands;
   };
-  if (is("constant", 0)) {
-    auto value = dyn_cast_if_present<ElementsAttr>(op->getAttr("value"));
-    return value ? arith::ConstantOp::create(b, value) : Value();
-  }
+  if (is("constant", 0))
+    return createConstant();
+  if (is("pad", 2))
+    return createPadding();
+  if (is("dynamic_slice", 1 + rank))
+    return createDynamicSlice();
+  if (is("reverse", 1))
+    return createReversal();
   if (is("iota", 0) && readNumbers(op, "iota_dimension").size() == 1)
     return createGeneric({}, {}, [&](ValueRange) {
       Value loop =
           linalg::IndexOp::create(b, readNumbers(op, "iota_dimension")[0]);
-      return createConversion(b, castInteger(b, loop, b.getI64Type()),
-                              type.getElementType());
+      return createHloConversion(b, castInteger(b, loop, b.getI64Type()),
+                                 type.getElementType());
     });
   if (is("broadcast_in_dim", 1))
     return createMove(readNumbers(op, "broadcast_dimensions"));
@@ -469,6 +441,22 @@ Value Rewriter::create() {
   if (is("reduce", 2) && op->getNumRegions() == 1)
     return createReduction();
   return op->getNumOperands() > 0 ? createElementwise() : Value();
+}
+
+std::string explainHlo(Operation *op) {
+  for (Value each : llvm::concat<Value>(op->getOperands(), op->getResults())) {
+    auto tensor = dyn_cast<RankedTensorType>(each.getType());
+    if (!tensor || !tensor.hasStaticShape())
+      return "an op of StableHLO must have static shapes";
+    if (!tensor.getElementType().isSignlessIntOrFloat())
+      return "an op of StableHLO must hold floats or signed integers, not " +
+             llvm::to_string(tensor.getElementType());
+  }
+  std::string name = op->getName().getStringRef().str();
+  if (getHloName(op) == "reduce")
+    return "a reduction must have one result, and combine by one elementwise "
+           "op";
+  return "no rewrite knows " + name;
 }
 
 void rewriteAsLinalg(Operation *op) {

@@ -6,7 +6,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Foreign.h"
 #include "Writer.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -31,6 +30,12 @@ static bool isAddition(Ref node) {
 }
 static bool isSubtraction(Ref node) {
   return node->is<arith::SubFOp, arith::SubIOp, complex::SubOp>();
+}
+
+/// The language would not round such a float before it compares it.
+static bool isNarrow(Ref node) {
+  auto real = dyn_cast_if_present<FloatType>(node->getType());
+  return real && real.getWidth() < 32;
 }
 
 std::optional<Update> Update::of(linalg::LinalgOp op, unsigned result,
@@ -82,7 +87,7 @@ std::optional<Term> Writer::writeNumber(Ref node) {
 
 std::optional<Term> Writer::writeElement(Ref node) {
   // Computed a second time, a value might not equal what was stored of it.
-  bool mayRepeat = !isCompared || node->value.hasOneUse();
+  bool mayRepeat = !isCompared || (node->value.hasOneUse() && !isNarrow(node));
   Ref body = elements.expand(node);
   if (mayRepeat && !node->isGathered() && (isScore || elements.gathers(node)))
     if (MaybeTerm term = body != node ? write(body)
@@ -134,10 +139,8 @@ static std::optional<std::pair<Builtin, bool>> findComparison(Ref node) {
 std::optional<Term> Writer::writeChoice(Ref node) {
   Ref condition = node->operands[0];
   auto comparison = findComparison(condition);
-  // The language would not round narrow floats before it compares them.
   if (comparison && llvm::any_of(condition->operands, [](Ref side) {
-        auto real = dyn_cast_if_present<FloatType>(side->getType());
-        return side->op && real && real.getWidth() < 32;
+        return side->op && isNarrow(side);
       }))
     comparison.reset();
   MaybeTerm left, right = Term::multiply(0);
@@ -188,8 +191,14 @@ static Term multiply(const std::vector<Term> &operands) {
     llvm::append_range(product.operands,
                        isFlat ? ArrayRef(operand.operands) : ArrayRef(operand));
   }
-  if (product.scale.isInteger() ? product.scale.fits(DType::I64)
-                                : std::isfinite(product.scale.getReal()))
+  // Numbers that each fit a float need not do so together.
+  bool isAlone = llvm::count_if(operands, [](const Term &each) {
+                   return each.kind == Term::Product &&
+                          std::abs(each.scale.getReal()) != 1;
+                 }) < 2;
+  if (product.scale.isInteger()
+          ? product.scale.fits(DType::I64)
+          : isAlone || std::isnormal(float(product.scale.getReal())))
     return Term::multiply(product.scale, product.operands);
   return {Term::Product, operands};
 }
@@ -209,6 +218,11 @@ std::optional<Term> Writer::writeOp(Ref node) {
   if (type.isIntOrIndex() &&
       (type != cell || isCompared || !(adds || multiplies || function)))
     return writeExact(node);
+  // Here it matters how an integer is rounded.
+  if (node->is<arith::SIToFPOp, arith::UIToFPOp>() &&
+      (isCompared || (type.isF32() && cell.isF64())))
+    if (auto access = store(node, type, 0))
+      return Term::of(*access);
 
   std::vector<Term> operands;
   for (Ref operand : node->operands) {
@@ -229,10 +243,12 @@ std::optional<Term> Writer::writeOp(Ref node) {
   bool isUnsigned = node->is<arith::UIToFPOp>() &&
                     (op->getOperand(0).getType().isInteger(1) ||
                      elements.getRange(node->operands[0]).first >= 0);
-  if (node->is<arith::NegFOp, complex::NegOp, arith::ExtFOp>() || isUnsigned ||
-      (node->is<arith::SIToFPOp>() &&
-       !op->getOperand(0).getType().isInteger(1)))
+  if (node->is<arith::NegFOp, complex::NegOp, arith::ExtFOp>())
     return operands[0];
+  if (!isCompared &&
+      (isUnsigned || (node->is<arith::SIToFPOp>() &&
+                      !op->getOperand(0).getType().isInteger(1))))
+    return multiply({Term::multiply(1.0), operands[0]});
   if (node->is<arith::DivFOp>() && !hasSparse(operands[1]))
     return multiply(
         {operands[0], Term::call(Builtin::Reciprocal, {operands[1]})});
@@ -251,6 +267,10 @@ std::optional<Term> Writer::writeOp(Ref node) {
       llvm::any_of(operands, [&](auto &each) { return hasSparse(each); }))
     return refuse(
         "an absent entry of its sparse operand need not give 0 under " + name);
+  // With that number it would be a root, which differs at -0 and -inf.
+  if (function == Builtin::Power &&
+      std::abs(node->operands[1]->getReal().value_or(0)) == 0.5)
+    operands[1] = Term::of(*store(node->operands[1], type, 0));
   return Term::call(*function, operands);
 }
 
@@ -285,124 +305,6 @@ bool Writer::addToTerm(Ref element) {
   if (old)
     statement.term = Term::add({*old, statement.term});
   return old.has_value();
-}
-
-/// An element of a sum of gathered values, as a sum within the statement.
-std::optional<Term> Writer::writeSum(Ref element) {
-  auto op = element->value.getDefiningOp<linalg::LinalgOp>();
-  if (!op || op->getNumResults() != 1 ||
-      llvm::any_of(op->getOperands(), isSparse) ||
-      !op.getIndexingMapsArray().back().isProjectedPermutation() ||
-      !isFilledWith(elements, op.getDpsInits()[0], 0))
-    return std::nullopt;
-  Refs loops(op.getNumLoops());
-  for (auto [axis, subscript] : llvm::enumerate(element->operands))
-    loops[op.getIndexingMapsArray().back().getDimPosition(axis)] = subscript;
-  ::insum::Indices summed;
-  for (auto [loop, length] : llvm::zip(loops, op.getStaticLoopRanges())) {
-    if (!loop && ShapedType::isDynamic(length))
-      return std::nullopt;
-    if (!loop)
-      summed.insert((loop = elements.addIndex({length}))->getIndex());
-  }
-  Ref body = elements.readBody(op, 0, loops);
-  std::optional<Update> update = body ? Update::of(op, 0, body) : std::nullopt;
-  if (!update || update->combiner != Statement::Add || update->isSubtracted ||
-      !elements.gathers(update->term))
-    return std::nullopt;
-  MaybeTerm term = write(update->term);
-  // Only a subscript gives such an index its length.
-  ::insum::Indices unmeasured = summed;
-  if (term)
-    term->visit([&](const Statement::Access &access) {
-      for (auto [kind, value] : access.subscripts)
-        if (kind == Kind::Index)
-          unmeasured.erase(value);
-    });
-  if (!term || !unmeasured.empty())
-    return std::nullopt;
-  elements.absorbed.insert(op);
-  return Term::sum(summed, *term);
-}
-
-/// If `element` is the cell of a scatter to which the present edge goes, gives
-/// what that edge brings, and sets `key` to the subscript.
-static Ref findContribution(Elements &elements, Ref element,
-                            Statement::Combiner combiner, double start,
-                            Ref &key) {
-  Operation *op =
-      element->isGathered() ? element->value.getDefiningOp() : nullptr;
-  std::string obstacle;
-  auto scatter =
-      op && Scatter::is(op) ? Scatter::read(op, obstacle) : std::nullopt;
-  if (!scatter || scatter->combiner != combiner ||
-      !isFilledWith(elements, scatter->start, start))
-    return nullptr;
-  Refs loops(getShapedType(scatter->updates.getType()).getRank()), keys,
-      position;
-  for (auto [subscript, node] : llvm::zip(scatter->cell, element->operands)) {
-    if (subscript.loop >= 0 && node->kind != Node::Affine)
-      return nullptr;
-    (subscript.loop >= 0 ? loops[subscript.loop] : keys.emplace_back()) = node;
-  }
-  if (keys.size() != 1 || keys[0]->getIndices().size() != 1 ||
-      (key && key != keys[0]))
-    return nullptr;
-  key = keys[0];
-  int64_t edges = *key->getIndices().begin(), count = 0;
-  for (auto [loop, node] : llvm::enumerate(loops)) {
-    int64_t length = Extent::of(scatter->updates, loop).length;
-    if (!node && length != 1 &&
-        (count++ > 0 || length < 0 || length != elements.extents[edges].length))
-      return nullptr;
-    node = node          ? node
-           : length == 1 ? elements.getNumber(0)
-                         : elements.getIndex(edges);
-  }
-  for (Scatter::Subscript subscript : scatter->position)
-    position.push_back(subscript.loop >= 0 ? loops[subscript.loop]
-                                           : elements.getNumber(0));
-  // Those that this scatter drops must be the ones that the statement drops.
-  int64_t axis = llvm::find(element->operands, key) - element->operands.begin();
-  if (elements.getElement(scatter->indices, position) != key ||
-      (scatter->drops && elements.getRange(key).second !=
-                             Extent::of(scatter->start, axis).length - 1))
-    return nullptr;
-  elements.absorbed.insert(op);
-  return elements.getElement(scatter->updates, loops);
-}
-
-/// Finds a softmax over the edges of each node in
-///
-///     w = exp(s - scatter_max(s, T)[T])
-///     w / (scatter_add(w, T) + 1e-16)[T]
-///
-/// The totals are at least 1, so a number that small changes none.
-std::optional<Term> Writer::writeSoftmax(Ref weight, Ref total) {
-  if (Ref sum = elements.expand(total); sum->is<arith::AddFOp>()) {
-    double small = sum->operands[1]->getReal().value_or(-1);
-    int bits = cast<FloatType>(sum->getType()).getFPMantissaWidth();
-    total =
-        small >= 0 && small <= std::ldexp(1, -bits) ? sum->operands[0] : total;
-  }
-  Ref key = nullptr, power = elements.expand(weight);
-  if (!power->is<math::ExpOp>())
-    return std::nullopt;
-  Ref shifted = elements.expand(power->operands[0]);
-  if (!shifted->is<arith::SubFOp>() ||
-      findContribution(elements, total, Statement::Add, 0, key) != weight ||
-      findContribution(elements, shifted->operands[1], Statement::Max,
-                       -INFINITY, key) != shifted->operands[0])
-    return std::nullopt;
-  llvm::SaveAndRestore inside(isScore, true);
-  int64_t edges = *key->getIndices().begin();
-  MaybeTerm score = write(shifted->operands[0]);
-  std::optional<Kind> by = writeSubscript(key, ShapedType::kDynamic);
-  if (!score || !by || !statement.getIndices(*score).count(edges))
-    return std::nullopt;
-  Term softmax{Term::Softmax, {*score}};
-  softmax.access.subscripts = {{Kind::Index, edges}, *by};
-  return softmax;
 }
 
 } // namespace mlir::insum::raising

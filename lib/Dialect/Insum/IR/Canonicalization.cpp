@@ -20,6 +20,9 @@ template <typename Op>
 static LogicalResult assignToZeros(Op op, PatternRewriter &rewriter) {
   if (!isOpen(op) || op.getCombiner() != Combiner::Add || op.getOverwrite())
     return failure();
+  if (ArrayAttr facts = op.getFactsAttr();
+      facts && !cast<FactsAttr>(facts.getValue().back()).getLonger().empty())
+    return failure();
   Value zeros = op.getOutput();
   auto fill = zeros.getDefiningOp<linalg::FillOp>();
   Value number = fill ? fill.value() : zeros;
