@@ -297,10 +297,12 @@ class SparseTensor(_core.Sparse, Operators):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the entries. The copy builds its own plans."""
         parts = self._get_coords(), self._modes, self.values, self._block
-        return SparseTensor, parts, self.names
+        return SparseTensor, parts, self.names and {"names": self.names}
 
-    def __setstate__(self, names: tuple[str, ...]) -> None:
-        _names.attach(self, names)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _names.attach(self, state.get("names"))
+        if state.get("_target"):
+            self._target = state["_target"]
 
 
 class Follower(SparseTensor):
@@ -435,7 +437,7 @@ class Follower(SparseTensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy follows the copy of the source, as that of a module does."""
-        state = {"_target": self._target}
+        state = {"_target": self._target, "names": self.names}
         if self._indices:
             return sparse, (self._source,), state
         parts = self._get_coords(), self._modes, self._source, self._known._block

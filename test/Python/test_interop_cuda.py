@@ -180,8 +180,9 @@ def test_cupy_views_are_read_and_updated_in_place(cupy):
     assert C.tolist() == (B + 1).tolist()
     sums = insum.einsum("in->i", B)
     assert (type(sums), sums.tolist()) == (cupy.ndarray, [20, 12, 4])
-    with pytest.raises(insum.Error, match="operand0 has the type uint8"):
-        insum.einsum("in->i", B.astype(np.uint8))
+    # The widened copy must outlive the allocation of the output.
+    narrow = abs(B).astype(np.uint8)
+    assert insum.einsum("in->i", narrow).tolist() == narrow.sum(1).tolist()
 
 
 def test_cupy_managed_memory(cupy):

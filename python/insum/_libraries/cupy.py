@@ -22,7 +22,7 @@ class CuPy(Library):
         shape, strides = array.shape, array.strides
         if any(stride % array.itemsize for stride in strides):
             raise cannot_read(name, "its strides are not whole elements")
-        return array.data.ptr, shape, strides, int(dtype), array.device.id
+        return array.data.ptr, shape, strides, int(dtype), array.device.id, array
 
     def stage(self, name: str, array: Any) -> Staged:
         return self.view(name, array), lambda: array
