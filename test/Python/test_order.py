@@ -69,8 +69,8 @@ def test_what_saves_nothing_stays_one_kernel():
     coords = np.random.default_rng(0).integers(0, 50, (3, 9000))
     T, U = insum.sparse((coords, np.ones(9000), (50, 50, 50))), make(50, 32)
     f = insum.compile("M[i,r] = T[i,j,k] * U[j,r] * U[k,r]")
-    assert "step" not in f.explain(T=T, U=U)
+    assert "order:" not in f.explain(T=T, U=U)
     f = insum.compile(LAYER.replace("=", "max="))
-    assert "step" not in f.explain(
+    assert "order:" not in f.explain(
         A=make_graph(90, 9, 400), X=make(9, 32), W=make(32, 32)
     )

@@ -204,7 +204,8 @@ inferResults(func::FuncOp original, ArrayRef<::insum::Shape> shapes) {
   for (Value result : function.front().back().getOperands()) {
     FailureOr<OperandType> type;
     for (Value like = result; like;) {
-      if (failed(type = describeType(like.getType(), function.getLoc())))
+      type = describeType(like.getType(), function.getLoc());
+      if (failed(type))
         return failure();
       auto cast = like.getDefiningOp<tensor::CastOp>();
       Value next = cast              ? cast.getSource()

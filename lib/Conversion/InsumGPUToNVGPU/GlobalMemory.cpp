@@ -84,6 +84,7 @@ Values Distributor::readTile(GatherOp op, Addressing &addressing,
                              const Distribution &tile) {
   int64_t count = tile.getWidth() / addressing.getWidth();
   Values loaded(tile.getNumRegisters() * count);
+  SmallVector<Site, 0> sites(loaded.size());
   bool guarded = false;
   forEachPiece(addressing, tile, op.getIndices(), [&](ArrayRef<Piece> pieces) {
     Values fills(pieces.size(), addressing.getFill(op));
@@ -92,12 +93,16 @@ Values Distributor::readTile(GatherOp op, Addressing &addressing,
     Values values = b.when(guard, fills, [&] {
       Values read;
       for (const Piece &piece : pieces)
-        read.push_back(addressing.read(op, piece.site));
+        read.push_back(addressing.read(piece.site));
       return read;
     });
-    for (auto [piece, value] : llvm::zip_equal(pieces, values))
+    for (auto [piece, value] : llvm::zip_equal(pieces, values)) {
       loaded[piece.number] = value;
+      sites[piece.number] = piece.site;
+    }
   });
+  if (op.getBound())
+    loaded = addressing.check(op, sites, loaded);
   for (Value &piece : loaded)
     piece = guarded && thread ? keepPacked(b, piece) : piece;
   Values registers;

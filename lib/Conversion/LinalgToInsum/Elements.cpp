@@ -102,8 +102,9 @@ Ref Elements::read(Frame &frame, Value value) {
     made = getElement(extract.getTensor(), operands);
   } else if (auto apply = dyn_cast<affine::AffineApplyOp>(op)) {
     made = readMap(apply.getAffineMap(), operands).value_or(Refs(1))[0];
-  } else if (!(made = fold(op, operands))) {
-    made = intern({Node::Op, {}, operands, op});
+  } else {
+    Ref folded = fold(op, operands);
+    made = folded ? folded : intern({Node::Op, {}, operands, op});
   }
   return frame.known[value] = made;
 }

@@ -57,7 +57,8 @@ static std::string findObstacle(Operation *op, func::FuncOp function) {
     return "";
   auto isMade = [](Value result) {
     while (auto conversion = result.getDefiningOp<ConvertOp>()) {
-      if (!isEncoded(result = conversion.getSource()))
+      result = conversion.getSource();
+      if (!isEncoded(result))
         return true;
     }
     return !isa<BlockArgument>(result);

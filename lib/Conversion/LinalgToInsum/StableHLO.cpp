@@ -120,7 +120,8 @@ Value Rewriter::createGeneric(ValueRange inputs,
   auto generic = linalg::GenericOp::create(
       b, type, inputs, start, maps, kinds,
       [&](OpBuilder &, Location, ValueRange elements) {
-        if ((result = body(elements)))
+        result = body(elements);
+        if (result)
           linalg::YieldOp::create(b, result);
       });
   return result ? generic.getResult(0) : Value();

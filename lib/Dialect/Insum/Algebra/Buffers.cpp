@@ -93,9 +93,21 @@ Buffer Decomposition::view(const Buffer &source, std::vector<Affine> subscripts,
   int64_t contiguous = -1, alignment = 1;
   if (int64_t axis = findContiguousAxis(value); axis >= 0) {
     const Affine &along = subscripts[axis];
-    for (auto [index, size] : along.steps)
-      if (size == 1 && countUses(index) == 1)
-        contiguous = std::max(contiguous, index);
+    Shape units;
+    std::vector<Lengths> lengths;
+    for (auto [index, size] : along.steps) {
+      if (size == 1 && countUses(index) == 1) {
+        units.push_back(index);
+        lengths.push_back({shape[index]});
+      }
+    }
+    // Of a position and its offset in a window, lanes should follow the longer.
+    if (units.size() > 1)
+      contiguous = units[decide(lengths, [](const std::vector<double> &found) {
+        return size_t(llvm::max_element(found) - found.begin());
+      })];
+    else if (!units.empty())
+      contiguous = units[0];
     if (contiguous >= 0 && along == Affine{{{contiguous, 1}}} &&
         shape[contiguous] == source->shape[axis])
       alignment = source->alignment;

@@ -217,8 +217,7 @@ public:
   /// The sparse axes of what is being computed, and the type of its sums.
   int outputModes;
   DType accumulator;
-  /// The steps will be differentiated, so none may compute a row that nothing
-  /// gathers: its gradient of 0 could meet an Inf.
+  /// The steps will be differentiated.
   bool isForGradient = false;
 
 private:

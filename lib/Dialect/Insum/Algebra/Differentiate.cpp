@@ -50,6 +50,20 @@ static Type getGradientType(Type type) {
                                                    : values;
 }
 
+/// As in X[S[e],c] * W[c,m]. If the product is taken first, both its gradients
+/// share one scatter.
+static bool transformsGathered(EinsumOp op) {
+  Accesses accesses(op);
+  if (accesses.numTensors != 1 || op.getFactors().size() != 2 ||
+      op.getCombiner() > Combiner::Add || accesses.getReduced().none())
+    return false;
+  IndexSet edges = accesses.getIndices(accesses.all[0]);
+  return llvm::all_of(op.getFactors().getTypes(), llvm::IsaPred<TensorType>) &&
+         llvm::any_of(accesses.getFactors(), [&](const Access &factor) {
+           return !accesses.getIndices(factor).anyCommon(edges);
+         });
+}
+
 /// Whether Gradient.cpp can take the op as it is written, which leaves the
 /// order of its contractions open.
 static bool isPlainEnough(EinsumOp op, ArrayRef<unsigned> arguments) {
@@ -61,7 +75,8 @@ static bool isPlainEnough(EinsumOp op, ArrayRef<unsigned> arguments) {
   if (!canLift(op))
     return true;
   FailureOr<LiftedEinsum> lifted = liftEinsum(op);
-  if (failed(lifted) || !lifted->statement.term.isPolynomial())
+  if (failed(lifted) || !lifted->statement.term.isPolynomial() ||
+      transformsGathered(op))
     return false;
   bool isSum = op.getCombiner() <= Combiner::Add, needsEntries = false;
   if (!isSum && lifted->statement.term.any(

@@ -13,6 +13,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum::algebra {
 
@@ -91,7 +92,7 @@ struct Group {
   Product product;
   std::vector<Access> sparse;
   Space space;
-  bool hasLookups = false;
+  bool hasLookups = false, isTable = false;
   /// The temporary's subscripts, and the dense ones that it is then read with.
   Subscripts modes, dense, read;
   /// What `explain` says of it.
@@ -222,7 +223,7 @@ Group::Group(Decomposition &work, const Product &whole, const Access &output,
 }
 
 std::optional<Group> Group::tabulate(Decomposition &work) const {
-  if (!hasLookups || !sparse.empty() || work.isForGradient ||
+  if (!hasLookups || !sparse.empty() ||
       llvm::any_of(product.factors, [&](const Access &factor) {
         return work.brackets.count(factor.tensor);
       }))
@@ -242,9 +243,12 @@ std::optional<Group> Group::tabulate(Decomposition &work) const {
     }
     table.space.add(work, factor);
   }
-  if (llvm::any_of(looped,
-                   [&](int64_t index) { return table.space.all.count(index); }))
+  if (llvm::any_of(
+          looped,
+          [&](int64_t index) { return table.space.all.count(index); }) ||
+      (work.isForGradient && table.read.size() > 1))
     return std::nullopt;
+  table.isTable = true;
   for (const Subscript &axis : dense) {
     if (looped.count(axis.value))
       continue;
@@ -403,9 +407,39 @@ bool gainsByOrder(Decomposition &work, const Product &product,
   return findSplit(work, product, output).has_value();
 }
 
+/// A row that nothing gathers has a gradient of 0, which must not meet an Inf.
+/// So such rows become zeros, and pass no gradient on.
+static void hideUnusedRows(Decomposition &work, Group &table) {
+  Subscript row = table.dense[0];
+  Access uses = work.addDense(
+      "uses", work.allocate(DType::I32, work.getShape({row})), {row});
+  work.emit({uses.tensor, {table.read[0]}}, Statement::Add, {1}, /*fresh=*/true)
+      ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
+  for (Access &factor : table.product.factors) {
+    if (!llvm::is_contained(factor.subscripts, row))
+      continue;
+    Subscripts axes;
+    for (int64_t index :
+         orderAxes(work, {1, {factor}}, work.getIndices(factor)))
+      axes.push_back({Subscript::Index, index});
+    Term zero = Term::multiply(0);
+    Access chosen = work.addBracket(Term::call(
+        Builtin::Where, {Term::call(Builtin::Different, {Term::of(uses), zero}),
+                         Term::of(factor), zero}));
+    DType dtype = ::insum::getBytes(work.getType(factor)) > 1
+                      ? work.getType(factor)
+                      : work.accumulator;
+    factor = work.addDense(work.getName(factor) + "_used",
+                           work.allocate(dtype, work.getShape(axes)), axes);
+    work.emit(factor, Statement::Assign, {1, {chosen}}, /*fresh=*/true);
+  }
+}
+
 /// Replaces a group with at most one sparse factor by its temporary.
 static void sumEarly(Decomposition &work, Product &product,
-                     const Access &output, const Group &group) {
+                     const Access &output, Group group) {
+  if (group.isTable && work.isForGradient)
+    hideUnusedRows(work, group);
   Subscripts all = group.modes;
   all.insert(all.end(), group.dense.begin(), group.dense.end());
   // Where no entry is absent, nothing is lost by being dense.

@@ -295,11 +295,43 @@ static Term getLogSum(const Access &top, const Access &total) {
                 choose(top, getInfinity(1), Term::of(top), sum));
 }
 
+/// The terms of each cell, if the types tell, or else 0.
+static double countStatically(Decomposition &work, const Product &terms,
+                              const Access &cell) {
+  Indices reduced;
+  for (const Access &factor : terms.factors) {
+    if (work.isSparse(factor) || work.mayBePadding(factor))
+      return 0;
+    reduced.merge(work.getIndices(factor));
+  }
+  double count = hasPlainModes(cell, cell.subscripts.size());
+  for (int64_t index : reduced)
+    if (!work.getIndices(cell).count(index))
+      count *= double(getConstantIntValue(work.extents[index]).value_or(0));
+  return count;
+}
+
 void BracketLowering::reduceInto(const Access &temporary,
                                  const Term &reduction) {
   if (!reduction.is(Builtin::LogSumExp)) {
-    work.emit(temporary, getCombiner(reduction),
-              lowerEachTerm(reduction.operands[0]), /*fresh=*/true);
+    Product terms = lowerEachTerm(reduction.operands[0]);
+    double count = reduction.is(Builtin::Mean)
+                       ? countStatically(work, terms, temporary)
+                       : 0;
+    if (count == 0) {
+      work.emit(temporary, getCombiner(reduction), terms, /*fresh=*/true);
+      return;
+    }
+    // A sum and a quotient can be fused with their neighbours.
+    const Subscripts &cells = temporary.subscripts;
+    Access total = work.addDense(
+        "total", work.allocate(work.accumulator, work.getShape(cells)), cells);
+    work.emit(total, Statement::Assign, terms, /*fresh=*/true);
+    Term divisor = Term::call(Builtin::Reciprocal, {Term::multiply(count)});
+    work.emit(
+        temporary, Statement::Assign,
+        {1, {work.addBracket(Term::multiply(1, {Term::of(total), divisor}))}},
+        /*fresh=*/true);
     return;
   }
   Elements elements = flatten(reduction.operands[0]);

@@ -132,6 +132,14 @@ std::optional<MatrixProduct> MatrixProduct::find(const Accesses &accesses,
         // Otherwise each element that a tile writes takes a sector.
         if (written == m || written == n)
           size *= 4;
+        // So does each that it reads, unless that tensor is contiguous along
+        // one.
+        for (const Access &factor : accesses.getFactors())
+          if (IndexSet used = accesses.getIndices(factor);
+              used[k] && (used[m] || used[n]) &&
+              llvm::is_contained<int64_t>({m, n, k},
+                                          getContiguousIndex(factor)))
+            size += size / 2;
         if (m >= n || size < largest)
           continue;
         if (auto found = match(accesses, options, {m, n, k}, obstacle)) {

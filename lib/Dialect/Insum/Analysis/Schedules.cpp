@@ -2,6 +2,7 @@
 
 #include "Schedules.h"
 #include "MatrixProduct.h"
+#include "Requests.h"
 #include "Statements.h"
 #include "Unrolling.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -37,6 +38,24 @@ bool hasHoles(const Accesses &accesses) {
   return llvm::any_of(accesses.getFactors(), [](const Access &factor) {
     return factor.facts.getHoles();
   });
+}
+
+int64_t getContiguousAxis(const Access &access) {
+  StridedLayoutAttr strided;
+  if (auto buffer = dyn_cast<MemRefType>(access.type))
+    strided = dyn_cast<StridedLayoutAttr>(buffer.getLayout());
+  else if (access.value)
+    strided = findLayout(access.value);
+  for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
+    if (access.type.getDimSize(axis) != 1 &&
+        (!strided || strided.getStrides()[axis] == 1))
+      return axis;
+  return -1;
+}
+
+int64_t getContiguousIndex(const Access &access) {
+  int64_t axis = getContiguousAxis(access);
+  return axis < 0 ? -1 : access.subscripts[axis].index;
 }
 
 bool hasBitmap(const Accesses &accesses) {

@@ -23,6 +23,10 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses);
 /// Checks the op's schedule against its statement.
 LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses);
 
+/// The axis along which `access` is contiguous in memory, and its index, or -1.
+int64_t getContiguousAxis(const Access &access);
+int64_t getContiguousIndex(const Access &access);
+
 bool hasBitmap(const Accesses &accesses);
 bool hasHoles(const Accesses &accesses);
 

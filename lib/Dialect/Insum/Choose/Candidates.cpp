@@ -45,11 +45,10 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
   return outlines;
 }
 
-/// Whether a lane's part of one step's factors and sums would spill.
-static bool overflowsRegisters(const Problem &problem, ScheduleAttr schedule) {
-  constexpr int64_t kMostBytes = 4 * 256;
+/// The registers for a lane's part of one step's factors and sums.
+static int64_t countRegisters(const Problem &problem, ScheduleAttr schedule) {
   if (schedule.getFamily() != Family::Lanes || schedule.isStaged())
-    return false;
+    return 0;
   const Accesses &accesses = problem.accesses;
   int64_t elements = 0;
   for (const Access &access :
@@ -60,7 +59,29 @@ static bool overflowsRegisters(const Problem &problem, ScheduleAttr schedule) {
       own *= schedule.getTile()[index] / schedule.getLayout().getLanes()[index];
     elements += own;
   }
-  return elements * getBytes(problem.sum) > kMostBytes;
+  return elements * getBytes(problem.sum) / 4;
+}
+
+/// A GPU starts one thread block in a cycle, so short workers need large ones.
+static ScheduleAttr enlargeBlocks(const Problem &problem,
+                                  ScheduleAttr schedule) {
+  constexpr double kSecondsOfBlock = 6e-10, kLargestShare = 0.15;
+  constexpr int64_t kMostThreads = 512, kFewRegisters = 32;
+  if (!problem.target.isGpu() || schedule.getFamily() != Family::Lanes ||
+      schedule.isStaged() || !schedule.getUnroll().empty() || problem.hasRuns ||
+      problem.wide || countRegisters(problem, schedule) > kFewRegisters)
+    return schedule;
+  KernelCost cost = KernelCost::of(problem, schedule);
+  // A fill is not measured, and gains nothing from small blocks.
+  double allowed = problem.accesses.all.size() == 1
+                       ? 0
+                       : kLargestShare * cost.getSeconds(problem.target);
+  Draft draft(schedule);
+  for (;
+       draft.threads < kMostThreads && cost.blocks * kSecondsOfBlock > allowed;
+       cost.blocks /= 2)
+    draft.threads *= 2;
+  return draft.get();
 }
 
 /// Gives a scatter enough copies of its output that their lines are no
@@ -92,8 +113,9 @@ static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   for (const Outline &outline : listOutlines(problem)) {
     ScheduleAttr schedule = Chooser(problem, outline, cells).choose();
     if (schedule)
-      schedule = addCopies(problem, schedule);
-    if (!schedule || (!all.empty() && overflowsRegisters(problem, schedule)) ||
+      schedule = addCopies(problem, enlargeBlocks(problem, schedule));
+    if (!schedule ||
+        (!all.empty() && countRegisters(problem, schedule) > 256) ||
         llvm::any_of(all, [&](const Candidate &known) {
           return known.schedule == schedule;
         }))

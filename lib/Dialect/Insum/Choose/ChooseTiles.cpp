@@ -51,6 +51,19 @@ void Chooser::chooseWarps(const MatrixProduct &product) {
   int64_t mostWarps = std::min(tile[m], tile[n]) >= 64 ? 8 : 4;
   while (tile[m] * tile[n] > mostWarps * warpSums)
     tile[tile[m] > tile[n] ? m : n] /= 2;
+  // In f64 a large tile has a multiprocessor to itself, and hides no latency.
+  auto countTiles = [&] {
+    return countValues(~reduced) / double(tile[m] * tile[n]);
+  };
+  while (
+      product.element.isF64() && !problem.hasRuns && tile[m] * tile[n] > 1024 &&
+      (tile[m] * tile[n] > 4096 || countTiles() < 16.0 * problem.target.units))
+    tile[tile[m] > tile[n] ? m : n] /= 2;
+  if (product.element.isF64() && !problem.hasRuns &&
+      tile[m] * tile[n] == 1024) {
+    tile[k] = std::max(tile[k], std::min<int64_t>(32, roundUp(getExtent(k))));
+    warpSums = tile[m] == tile[n] ? 256 : warpSums;
+  }
   auto getShare = [&](unsigned index) { return tile[index] / lanes[index]; };
   while (getShare(m) * getShare(n) > warpSums ||
          (lanes[m] * lanes[n] < 4 && getShare(m) * getShare(n) > 512))

@@ -6,9 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
-#include "Dialect/Insum/Analysis/Requests.h"
 #include "insum/Support/LongSums.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir::insum {
 
@@ -16,24 +14,6 @@ namespace mlir::insum {
 static constexpr int64_t kLoadsInFlight = 8;
 /// The part of L2 that a gathered operand can count on.
 static constexpr double kCachedShare = 0.64;
-
-int64_t getContiguousAxis(const Access &access) {
-  StridedLayoutAttr strided;
-  if (auto buffer = dyn_cast<MemRefType>(access.type))
-    strided = dyn_cast<StridedLayoutAttr>(buffer.getLayout());
-  else if (access.value)
-    strided = findLayout(access.value);
-  for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
-    if (access.type.getDimSize(axis) != 1 &&
-        (!strided || strided.getStrides()[axis] == 1))
-      return axis;
-  return -1;
-}
-
-int64_t getContiguousIndex(const Access &access) {
-  int64_t axis = getContiguousAxis(access);
-  return axis < 0 ? -1 : access.subscripts[axis].index;
-}
 
 Chooser::Chooser(const Problem &problem, const Outline &outline, int64_t cells)
     : problem(problem), accesses(problem.accesses), outline(outline),
@@ -190,26 +170,38 @@ void Chooser::chooseFetch() {
     fetch = sizes;
 }
 
-/// Splits the longest reduction, at the price of atomics. `wanted` workers fill
-/// the machine once.
+/// Splits the reduction with the most steps, at the price of atomics. `wanted`
+/// workers fill the machine once.
 void Chooser::splitReduction(double wanted, int64_t shortest) {
   wanted *= outline.fill.value_or(1);
   if (problem.deterministic || problem.hasRuns ||
       (outline.fill ? 2 : 4) * countWorkers() > wanted)
     return;
+  // Extents are rounded up, and a further piece costs lanes little.
+  if (family == Family::Lanes) {
+    wanted *= 2;
+    shortest /= 2;
+  }
   IndexSet looped = reduced;
   for (int64_t index : accesses.held)
     looped.reset(index);
   if (looped.none())
     return;
+  auto countSteps = [&](unsigned index) {
+    return double(llvm::divideCeil(getExtent(index), tile[index]));
+  };
   unsigned longest = looped.find_first();
-  for (unsigned index : looped.set_bits())
-    if (getExtent(index) > getExtent(longest))
+  double steps = 1;
+  for (unsigned index : looped.set_bits()) {
+    steps *= countSteps(index);
+    if (countSteps(index) > countSteps(longest))
       longest = index;
+  }
   // More workers also take shorter pieces.
-  double least = std::max(16.0 * tile[longest], shortest * getExtent(longest) /
-                                                    countValues(reduced)) /
-                 std::max(1.0, outline.fill.value_or(1));
+  double least =
+      std::max(16.0 * tile[longest] * countSteps(longest) / steps,
+               shortest * getExtent(longest) / countValues(reduced)) /
+      std::max(1.0, outline.fill.value_or(1));
   int64_t length =
       std::max<int64_t>(roundUp(getExtent(longest) * countWorkers() / wanted),
                         llvm::alignTo(roundUp(least), tile[longest]));

@@ -16,10 +16,6 @@ inline int64_t roundUp(double value) {
 /// Lanes that a multiprocessor keeps resident, under the family `lanes`.
 constexpr int64_t kResidentLanes = 1024;
 
-/// The axis along which `access` is contiguous in memory, and its index, or -1.
-int64_t getContiguousAxis(const Access &access);
-int64_t getContiguousIndex(const Access &access);
-
 /// The groups in a CPU's run, if each has this many terms.
 int64_t chooseRunOnCores(const Problem &problem, double terms);
 

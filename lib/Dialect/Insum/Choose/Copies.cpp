@@ -17,8 +17,9 @@
 
 namespace mlir::insum {
 
-/// Estimates are rough, so copies must save this share of the time.
-static constexpr double kLeastSaving = 0.25;
+/// Estimates are rough, so copies must save this share of the time, or else so
+/// many times their own.
+static constexpr double kLeastSaving = 0.25, kLeastReturn = 2;
 /// A shorter index fills no sector.
 static constexpr int64_t kShortest = 4;
 /// Of the operands that could be copied for one index, only the largest are.
@@ -122,6 +123,24 @@ static void measure(Move &move, const Access &access, Oracle &oracle) {
       });
 }
 
+/// Statistics lack the length of a gathered axis, so this puts it in the type.
+static void giveLength(Access &access, const Accesses &accesses, double bytes) {
+  SmallVector<int64_t> shape(access.type.getShape());
+  int64_t *gathered = nullptr;
+  for (auto [length, subscript] : llvm::zip_equal(shape, access.subscripts)) {
+    if (ShapedType::isDynamic(length) && subscript.tensor >= 0 && !gathered)
+      gathered = &length;
+    else
+      bytes /= double(subscript.isPlainIndex()
+                          ? accesses.getEstimate(subscript.index)
+                          : std::max<int64_t>(length, 1));
+  }
+  if (!gathered)
+    return;
+  *gathered = roundUp(bytes / double(getBytes(access.type)));
+  access.type = access.type.clone(shape);
+}
+
 static double estimateCopy(const Move &move, const Target &target) {
   const ::insum::Rates &rates = target.getRates();
   // It reads and writes, and a CPU moves one element at a time.
@@ -175,18 +194,25 @@ SmallVector<EinsumOp> copyOperands(EinsumOp op, Oracle &oracle,
   Accesses accesses(op);
   if (op.getScheduleAttr() || op.getFactors().empty())
     return {};
-  std::optional<double> toBeat;
+  double mostSaved = 0;
   SmallVector<Move> best;
-  auto weigh = [&](ArrayRef<Move> moves) {
+  std::optional<double> guessed;
+  auto weigh = [&](ArrayRef<Move> moves, bool areMeasured) {
     Accesses moved = accesses;
     double seconds = 0;
     for (const Move &move : moves) {
-      moved.all[move.position] = move.apply(accesses.all[move.position]);
+      if (areMeasured)
+        giveLength(moved.all[move.position], accesses, move.bytes);
       seconds += estimateCopy(move, oracle.target);
     }
-    if (!toBeat)
-      toBeat = (1 - kLeastSaving) * estimate(accesses);
-    return seconds < *toBeat ? seconds + estimate(moved) : HUGE_VAL;
+    if (!guessed)
+      guessed = estimate(accesses);
+    double plain = areMeasured ? estimate(moved) : *guessed;
+    double saved = plain - seconds -
+                   std::min(kLeastSaving * plain, kLeastReturn * seconds);
+    for (const Move &move : moves)
+      moved.all[move.position] = move.apply(moved.all[move.position]);
+    return saved > mostSaved ? saved - estimate(moved) : 0;
   };
   for (int64_t index : llvm::seq<int64_t>(accesses.getNumIndices())) {
     if (accesses.getEstimate(index) < kShortest ||
@@ -206,12 +232,13 @@ SmallVector<EinsumOp> copyOperands(EinsumOp op, Oracle &oracle,
         if (subset >> at & 1)
           moves.push_back(move);
       // Each question becomes a guard, so none is asked for a hopeless copy.
-      if (double seconds = weigh(moves); seconds >= *toBeat)
+      if (weigh(moves, /*areMeasured=*/false) <= mostSaved)
         continue;
       for (Move &move : moves)
         measure(move, accesses.all[move.position], oracle);
-      if (double seconds = weigh(moves); seconds < *toBeat) {
-        toBeat = seconds;
+      if (double saved = weigh(moves, /*areMeasured=*/true);
+          saved > mostSaved) {
+        mostSaved = saved;
         best = moves;
       }
     }

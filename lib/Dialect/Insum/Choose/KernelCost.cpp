@@ -35,6 +35,8 @@ public:
   IndexSet indices;
   double elementBytes, bytes;
   bool isGathered = false;
+  /// Whether it is gathered along its contiguous axis, so no neighbour is near.
+  bool isStrewn = false;
 
 private:
   /// The bytes from one value of each index to the next, from the least.
@@ -89,6 +91,7 @@ Footprint::Footprint(const Problem &problem, const Access &access)
       strides.emplace_back(bytes, subscript.index);
     }
     isGathered |= subscript.tensor >= 0;
+    isStrewn |= subscript.tensor >= 0 && axis == axes[0] && axes.size() > 1;
     double length = access.type.getDimSize(axis);
     if (access.type.isDynamicDim(axis)) {
       length = 1;
@@ -168,7 +171,7 @@ void Counter::addBytes(const Footprint &tensor, double sectors) {
   double moved = sectors * kSector, once = std::min(moved, tensor.bytes);
   double misses =
       std::max(0.0, 1 - 0.5 * problem.target.cacheBytes / tensor.bytes);
-  cost.bytes += once + (moved - once) * misses / 2;
+  cost.bytes += once + (moved - once) * misses * (tensor.isStrewn ? 1.5 : 0.5);
 }
 
 void Counter::countOutput(double sectorsOfWrite) {
@@ -211,8 +214,8 @@ void Counter::countLanes() {
   int64_t vector = layout.getVector();
   double team = layout.getTeamSize(), width = layout.getWidth();
   double teamsOfWarp = std::max(1.0, kWarp / team);
-  double blocks = std::ceil(workers * team / schedule.getThreads());
-  double share = 1 / std::min<double>(blocks, problem.target.units);
+  cost.blocks = std::ceil(workers * team / schedule.getThreads());
+  double share = 1 / std::min<double>(cost.blocks, problem.target.units);
   int64_t loop =
       getInnermostLoop(accesses, schedule.getTile(), schedule.getSegment());
 
@@ -327,7 +330,9 @@ void Counter::countTiles() {
     for (unsigned index : reduced.set_bits())
       sums /= tile[index];
     double side = std::sqrt(sums);
-    cost.instructions += terms / kWarp * 0.75 * getBytes(problem.sum) / 4;
+    // Reading both along the contracted index takes more registers and loads.
+    cost.instructions += terms / kWarp * getBytes(problem.sum) / 4 *
+                         (schedule.getLayout().getWidth() > 1 ? 0.75 : 0.95);
     cost.lines += terms / kWarp * getBytes(problem.sum) / 4 / side;
     resident = kResidentStagedBlocks;
   }

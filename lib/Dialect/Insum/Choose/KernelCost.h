@@ -27,6 +27,8 @@ struct KernelCost {
   /// What follows one another, with too few workers at once to hide it: steps
   /// of a worker, and their loads.
   double steps = 0, loads = 0;
+  /// Of lanes that share no memory.
+  double blocks = 0;
 };
 
 /// A CPU has one candidate, so this only tells layouts apart: it counts the

@@ -396,8 +396,9 @@ static std::optional<Refs> takeWeights(Kernel &first, Kernel &second,
     if (Ref rest = divideOut(term, isShare, graph)) {
       sums.push_back(getMean(mean, graph));
       term = rest;
-    } else if ((term = divideOut(term, isWeight, graph))) {
-      sums.push_back(term == one ? weights : graph.multiply(mean, weights));
+    } else if (Ref factor = divideOut(term, isWeight, graph)) {
+      sums.push_back(factor == one ? weights : graph.multiply(mean, weights));
+      term = factor;
     } else {
       return std::nullopt;
     }
@@ -428,8 +429,11 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
         !llvm::is_contained(first.getCell(), subscript))
       return std::nullopt;
   std::optional<Refs> weighed;
-  if (isSoftmax && !(weighed = takeWeights(first, second, graph)))
-    return std::nullopt;
+  if (isSoftmax) {
+    weighed = takeWeights(first, second, graph);
+    if (!weighed)
+      return std::nullopt;
+  }
   for (const Output &output : first.outputs)
     if (second.reads(output.result) ||
         (!adds && second.outputs[0].blank == output.result))

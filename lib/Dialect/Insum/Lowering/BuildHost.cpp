@@ -32,6 +32,26 @@ static bool touchesFewCells(IndirectEinsumOp op, const Accesses &accesses) {
          4 * positions <= double(accesses.targets);
 }
 
+static bool addressesEveryCell(const Accesses &accesses) {
+  const Access &output = accesses.getOutput();
+  return accesses.guards.empty() && output.facts.getLonger().empty() &&
+         llvm::all_of(output.subscripts, [&](const Subscript &subscript) {
+           return subscript.isPlainIndex() &&
+                  llvm::count(output.subscripts, subscript) == 1;
+         });
+}
+
+/// The clear of an op's output that comes straight before it, if there is one.
+static IndirectEinsumOp findClear(IndirectEinsumOp op) {
+  Operation *before = op->getPrevNode();
+  while (before && isPure(before))
+    before = before->getPrevNode();
+  auto clear = dyn_cast_if_present<IndirectEinsumOp>(before);
+  return clear && clear.isClear() && clear.getOutput() == op.getOutput()
+             ? clear
+             : nullptr;
+}
+
 static void dropRuns(IndirectEinsumOp op) {
   op.getRunsMutable().clear();
   op.getSharedMutable().clear();
@@ -107,17 +127,31 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   Writes writes = classifyWrites(op, accesses);
   bool collides = writes != Writes::Once && writes != Writes::Runs;
   bool mean = op.getCombiner() == Combiner::Mean;
-  if (mean || (collides && op.getCombiner() == Combiner::Assign)) {
-    createClear(builder, loc, accesses).getStatusMutable().assign(status);
-    if (!mean)
-      op.setCombiner(Combiner::Add);
-  }
+  bool assigns = mean || (collides && op.getCombiner() == Combiner::Assign);
   bool rounds = collides && accesses.getOutput().type.getElementType() !=
                                 op.getAccumulatorType();
-  if (rounds && !mean && !op.getOverwrite() && touchesFewCells(op, accesses))
+  bool isSmall =
+      rounds && !mean && !op.getOverwrite() && touchesFewCells(op, accesses);
+  bool isApart = !isSmall && (rounds || mean || op.getOverwrite());
+  if (assigns && !mean)
+    op.setCombiner(Combiner::Add);
+  // Sums that are kept apart can be the zeros of an output that would be
+  // cleared.
+  IndirectEinsumOp whole = findClear(op);
+  if (whole &&
+      (!whole.getIndices().empty() || !addressesEveryCell(Accesses(whole))))
+    whole = nullptr;
+  bool replaces = isApart && !isExtreme(op.getCombiner()) &&
+                  !op.getOverwrite() &&
+                  (whole || (assigns && addressesEveryCell(accesses)));
+  if (replaces && whole)
+    whole.erase();
+  if (assigns && !replaces && !whole)
+    createClear(builder, loc, accesses).getStatusMutable().assign(status);
+  if (isSmall)
     prepareTouchedSums(op, accesses);
-  else if (rounds || mean || op.getOverwrite())
-    prepareWholeSums(op, accesses);
+  else if (isApart)
+    prepareWholeSums(op, accesses, replaces);
   if (collides && op.getCombiner() == Combiner::Add && op.getStatisticsAttr() &&
       op.getAccumulatorType().isF32() &&
       shouldCountCollisions(accesses, op.getScheduleAttr()))
@@ -127,12 +161,8 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
       prepareSharedRows(op, Accesses(op));
     return success();
   }
-  Operation *before = op->getPrevNode();
-  while (before && isPure(before))
-    before = before->getPrevNode();
-  if (auto clear = dyn_cast_if_present<IndirectEinsumOp>(before);
-      writes == Writes::Atomic && op.getScheduleAttr().getCopies() == 1 &&
-      clear && clear.isClear() && clear.getOutput() == op.getOutput())
+  if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() == 1 &&
+      findClear(op))
     host::startEarly(op, /*onlyAtomicsWait=*/true);
   dropRuns(op);
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() > 1)

@@ -41,7 +41,8 @@ private:
   void checkIndices(IndirectEinsumOp op);
   void guard(IndirectEinsumOp op);
   void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
-  void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses);
+  void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses,
+                        bool replaces);
   void prepareTouchedSums(IndirectEinsumOp op, const Accesses &accesses);
   void prepareCopies(IndirectEinsumOp op, const Accesses &accesses);
   Access countTerms(IndirectEinsumOp op, Accesses accesses);

@@ -170,12 +170,14 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
 static Accesses getWholeOutput(const Accesses &accesses) {
   Accesses whole;
   Access &output = whole.all.emplace_back(accesses.getOutput());
+  int64_t targets = accesses.targets;
   for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
     whole.indexNames.push_back(
         StringAttr::get(output.name.getContext(), "d" + Twine(axis)));
-    whole.estimates.push_back(subscript.isPlainIndex()
-                                  ? accesses.estimates[subscript.index]
-                                  : ShapedType::kDynamic);
+    whole.estimates.push_back(
+        subscript.isPlainIndex() ? accesses.estimates[subscript.index]
+        : subscript.tensor >= 0 && targets > 0 ? std::exchange(targets, 1)
+                                               : ShapedType::kDynamic);
     subscript = {int64_t(axis)};
   }
   return whole;
@@ -290,16 +292,16 @@ void HostBuilder::prepareCopies(IndirectEinsumOp op, const Accesses &accesses) {
 }
 
 /// Makes `op` gather its sums in the workspace, and then brings those that it
-/// has touched to the output.
+/// has touched to the output, or all if it `replaces` that.
 void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
-                                   const Accesses &accesses) {
+                                   const Accesses &accesses, bool replaces) {
   Location loc = op.getLoc();
   Type sum = op.getAccumulatorType();
   bool mean = op.getCombiner() == Combiner::Mean, overwrite = op.getOverwrite();
   Accesses whole = getWholeOutput(accesses);
   Access output = whole.all.pop_back_val();
   Access sums = takeWorkspace(op, sum, getLengths(output), output.subscripts);
-  fill(loc, sums, whole, getIdentity(op.getCombiner()));
+  fill(loc, sums, whole, replaces ? 0 : getIdentity(op.getCombiner()));
   whole.all.push_back(sums);
   if (mean || overwrite)
     whole.all.push_back(countTerms(op, accesses));
@@ -325,11 +327,12 @@ void HostBuilder::prepareWholeSums(IndirectEinsumOp op,
                               createNumber(builder, loc, count.getType(), 0));
     return arith::SelectOp::create(
         builder, loc, any, value,
-        createNumber(builder, loc, sum, mean ? -0.0 : 0.0));
+        createNumber(builder, loc, sum, mean && !replaces ? -0.0 : 0.0));
   };
   createStatement(builder, loc, whole,
-                  overwrite ? Combiner::Assign : op.getCombiner(), finish)
-      .setSparing(!overwrite);
+                  overwrite || replaces ? Combiner::Assign : op.getCombiner(),
+                  finish)
+      .setSparing(!overwrite && !replaces);
 }
 
 /// Gives a scalar that is -1 unless too many terms of `op` meet in some cell.

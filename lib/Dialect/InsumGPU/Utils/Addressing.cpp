@@ -76,6 +76,12 @@ llvm::Align Addressing::getAlignment() const {
   return llvm::Align(std::min(alignment, width * getBytes(buffer.getType())));
 }
 
+/// MLIR takes an i64 to be aligned to 4 bytes, and so moves it in halves.
+llvm::MaybeAlign Addressing::getElementAlignment() const {
+  return llvm::MaybeAlign(
+      onGpu && getElementTypeOrSelf(buffer).isInteger(64) ? 8 : 0);
+}
+
 bool Addressing::isGuardedAlong(int64_t axis) const {
   return variesAlong(indices, axis) || llvm::is_contained(ragged, axis) ||
          llvm::any_of(subscripts, [&](const Subscript &subscript) {
@@ -138,7 +144,8 @@ Value Addressing::getMask(const Site &site, ValueRange place) {
 
 Value Addressing::load(const Site &site, ValueRange place) {
   if (width == 1)
-    return memref::LoadOp::create(b, buffer, place);
+    return memref::LoadOp::create(b, buffer, place, /*nontemporal=*/false,
+                                  getElementAlignment());
   auto type = VectorType::get(width, getElementTypeOrSelf(buffer));
   if (masked)
     return vector::MaskedLoadOp::create(b, type, buffer, place,
@@ -203,22 +210,32 @@ Values Addressing::judge(GatherOp op, Value value) {
   return {b.select(outside, getFill(op), value), bad};
 }
 
-Value Addressing::read(GatherOp op, const Site &site) {
-  if (!op.getBound())
-    return load(site, getPlace(site));
-  Values found = judge(op, load(site, getPlace(site)));
+Values Addressing::check(GatherOp op, ArrayRef<Site> sites, ValueRange loaded) {
+  Values values(loaded.size());
+  Value isBad;
+  Site first = sites.back();
+  for (size_t at = sites.size(); at-- > 0;) {
+    Values found = judge(op, loaded[at]);
+    values[at] = found[0];
+    Value bad = b.both(getGuard(sites[at]), found[1]);
+    isBad = isBad ? arith::OrIOp::create(b, isBad, bad) : bad;
+    for (auto [known, own] : llvm::zip_equal(
+             llvm::concat<Value>(first.offsets, first.indices),
+             llvm::concat<const Value>(sites[at].offsets, sites[at].indices)))
+      known = own == known ? own : b.select(bad, own, known);
+  }
   Value status = scalars.lookupOrDefault(op.getStatus());
   auto space = dyn_cast_if_present<gpu::AddressSpaceAttr>(
       cast<MemRefType>(status.getType()).getMemorySpace());
   if (!space || space.getValue() != gpu::AddressSpace::Private) {
-    b.when(found[1], [&] { report(op, site); });
-    return found[0];
+    b.when(isBad, [&] { report(op, first); });
+    return values;
   }
   Value flag =
       arith::OrIOp::create(b, memref::LoadOp::create(b, status, ValueRange()),
-                           arith::ExtUIOp::create(b, b.getI64Type(), found[1]));
+                           arith::ExtUIOp::create(b, b.getI64Type(), isBad));
   memref::StoreOp::create(b, flag, status, ValueRange());
-  return found[0];
+  return values;
 }
 
 static arith::AtomicRMWKind getKind(Combiner combiner, Value sums) {
@@ -284,7 +301,8 @@ void Addressing::write(ScatterOp op, const Site &site, Value sums) {
         if (element > 0)
           cell.back() = b.add(cell.back(), element);
         b.when(mask ? b.extract(mask, element) : mask, [&] {
-          memref::StoreOp::create(b, b.extract(result, element), buffer, cell);
+          memref::StoreOp::create(b, b.extract(result, element), buffer, cell,
+                                  /*nontemporal=*/false, getElementAlignment());
         });
       }
     else if (mask)

@@ -50,8 +50,11 @@ public:
   Values getPlace(const Site &site);
 
   /// These expect the guard to hold.
-  Value read(GatherOp op, const Site &site);
+  Value read(const Site &site) { return load(site, getPlace(site)); }
   void write(ScatterOp op, const Site &site, Value sums);
+  /// Replaces the index values that are out of bounds, and reports the first. A
+  /// report is a branch, so all are loaded before any is checked.
+  Values check(GatherOp op, ArrayRef<Site> sites, ValueRange loaded);
   /// Starts a copy of the piece, or of zeros if it does not exist, to
   /// `position` in shared memory.
   void copyAsynchronously(const Site &site, Value shared, Value position);
@@ -67,6 +70,7 @@ private:
   Value load(const Site &site, ValueRange place);
   void writeAtomically(Combiner combiner, const Site &site, Value sums);
   llvm::Align getAlignment() const;
+  llvm::MaybeAlign getElementAlignment() const;
   /// Gives the value to use, and whether to report it.
   Values judge(GatherOp op, Value loaded);
   void report(GatherOp op, const Site &site);
