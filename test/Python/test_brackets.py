@@ -147,6 +147,13 @@ def test_padding_takes_only_its_own_summand(run):
     assert run(text, -1, S=S, T=T, x=f32([5, 3]), z=z) == [2, -3, 3, 0]
 
 
+def test_padding_takes_nothing_from_a_sum_that_is_fused_beside_it(run):
+    x, I = np.ones(32, f32), np.tile([0, -1], 16)
+    text = """m[l] = maximum(softmax[l by I[l]](x[l]), sum[l](x[l]))
+              P[j,l] = m[l] * abs(z[J[j]]); y[] = P[j,l]"""
+    assert run(text, -1, x=x, I=I, z=f32([1]), J=np.array([-1, 0])) == 16 * 32
+
+
 def test_a_bracket_beside_a_sparse_factor_is_computed_at_its_entries(run):
     """A dense temporary would take 4 TB."""
     n = 1_000_000

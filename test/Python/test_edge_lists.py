@@ -157,17 +157,30 @@ def make_attention(targets):
 
 def attend(tensors):
     T, S, Q, K, V = (tensors[name] for name in "TSQKV")
+    T, S = T[(T >= 0) & (S >= 0)], S[(T >= 0) & (S >= 0)]
     weights = (Q.double()[T] * K.double()[S]).sum(-1).exp()
     totals = weights.new_zeros(ROWS, 2).index_add(0, T, weights)
     messages = (weights / totals[T])[..., None] * V.double()[S]
     return messages.new_zeros(ROWS, 2, 8).index_add(0, T, messages)
 
 
-@pytest.mark.parametrize("name", ["hubs", "one row", "strided i32"])
-def test_attention_and_its_gradients(gpu_target, name):
+@pytest.mark.parametrize(
+    ("name", "padding"),
+    [
+        ("hubs", None),
+        ("hubs", -1),
+        ("even", -1),
+        ("one row", None),
+        ("strided i32", None),
+    ],
+)
+def test_attention_and_its_gradients(gpu_target, name, padding):
     tensors = make_attention(TARGETS[name]())
+    if padding:
+        tensors["T"][::3] = tensors["S"][::5] = -1
+        tensors["S"][tensors["T"] == 7] = -1
     leaves, seed = [tensors[x] for x in "QKV"], torch.randn(ROWS, 2, 8)
-    f = insum.compile(ATTENTION, target=gpu_target, deterministic=True)
+    f = insum.compile(ATTENTION, target=gpu_target, deterministic=True, padding=padding)
     found, expected = (
         [result.float(), *torch.autograd.grad(result, leaves, seed.to(result.dtype))]
         for result in (f(**tensors), attend(tensors))
@@ -188,18 +201,23 @@ def test_a_training_step_sorts_each_list_once():
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "padding"),
     [
-        ATTENTION,
-        """s[e,h] = Q[T[e],h,c] * K[S[e],h,c]
-           p[e,h] = softmax[e by T[e]](s[e,h])
-           O[T[e],h,d] += p[e,h] * V[S[e],h,d]""",
+        (ATTENTION, None),
+        (ATTENTION, -1),
+        (
+            """s[e,h] = Q[T[e],h,c] * K[S[e],h,c]
+               p[e,h] = softmax[e by T[e]](s[e,h])
+               O[T[e],h,d] += p[e,h] * V[S[e],h,d]""",
+            None,
+        ),
     ],
 )
-def test_attention_is_one_pass_over_a_sorted_list(text):
+def test_attention_is_one_pass_over_a_sorted_list(text, padding):
     ends = torch.zeros(1 << 20, dtype=torch.int64)
     tensors = {x: torch.zeros(50_000, 4, 32) for x in "QKV"}
-    steps = list_steps(text, tensors | {"O": (50_000, 4, 32), "T": ends, "S": ends})
+    tensors |= {"O": (50_000, 4, 32), "T": ends, "S": ends}
+    steps = list_steps(text, tensors, padding=padding)
     assert sum("K[S[" in each or "V[S[" in each for each in steps) == 1
 
 

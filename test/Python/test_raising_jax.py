@@ -150,6 +150,11 @@ def test_no_tensor_has_a_row_of_features_for_each_edge(name, run):
         assert np.prod([*map(int, shape.split("x"))]) < WIDTH
 
 
+def test_an_activation_becomes_the_finish_of_its_product(run):
+    code = run(PROGRAMS["layer"], "--emit=insum", "--arch=sm_90a")
+    assert "finish" in code
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [

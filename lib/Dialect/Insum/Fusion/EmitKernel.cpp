@@ -25,9 +25,11 @@ public:
   HeldBinder(const Kernel &kernel, Graph &graph) : graph(graph) {
     RefSet summed = kernel.getSummed(), nodes = kernel.listNodes();
     Ref entry = kernel.findEntries().index;
+    // Padding along an index would drop terms from what is summed across it.
+    RefSet padded = listNodes(kernel.listPadded().getArrayRef());
     // An op does not sum again along a held index that its term has lost.
     for (Ref index : kernel.getIndices())
-      if (index != entry &&
+      if (index != entry && !padded.contains(index) &&
           (!summed.contains(index) || llvm::all_of(kernel.terms, [&](Ref term) {
             return term->uses(index);
           })))

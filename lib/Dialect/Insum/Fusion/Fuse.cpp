@@ -332,7 +332,8 @@ void Fuser::search() {
   tried.clear();
   auto tryAnyInlining = [&](bool sums) {
     return llvm::any_of(llvm::reverse(kernels), [&](Step &kernel) {
-      return kernel.terms.empty() != sums && tryInlining(kernel);
+      bool isSum = !kernel.terms.empty() && !kernel.getSummed().empty();
+      return isSum == sums && tryInlining(kernel);
     });
   };
   // Sharing comes before a sum is inlined, so that it is computed in few
@@ -403,6 +404,14 @@ static bool updatesWhatIsRead(EinsumOp op) {
   });
 }
 
+/// CSE merges equal empty tensors, whose users would then seem to conflict.
+static void unshareEmpties(EinsumOp op) {
+  for (OpOperand &start : op.getOutsMutable())
+    if (auto empty = start.get().getDefiningOp<tensor::EmptyOp>();
+        empty && updatesWhatIsRead(op))
+      start.set(OpBuilder(op).clone(*empty)->getResult(0));
+}
+
 /// Those that only fill a tensor do not count.
 size_t Fuser::countSteps() const {
   return llvm::count_if(kernels, [](const Step &kernel) {
@@ -424,6 +433,7 @@ void Fuser::summarize(size_t steps) {
 
 void Fuser::run() {
   size_t phase = 0;
+  llvm::for_each(block.getOps<EinsumOp>(), unshareEmpties);
   for (EinsumOp op : llvm::to_vector(block.getOps<EinsumOp>())) {
     std::optional<Kernel> kernel = liftKernel(op, graph, lengths);
     // What stays as it is gets the same schedule in both functions.

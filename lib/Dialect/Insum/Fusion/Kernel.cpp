@@ -23,6 +23,18 @@ bool arePlain(ArrayRef<Ref> subscripts) {
   });
 }
 
+bool marksPadding(Ref node) {
+  auto view = node->tensor ? node->tensor.getDefiningOp<ViewOp>() : nullptr;
+  auto fill = view ? view.getSource().getDefiningOp<EinsumOp>() : nullptr;
+  return fill && fill.getIns().empty() && !fill->getNumRegions() &&
+         fill.getCombiner() == Combiner::Assign &&
+         fill.getScale().isExactlyValue(1) &&
+         cast<ShapedType>(view.getSource().getType()).getRank() == 0 &&
+         llvm::any_of(node->operands, [](Ref subscript) {
+           return subscript->facts && subscript->facts.getPadded();
+         });
+}
+
 RefSet Kernel::listNodes() const {
   Refs roots = getCell();
   roots.append(terms);
@@ -162,8 +174,12 @@ void Kernel::dropGuards() {
         return node->kind == Node::Load
                    ? llvm::all_of(node->operands, isHarmless)
                    : node->kind != Node::Index || kept.contains(node);
-      }))
+      })) {
+    if (factors)
+      llvm::erase_if(
+          *factors, [&](Ref each) { return llvm::is_contained(guards, each); });
     guards.clear();
+  }
 }
 
 void Kernel::prune(Graph &graph) {

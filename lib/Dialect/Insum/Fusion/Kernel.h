@@ -94,6 +94,8 @@ struct Kernel {
 int64_t findMode(Ref node, const Entries &entries);
 /// Whether they are different indices.
 bool arePlain(ArrayRef<Ref> subscripts);
+/// Whether it loads a 1, only so that the padding of a lookup drops the term.
+bool marksPadding(Ref node);
 
 /// Nothing for an op that fusion must leave alone. It may add pure ops.
 std::optional<Kernel> liftKernel(EinsumOp op, Graph &graph, Lengths &lengths);

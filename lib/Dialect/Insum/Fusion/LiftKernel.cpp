@@ -3,6 +3,7 @@
 #include "Dialect/Insum/Algebra/Entries.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Kernel.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::insum::fusion {
@@ -174,8 +175,16 @@ Ref Lifter::getTerm(Refs factors) {
                                             right->free.size();
                                    }),
                   next, next + 1);
-  return graph.build(factors, [&](OpBuilder &builder, ValueRange elements) {
+  Ref term = graph.build(factors, [&](OpBuilder &builder, ValueRange elements) {
     return createTerm(builder, op, elements);
+  });
+  // What only marks padding becomes a guard.
+  return graph.rewrite(term, [](Ref node) -> Ref {
+    for (size_t side = 0; node->is<arith::MulFOp>() && side < 2; ++side)
+      if (Ref one = node->operands[side];
+          one->is<arith::SIToFPOp>() && marksPadding(one->operands[0]))
+        return node->operands[1 - side];
+    return nullptr;
   });
 }
 

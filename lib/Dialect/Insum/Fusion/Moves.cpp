@@ -51,7 +51,8 @@ static bool continues(const Kernel &later, const Kernel &earlier) {
 // Inlining
 //===----------------------------------------------------------------------===//
 
-/// What a kernel gives or adds to one cell, without a loop.
+/// What a kernel gives or adds to one cell, without a loop, where no padding
+/// drops its term.
 static Ref getElement(const Kernel &kernel, Graph &graph) {
   const Output &output = kernel.outputs[0];
   RefSet summed = kernel.getSummed();
@@ -60,8 +61,7 @@ static Ref getElement(const Kernel &kernel, Graph &graph) {
     held = index->extent > 0 ? std::min(held * index->extent, kMostHeld + 1)
                              : kMostHeld + 1;
   if (kernel.outputs.size() > 1 || !kernel.isSum() || !arePlain(output.cell) ||
-      !kernel.guards.empty() || !kernel.listPadded().empty() ||
-      held > kMostHeld)
+      !llvm::all_of(kernel.guards, marksPadding) || held > kMostHeld)
     return nullptr;
   for (Ref term : kernel.terms)
     if (!llvm::all_of(summed, [&](Ref index) { return term->uses(index); }))
@@ -74,6 +74,8 @@ static Ref getElement(const Kernel &kernel, Graph &graph) {
 }
 
 std::optional<Kernel> holdSum(Kernel kernel, Graph &graph) {
+  if (!kernel.listPadded().empty())
+    return std::nullopt;
   kernel.outputs[0].value = getElement(kernel, graph);
   kernel.terms.clear();
   kernel.factors.reset();
@@ -157,9 +159,16 @@ std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
   auto at = [&](Ref value, ArrayRef<Ref> cell) {
     return graph.substitute(value, pair(made.cell, cell));
   };
+  // The same padding must drop whatever reads it, and none drops a finish.
+  if (!producer.listPadded().empty() && consumer.isFinished())
+    for (const Output &own : consumer.outputs)
+      for (Ref node : listNodes(own.value))
+        if (node->tensor == made.result)
+          return std::nullopt;
   if (continues(consumer, producer)) {
     Output &own = consumer.outputs[0];
-    if (!consumer.ownsCells() || consumer.reads(made.result) || !padded.empty())
+    if (!consumer.ownsCells() || consumer.reads(made.result) ||
+        !padded.empty() || !producer.listPadded().empty())
       return std::nullopt;
     own.value = graph.add(at(element, own.cell), own.value);
     own.start = made.start;
@@ -189,6 +198,10 @@ std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
                                   made.cell),
                     element);
     element = graph.convert(element, type.getElementType());
+    for (Ref node : consumer.listNodes())
+      if (node->tensor == made.result)
+        for (Ref guard : producer.guards)
+          consumer.guards.push_back(at(guard, node->operands));
     consumer.rewrite(graph, [&](Ref node) {
       return node->tensor == made.result ? at(element, node->operands)
                                          : nullptr;
@@ -412,8 +425,7 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
   bool isSoftmax = first.isDetached() || first.combiner == Combiner::Softmax;
   for (const Kernel *each : {&first, &second})
     if (each->terms.empty() || each->getSummed().empty() ||
-        !each->ownsCells() || !each->guards.empty() ||
-        !each->listPadded().empty())
+        !each->ownsCells() || !llvm::all_of(each->guards, marksPadding))
       return std::nullopt;
   if (!second.isSum() || (!first.isSum() && !isSoftmax) ||
       first.terms[0]->type != second.terms[0]->type ||
@@ -423,6 +435,8 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
   if (!indices)
     return std::nullopt;
   rename(second, *indices, graph);
+  if (!haveSameElements(first.listPadded(), second.listPadded()))
+    return std::nullopt;
   // Plans of one pattern may be grouped by different modes.
   for (Ref subscript : second.getCell())
     if (subscript->kind == Node::Load &&
@@ -441,6 +455,7 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
 
   size_t offset = first.terms.size();
   first.terms.append(second.terms);
+  first.guards.append(second.guards);
   for (Output &output : second.outputs) {
     output.value = graph.rewrite(output.value, [&](Ref node) {
       if (node->kind != Node::Total)
@@ -456,6 +471,7 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
       addToOutput(first, output, graph);
   }
   first.factors.reset();
+  first.dropGuards();
   absorb(first, second);
   return masksFitOutputs(first) ? std::optional(first) : std::nullopt;
 }
