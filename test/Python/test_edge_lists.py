@@ -188,6 +188,20 @@ def test_attention_and_its_gradients(gpu_target, name, padding):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["hubs", "one row"])
+def test_a_softmax_by_a_padded_list_is_one_pass(gpu_target, name):
+    text = "O[T[e],d] += softmax[e by T[e]](s[e]) * v[e,d]"
+    T, s, v = TARGETS[name](), torch.randn(EDGES), torch.randn(EDGES, 8)
+    T[::3], s[::3], v[::3] = -1, torch.nan, torch.nan
+    tensors = {"O": (ROWS, 8), "T": T, "s": s, "v": v}
+    options = {"deterministic": True, "padding": -1}
+    assert sum("s[" in each for each in list_steps(text, tensors, **options)) == 1
+    weights = torch.where(T == torch.arange(ROWS)[:, None], s.double(), -torch.inf)
+    expected = weights.softmax(1).nan_to_num() @ v.double().nan_to_num()
+    found = insum.compile(text, target=gpu_target, **options)(**tensors)
+    torch.testing.assert_close(found, expected.float())
+
+
 @pytest.mark.gpu
 def test_a_training_step_sorts_each_list_once():
     T, S = torch.randint(50_000, (2, 1 << 20), device="cuda")
@@ -201,23 +215,18 @@ def test_a_training_step_sorts_each_list_once():
 
 
 @pytest.mark.parametrize(
-    ("text", "padding"),
+    "text",
     [
-        (ATTENTION, None),
-        (ATTENTION, -1),
-        (
-            """s[e,h] = Q[T[e],h,c] * K[S[e],h,c]
-               p[e,h] = softmax[e by T[e]](s[e,h])
-               O[T[e],h,d] += p[e,h] * V[S[e],h,d]""",
-            None,
-        ),
+        ATTENTION,
+        """s[e,h] = Q[T[e],h,c] * K[S[e],h,c]
+           p[e,h] = softmax[e by T[e]](s[e,h])
+           O[T[e],h,d] += p[e,h] * V[S[e],h,d]""",
     ],
 )
-def test_attention_is_one_pass_over_a_sorted_list(text, padding):
+def test_attention_is_one_pass_over_a_sorted_list(text):
     ends = torch.zeros(1 << 20, dtype=torch.int64)
     tensors = {x: torch.zeros(50_000, 4, 32) for x in "QKV"}
-    tensors |= {"O": (50_000, 4, 32), "T": ends, "S": ends}
-    steps = list_steps(text, tensors, padding=padding)
+    steps = list_steps(text, tensors | {"O": (50_000, 4, 32), "T": ends, "S": ends})
     assert sum("K[S[" in each or "V[S[" in each for each in steps) == 1
 
 

@@ -332,7 +332,9 @@ void Fuser::search() {
   tried.clear();
   auto tryAnyInlining = [&](bool sums) {
     return llvm::any_of(llvm::reverse(kernels), [&](Step &kernel) {
-      bool isSum = !kernel.terms.empty() && !kernel.getSummed().empty();
+      // Padding gives terms to a kernel that sums nothing.
+      bool isSum = !kernel.terms.empty() &&
+                   (kernel.listPadded().empty() || !kernel.getSummed().empty());
       return isSum == sums && tryInlining(kernel);
     });
   };

@@ -3,6 +3,7 @@
 #include "Moves.h"
 #include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -444,6 +445,10 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
       return std::nullopt;
   std::optional<Refs> weighed;
   if (isSoftmax) {
+    // A piece of a long row must have a term. Sorting drops a list's padding.
+    for (Ref padded : first.listPadded())
+      if (!first.isSorted || padded != findList(first))
+        return std::nullopt;
     weighed = takeWeights(first, second, graph);
     if (!weighed)
       return std::nullopt;

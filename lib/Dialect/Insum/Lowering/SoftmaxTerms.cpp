@@ -72,26 +72,15 @@ Values TermBuilder::addScored(Window &window, ValueRange sums) {
   Value score = scalars[0], plain = evaluate(window, score, tiles);
   Value scores =
       spread(window, keepExisting(window, score, tiles, -HUGE_VAL), score);
-  bool hasMass = !matchPattern(scalars[1], m_OneFloat());
-  Values raising = {plain};
-  if (hasMass)
-    raising.push_back(evaluate(window, scalars[1], tiles));
-  // A piece of a row that had only padding keeps its top of -Inf.
-  auto raise = [&](ValueRange x) -> Value {
-    Value finite = arith::MaximumFOp::create(b, x[0], createLowest(b, op));
-    if (!hasMass)
-      return finite;
-    Value isEmpty =
-        arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[1],
-                              createNumber(b, b.getLoc(), x[1].getType(), 0));
-    return arith::SelectOp::create(b, isEmpty, x[0], finite);
-  };
-  Tiles raised = {{score, combine(raising, raise)}};
+  Tiles raised = {{score, combine(plain, [&](ValueRange elements) -> Value {
+                     return arith::MaximumFOp::create(b, elements[0],
+                                                      createLowest(b, op));
+                   })}};
   Value top = sumInto(keepExisting(window, score, raised, -HUGE_VAL), sums[0],
                       Combiner::Max);
   Value scale = createWeights(sums[0], top);
   Value weights = createWeights(scores, top);
-  if (hasMass)
+  if (!matchPattern(scalars[1], m_OneFloat()))
     weights = times(weights, keepExisting(window, scalars[1], tiles, 0));
   Values results = {top, sumInto(weights, times(sums[1], scale))};
   if (sums.size() == 2)

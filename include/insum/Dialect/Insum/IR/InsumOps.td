@@ -125,11 +125,10 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     factors, and yields what is assigned or added to each output. Under
     `softmax`, which assigns, the first value is a score `s`. Its sum `m` is the
     largest score, but at least the lowest finite number, or -Inf if there is no
-    term. The second value, usually 1, is a mass; a term with none and a score
-    of -Inf does not count. Times `exp(s - m)` it is the term's weight, and its
-    sum `z` is that of the weights. Any other value gives its weighted sum over
-    `max(z, 1)`, which overflows only if a value does. So the sums of a row's
-    pieces are in turn the values of a softmax.
+    term. The second value, usually 1, is a mass. Times `exp(s - m)` it is the
+    term's weight, and its sum `z` is that of the weights. Any other value gives
+    its weighted sum over `max(z, 1)`, which overflows only if a value does. So
+    the sums of a row's pieces are in turn the values of a softmax.
 
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have
