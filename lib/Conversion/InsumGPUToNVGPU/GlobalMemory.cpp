@@ -139,6 +139,59 @@ bool Distributor::gatherAcross(GatherOp op, Addressing &addressing,
   return false;
 }
 
+/// The same tile with its vector along an axis that is contiguous in memory, if
+/// its own is not. A CPU moves that one, and transposes it in registers.
+static std::optional<Distribution> findTransposed(const Addressing &addressing,
+                                                  const Distribution &tile,
+                                                  ValueRange indices) {
+  LinearLayoutAttr layout = tile.getLayout();
+  int64_t width = tile.getWidth();
+  if (width == 1 || !llvm::isPowerOf2_64(width) ||
+      addressing.isContiguous(layout.getVector()) ||
+      llvm::any_of(indices, [](Value index) {
+        return Distribution(index).getWidth() > 1;
+      }))
+    return std::nullopt;
+  for (auto [axis, size] : llvm::enumerate(tile.getShape()))
+    if (size % width == 0 && addressing.isContiguous(axis))
+      return Distribution(tile.getShape(),
+                          LinearLayoutAttr::get(layout.getContext(), axis,
+                                                width, layout.getThreads()));
+  return std::nullopt;
+}
+
+/// Each square of registers takes a perfect shuffle for each bit of its side.
+static Values transpose(Emit &b, Tile from, const Distribution &to) {
+  int64_t width = to.getWidth(), half = width / 2;
+  int64_t old = from.distribution->getLayout().getVector(),
+          fresh = to.getLayout().getVector();
+  Values registers(to.getNumRegisters());
+  for (const Coordinates &corner : to.getRegisters()) {
+    if (corner[old] % width != 0)
+      continue;
+    Values rows;
+    for (Coordinates at = corner; int64_t(rows.size()) < width; ++at[fresh])
+      rows.push_back(from.at(at));
+    for (int64_t done = 1; done < width; done *= 2) {
+      Values next;
+      for (int64_t row : llvm::seq(width)) {
+        auto sources = llvm::map_to_vector(llvm::seq(width), [&](int64_t at) {
+          return at % 2 * width + row % 2 * half + at / 2;
+        });
+        next.push_back(vector::ShuffleOp::create(
+            b, rows[row / 2], rows[row / 2 + half], sources));
+      }
+      rows = next;
+    }
+    Coordinates at = corner;
+    for (Value row : rows) {
+      registers[to.find(at)] = row;
+      ++at[old];
+    }
+  }
+  return registers;
+}
+
 LogicalResult Distributor::emitGather(GatherOp op) {
   if (!haveLayout(op.getIndices(), getLayout(op)))
     return refuse(op);
@@ -150,10 +203,19 @@ LogicalResult Distributor::emitGather(GatherOp op) {
   Addressing addressing(b, op, scalars, bool(thread));
   // An index tile's elements are checked, and used, one at a time.
   bool mayWiden = Addressing::canCopyAsynchronously(op), done = false;
-  if (mayWiden && tile.getWidth() > 1)
+  std::optional<Distribution> moved;
+  if (mayWiden && !thread)
+    moved = findTransposed(addressing, *tile.distribution, op.getIndices());
+  if (moved) {
+    addressing.widen(moved->getLayout().getVector(), tile.getWidth());
+    tile.registers = transpose(b, {&*moved, readTile(op, addressing, *moved)},
+                               *tile.distribution);
+    done = true;
+  } else if (mayWiden && tile.getWidth() > 1) {
     addressing.widen(getLayout(op).getVector(), tile.getWidth());
-  else if (mayWiden && thread)
+  } else if (mayWiden && thread) {
     done = gatherAcross(op, addressing, tile);
+  }
   if (!done)
     tile.registers = readTile(op, addressing, *tile.distribution);
   tiles[op] = std::move(tile);
@@ -198,10 +260,15 @@ Values Distributor::addUpNeighbours(ScatterOp op, Tile &tile, int64_t axis,
 
 LogicalResult Distributor::emitScatter(ScatterOp op) {
   Tile tile = getTile(op.getTile());
-  const Distribution &own = *tile.distribution;
-  if (!haveLayout(op.getIndices(), own.getLayout()))
+  if (!haveLayout(op.getIndices(), tile.distribution->getLayout()))
     return refuse(op);
   Addressing addressing(b, op, scalars, bool(thread));
+  std::optional<Distribution> moved;
+  if (!thread && !op.getAtomic())
+    moved = findTransposed(addressing, *tile.distribution, op.getIndices());
+  if (moved)
+    tile = {&*moved, transpose(b, tile, *moved)};
+  const Distribution &own = *tile.distribution;
   if (tile.getWidth() > 1)
     addressing.widen(op, own.getLayout().getVector(), tile.getWidth());
   Value owner = isFirstCopy(own);

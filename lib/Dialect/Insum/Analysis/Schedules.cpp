@@ -40,12 +40,26 @@ bool hasHoles(const Accesses &accesses) {
   });
 }
 
-int64_t getContiguousAxis(const Access &access) {
-  StridedLayoutAttr strided;
+/// Null if it is row-major.
+static StridedLayoutAttr getStrides(const Access &access) {
   if (auto buffer = dyn_cast<MemRefType>(access.type))
-    strided = dyn_cast<StridedLayoutAttr>(buffer.getLayout());
-  else if (access.value)
-    strided = findLayout(access.value);
+    return dyn_cast<StridedLayoutAttr>(buffer.getLayout());
+  return access.value ? findLayout(access.value) : nullptr;
+}
+
+int64_t getStride(const Access &access, int64_t index) {
+  if (llvm::count(access.subscripts, Subscript{index}) != 1)
+    return 0;
+  size_t axis = llvm::find(access.subscripts, Subscript{index}) -
+                access.subscripts.begin();
+  if (StridedLayoutAttr strided = getStrides(access))
+    return std::max<int64_t>(strided.getStrides()[axis], 0);
+  ArrayRef<int64_t> inner = access.type.getShape().drop_front(axis + 1);
+  return ShapedType::isStaticShape(inner) ? llvm::product_of(inner) : 0;
+}
+
+int64_t getContiguousAxis(const Access &access) {
+  StridedLayoutAttr strided = getStrides(access);
   for (int64_t axis = access.type.getRank() - 1; axis >= 0; --axis)
     if (access.type.getDimSize(axis) != 1 &&
         (!strided || strided.getStrides()[axis] == 1))

@@ -26,6 +26,8 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses);
 /// The axis along which `access` is contiguous in memory, and its index, or -1.
 int64_t getContiguousAxis(const Access &access);
 int64_t getContiguousIndex(const Access &access);
+/// The elements from one value of `index` to the next, or 0 if no type says.
+int64_t getStride(const Access &access, int64_t index);
 
 bool hasBitmap(const Accesses &accesses);
 bool hasHoles(const Accesses &accesses);

@@ -5,6 +5,7 @@
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "insum/Runtime/Request.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/IR/Matchers.h"
 #include <numeric>
@@ -81,6 +82,24 @@ FailureOr<std::optional<unsigned>> findSparseFactor(EinsumOp op) {
     if (SparseFormat::of(factor.get().getType()))
       return std::optional(factor.getOperandNumber());
   return std::optional<unsigned>();
+}
+
+Value createBound(ImplicitLocOpBuilder &b, IndirectEinsumOp op,
+                  const Accesses &accesses, unsigned tensor) {
+  Value bound = arith::ConstantIndexOp::create(b, INT64_MAX);
+  auto lower = [&](const Subscript &subscript, Value length) {
+    Value scale = arith::ConstantIndexOp::create(b, subscript.scale);
+    bound = b.createOrFold<arith::MinSIOp>(
+        b.createOrFold<arith::CeilDivUIOp>(length, scale), bound);
+  };
+  for (const Access &access : accesses.all)
+    for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
+      if (subscript.tensor == tensor)
+        lower(subscript, b.createOrFold<memref::DimOp>(access.value, axis));
+  for (auto [guard, limit] : llvm::zip_equal(accesses.guards, op.getLimits()))
+    if (guard.tensor == tensor)
+      lower(guard, limit);
+  return bound;
 }
 
 SmallVector<unsigned> getModeOrder(const SparseFormat &format) {

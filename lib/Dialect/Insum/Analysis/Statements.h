@@ -30,6 +30,10 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
 /// The number by which a status word names an index tensor.
 int64_t getStatusTag(Value tensor);
 
+/// What the values of the index tensor at this position must be below.
+Value createBound(ImplicitLocOpBuilder &b, IndirectEinsumOp op,
+                  const Accesses &accesses, unsigned tensor);
+
 /// The modes of `format` in the order of its coordinate arrays.
 SmallVector<unsigned> getModeOrder(const SparseFormat &format);
 

@@ -21,9 +21,17 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
   // The first has the vector with the most traffic, and splits a sum only if
   // the GPU would be mostly idle.
   SmallVector<Outline> outlines = {{}};
-  if (!problem.target.isGpu() || !problem.accesses.unrolled.empty() ||
-      problem.gang > 0 || problem.conditional || problem.wide)
+  if (!problem.accesses.unrolled.empty() || problem.gang > 0 ||
+      problem.conditional || problem.wide)
     return outlines;
+  if (!problem.target.isGpu()) {
+    auto count = int64_t(problem.accesses.getNumIndices());
+    for (int64_t vector : llvm::seq<int64_t>(-1, count))
+      for (int64_t across : llvm::seq<int64_t>(-1, count))
+        if (vector != across)
+          outlines.push_back({/*allowsTensorCores=*/false, vector, {}, across});
+    return outlines;
+  }
   for (double fill : {0.0, 1.0, 4.0}) {
     outlines.push_back({/*allowsTensorCores=*/true, -1, fill});
     for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))

@@ -1,18 +1,27 @@
 //===- ChooseCores.cpp - Schedules for the CPU ----------------------------===//
 
 #include "Chooser.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
 
 /// Terms that pay for waking a CPU thread.
 static constexpr double kCpuGrain = 1 << 17;
 
-void Chooser::chooseCores() {
-  family = Family::Cores;
+/// Whether some operand can be read or written a vector at a time.
+bool Chooser::chooseVectorOnCores() {
   // Gathering a vector element by element is slower than scalar code.
   IndexSet excluded(accesses.getNumIndices());
   for (const Access &tensor : accesses.getTensors())
     excluded |= accesses.getIndices(tensor);
+  if (outline.vector >= 0) {
+    chooseVector(excluded);
+    return widest || (vector >= 0 &&
+                      llvm::any_of(accesses.all, [&](const Access &access) {
+                        int64_t gap = getStride(access, vector);
+                        return gap > 0 && gap <= kMostInterleaved;
+                      }));
+  }
   // So is one that a factor is strided along, if there is any other.
   IndexSet strided = excluded;
   for (const Access &factor : accesses.getFactors()) {
@@ -27,14 +36,87 @@ void Chooser::chooseCores() {
       }))
     excluded = strided;
   chooseVector(excluded);
+  return widest;
+}
+
+/// Takes a line of the outline's other index, along which some operand is
+/// contiguous. Beside a vector, that makes a square for registers to transpose.
+bool Chooser::transposeOnCores() {
+  int64_t index = outline.across;
+  int64_t side = vector >= 0 ? width : 8;
+  if (scattered[index] || (vector >= 0 && reduced.any()) ||
+      (problem.hasRuns && index == 0) || getExtent(index) < side || side < 4 ||
+      llvm::none_of(
+          accesses.all,
+          [&](const Access &access) {
+            return getContiguousIndex(access) == index &&
+                   (vector < 0 || accesses.getIndices(access)[vector]);
+          }))
+    return false;
+  llvm::fill(tile, 1);
+  tile[index] = side;
+  if (vector >= 0)
+    tile[vector] = width;
+  return true;
+}
+
+/// Where a vector's elements lie a few apart, a step takes those between too.
+bool Chooser::takeInterleaved() {
+  bool found = false;
+  for (const Access &access : accesses.all) {
+    int64_t gap = getStride(access, vector), inner = getContiguousIndex(access);
+    if (gap < 2 || gap > kMostInterleaved || inner < 0 || scattered[inner])
+      continue;
+    tile[inner] = roundUp(gap);
+    found = true;
+  }
+  return found;
+}
+
+/// A sum along the vector keeps a square of cells, as a product of matrices
+/// with any other vector does, so that each load serves several.
+bool Chooser::takeSquare() {
+  IndexSet others = direct;
+  for (const Access &factor : accesses.getFactors())
+    if (IndexSet used = accesses.getIndices(factor); llvm::any_of(
+            used.set_bits(), [&](unsigned index) { return tile[index] > 1; }))
+      others.reset(used);
+  for (const Access &tensor : accesses.getTensors())
+    others.reset(accesses.getIndices(tensor));
+  int last = others.find_last();
+  if (!reduced[vector] || last < 0 || problem.wide || problem.hasRuns ||
+      problem.target.vectorBytes < 64)
+    return false;
+  tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+  return tile[last] > 1;
+}
+
+/// A worker goes on along the tiled indices that the widest factor lacks, while
+/// its part of that factor is in a near cache.
+void Chooser::keepPanel() {
+  constexpr int64_t kLongestRun = 128;
+  if (!widest || reduced.none() || widest == &accesses.getOutput())
+    return;
+  IndexSet lacked = direct & ~accesses.getIndices(*widest);
+  for (unsigned index : lacked.set_bits())
+    while (tile[index] > 1 && run[index] > 0 &&
+           run[index] < std::min(kLongestRun, getExtent(index)) &&
+           countWorkers() >= 16.0 * problem.target.units)
+      run[index] *= 2;
+}
+
+bool Chooser::chooseCores() {
+  family = Family::Cores;
   double terms = countValues(direct | scattered | reduced);
-  if (widest) {
+  if (chooseVectorOnCores()) {
     int64_t whole = roundUp(getExtent(vector));
     width = std::min(whole, problem.target.vectorBytes / getBytes(problem.sum));
     chooseReuse();
     bool reuse = llvm::any_of(tile, [](int64_t size) { return size > 1; });
     // Spilling one sum costs less than a second pass over the gathered rows.
-    int64_t registers = reuse             ? problem.target.vectorBytes / 16
+    bool isFull = (reuse && takeSquare()) || takeInterleaved();
+    int64_t registers = isFull            ? 1
+                        : reuse           ? problem.target.vectorBytes / 16
                         : reduced[vector] ? 4
                                           : 16;
     tile[vector] = std::min(whole, width * registers);
@@ -53,11 +135,13 @@ void Chooser::chooseCores() {
   } else {
     vector = -1;
   }
+  if (outline.across >= 0 && !transposeOnCores())
+    return false;
   holdIndices();
   chooseSegment();
   if (problem.hasRuns) {
     run[0] = 1;
-    return;
+    return true;
   }
   // A worker takes whole direct indices, innermost first, up to a grain.
   double work = countValues(scattered | reduced);
@@ -67,14 +151,20 @@ void Chooser::chooseCores() {
     order.push_back(vector);
   }
   for (unsigned index : llvm::reverse(order)) {
-    int64_t length = llvm::alignTo(roundUp(kCpuGrain / work), tile[index]);
+    // One that transposes takes a square, so that its pages stay at hand.
+    double share = kCpuGrain / work;
+    if (outline.across >= 0 && index == vector)
+      share = std::sqrt(share);
+    int64_t length = llvm::alignTo(roundUp(share), tile[index]);
     bool dynamic = ShapedType::isDynamic(accesses.getStaticExtent(index));
     if (length < getExtent(index) || dynamic)
       run[index] = length;
     work *= std::min(length, getExtent(index));
   }
+  keepPanel();
   if (scattered.none() && problem.target.units > 1)
     splitReduction(4.0 * problem.target.units, int64_t(kCpuGrain));
+  return true;
 }
 
 int64_t chooseRunOnCores(const Problem &problem, double terms) {

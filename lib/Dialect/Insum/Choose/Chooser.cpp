@@ -439,7 +439,7 @@ void Chooser::chooseUnrolledLanes() {
 ScheduleAttr Chooser::choose() {
   bool unrolled = !accesses.unrolled.empty(), suits = true;
   if (!problem.target.isGpu())
-    chooseCores();
+    suits = chooseCores();
   else if (unrolled)
     chooseUnrolledLanes();
   else if (problem.wide)

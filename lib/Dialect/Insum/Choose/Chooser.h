@@ -22,7 +22,7 @@ int64_t chooseRunOnCores(const Problem &problem, double terms);
 /// The staged thread blocks that a multiprocessor has registers for.
 constexpr double kResidentStagedBlocks = 6;
 
-/// The choices that set a GPU's candidates apart.
+/// The choices that set candidates apart.
 struct Outline {
   bool allowsTensorCores = true;
   /// The index that lanes follow, or -1 for the one with the most traffic.
@@ -56,7 +56,12 @@ private:
   void chooseWideLanes();
   /// Makes the tile of each index that an insum.across sums over whole.
   void holdIndices();
-  void chooseCores();
+  bool chooseCores();
+  bool chooseVectorOnCores();
+  bool transposeOnCores();
+  bool takeInterleaved();
+  bool takeSquare();
+  void keepPanel();
 
   void chooseVector(const IndexSet &excluded);
   void chooseAlignedVector(IndexSet &excluded);

@@ -143,9 +143,9 @@ static void giveLength(Access &access, const Accesses &accesses, double bytes) {
 
 static double estimateCopy(const Move &move, const Target &target) {
   const ::insum::Rates &rates = target.getRates();
-  // It reads and writes, and a CPU moves one element at a time.
+  // It reads and writes.
   return rates.launch / 3 +
-         (target.isGpu() ? 2.4 : 4) * move.bytes / rates.memory;
+         (target.isGpu() ? 2.4 : 2) * move.bytes / rates.memory;
 }
 
 /// Exported code may be given other lengths.

@@ -368,38 +368,6 @@ double KernelCost::getSeconds(const Target &target) const {
   return rates.start + launches * rates.launch + std::sqrt(squares);
 }
 
-double estimateOnCores(const Problem &problem, ScheduleAttr schedule) {
-  constexpr double kSecondsOfInstruction = 2e-10, kStridedElement = 3;
-  const Accesses &accesses = problem.accesses;
-  int64_t vector = schedule.getLayout().getVector();
-  auto width = double(schedule.getLayout().getWidth());
-  auto count = [&](const IndexSet &indices, bool everyStep) {
-    double elements = 1;
-    for (unsigned index = 0; index < indices.size(); ++index)
-      if (indices[index] || everyStep)
-        elements *=
-            std::ceil(double(accesses.getEstimate(index)) /
-                      double(indices[index] ? 1 : schedule.getTile()[index]));
-    return elements;
-  };
-  IndexSet all(accesses.getNumIndices(), true);
-  double instructions = count(all, true) / width / 2;
-  for (const Access &access : accesses.all) {
-    IndexSet used = accesses.getIndices(access);
-    bool isOutput = &access == &accesses.getOutput();
-    if (isOutput && problem.hasRuns)
-      used.reset(0);
-    double elements = count(used, !isOutput) *
-                      (isOutput && problem.hasRuns ? problem.rows.count : 1);
-    instructions += vector < 0 || !used[vector] ? elements / 2
-                    : getContiguousIndex(access) == vector
-                        ? elements / width
-                        : elements * kStridedElement;
-  }
-  return instructions * kSecondsOfInstruction * 2 /
-         double(problem.target.units);
-}
-
 std::string KernelCost::str() const {
   std::string text = llvm::formatv("{0} launches", int(launches));
   for (auto [count, name] : {std::pair(bytes, "bytes"),

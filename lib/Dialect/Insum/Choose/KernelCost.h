@@ -31,9 +31,7 @@ struct KernelCost {
   double blocks = 0;
 };
 
-/// A CPU has one candidate, so this only tells layouts apart: it counts the
-/// instructions of the terms, and the elements that a vector loads one at a
-/// time.
+/// The seconds of a CPU's schedule, good enough to tell layouts apart.
 double estimateOnCores(const Problem &problem, ScheduleAttr schedule);
 
 } // namespace mlir::insum

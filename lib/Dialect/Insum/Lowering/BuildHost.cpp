@@ -27,9 +27,8 @@ static bool touchesFewCells(IndirectEinsumOp op, const Accesses &accesses) {
   IndexSet scattered = accesses.getScattered();
   for (unsigned index : scattered.set_bits())
     positions *= accesses.getEstimate(index);
-  return op.getStatisticsAttr() && op.getScheduleAttr().isForGpu() &&
-         op.getScheduleAttr().getCopies() == 1 && accesses.guards.empty() &&
-         4 * positions <= double(accesses.targets);
+  return op.getStatisticsAttr() && op.getScheduleAttr().getCopies() == 1 &&
+         accesses.guards.empty() && 4 * positions <= double(accesses.targets);
 }
 
 static bool addressesEveryCell(const Accesses &accesses) {
@@ -52,57 +51,6 @@ static IndirectEinsumOp findClear(IndirectEinsumOp op) {
              : nullptr;
 }
 
-static void dropRuns(IndirectEinsumOp op) {
-  op.getRunsMutable().clear();
-  op.getSharedMutable().clear();
-  op.getMergesMutable().clear();
-  op.setGang(0);
-  op->removeAttr(kLooseAttrName);
-}
-
-static bool hasUnchecked(IndirectEinsumOp op) {
-  return llvm::any_of(Accesses(op).getTensors(), [](const Access &tensor) {
-    return !tensor.facts.getInBounds();
-  });
-}
-
-/// Checks the index values of `op` at the insertion point, so that its kernels
-/// need not.
-void HostBuilder::checkIndices(IndirectEinsumOp op) {
-  if (!op || !op.getScheduleAttr() || op.getScheduleAttr().isForGpu() ||
-      !hasUnchecked(op))
-    return;
-  auto check = cast<IndirectEinsumOp>(builder.clone(*op));
-  check.setCombiner(Combiner::Check);
-  check.setOverwrite(false);
-  check.getStatusMutable().assign(status);
-  dropRuns(check);
-  size_t count = op.getScheduleAttr().getTile().size();
-  SmallVector<int64_t> zeros(count, 0), ones(count, 1);
-  check.setScheduleAttr(ScheduleAttr::get(
-      op.getContext(), Family::Cores, zeros, ones,
-      LayoutAttr::get(op.getContext(), ones, -1, 1), /*threads=*/1));
-  SmallVector<Attribute> facts;
-  for (auto [position, access] : llvm::enumerate(Accesses(op).listOperands()))
-    facts.push_back(position < op.getIndices().size()
-                        ? access.facts.withInBounds()
-                        : access.facts);
-  op.setFactsAttr(builder.getArrayAttr(facts));
-  checked = true;
-}
-
-/// Runs `op` only if no check has failed, so that an error leaves the output as
-/// it was.
-void HostBuilder::guard(IndirectEinsumOp op) {
-  Location loc = op.getLoc();
-  Value good = arith::CmpIOp::create(
-      builder, loc, arith::CmpIPredicate::eq,
-      memref::LoadOp::create(builder, loc, status, ValueRange()),
-      arith::ConstantIntOp::create(builder, loc, 0, 64));
-  op->moveBefore(scf::IfOp::create(builder, loc, good).thenYield());
-  builder.setInsertionPoint(op);
-}
-
 LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   if (op.getResult())
     return op.emitError("expected buffers; run insum-bufferize first");
@@ -116,12 +64,10 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
     checkIndices(dyn_cast<IndirectEinsumOp>(op->getNextNode()));
   if (checked)
     guard(op);
-  if (hasUnchecked(op))
+  if (host::hasUnchecked(op))
     op.getStatusMutable().assign(status);
   Location loc = op.getLoc();
-  taken = arith::ConstantIndexOp::create(builder, loc, 0);
-  auto sizer = OpBuilder::atBlockEnd(&sizeFunction.front());
-  takenInSizer = arith::ConstantIndexOp::create(sizer, loc, 0);
+  releaseWorkspace(loc);
 
   Accesses accesses(op);
   Writes writes = classifyWrites(op, accesses);
@@ -164,7 +110,7 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() == 1 &&
       findClear(op))
     host::startEarly(op, /*onlyAtomicsWait=*/true);
-  dropRuns(op);
+  host::dropRuns(op);
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() > 1)
     prepareCopies(op, Accesses(op));
   return success();

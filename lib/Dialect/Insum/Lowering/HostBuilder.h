@@ -38,6 +38,7 @@ public:
 
 private:
   LogicalResult expand(IndirectEinsumOp op);
+  Value findBadIndex(IndirectEinsumOp op);
   void checkIndices(IndirectEinsumOp op);
   void guard(IndirectEinsumOp op);
   void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
@@ -50,6 +51,8 @@ private:
   void redoLongSums(IndirectEinsumOp op, Accesses accesses);
   void fill(Location loc, const Access &array, const Accesses &names,
             double value);
+  /// Lets what follows take the workspace from its start.
+  void releaseWorkspace(Location loc);
   Access takeWorkspace(IndirectEinsumOp op, Type sum, ArrayRef<Length> lengths,
                        ArrayRef<Subscript> subscripts);
 
@@ -61,6 +64,16 @@ private:
   /// Whether a check on the CPU has come before.
   bool checked = false;
 };
+
+bool hasUnchecked(IndirectEinsumOp op);
+
+inline void dropRuns(IndirectEinsumOp op) {
+  op.getRunsMutable().clear();
+  op.getSharedMutable().clear();
+  op.getMergesMutable().clear();
+  op.setGang(0);
+  op->removeAttr(kLooseAttrName);
+}
 
 inline void startEarly(IndirectEinsumOp op, bool onlyAtomicsWait) {
   op->setAttr(kEarlyAttrName, BoolAttr::get(op.getContext(), onlyAtomicsWait));

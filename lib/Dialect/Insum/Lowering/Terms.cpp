@@ -81,24 +81,6 @@ SmallVector<Value> TermBuilder::describeAccess(
   return limits;
 }
 
-/// The first value of an index tensor that lies outside an axis it subscripts.
-Value TermBuilder::getBound(unsigned tensor) {
-  Value bound = arith::ConstantIndexOp::create(b, INT64_MAX);
-  auto lower = [&](const Subscript &subscript, Value length) {
-    Value scale = arith::ConstantIndexOp::create(b, subscript.scale);
-    bound = b.createOrFold<arith::MinSIOp>(
-        b.createOrFold<arith::CeilDivUIOp>(length, scale), bound);
-  };
-  for (const Access &access : accesses.all)
-    for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
-      if (subscript.tensor == tensor)
-        lower(subscript, b.createOrFold<memref::DimOp>(access.value, axis));
-  for (auto [guard, limit] : llvm::zip_equal(accesses.guards, op.getLimits()))
-    if (guard.tensor == tensor)
-      lower(guard, limit);
-  return bound;
-}
-
 Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   const Access &access = accesses.all[position];
   Value tile = gatherStored(window, position, access, masks);
@@ -139,7 +121,7 @@ Value TermBuilder::gatherStored(Window &window, unsigned position,
   llvm::append_range(operands, limits);
   bool check = isIndex && !access.facts.getInBounds();
   if (check) {
-    operands.append({getBound(position), op.getStatus()});
+    operands.append({createBound(b, op, accesses, position), op.getStatus()});
     properties.tag = b.getI64IntegerAttr(getStatusTag(access.value));
     if (access.facts.getPadded())
       properties.padded = b.getUnitAttr();

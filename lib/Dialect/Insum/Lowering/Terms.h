@@ -133,7 +133,6 @@ private:
   /// The elements as they are stored, with `access` for that at `position`.
   Value gatherStored(Window &window, unsigned position, const Access &access,
                      ValueRange masks);
-  Value getBound(unsigned tensor);
   Value map(ValueRange tiles, SmallVector<int64_t> shape, Type element,
             Body body);
   Value sumInto(ValueRange tiles, Value sums,

@@ -366,8 +366,12 @@ void WorkerBuilder::checkIndices(Window &window) {
   for (auto [position, tensor] : llvm::enumerate(accesses.getTensors())) {
     if (tensor.facts.getInBounds())
       continue;
-    IndexSet used = accesses.getIndices(tensor);
-    loops.nest(window, llvm::to_vector(used.set_bits()), {},
+    SetVector<unsigned> order;
+    for (const Subscript &subscript : tensor.subscripts) {
+      IndexSet used = accesses.getIndices(subscript);
+      order.insert_range(used.set_bits());
+    }
+    loops.nest(window, order.getArrayRef(), {},
                [&, position = position](Window &step, ValueRange) {
                  terms.getTile(step, position);
                  return Values();

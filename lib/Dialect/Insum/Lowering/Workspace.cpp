@@ -13,6 +13,12 @@
 
 namespace mlir::insum::host {
 
+void HostBuilder::releaseWorkspace(Location loc) {
+  taken = arith::ConstantIndexOp::create(builder, loc, 0);
+  auto sizer = OpBuilder::atBlockEnd(&sizeFunction.front());
+  takenInSizer = arith::ConstantIndexOp::create(sizer, loc, 0);
+}
+
 /// Views more of the workspace as an array, and makes the size function cover
 /// it. That function knows only the lengths of arguments, so an array of any
 /// other length is a temporary, and so is one that few calls need.

@@ -17,17 +17,23 @@ static bool variesAlong(ValueRange tiles, int64_t axis) {
   });
 }
 
-/// The axis of the buffer along which the tile's `axis` is contiguous, or -1.
-int64_t Addressing::findUnitAxis(int64_t axis) const {
+/// The one axis of the buffer that follows the tile's `axis`, or -1.
+int64_t Addressing::findAxis(int64_t axis) const {
   auto uses = [&](const Subscript &subscript) {
     return subscript.index == axis;
   };
   if (llvm::count_if(subscripts, uses) != 1 || variesAlong(indices, axis))
     return -1;
   int64_t found = llvm::find_if(subscripts, uses) - subscripts.begin();
+  return subscripts[found].isCut() ? -1 : found;
+}
+
+/// The same, if it is contiguous.
+int64_t Addressing::findUnitAxis(int64_t axis) const {
   auto [strides, offset] =
       cast<MemRefType>(buffer.getType()).getStridesAndOffset();
-  return strides[found] == 1 && !subscripts[found].isCut() ? found : -1;
+  int64_t found = findAxis(axis);
+  return found >= 0 && strides[found] == 1 ? found : -1;
 }
 
 int64_t Addressing::getAlignedBytes(int64_t axis) const {
@@ -41,7 +47,7 @@ int64_t Addressing::getAlignedBytes(int64_t axis) const {
 void Addressing::widen(int64_t axis, int64_t most) {
   int64_t unit = findUnitAxis(axis);
   if (unit < 0)
-    return;
+    return interleave(axis, most);
   // Pieces that divide the alignment also divide the axis, so none is cut.
   alignment = getAlignedBytes(axis);
   int64_t aligned = alignment / getBytes(buffer.getType());
@@ -69,7 +75,8 @@ int64_t Addressing::getWidest(ScatterOp op) const {
 }
 
 void Addressing::widen(ScatterOp op, int64_t axis, int64_t most) {
-  widen(axis, std::min(most, getWidest(op)));
+  if (!op.getSparing() || isContiguous(axis))
+    widen(axis, std::min(most, getWidest(op)));
 }
 
 llvm::Align Addressing::getAlignment() const {
@@ -127,7 +134,7 @@ Value Addressing::getGuard(const Site &site) {
   return guard;
 }
 
-Value Addressing::getMask(const Site &site, ValueRange place) {
+Value Addressing::countExisting(const Site &site, ValueRange place) {
   Value count = b.index(width);
   auto clip = [&](Value position, Value end) {
     count = b.createOrFold<arith::MinSIOp>(
@@ -136,16 +143,22 @@ Value Addressing::getMask(const Site &site, ValueRange place) {
   for (auto [axis, limit] : llvm::zip_equal(ragged, limits))
     if (axis == wideAxis)
       clip(getPosition(site, axis), scalars.lookupOrDefault(limit));
-  if (subscripts.back().isBlocked())
+  if (gap == 1 && subscripts.back().isBlocked())
     clip(place.back(), b.createOrFold<memref::DimOp>(buffer, place.size() - 1));
+  return count;
+}
+
+Value Addressing::getMask(const Site &site, ValueRange place) {
   return vector::CreateMaskOp::create(b, VectorType::get(width, b.getI1Type()),
-                                      count);
+                                      countExisting(site, place));
 }
 
 Value Addressing::load(const Site &site, ValueRange place) {
   if (width == 1)
     return memref::LoadOp::create(b, buffer, place, /*nontemporal=*/false,
                                   getElementAlignment());
+  if (gap > 1)
+    return loadInterleaved(site);
   auto type = VectorType::get(width, getElementTypeOrSelf(buffer));
   if (masked)
     return vector::MaskedLoadOp::create(b, type, buffer, place,
@@ -295,7 +308,9 @@ void Addressing::write(ScatterOp op, const Site &site, Value sums) {
       result = createCombination(b, b.getLoc(), combiner,
                                  b.convert(load(site, place), sum), sums);
     result = b.convert(result, getElementTypeOrSelf(buffer));
-    if (width == 1 || (mask && onGpu))
+    if (gap > 1)
+      storeInterleaved(site, result);
+    else if (width == 1 || (mask && onGpu))
       for (int64_t element = 0; element < width; ++element) {
         Values cell = place;
         if (element > 0)

@@ -64,8 +64,10 @@ public:
   Value getFill(GatherOp op);
 
 private:
+  int64_t findAxis(int64_t axis) const;
   int64_t findUnitAxis(int64_t axis) const;
   Value getPosition(const Site &site, int64_t axis);
+  Value countExisting(const Site &site, ValueRange place);
   Value getMask(const Site &site, ValueRange place);
   Value load(const Site &site, ValueRange place);
   void writeAtomically(Combiner combiner, const Site &site, Value sums);
@@ -74,6 +76,12 @@ private:
   /// Gives the value to use, and whether to report it.
   Values judge(GatherOp op, Value loaded);
   void report(GatherOp op, const Site &site);
+
+  // Interleaving.cpp
+  void interleave(int64_t axis, int64_t most);
+  std::pair<Values, Value> locateSpan(const Site &site, int64_t span);
+  Value loadInterleaved(const Site &site);
+  void storeInterleaved(const Site &site, Value piece);
 
   Emit &b;
   const IRMapping &scalars;
@@ -87,6 +95,8 @@ private:
   int64_t wideAxis = -1, width = 1;
   /// A piece may be cut short by a limit.
   bool masked = false;
+  /// The distance in memory between a piece's elements.
+  int64_t gap = 1;
 };
 
 } // namespace mlir::insum

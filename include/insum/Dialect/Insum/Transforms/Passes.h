@@ -51,6 +51,8 @@ constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
 constexpr llvm::StringLiteral kResidentAttrName = "insum.resident";
 
 constexpr int64_t kCacheLineBytes = 64;
+/// A CPU loads a vector whole if its elements are at most so far apart.
+constexpr int64_t kMostInterleaved = 4;
 
 class Oracle;
 /// These ask about the operands of a call, and take its machine as their
