@@ -352,6 +352,15 @@ SUITES = {
     ),
     **generality("", "cuda"),
     **generality("cpu-", "cpu"),
+    **{
+        prefix + "pruned": Suite(
+            "A pruned linear layer, with its gradients too",
+            load("pruned", "run", device),
+            "PyTorch's dense layer",
+            needs_gpu=device == "cuda",
+        )
+        for prefix, device in (("", "cuda"), ("cpu-", "cpu"))
+    },
     "cpu-squares": Suite(
         "A × A, f32, symbolic phase included",
         load("sparse_products", "squares_on_cpu"),

@@ -123,13 +123,13 @@ def test_colliding_terms_go_to_private_copies(gpu_target, combiner, width):
     assert_close(run(text, gpu_target, c=start, I=index, w=w), expected)
 
 
-def test_a_narrow_scatter_touches_only_its_cells(gpu_target):
+def test_a_narrow_scatter_touches_only_its_cells(target):
     text = "T[I[b,s],d] += G[b,d]"
     T, G = torch.randn(50_000, 16).bfloat16(), torch.randn(300, 16).bfloat16()
     index = torch.randint(40, (300, 8)) * 1000
     assert "workspace[d0,d1]" not in explain(text, T=T, I=index, G=G)
     sums = T.double().index_add(0, index.flatten(), G.double().repeat_interleave(8, 0))
-    found = run(text, gpu_target, T=T, I=index, G=G)
+    found = run(text, target, T=T, I=index, G=G)
     torch.testing.assert_close(found, sums.bfloat16(), rtol=2**-7, atol=1e-5)
 
 
@@ -176,7 +176,7 @@ def test_factors_that_share_no_sum_may_meet_first(target):
 
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 @pytest.mark.parametrize("width", [(), (5,), (32,)])
-def test_a_complex_product_gathers_each_row_once(gpu_target, dtype, width):
+def test_a_complex_product_gathers_each_row_once(target, dtype, width):
     dense, A = prune(90, 70, 0.1, dtype)
     axis = ",c" * len(width)
     text, X = f"Y[i{axis}] += A[i,j] * X[j{axis}]", torch.randn(70, *width, dtype=dtype)
@@ -184,7 +184,7 @@ def test_a_complex_product_gathers_each_row_once(gpu_target, dtype, width):
     steps = explain(text, Y=start, A=A, X=X).splitlines()
     assert sum(each.startswith("kernel:") and "X_" in each for each in steps) == 1
     expected = start + dense @ X
-    assert_close(run(text, gpu_target, Y=start, A=A, X=X), expected)
+    assert_close(run(text, target, Y=start, A=A, X=X), expected)
 
 
 @pytest.mark.parametrize(
