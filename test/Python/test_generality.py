@@ -82,7 +82,7 @@ def test_a_table_that_is_stored_by_columns_is_copied_only_if_that_pays():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
-def test_a_dense_array_keeps_its_holes_from_an_infinity(gpu_target, dtype):
+def test_a_dense_array_keeps_its_holes_from_an_infinity(target, dtype):
     _, W = prune(512, 512, 0.45, dtype)
     values, (rows, columns) = W.values, W.coords.long()
     values[::50] = 0
@@ -90,6 +90,7 @@ def test_a_dense_array_keeps_its_holes_from_an_infinity(gpu_target, dtype):
     x = torch.randn(520, 512).to(dtype)
     x[3, 7], x[400, 100], x[519, 511] = torch.inf, torch.nan, -torch.inf
     assert "format of W: dense" in explain(LAYER, x=x, W=W)
+    assert "format of W: dense" in insum.compile(LAYER, target="cpu").explain(x=x, W=W)
     expected = torch.zeros(520, 512, dtype=torch.float64)
     for at in range(0, 520, 40):
         terms = x[at : at + 40, columns].double() * values.double()
@@ -97,7 +98,7 @@ def test_a_dense_array_keeps_its_holes_from_an_infinity(gpu_target, dtype):
     assert expected[3].isnan().any()
     assert expected[3].isfinite().any()
     assert_close(
-        run(LAYER, gpu_target, x=x, W=W), expected, 2 * torch.finfo(dtype).eps + 1e-5
+        run(LAYER, target, x=x, W=W), expected, 2 * torch.finfo(dtype).eps + 1e-5
     )
     assert torch.equal(W.with_values(values).values.signbit(), values.signbit())
 

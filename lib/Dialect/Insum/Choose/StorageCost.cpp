@@ -87,8 +87,7 @@ std::optional<MatrixUse> MatrixUse::of(EinsumOp op, unsigned sparse,
   use.converts = count > 1 || use.matrixBytes != use.gatheredBytes ||
                  ((use.matrixBytes == 1 || use.matrixBytes == 4) &&
                   getContiguousIndex(*gathered) != column.index);
-  use.allowsHoles = use.onGpu && accesses.getFactors().size() == 2 &&
-                    use.valueBytes > 1 &&
+  use.allowsHoles = accesses.getFactors().size() == 2 && use.valueBytes > 1 &&
                     isa<FloatType>(matrix.type.getElementType());
   use.transposes = {
       getContiguousIndex(*gathered) == column.index && !use.widths.empty(),
@@ -211,10 +210,11 @@ double MatrixUse::timeDense() const {
   // Too few tiles share a long sum, and then meet in a cleared output.
   bool splits = onGpu && rows * width <= 32 * 64 * 64 && columns >= 4096;
   const Rates &rates = target.getRates();
-  if (onGpu && matrixBytes == 0 && allowsHoles && std::min(rows, longest) >= 16)
+  if (matrixBytes == 0 && allowsHoles && std::min(rows, longest) >= 16)
     return rows * columns *
-               (valueBytes / rates.memory +
-                std::max(width, 32.0) / rates.staged) +
+               (valueBytes / rates.memory + std::max(width, 32.0) *
+                                                (onGpu ? 4 : sumBytes) / 4 /
+                                                rates.staged) +
            rates.pipelineStart + (splits ? timeSecondPart() : 0);
   return timeBlocks(std::max(rows, 16.0) * columns / kSide / kSide, kSide,
                     kSide) +
