@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -11,9 +10,8 @@ from typing import Any
 
 import inputs
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
-from common import COLUMNS, SPMM, Result, seconds
+from common import COLUMNS, SPMM, Result
 from rounds import in_turns
 
 import insum
@@ -72,49 +70,6 @@ def cpu(data: Path | None) -> Iterator[Result]:
         statistics.geometric_mean(ratios),
         details={"worst": min(ratios), "mkl": str(torch.backends.mkl.is_available())},
     )
-
-
-def scaling(matrix: Any) -> Iterator[Result]:
-    """The time for each entry of a matrix stacked ten times, and of one copy."""
-    matrix = sp.coo_array(matrix, dtype=np.float64)
-    matrix.data[:] = np.random.default_rng(0).random(matrix.nnz)
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {copies: Path(folder, f"{copies}.mtx") for copies in (1, 10)}
-        for copies, path in paths.items():
-            stacked = sp.vstack([matrix] * copies, "coo")
-            scipy.io.mmwrite(path, stacked, symmetry="general")
-            read = insum.read(path)
-            if not (
-                np.array_equal(read.coords, stacked.coords)
-                and np.array_equal(read.values, stacked.data)
-            ):
-                raise ArithmeticError(f"{copies} copies were read wrongly")
-        once, tenfold = in_turns(
-            *(partial(insum.read, path) for path in paths.values())
-        )
-    yield Result(
-        f"An entry of {10 * matrix.nnz:,}, ten times the most",
-        "ns",
-        1e8 * tenfold / matrix.nnz,
-        details={"one_copy_ns": 1e9 * once / matrix.nnz, "growth": tenfold / once},
-    )
-
-
-def reading(data: Path | None) -> Iterator[Result]:
-    largest: Any = None
-    for path in sorted(data.glob("matrices/*.mtx*")) if data else []:
-        matrix = sp.coo_array(scipy.io.mmread(path))
-        if largest is None or matrix.nnz > largest.nnz:
-            largest = matrix
-        if (insum.read(path).to_scipy() != matrix).nnz:
-            raise ArithmeticError(f"the two readers disagree on {path}")
-        times = [
-            1e3 * seconds(partial(read, path), 0.2)
-            for read in (insum.read, scipy.io.mmread)
-        ]
-        yield Result(path.name.split(".mtx")[0], "ms", times[0], times[1])
-    if largest is not None:
-        yield from scaling(largest)
 
 
 def exchange(data: Path | None) -> Iterator[Result]:

@@ -381,7 +381,13 @@ SUITES = {
         load("host_products", "exchange"),
     ),
     "reading": Suite(
-        "Reading Matrix Market files", load("host_products", "reading"), "SciPy"
+        "Reading Matrix Market files", load("reading", "matrices"), "SciPy"
+    ),
+    "reading-csv": Suite(
+        "Reading edge lists and tables",
+        load("reading", "tables"),
+        "pandas",
+        package="pandas",
     ),
     "simulator": Suite("The simulator", load("host_products", "simulator")),
 }

@@ -196,7 +196,7 @@ def test_a_softmax_by_a_padded_list_is_one_pass(gpu_target, name):
     tensors = {"O": (ROWS, 8), "T": T, "s": s, "v": v}
     options = {"deterministic": True, "padding": -1}
     assert sum("s[" in each for each in list_steps(text, tensors, **options)) == 1
-    weights = torch.where(T == torch.arange(ROWS)[:, None], s.double(), -torch.inf)
+    weights = torch.where(torch.arange(ROWS)[:, None] == T, s.double(), -torch.inf)
     expected = weights.softmax(1).nan_to_num() @ v.double().nan_to_num()
     found = insum.compile(text, target=gpu_target, **options)(**tensors)
     torch.testing.assert_close(found, expected.float())

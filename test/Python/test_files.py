@@ -70,7 +70,7 @@ def test_format_overrides_the_name(read):
         read("a.txt", MTX, format="matlab")
 
 
-@pytest.mark.parametrize("contents", [MTX, gzip.compress(MTX)])
+@pytest.mark.parametrize("contents", [MTX, gzip.compress(MTX)], ids=["plain", "gzip"])
 def test_pipe(tmp_path, contents):
     os.mkfifo(path := tmp_path / "pipe")
     writer = threading.Thread(target=path.write_bytes, args=(contents,))
