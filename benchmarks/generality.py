@@ -1,7 +1,6 @@
 """Statements that nothing was tuned for, beside PyTorch at its best."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 
 import gpu
 import torch
-from common import Result, seconds
+from common import Result
+from rounds import in_turns
 from statements import STATEMENTS, Statement
 from workload import Workload
 
@@ -57,8 +57,10 @@ def require_same(work: Workload, ours: Callable[[], Any], peer: Any) -> None:
 
 
 def measure(statement: Statement, device: str) -> Iterator[Result]:
-    def time(call: Callable[[], Any]) -> float:
-        return 1e6 * seconds(call, 0.1) if device == "cpu" else gpu.microseconds(call)
+    def time(calls: list[Callable[[], Any]]) -> list[float]:
+        if device == "cpu":
+            return [1e6 * each for each in in_turns(*calls, pause=0.01)]
+        return [*map(gpu.microseconds, calls)]
 
     torch.compiler.reset()
     work = Workload(statement, device)
@@ -67,17 +69,18 @@ def measure(statement: Statement, device: str) -> Iterator[Result]:
     for ending, run in list_variants(work):
         ours = partial(run, work.call_insum)
         require_same(work, ours, partial(run, peers[0]))
-        spent = time(ours)
+        calls: list[Callable[[], Any]] = [ours]
+        for peer in peers:
+            # On the CPU, PyTorch has no sparse product in f16.
+            with contextlib.suppress(NotImplementedError):
+                run(peer)
+                calls.append(partial(run, peer))
+        spent, *others = time(calls)
         plain = plain or spent
         details: dict[str, float | str] = {"over_plain": spent / plain}
         if device != "cpu" and not ending:
             details = {"floor": work.count_bytes() / gpu.measure_copy_rate()}
-        best = math.inf
-        for peer in peers:
-            # On the CPU, PyTorch has no sparse product in f16.
-            with contextlib.suppress(NotImplementedError):
-                best = min(best, time(partial(run, peer)))
-        yield Result(statement.name + ending, "µs", spent, best, details)
+        yield Result(statement.name + ending, "µs", spent, min(others), details)
 
 
 def run(device: str, aside: bool, data: Path | None) -> Iterator[Result]:
