@@ -55,6 +55,28 @@ def test_a_chain_of_dense_matrices(target):
     assert_array_equal(f(**tensors), 1 + 2 * A @ B @ C @ x)
 
 
+@pytest.mark.parametrize(
+    ("factor", "rows"), [("X[k,c]", 300), ("X[S[k],c]", 20), ("X[S[k],c]", 9000)]
+)
+def test_a_row_that_no_entry_reaches_keeps_its_infinity_from_a_gradient(
+    target, factor, rows
+):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    A, S = torch.rand(200, 300).double(), torch.randint(rows - 1, (300,))
+    A[A > 0.1], A[:, -1], S[-1] = 0, 0, rows - 1
+    X, W = (torch.randn(n, 32).double().requires_grad_() for n in (rows, 32))
+    lookups = {"S": S} if "S" in factor else {}
+    expected = (A @ (X[S] if lookups else X) @ W).tanh().sum()
+    expected = torch.autograd.grad(expected, [X, W])
+    X.data[-1] = torch.inf
+    f = insum.compile(
+        f"Y[i,m] = tanh(sum[k,c](A[i,k] * {factor} * W[c,m]))", target=target
+    )
+    found = f(A=insum.sparse(A.to_sparse()), X=X, W=W, **lookups).sum()
+    torch.testing.assert_close(torch.autograd.grad(found, [X, W]), expected)
+
+
 def test_relational_convolution_sums_each_relation_first(target):
     coords = np.random.default_rng(0).integers(0, [[6], [4], [40]], (3, 500))
     T = insum.sparse((coords, np.ones(500, np.float32), (7, 4, 40)))

@@ -101,9 +101,8 @@ static std::string identify(Decomposition &work, const Term &term,
 // Temporaries
 //===----------------------------------------------------------------------===//
 
-/// A sparse tensor of ones, with dense `axes` after those of the pattern.
-Access BracketLowering::addOnes(Value pattern, const Lengths &axes,
-                                Subscripts subscripts) {
+Access addOnes(Decomposition &work, Value pattern, const Lengths &axes,
+               Subscripts subscripts) {
   Lengths shape = axes;
   shape.insert(shape.begin(), work.countEntries(pattern));
   Buffer values = work.allocate(DType::I32, shape);
@@ -135,7 +134,7 @@ Term BracketLowering::countTerms(Term term) {
   Lengths shape = work.getDenseShape(access);
   return Term::of(
       work.isSparse(access)
-          ? addOnes(work.getPattern(access), shape, access.subscripts)
+          ? addOnes(work, work.getPattern(access), shape, access.subscripts)
           : work.addDense("ones", work.getOnes(shape), access.subscripts));
 }
 
@@ -237,7 +236,7 @@ Term BracketLowering::atEntries(Term term, Mask &mask) {
   Value numbered = work.create<NumberOp>(
       work.getPatternType(subscripts.size()), work.getPattern(mask.factor),
       algebra::findModes(mask.factor, shared));
-  Term ones = Term::of(addOnes(numbered, {}, subscripts));
+  Term ones = Term::of(addOnes(work, numbered, {}, subscripts));
   return Term::sum(summed, Term::multiply(1, {ones, term}));
 }
 
@@ -418,7 +417,7 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   for (const Product &own : lowerTerms(countTerms(bracket)))
     factors.push_back(own.factors[findSparseFactor(work, own)]);
   product.factors.push_back(
-      addOnes(placeEntries(work, factors, sparseAxes).pattern, {},
+      addOnes(work, placeEntries(work, factors, sparseAxes).pattern, {},
               sparseAxes.empty() ? work.addUnitIndex() : sparseAxes));
 }
 

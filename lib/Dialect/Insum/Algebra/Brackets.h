@@ -83,7 +83,6 @@ private:
   /// A view of a temporary that exists only where `flags` is not `absent`.
   Access guard(const Access &values, const Access &flags, Number absent);
   Term countTerms(Term term);
-  Access addOnes(Value pattern, const Lengths &axes, Subscripts subscripts);
 
   // Functions.cpp
 
@@ -117,6 +116,10 @@ private:
 
   Decomposition &work;
 };
+
+/// A sparse tensor of ones, with dense `axes` after those of the pattern.
+Access addOnes(Decomposition &work, Value pattern, const Lengths &axes,
+               Subscripts subscripts);
 
 } // namespace mlir::insum::algebra
 

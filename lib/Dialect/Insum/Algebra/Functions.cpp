@@ -164,8 +164,8 @@ Access BracketLowering::intersect(const std::vector<Access> &leaves) {
     return different[0];
   Term product;
   for (const Access &leaf : different)
-    product.operands.push_back(
-        Term::of(addOnes(work.getPattern(leaf), {}, work.getModes(leaf))));
+    product.operands.push_back(Term::of(
+        addOnes(work, work.getPattern(leaf), {}, work.getModes(leaf))));
   Retarget retarget(work, DType::I32, /*sparse=*/true);
   Subscripts modes = getAxes(product);
   return sumToDistinct(work, lowerSum(product, {0, modes}), modes, {},

@@ -12,6 +12,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Brackets.h"
 #include "Steps.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
@@ -335,6 +336,24 @@ listGroups(Decomposition &work, const Product &product, const Access &output) {
   return groups;
 }
 
+/// The sparse factor through which a dense group's temporary would be read, if
+/// any, and the axes of that temporary which it decides.
+static std::pair<const Access *, Shape> findSparseReader(Decomposition &work,
+                                                         const Product &product,
+                                                         const Group &group) {
+  for (const Access &factor : product.factors) {
+    Indices modes = work.getIndices({0, work.getModes(factor)});
+    Shape axes;
+    for (auto [axis, read] : llvm::enumerate(group.read))
+      if (llvm::any_of(work.getIndices({0, {read}}),
+                       [&](int64_t index) { return modes.count(index); }))
+        axes.push_back(int64_t(axis));
+    if (group.sparse.empty() && !axes.empty())
+      return {&factor, axes};
+  }
+  return {};
+}
+
 /// The group that is best computed first, if any is.
 static std::optional<Group>
 findSplit(Decomposition &work, const Product &product, const Access &output) {
@@ -358,6 +377,10 @@ findSplit(Decomposition &work, const Product &product, const Access &output) {
   size_t first = counts.size();
   std::vector<Group> candidates;
   for (const Group &group : listGroups(work, product, output)) {
+    // Only whole rows can be hidden from a gradient.
+    if (Shape axes = findSparseReader(work, product, group).second;
+        work.isForGradient && axes.size() > 1)
+      continue;
     Lengths points = group.space.getLengths(work);
     // The rest has a pattern, which takes time to find.
     if (!group.sparse.empty() &&
@@ -409,14 +432,20 @@ bool gainsByOrder(Decomposition &work, const Product &product,
 
 /// A row that nothing gathers has a gradient of 0, which must not meet an Inf.
 /// So such rows become zeros, and pass no gradient on.
-static void hideUnusedRows(Decomposition &work, Group &table) {
-  Subscript row = table.dense[0];
+static void hideUnusedRows(Decomposition &work, Group &table, int64_t axis,
+                           const Access *reader) {
+  Subscript row = table.dense[axis];
+  Product counted{1};
+  if (reader)
+    counted.factors = {
+        addOnes(work, work.getPattern(*reader), {}, work.getModes(*reader))};
   Access uses = work.addDense(
       "uses", work.allocate(DType::I32, work.getShape({row})), {row});
-  work.emit({uses.tensor, {table.read[0]}}, Statement::Add, {1}, /*fresh=*/true)
+  work.emit({uses.tensor, {table.read[axis]}}, Statement::Add, counted,
+            /*fresh=*/true)
       ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
   for (Access &factor : table.product.factors) {
-    if (!llvm::is_contained(factor.subscripts, row))
+    if (!work.getIndices(factor).count(row.value))
       continue;
     Subscripts axes;
     for (int64_t index :
@@ -438,8 +467,13 @@ static void hideUnusedRows(Decomposition &work, Group &table) {
 /// Replaces a group with at most one sparse factor by its temporary.
 static void sumEarly(Decomposition &work, Product &product,
                      const Access &output, Group group) {
-  if (group.isTable && work.isForGradient)
-    hideUnusedRows(work, group);
+  if (work.isForGradient) {
+    auto [reader, axes] = findSparseReader(work, product, group);
+    if (group.isTable && axes != Shape{0})
+      hideUnusedRows(work, group, 0, nullptr);
+    if (reader)
+      hideUnusedRows(work, group, axes[0], reader);
+  }
   Subscripts all = group.modes;
   all.insert(all.end(), group.dense.begin(), group.dense.end());
   // Where no entry is absent, nothing is lost by being dense.
