@@ -1,4 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
+# Insum is tested with Clang, so pip too takes that unless told otherwise.
+if(NOT DEFINED ENV{CXX} AND NOT DEFINED CMAKE_CXX_COMPILER)
+  find_program(INSUM_DEFAULT_CXX NAMES clang++-22 clang++)
+  if(INSUM_DEFAULT_CXX)
+    set(CMAKE_CXX_COMPILER ${INSUM_DEFAULT_CXX})
+  endif()
+endif()
 project(Insum VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INSUM_BUILD_TOOLS "Build insum-opt, insum-translate and the tests" ON)

@@ -181,7 +181,7 @@ Accesses::Accesses(IndirectEinsumOp op) {
 }
 
 SmallVector<Access> Accesses::listOperands() const {
-  SmallVector<Access> operands(ArrayRef(all).drop_back());
+  SmallVector<Access> operands(all.begin(), all.end() - 1);
   operands.append(late);
   operands.append(listOutputs());
   return operands;

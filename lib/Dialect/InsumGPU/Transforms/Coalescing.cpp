@@ -57,7 +57,7 @@ LinearLayoutAttr createCoalesced(MLIRContext *context, ArrayRef<int64_t> shape,
       others.size(),
       lanes - std::min<size_t>({lanes, row.size(), llvm::Log2_64(across)}));
   size_t along = std::min(row.size(), lanes - down);
-  SmallVector<ThreadBit> bits(ArrayRef(row).take_front(along));
+  SmallVector<ThreadBit> bits(ArrayRef<ThreadBit>(row).take_front(along));
   llvm::append_range(bits, ArrayRef(others).take_front(down));
   bits.resize(lanes);
   row.erase(row.begin(), row.begin() + along);
