@@ -136,7 +136,8 @@ def _run_einsum(
     """Each result has the next `rank` of the lengths. What is kept comes last."""
     kept, *held = handles.make_kept() if recipe.endswith(":forward") else (None,)
     direct = _find_direct(recipe, kinds, False, _is_deterministic(), *ranks)
-    if direct and len(ranks) == 1:
+    # In grad mode, an operand that requires a gradient could be refused.
+    if direct and len(ranks) == 1 and not torch.is_grad_enabled():
         operands: dict[str, Any] = dict(zip(direct.inputs, tensors, strict=True))
         operands[direct.outputs[0][0]] = tuple(lengths)
         result = direct.statement._run(operands, True, dtypes[0], kept)
@@ -215,7 +216,7 @@ def _run_gradients(
     is_backward = recipe.endswith(":backward")
     kept = handles.find_kept(tensors[-1]) if is_backward else None
     direct = _find_direct(recipe, kinds, True, _is_deterministic(), *ranks)
-    if direct and (kept or not is_backward):
+    if direct and (kept or not is_backward) and not torch.is_grad_enabled():
         made = {
             name: torch.empty(lengths[own], dtype=LIBRARY.dtypes[code], device=device)
             for (name, own), code in zip(direct.outputs, dtypes, strict=True)
