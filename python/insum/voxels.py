@@ -13,7 +13,7 @@ from insum import _core
 from insum._errors import Error
 from insum._libraries import is_instance
 
-__all__ = ["NeighbourMap", "neighbour_map"]
+__all__ = ["NeighbourMap", "neighbour_map", "voxelise"]
 
 _MOST_OFFSETS = 1 << 20
 
@@ -30,6 +30,8 @@ class _Arrays:
         self.place = {"device": like.device} if self.is_torch else {}
 
     def make(self, values: Any, dtype: str) -> Any:
+        if self.is_torch and isinstance(values, self.xp.Tensor):
+            values = values.detach()
         return self.xp.asarray(values, dtype=getattr(self.xp, dtype), **self.place)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
@@ -39,6 +41,9 @@ class _Arrays:
         """The permutation that sorts `keys` stably."""
         options = {"stable": True} if self.is_torch else {"kind": "stable"}
         return self.xp.argsort(keys, **options)
+
+    def count_up(self, stop: int) -> Any:
+        return self.xp.arange(stop, **self.place)
 
     def take_columns(self, values: Any, places: Any) -> Any:
         """`values[:, places]`, row-major and with no conversion of the places."""
@@ -62,6 +67,7 @@ class NeighbourMap:
         neighbours: For each offset, and each of `rows`, an input voxel or -1.
         offsets: The kernel's offsets, in the row-major order of a dense kernel.
         stride: The step between outputs along each axis.
+        inputs: The input voxels, a row each.
     """
 
     coords: Any
@@ -69,6 +75,25 @@ class NeighbourMap:
     neighbours: Any
     offsets: tuple[tuple[int, ...], ...]
     stride: tuple[int, ...] = ()
+    inputs: Any = None
+
+    def transposed(self) -> "NeighbourMap":
+        """The map of the transposed convolution, from these outputs to the inputs."""
+        arrays, count = _Arrays(self.rows), len(self.inputs)
+        xp, offsets = arrays.xp, arrays.count_up(len(self.offsets))[:, None]
+        # Padding lands in a further column.
+        shape = len(offsets), count + 1
+        inverse = xp.full(shape, -1, dtype=xp.int32, **arrays.place)
+        inverse[offsets, self.neighbours] = self.rows
+        keys = ((inverse[:62, :count] >= 0) * (1 << offsets[:62])).sum(0)
+        rows = arrays.make(arrays.order(keys), "int32")
+        return dataclasses.replace(
+            self,
+            coords=self.inputs,
+            rows=rows,
+            neighbours=arrays.take_columns(inverse, rows),
+            inputs=self.coords,
+        )
 
     def groups(self, size: int = 128) -> tuple[Any, Any, Any]:
         """The pairs of voxels, in groups of `size` that share an offset.
@@ -106,31 +131,109 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
         sizes = [0]
     if min(sizes) < 1:
         raise Error(
-            f"{name} must be a positive integer, or one for each axis, not {value!r}"
+            f"{name} must be a positive integer, or one for each axis (here {axes}), "
+            f"not {value!r}"
         )
     return sizes
 
 
-def _find_centres(arrays: _Arrays, coords: Any, offsets: Any, strides: Any) -> Any:
-    """The centres of the windows that hold an input, in row-major order."""
-    xp, found = arrays.xp, []
-    for offset in arrays.make(offsets, "int64"):
-        centres = coords - offset
-        found.append(centres[(centres % strides == 0).all(1)])
-    centres = xp.concatenate(found)
-    if not len(centres):
-        return centres
-    lows, highs = xp.stack([xp.amin(centres, 0), xp.amax(centres, 0)]).tolist()
-    lengths = [high - low + 1 for low, high in zip(lows, highs, strict=True)]
-    if math.prod(lengths) >= 2**62:
-        raise Error(f"the voxels span {lengths} cells, too many to number in 62 bits")
-    pitches = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
-    corner, steps = arrays.make([lows, pitches], "int64")
-    keys = ((centres - corner) * steps).sum(1)
-    order = arrays.order(keys)
-    first = xp.ones_like(keys, dtype=bool)
-    first[1:] = keys[order[1:]] != keys[order[:-1]]
-    return centres[order[first]]
+def _find_distinct(arrays: _Arrays, columns: list[Any], valid: Any) -> tuple[Any, Any]:
+    """The distinct points that are `valid`, in row-major order, with one wait.
+
+    `columns` has the coordinates along each axis, which broadcast to `valid`. Also
+    gives the place of each point among the distinct ones, or -1.
+    """
+    xp = arrays.xp
+    lows = xp.stack([xp.amin(column) for column in columns])
+    lengths = xp.stack([xp.amax(column) for column in columns]) - lows + 1
+    keys = 0 * columns[0]
+    for column, low, length in zip(columns, lows, lengths, strict=True):
+        keys = keys * length + (column - low)
+    keys = xp.where(valid, keys, -1).reshape(-1)
+    ordered = keys[arrays.order(keys)]
+    first = ordered >= 0
+    first[1:] &= ordered[1:] != ordered[:-1]
+    counts = first.cumsum(0)
+    count, *spans = xp.concatenate([counts[-1:], lengths]).tolist()
+    if min(spans) < 1 or math.prod(spans) >= 2**62:
+        raise Error(f"the voxels span {spans} cells, too many to number in 62 bits")
+    distinct = ordered[xp.searchsorted(counts, arrays.count_up(count) + 1)]
+    points = [
+        distinct // math.prod(spans[axis + 1 :]) % span + lows[axis]
+        for axis, span in enumerate(spans)
+    ]
+    return xp.stack(points, 1), xp.searchsorted(distinct, keys, side="right") - 1
+
+
+def _find_outputs(
+    arrays: _Arrays, coords: Any, ranges: list[range], steps: list[int]
+) -> Any:
+    """The voxels whose windows hold an input, in row-major order."""
+    if not len(coords):
+        return coords
+    xp, columns, valid = arrays.xp, [], True
+    for axis, (offsets, step) in enumerate(zip(ranges, steps, strict=True)):
+        # Of `period` offsets in a row, at most one leads to an output.
+        period = step // math.gcd(step, offsets.step)
+        count = -(-len(offsets) // period)
+        places = arrays.count_up(count * period).reshape(count, period)
+        centres = coords[:, axis, None, None] - (offsets[0] + offsets.step * places)
+        leads = (centres % step == 0) & (places < len(offsets))
+        shape = [-1, *(count if each == axis else 1 for each in range(len(steps)))]
+        found, chosen = leads.any(2), (centres * leads).sum(2)
+        columns.append(
+            (xp.where(found, chosen, centres[..., 0]) // step).reshape(shape)
+        )
+        valid = found.reshape(shape) & valid
+    return _find_distinct(arrays, columns, valid)[0]
+
+
+def _undilate(arrays: _Arrays, coords: Any, dilations: list[int]) -> Any:
+    """Coordinates in which the kernel has no gaps, after a column for their grid."""
+    grid = 0 * coords[:, 0]
+    for column, dilation in zip(coords.T, dilations, strict=True):
+        grid = grid * dilation + column % dilation
+    return arrays.xp.stack([grid, *map(operator.floordiv, coords.T, dilations)], 1)
+
+
+def voxelise(
+    points: Any, size: float | Sequence[float], *, batched: bool = False
+) -> tuple[Any, Any]:
+    """Gives the voxels that hold a point, sorted, and the number of each point's voxel.
+
+    That is -1, or padding, for a point with a NaN or an infinite coordinate.
+
+        coords, Voxel = voxelise(points, 0.05)
+        pool = insum.compile("In[Voxel[p],c] mean= Features[p,c]", padding=-1)
+
+    Args:
+        points: A NumPy, PyTorch or CuPy array with a row of coordinates for each.
+        size: The side of a voxel, along all axes or along each.
+        batched: Whether the first column numbers the clouds of a batch.
+
+    Raises:
+        Error: If an argument is not as described.
+    """
+    arrays = _Arrays(points)
+    xp, points = arrays.xp, arrays.make(points, "float64")
+    if points.ndim != 2 or points.shape[1] <= batched:
+        raise Error(
+            "points must have a row for each point and a column for each axis, not "
+            f"the shape {tuple(points.shape)}"
+        )
+    sides = np.ravel(size).tolist()
+    sides *= points.shape[1] - batched if len(sides) == 1 else 1
+    if len(sides) != points.shape[1] - batched or not all(
+        isinstance(side, int | float) and 0 < side < math.inf for side in sides
+    ):
+        raise Error(f"size must be positive, or that for each axis, not {size!r}")
+    if not len(points):
+        return arrays.make(points, "int64"), arrays.empty((0,), "int64")
+    cells = xp.stack([*map(operator.truediv, points.T, [1] * batched + sides)])
+    finite = (abs(cells) < 2.0**60).all(0)
+    some = xp.where(finite.any(), cells[:, (1 * finite).argmax()[None]], 0)
+    columns = arrays.make(xp.floor(xp.where(finite, cells, some)), "int64")
+    return _find_distinct(arrays, [*columns], finite)
 
 
 def neighbour_map(
@@ -138,12 +241,13 @@ def neighbour_map(
     kernel: int | Sequence[int] = 3,
     stride: int | Sequence[int] = 1,
     *,
+    dilation: int | Sequence[int] = 1,
     submanifold: bool | None = None,
     batched: bool = False,
 ) -> NeighbourMap:
     """Finds the pairs of voxels that a convolution multiplies.
 
-    Output voxel `o` takes the input at `stride * o + offset`, where an offset runs
+    Output voxel `o` takes the input at `stride * o + dilation * k`, where k runs
     from `-((size - 1) // 2)` to `size // 2` along each axis. The map is built on
     the device of `coords`, and held in its library.
 
@@ -152,6 +256,7 @@ def neighbour_map(
             in any order and of any sign.
         kernel: Its size, along all axes or along each.
         stride: The same for the step between outputs.
+        dilation: And for the step between offsets.
         submanifold: Whether the outputs are the inputs, in their order, which is the
             default for a stride of 1. Otherwise they are all those with an input.
         batched: Whether the first column numbers the clouds of a batch.
@@ -178,20 +283,32 @@ def neighbour_map(
         )
     if submanifold and max(steps) > 1:
         raise Error(f"a submanifold convolution has stride 1, not {stride}")
-    ranges = (range(-((size - 1) // 2), size // 2 + 1) for size in sizes)
+    gaps = [1] * batched + _for_each_axis("dilation", dilation, len(sizes) - batched)
+    ranges = [
+        range(-((size - 1) // 2) * gap, size // 2 * gap + 1, gap)
+        for size, gap in zip(sizes, gaps, strict=True)
+    ]
     offsets = [*itertools.product(*ranges)]
 
-    outputs = centres = coords
+    outputs = centres = voxels = coords
     if submanifold is False or max(steps) > 1:
-        strides = arrays.make(steps, "int64")
-        centres = _find_centres(arrays, arrays.make(coords, "int64"), offsets, strides)
-        outputs = centres // strides
+        outputs = _find_outputs(arrays, arrays.make(coords, "int64"), ranges, steps)
+        centres = xp.stack([*map(operator.mul, outputs.T, steps)], 1)
+    if max(gaps) > 1:
+        voxels, centres = (_undilate(arrays, x, gaps) for x in (coords, centres))
+        sizes = [1, *sizes]
     neighbours = arrays.empty((len(offsets), len(centres)), "int32")
     keys = arrays.empty((len(centres),), "int32" if len(offsets) < 32 else "int64")
-    _core.find_neighbours(coords, centres, sizes, neighbours, keys)
+    try:
+        _core.find_neighbours(voxels, centres, sizes, neighbours, keys)
+    except Error:
+        # This names a repeated voxel as it was given.
+        if voxels is not coords:
+            neighbour_map(coords, 1)
+        raise
     rows = arrays.make(arrays.order(keys), "int32")
     neighbours = arrays.take_columns(neighbours, rows)
     spatial = tuple(offset[batched:] for offset in offsets)
-    return NeighbourMap(
-        arrays.make(outputs, "int64"), rows, neighbours, spatial, (*steps[batched:],)
-    )
+    inputs = arrays.make(coords, "int64") + 0
+    outputs = inputs if outputs is coords else outputs
+    return NeighbourMap(outputs, rows, neighbours, spatial, (*steps[batched:],), inputs)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import insum
-from insum.voxels import neighbour_map
+from insum.voxels import neighbour_map, voxelise
 
 torch = pytest.importorskip("torch")
 rng = np.random.default_rng(0)
@@ -56,6 +56,9 @@ def list_pairs(found):
         (2, 2, {"batched": True}, 1),
         (3, (2, 1, 3), {}, 1),
         (3, 1, {}, 10**5),
+        (3, 1, {"dilation": 2, "batched": True}, 1),
+        ((2, 3, 4), (2, 2, 3), {"dilation": (3, 2, 2)}, 1),
+        (1, 3, {}, 1),
     ],
 )
 def test_the_pairs_are_those_of_the_definition(
@@ -68,7 +71,11 @@ def test_the_pairs_are_those_of_the_definition(
     found = neighbour_map(convert(coords), kernel, stride, **options)
     assert type(found.neighbours) is type(convert(coords))
 
-    ranges = [range(-((k - 1) // 2), k // 2 + 1) for k in np.broadcast_to(kernel, 3)]
+    gaps = np.broadcast_to(options.get("dilation", 1), 3)
+    ranges = [
+        gap * np.arange(-((k - 1) // 2), k // 2 + 1)
+        for k, gap in zip(np.broadcast_to(kernel, 3), gaps, strict=True)
+    ]
     assert found.offsets == tuple(itertools.product(*ranges))
     same = options.get("submanifold", stride == 1)
     steps = np.r_[[1] * batch, np.broadcast_to(stride, 3)].astype(int)
@@ -80,6 +87,11 @@ def test_the_pairs_are_those_of_the_definition(
     assert list_pairs(found) == expected
     assert len(found.coords) == len({each[0] for each in expected})
     assert not same or found.coords.tolist() == coords.tolist()
+
+    numbers = {tuple(voxel): at for at, voxel in enumerate(found.coords.tolist())}
+    assert list_pairs(found.transposed()) == {
+        (tuple(coords[j].tolist()), offset, numbers[o]) for o, offset, j in expected
+    }
 
     MX, MY, MZ = (each.tolist() for each in found.groups(8))
     outputs = found.coords.tolist()
@@ -101,12 +113,60 @@ def test_an_empty_cloud(convert, stride):
         64,
     )
     assert [each.shape for each in found.groups(4)] == [(0, 4), (0, 4), (0,)]
+    assert found.transposed().neighbours.shape == (27, 0)
+    assert voxelise(convert(np.zeros((0, 3))), 0.1)[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize(("size", "batched"), [(0.25, False), ((0.5, 2), True)])
+def test_points_become_voxels(convert, size, batched):
+    points = rng.standard_normal((500, 3)).astype("f")
+    points[:, 0] = rng.integers(3, size=500)
+    points[:2, 1] = np.nan, -np.inf
+    coords, Voxel = voxelise(convert(points), size, batched=batched)
+    cells = np.floor(
+        points[2:] / np.r_[[1] * batched, np.broadcast_to(size, 3 - batched)]
+    )
+    expected, places = np.unique(cells, axis=0, return_inverse=True)
+    assert coords.tolist() == expected.tolist()
+    assert Voxel.tolist() == [-1, -1, *places]
+    with pytest.raises(insum.Error, match="size must be positive"):
+        voxelise(convert(points), 0)
+
+
+def test_a_nan_beside_a_distant_cloud():
+    points = np.array([[np.nan, 0, 0], [5e6, 5e6, 5e6]])
+    assert voxelise(points, 0.5)[0].tolist() == [[10**7] * 3]
+
+
+def test_a_layer_refuses_what_is_not_for_it():
+    from insum.torch import SparseConv
+
+    found = neighbour_map(torch.tensor([[0, 0], [0, 1]]), (3, 2))
+    with pytest.raises(insum.Error, match="not for a kernel"):
+        SparseConv(1, 1, (2, 3))(torch.ones(2, 1), found)
+    with pytest.raises(insum.Error, match="2 input voxels"):
+        SparseConv(1, 1, (3, 2))(torch.ones(5, 1), found)
+
+
+def test_a_transposed_layer_matches_a_dense_one():
+    from insum.torch import SparseConv
+
+    coords = torch.nonzero(torch.rand(8, 8, 8) < 0.2)
+    layer = SparseConv(4, 5, 3, 2, bias=False, dtype=torch.float64, dilation=3)
+    found = layer.find_neighbours(coords)
+    In = torch.randn(len(found.coords), 4, dtype=torch.float64)
+    volume = In.new_zeros(8, 8, 8, 4).index_put((*(found.coords + 1).T,), In)
+    kernel = layer.weight.permute(1, 2, 0).reshape(4, 5, 3, 3, 3)
+    dense = torch.conv_transpose3d(volume.movedim(3, 0), kernel, stride=2, dilation=3)
+    expected = dense.movedim(0, 3)[(*(coords + 5).T,)]
+    torch.testing.assert_close(layer(In, found.transposed()), expected)
 
 
 @pytest.mark.parametrize(
     ("coords", "options", "message"),
     [
         ([[1, 2], [0, 0], [1, 2]], {}, r"the voxel \[1, 2\] is given twice"),
+        ([[1, 2], [1, 2]], {"dilation": 2}, r"the voxel \[1, 2\] is given twice"),
         ([[0.5, 1]], {}, "must hold integers"),
         ([1, 2], {}, "a row for each voxel"),
         ([[1]], {"batched": True}, "a column for each axis"),

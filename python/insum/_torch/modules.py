@@ -1,7 +1,7 @@
 """Layers with sparse weights or sparse inputs, as ordinary modules."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from insum._errors import Error, describe_type
 from insum._statement import compile
 from insum._torch import handles, tracing
 from insum._tracing import is_exporting
-from insum.voxels import NeighbourMap, neighbour_map
+from insum.voxels import NeighbourMap, _for_each_axis, neighbour_map
 
 _LINEAR = "y[b,o] = x[b,i] * W[o,i]"
 _LINEARS = compile(_LINEAR), compile(_LINEAR + " + bias[o]")
@@ -208,6 +208,8 @@ class SparseConv(nn.Module):
         voxels = layer.find_neighbours(coords)
         features = layer(features, voxels)
 
+    With `voxels.transposed()`, a layer is a transposed convolution.
+
     Args:
         in_channels: The features of an input voxel.
         out_channels: Those of an output voxel.
@@ -217,6 +219,7 @@ class SparseConv(nn.Module):
         bias: Whether it adds a bias.
         device: Where its parameters are.
         dtype: Their type.
+        dilation: The step between the kernel's offsets, along all axes or along each.
 
     Attributes:
         weight: A matrix of inputs by outputs for each offset of the kernel.
@@ -233,12 +236,15 @@ class SparseConv(nn.Module):
         bias: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        *,
+        dilation: int | Sequence[int] = 1,
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels = in_channels, out_channels
-        sizes = (kernel_size,) * 3 if isinstance(kernel_size, int) else kernel_size
-        steps = (stride,) * len(sizes) if isinstance(stride, int) else stride
-        self.kernel_size, self.stride = tuple(sizes), tuple(steps)
+        axes = len(kernel_size) if isinstance(kernel_size, Sized) else 3
+        self.kernel_size = sizes = (*_for_each_axis("kernel_size", kernel_size, axes),)
+        self.stride = (*_for_each_axis("stride", stride, axes),)
+        self.dilation = (*_for_each_axis("dilation", dilation, axes),)
         place: Any = {"device": device, "dtype": dtype}
         shape = math.prod(sizes), in_channels, out_channels
         self.weight = nn.Parameter(torch.empty(shape, **place))
@@ -253,7 +259,13 @@ class SparseConv(nn.Module):
         self, coords: torch.Tensor, *, batched: bool = False
     ) -> NeighbourMap:
         """The map for these voxels, as `insum.voxels.neighbour_map` makes it."""
-        return neighbour_map(coords, self.kernel_size, self.stride, batched=batched)
+        return neighbour_map(
+            coords,
+            self.kernel_size,
+            self.stride,
+            dilation=self.dilation,
+            batched=batched,
+        )
 
     def forward(self, features: torch.Tensor, voxels: NeighbourMap) -> torch.Tensor:
         """Gives a row for each of `voxels.coords`."""
@@ -261,11 +273,22 @@ class SparseConv(nn.Module):
             raise Error(
                 f"expected a map from find_neighbours, not {describe_type(voxels)}"
             )
-        last = tuple(size // 2 for size in self.kernel_size)
-        if len(voxels.offsets) != len(self.weight) or voxels.offsets[-1] != last:
-            raise Error(f"the map is not for a kernel of the size {self.kernel_size}")
+        spans = [*zip(self.kernel_size, self.dilation, strict=True)]
+        first = tuple(-((size - 1) // 2) * gap for size, gap in spans)
+        last = tuple(size // 2 * gap for size, gap in spans)
+        found = len(voxels.offsets), voxels.offsets[0], voxels.offsets[-1]
+        if found != (len(self.weight), first, last):
+            raise Error(
+                f"the map is not for a kernel of the size {self.kernel_size} and the "
+                f"dilation {self.dilation}"
+            )
         if voxels.stride != self.stride:
             raise Error(f"the map has the stride {voxels.stride}, not {self.stride}")
+        if features.shape[0] != voxels.inputs.shape[0]:
+            raise Error(
+                f"the map has {voxels.inputs.shape[0]} input voxels, but the features "
+                f"have {features.shape[0]} rows"
+            )
         In, W, bias = _cast(features, self.weight, self.bias)
         shape = voxels.rows.shape[0], self.out_channels
         Out: torch.Tensor = _CONVOLVE(
@@ -277,5 +300,5 @@ class SparseConv(nn.Module):
         """What `print` shows."""
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
-            f"stride={self.stride}, bias={self.bias is not None}"
+            f"stride={self.stride}, dilation={self.dilation}, bias={self.bias is not None}"
         )
