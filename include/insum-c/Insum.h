@@ -153,8 +153,30 @@ INSUM_API InsumResult insumSparseCreateCompressed(
     const InsumArray *pointers, const InsumArray *indices, int32_t mode,
     const int64_t *shape, const InsumArray *values, const InsumQueue *queue,
     InsumSparse **result);
-/// Says that the pattern will serve one call, so that its rows are not
-/// reordered, which pays only over many.
+
+typedef struct InsumSparseParts {
+  /// Without pointers, `indices` is modes by entries. With them, it is a matrix
+  /// that is compressed along `mode`.
+  const InsumArray *pointers, *indices;
+  int32_t mode;
+  const int64_t *shape;
+  /// Null, or a size for each mode, as in BSR. The pointers and the indices
+  /// then count blocks, and `values` has a row for each cell of each.
+  const int64_t *block;
+  const InsumArray *values;
+  /// If this is not null, the tensor is the operand of that name in one call.
+  /// It may then use `values` where they are, until that call's work is done.
+  const char *name;
+} InsumSparseParts;
+/// The general form of the two above. None of them waits for arrays that are on
+/// the values' GPU, so a later call reports a bad one, as for an index tensor.
+INSUM_API InsumResult insumSparseCreateFromParts(const InsumSparseParts *parts,
+                                                 const InsumQueue *queue,
+                                                 InsumSparse **result);
+/// Keeps what later calls add to the tensor out of their queues' allocators.
+INSUM_API void insumSparseUseOwnMemory(InsumSparse *sparse);
+/// Says that the pattern will serve one call, so that no plan is built that
+/// pays only over many.
 INSUM_API void insumSparseExpectOneUse(InsumSparse *sparse);
 /// Shares the pattern and the plans of `sparse`. The values may differ in type,
 /// dense axes and device.
@@ -162,6 +184,11 @@ INSUM_API InsumResult insumSparseWithValues(const InsumSparse *sparse,
                                             const InsumArray *values,
                                             const InsumQueue *queue,
                                             InsumSparse **result);
+/// The same for one call, which may use `values` where they are.
+INSUM_API InsumResult insumSparseBorrowValues(const InsumSparse *sparse,
+                                              const InsumArray *values,
+                                              const InsumQueue *queue,
+                                              InsumSparse **result);
 INSUM_API void insumSparseDestroy(InsumSparse *sparse);
 /// Everything but `coords`, which may be on a GPU alone.
 INSUM_API void insumSparseDescribe(const InsumSparse *sparse,

@@ -6,35 +6,98 @@
 
 using namespace insum;
 
+static GivenPattern getArrays(const InsumSparseParts &parts) {
+  GivenPattern given{
+      unwrap(*parts.indices, parts.pointers ? "indices" : "coords")};
+  given.name = parts.name ? parts.name : "";
+  const Array &indices = given.indices;
+  if (!parts.pointers) {
+    if (indices.getRank() != 2 || indices.shape[0] < 1 ||
+        indices.shape[0] > INSUM_MAX_RANK)
+      fail("expected coordinates of shape modes by entries, with 1 to ",
+           INSUM_MAX_RANK, " modes, found ", formatShape(indices.shape));
+    given.shape.assign(parts.shape, parts.shape + indices.shape[0]);
+    return given;
+  }
+  const Array &pointers =
+      given.pointers.emplace(unwrap(*parts.pointers, "pointers"));
+  given.shape.assign(parts.shape, parts.shape + 2);
+  given.mode = parts.mode;
+  if (parts.mode != 0 && parts.mode != 1)
+    fail("expected the mode 0 or 1, found ", parts.mode);
+  if (pointers.getRank() != 1 || indices.getRank() != 1 ||
+      !isIndex(pointers.dtype) || !isIndex(indices.dtype))
+    fail("expected pointers and indices that are lists of i32 or i64");
+  return given;
+}
+
+/// Makes `given.shape` count blocks.
+static void divideShape(GivenPattern &given, const Shape &block) {
+  Shape shape = given.shape;
+  double cells = double(given.indices.shape.back());
+  for (size_t mode = 0; mode < block.size(); ++mode) {
+    if (shape[mode] % block[mode] != 0)
+      fail("blocks of ", formatShape(block), " do not divide the shape ",
+           formatShape(shape));
+    given.shape[mode] /= block[mode];
+    cells *= double(block[mode]);
+  }
+  if (cells > INT32_MAX ||
+      *std::max_element(shape.begin(), shape.end()) > INT32_MAX)
+    fail("a tensor that comes as blocks must have fewer than 2^31 entries, and "
+         "shorter axes than that");
+}
+
+static std::shared_ptr<SharedPattern> makePattern(const InsumSparseParts &parts,
+                                                  bool countsBlocks, int device,
+                                                  const InsumQueue &queue) {
+  GivenPattern given = getArrays(parts);
+  Shape block;
+  if (parts.block)
+    block.assign(parts.block, parts.block + given.shape.size());
+  if (std::any_of(block.begin(), block.end(),
+                  [](int64_t size) { return size < 1; }))
+    fail("expected positive block sizes, found ", formatShape(block));
+  countsBlocks &= !block.empty();
+  if (countsBlocks)
+    divideShape(given, block);
+  if (int64_t lines = given.shape[given.mode];
+      given.pointers && (given.pointers->shape[0] - 1 != lines || lines < 0))
+    fail("expected a pointer for each of ", lines,
+         given.mode == 0 ? " rows" : " columns", " and one more, found ",
+         given.pointers->shape[0]);
+  auto [pattern, arrival] = Arrival::take(
+      given, countsBlocks || block.empty() ? device : kHost, queue);
+  if (!countsBlocks)
+    return std::make_shared<SharedPattern>(pattern, std::move(arrival), block);
+  return std::make_shared<SharedPattern>(
+      std::make_shared<SharedPattern>(pattern, std::move(arrival)), block);
+}
+
+static InsumResult create(const InsumSparseParts &parts, bool countsBlocks,
+                          const InsumQueue *queue, InsumSparse **result) {
+  return guard([&] {
+    Array values = unwrap(*parts.values, "values");
+    auto pattern =
+        makePattern(parts, countsBlocks, values.device, unwrap(queue));
+    if (parts.name)
+      pattern->expectOneUse();
+    *result = new InsumSparse(pattern, values, unwrap(queue),
+                              /*borrows=*/parts.name != nullptr);
+  });
+}
+
+InsumResult insumSparseCreateFromParts(const InsumSparseParts *parts,
+                                       const InsumQueue *queue,
+                                       InsumSparse **result) {
+  return create(*parts, /*countsBlocks=*/true, queue, result);
+}
+
 InsumResult insumSparseCreate(const InsumArray *coords, const int64_t *shape,
                               const InsumArray *values, const int64_t *block,
                               const InsumQueue *queue, InsumSparse **result) {
-  return guard([&] {
-    Array given = unwrap(*coords, "coords");
-    if (given.getRank() != 2 || given.shape[0] < 1 ||
-        given.shape[0] > INSUM_MAX_RANK)
-      fail("expected coordinates of shape modes by entries, with 1 to ",
-           INSUM_MAX_RANK, " modes, found ", formatShape(given.shape));
-    int64_t modes = given.shape[0];
-    Shape sizes = block ? Shape(block, block + modes) : Shape();
-    if (std::any_of(sizes.begin(), sizes.end(),
-                    [](int64_t size) { return size < 1; }))
-      fail("expected positive block sizes, found ", formatShape(sizes));
-    Shape lengths(shape, shape + modes);
-    Array entries = unwrap(*values, "values");
-    std::optional<Pattern> pattern;
-    if (given.device != kHost && given.device == entries.device && !block) {
-      cuda::Scope scope(given.device);
-      cuda::synchronize(unwrap(queue).stream);
-      pattern = copyOnDevice(given, lengths);
-    }
-    if (!pattern && given.device != kHost)
-      given = cuda::copyTo(kHost, given, unwrap(queue));
-    if (!pattern)
-      pattern.emplace(given, lengths);
-    *result = new InsumSparse(std::make_shared<SharedPattern>(*pattern, sizes),
-                              entries, unwrap(queue));
-  });
+  return create({nullptr, coords, 0, shape, block, values},
+                /*countsBlocks=*/false, queue, result);
 }
 
 InsumResult insumSparseCreateCompressed(const InsumArray *pointers,
@@ -43,33 +106,12 @@ InsumResult insumSparseCreateCompressed(const InsumArray *pointers,
                                         const InsumArray *values,
                                         const InsumQueue *queue,
                                         InsumSparse **result) {
-  return guard([&] {
-    Array starts = unwrap(*pointers, "pointers");
-    Array others = unwrap(*indices, "indices"),
-          entries = unwrap(*values, "values");
-    Shape lengths(shape, shape + 2);
-    if (mode != 0 && mode != 1)
-      fail("expected the mode 0 or 1, found ", mode);
-    if (starts.getRank() != 1 || others.getRank() != 1 ||
-        !isIndex(starts.dtype) || !isIndex(others.dtype))
-      fail("expected pointers and indices that are lists of i32 or i64");
-    if (starts.shape[0] - 1 != lengths[mode] || lengths[mode] < 0)
-      fail("expected a pointer for each of ", lengths[mode],
-           mode == 0 ? " rows" : " columns", " and one more, found ",
-           starts.shape[0]);
-    std::optional<Pattern> pattern;
-    if (starts.device != kHost && starts.device == entries.device) {
-      cuda::Scope scope(starts.device);
-      cuda::synchronize(unwrap(queue).stream);
-      pattern = expandOnDevice(starts, others, mode, lengths);
-    }
-    if (!pattern)
-      pattern = expandPointers(cuda::copyTo(kHost, starts, unwrap(queue)),
-                               cuda::copyTo(kHost, others, unwrap(queue)), mode,
-                               lengths);
-    *result = new InsumSparse(std::make_shared<SharedPattern>(*pattern),
-                              entries, unwrap(queue));
-  });
+  return create({pointers, indices, mode, shape, nullptr, values},
+                /*countsBlocks=*/false, queue, result);
+}
+
+void insumSparseUseOwnMemory(InsumSparse *sparse) {
+  sparse->hasOwnMemory = true;
 }
 
 void insumSparseExpectOneUse(InsumSparse *sparse) {
@@ -83,6 +125,16 @@ InsumResult insumSparseWithValues(const InsumSparse *sparse,
   return guard([&] {
     *result = new InsumSparse(sparse->pattern, unwrap(*values, "values"),
                               unwrap(queue));
+  });
+}
+
+InsumResult insumSparseBorrowValues(const InsumSparse *sparse,
+                                    const InsumArray *values,
+                                    const InsumQueue *queue,
+                                    InsumSparse **result) {
+  return guard([&] {
+    *result = new InsumSparse(sparse->pattern, unwrap(*values, "values"),
+                              unwrap(queue), /*borrows=*/true);
   });
 }
 

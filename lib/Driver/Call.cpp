@@ -88,7 +88,7 @@ void Call::addPlan(Frame &frame, Shape &words, const std::string &name,
   int device = frame.site.device;
   const InsumQueue &queue = frame.site.queue;
   std::shared_ptr<const PlacedPlan> plan =
-      sparse.pattern->getPlan(planFormats[argument], device);
+      sparse.pattern->getPlan(planFormats[argument], device, queue);
   Array values = executable->formats[argument]->uniform
                      ? reshape(sparse.lendValues(device, queue), 1, {1})
                      : sparse.getPacked(plan, queue);

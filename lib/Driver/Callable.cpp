@@ -1,8 +1,10 @@
 //===- Callable.cpp - A function with its compiled code -------------------===//
 
 #include "Callable.h"
+#include "Regret.h"
 #include "Tuner.h"
 #include "insum/Support/Stopwatch.h"
+#include "llvm/ADT/STLExtras.h"
 
 namespace insum {
 
@@ -113,7 +115,19 @@ Callable::findExecutable(const Operands &operands, const Place &place) const {
   return found;
 }
 
+void Callable::compareMasks(const Operands &operands,
+                            const InsumQueue &queue) const {
+  for (const Operand &operand : operands)
+    if (operand.sparse && !program.isPolynomial() &&
+        llvm::any_of(operands, [](const Operand &each) {
+          return !each.sparse && getBytes(each.array.dtype) == 2;
+        }))
+      operand.sparse->compareValues(queue);
+}
+
 Results Callable::launch(const Operands &given, const Place &place) const {
+  chargeNewPatterns(*this, given, place);
+  compareMasks(given, place.queue);
   Conversions held;
   std::optional<Operands> converted = convertIntegers(given, place.queue, held);
   const Operands &operands = converted ? *converted : given;

@@ -27,6 +27,9 @@ public:
   InsumCosts getCosts() const;
 
 private:
+  /// A sparse tensor under a function of 16-bit operands is often a mask of
+  /// ones, which would take tensor cores longer to load than to use.
+  void compareMasks(const Operands &operands, const InsumQueue &queue) const;
   using Conversions = std::vector<std::shared_ptr<const Sparse>>;
   /// The operands with floats in place of a sparse tensor's integers, if every
   /// kernel would convert those anyway. They last as long as `held`.

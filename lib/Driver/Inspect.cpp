@@ -1,6 +1,7 @@
 //===- Inspect.cpp - Showing, timing and checking a statement -------------===//
 
 #include "Callable.h"
+#include "Regret.h"
 #include "Summary.h"
 #include "Timing.h"
 #include "Tuner.h"
@@ -50,6 +51,7 @@ static int findGpu(const Options &options, const Operands &operands) {
 
 std::string Callable::inspect(const Operands &given, const Machine &machine,
                               std::optional<std::string_view> stage) const {
+  commitPatterns(given);
   Operands operands = given;
   std::vector<OperandType> types = inferOutputs(*this, given);
   for (auto [output, type] : llvm::zip(operands, types)) {
@@ -60,6 +62,7 @@ std::string Callable::inspect(const Operands &given, const Machine &machine,
     output.array.dtype = type.dtype;
   }
   const InsumQueue queue{};
+  compareMasks(operands, queue);
   Conversions held;
   operands = convertIntegers(operands, queue, held).value_or(operands);
   Signature signature = specialize(*this, operands);
@@ -109,6 +112,7 @@ std::string Callable::explain(const Operands &operands) const {
 }
 
 double Callable::time(const Operands &given) const {
+  commitPatterns(given);
   Operands operands = withOwnOutputs(given);
   int home = findDevice(*this, operands);
   Machine machine = options.getMachine(home);

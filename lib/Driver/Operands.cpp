@@ -93,13 +93,16 @@ Shape describe(const Operands &operands, int device) {
     const Array &array = operand.array;
     const Sparse *sparse = operand.sparse;
     const Shape &shape = sparse ? sparse->shape : array.shape;
-    key.insert(key.end(), {sparse ? -1 - sparse->uniform : operand.kind,
-                           int64_t(sparse ? sparse->dtype : array.dtype),
-                           sparse              ? sparse->pattern->serial
-                           : operand.constant  ? -operand.constant->serial
-                           : operand.isStandIn ? 16
-                                               : intptr_t(array.data) & 15,
-                           int64_t(shape.size())});
+    key.insert(key.end(),
+               {sparse ? -1 - sparse->uniform -
+                             2 * bool(sparse->pattern->getArrival(device))
+                       : operand.kind,
+                int64_t(sparse ? sparse->dtype : array.dtype),
+                sparse              ? sparse->pattern->serial
+                : operand.constant  ? -operand.constant->serial
+                : operand.isStandIn ? 16
+                                    : intptr_t(array.data) & 15,
+                int64_t(shape.size())});
     llvm::copy(shape, std::back_inserter(key));
     llvm::copy(array.strides, std::back_inserter(key));
   }
@@ -221,8 +224,10 @@ void checkOverlap(const Function &function, const Operands &operands) {
     if (overlapsItself(array))
       fail("the output '", function.names[output], "' overlaps itself");
     for (size_t tensor = 0; tensor < operands.size(); ++tensor)
-      if (tensor != output && operands[tensor].hasMemory() &&
-          overlaps(array, operands[tensor].array))
+      if (const Sparse *sparse = operands[tensor].sparse;
+          sparse ? sparse->borrowed && overlaps(array, *sparse->borrowed)
+                 : tensor != output && operands[tensor].hasMemory() &&
+                       overlaps(array, operands[tensor].array))
         fail("the output '", function.names[output], "' overlaps '",
              function.getName(tensor), "'");
   }

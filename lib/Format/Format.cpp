@@ -125,8 +125,6 @@ Format Format::parse(std::string_view text) {
         refuse(text, "blocks cannot be loose");
       format.loose = true;
     } else if (part == "uniform") {
-      if (!format.block.empty())
-        refuse(text, "blocks cannot be uniform");
       format.uniform = true;
     } else if (part == "complete") {
       format.complete = true;

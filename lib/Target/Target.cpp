@@ -36,6 +36,12 @@ const KernelRates &Target::getKernelRates() const {
   return rates;
 }
 
+const PlanningRates &Target::getPlanningRates() const {
+  static constexpr PlanningRates gpu = {12e-6, 1e-11, 5e-14, 4e-4, 2e-10};
+  static constexpr PlanningRates cpu = {2e-6, 1e-10, 1.2e-11, 1e-4, 1.5e-8};
+  return isGpu() ? gpu : cpu;
+}
+
 static Target describeHost() {
   Target host{"cpu"};
   if (cpu_set_t usable; sched_getaffinity(0, sizeof(usable), &usable) == 0)

@@ -38,22 +38,46 @@ static void construct(Sparse *self, const Operands &operands, Create create) {
                     operands.data()->array.dtype);
 }
 
-static void createCompressed(Sparse *self, const nb::tuple &parts,
-                             const std::vector<int64_t> &shape,
-                             nb::handle valuesObject, nb::handle /*block*/) {
-  Operands operands(3, Use::Compute);
-  const InsumArray &values = operands.addArray("values", valuesObject);
-  const InsumArray &pointers = operands.addArray("the pointers", parts[0]);
-  const InsumArray &indices = operands.addArray("the indices", parts[1]);
-  auto mode = nb::cast<int32_t>(parts[2]);
-  if (shape.size() != 2)
-    refuse("a compressed matrix must have two sparse axes");
-  construct(self, operands, [&](const InsumQueue *queue, InsumSparse **result) {
-    return insumSparseCreateCompressed(&pointers, &indices, mode, shape.data(),
-                                       &values, queue, result);
-  });
+static void hold(Sparse *self, const Operands &operands) {
+  const Operands::Source &values = operands.getSources().front();
+  self->borrowed = values.view.is_valid() ? values.view : values.value;
 }
 
+/// `parts` are as `_convert.Arrays`. With a name, it is that operand of one
+/// call.
+static void createFromParts(Sparse *self, const nb::tuple &parts,
+                            const std::vector<int64_t> &shape,
+                            nb::handle valuesObject,
+                            const std::vector<int64_t> &block,
+                            nb::handle name) {
+  Operands operands(3, Use::Compute);
+  InsumSparseParts given = {};
+  given.values = &operands.addArray("values", valuesObject);
+  if (!parts[0].is_none())
+    given.pointers = &operands.addArray("the pointers", parts[0]);
+  given.indices =
+      &operands.addArray(given.pointers ? "the indices" : "coords", parts[1]);
+  given.mode = nb::cast<int32_t>(parts[2]);
+  given.shape = shape.data();
+  given.block = block.empty() ? nullptr : block.data();
+  given.name = name.is_none() ? nullptr : getText(name, "the name");
+  // The library reads a length and a block size for each sparse axis.
+  size_t modes = given.pointers             ? 2
+                 : given.indices->rank == 2 ? given.indices->shape[0]
+                                            : -1;
+  if (shape.size() != modes || (given.block && block.size() != modes))
+    refuse(given.pointers
+               ? "a compressed matrix must have two sparse axes"
+               : "coords must have one row for each sparse axis of the shape");
+  construct(self, operands, [&](const InsumQueue *queue, InsumSparse **result) {
+    return insumSparseCreateFromParts(&given, queue, result);
+  });
+  self->block = block;
+  if (given.name)
+    hold(self, operands);
+}
+
+/// The coordinates are those of entries, even if they came in blocks.
 static void create(Sparse *self, nb::handle coordsObject,
                    const std::vector<int64_t> &shape, nb::handle valuesObject,
                    const std::vector<int64_t> &block) {
@@ -73,13 +97,16 @@ static void create(Sparse *self, nb::handle coordsObject,
 }
 
 static void createWithValues(Sparse *self, const Sparse &pattern,
-                             nb::handle valuesObject) {
+                             nb::handle valuesObject, bool borrows) {
   Operands operands(1, Use::Compute);
   const InsumArray &values = operands.addArray("values", valuesObject);
   construct(self, operands, [&](const InsumQueue *queue, InsumSparse **result) {
-    return insumSparseWithValues(pattern.handle, &values, queue, result);
+    return (borrows ? insumSparseBorrowValues : insumSparseWithValues)(
+        pattern.handle, &values, queue, result);
   });
   self->block = pattern.block;
+  if (borrows)
+    hold(self, operands);
 }
 
 /// Leaves `made`, which only the extension has seen, without a tensor.
@@ -153,9 +180,11 @@ static nb::list pack(nb::pointer_and_handle<Sparse> self, nb::handle format) {
 
 void bindSparse(nb::module_ &module) {
   nb::class_<Sparse>(module, "Sparse")
-      .def("__init__", createCompressed)
+      .def("__init__", createFromParts, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg("name") = nb::none())
       .def("__init__", create)
-      .def("__init__", createWithValues)
+      .def("__init__", createWithValues, nb::arg(), nb::arg(),
+           nb::arg("borrows") = false)
       .def("__init__", takeOver)
       .def_ro("_library", &Sparse::library)
       .def_ro("_device", &Sparse::device)
@@ -182,8 +211,8 @@ void bindSparse(nb::module_ &module) {
              }
              return makeText(format);
            })
-      .def("_expect_one_use",
-           [](Sparse &self) { insumSparseExpectOneUse(self.handle); })
+      .def("_use_own_memory",
+           [](Sparse &self) { insumSparseUseOwnMemory(self.handle); })
       .def("_copy_values", copyValues)
       .def("_pack", pack, nb::arg().none());
 }

@@ -26,6 +26,8 @@ struct Sparse {
   InsumDType dtype;
   /// The size of the blocks that the entries came in, if any, for pickling.
   std::vector<int64_t> block;
+  /// What keeps its values alive, if they are still the caller's.
+  nb::object borrowed;
 };
 
 class Operands;

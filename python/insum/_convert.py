@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from insum import _dtypes, _foreign, _libraries
+from insum import _core, _dtypes, _foreign, _libraries
 from insum._dtypes import DType
-from insum._errors import Error, describe_type
+from insum._errors import Error, TracerError, TrackedError, describe_type
 from insum._libraries.numpy import refuse_mask
 
 
-class Compressed(NamedTuple):
-    """The coordinates of a matrix in CSR, or with `axis` 1 in CSC."""
+class Arrays(NamedTuple):
+    """The coordinates of entries or of blocks, on the host or the values' GPU."""
 
     pointers: Any
+    """Those of CSR, or with `axis` 1 of CSC. None if `indices` has a row for each axis."""
     indices: Any
-    axis: int
+    axis: int = 0
 
 
 class Parts(NamedTuple):
     """What the extension makes a sparse tensor of."""
 
-    coords: Any
-    """An array with a row for each axis, or `Compressed`; on the host or the values' GPU."""
+    coords: Arrays
     shape: tuple[int, ...]
     """Of the sparse axes only."""
     values: Any
@@ -113,7 +113,7 @@ def from_coordinates(coords: Any, values: Any, shape: Any) -> Parts:
             f"shape is {lengths}, but coords has {modes} rows for the sparse axes "
             f"and each of the values has the shape {dense}"
         )
-    return Parts(coords, lengths[:modes], values)
+    return Parts(Arrays(None, coords), lengths[:modes], values)
 
 
 def as_values(values: Any, integers: bool = True, name: str = "values") -> Any:
@@ -188,13 +188,13 @@ def _from_scipy(matrix: Any) -> Parts:
     if matrix.format in ("csr", "csc", "bsr") and len(matrix.shape) == 2:
         # SciPy's own conversion trusts the pointers, and writes where they say.
         block = getattr(matrix, "blocksize", (1, 1))
-        return _from_compressed(
-            _as_array("indptr", matrix.indptr),
-            _as_array("indices", matrix.indices)[: matrix.nnz // math.prod(block)],
-            matrix.data.reshape(-1)[: matrix.nnz],
+        count, area = matrix.nnz, math.prod(block)
+        indices, axis = matrix.indices[: count // area], int(matrix.format == "csc")
+        return Parts(
+            Arrays(matrix.indptr, indices, axis),
             matrix.shape,
-            block,
-            by_rows=matrix.format != "csc",
+            matrix.data.reshape(-1)[:count],
+            block if area > 1 else (),
         )
     coo = matrix.tocoo()
     coords = coo.coords if hasattr(coo, "coords") else (coo.row, coo.col)
@@ -213,55 +213,59 @@ def _from_torch(tensor: Any) -> Parts:
     if tensor.layout == coo:
         # The public accessors demand coalescing, which would reorder the entries.
         return from_coordinates(tensor._indices(), tensor._values(), tensor.shape)
-    by_rows = tensor.layout in (csr, bsr)
-    pointers, indices = get_indices(tensor)
-    values, modes = tensor.values(), indices.ndim + 1
-    block = (1, 1)
+    (pointers, indices), axis = (
+        get_indices(tensor),
+        int(tensor.layout not in (csr, bsr)),
+    )
+    batch, block = indices.ndim - 1, ()
     if tensor.layout in (bsr, bsc):
-        block = values.shape[indices.ndim : indices.ndim + 2]
-    elif modes == 2:
-        coords = Compressed(pointers, indices, axis=int(not by_rows))
-        return Parts(coords, tensor.shape[:2], values)
-    return _from_compressed(
-        _as_array("the pointers", pointers),
-        _as_array("the indices", indices),
+        block = (1,) * batch + tensor.values().shape[batch + 1 : batch + 3]
+    arrays = Arrays(pointers, indices, axis)
+    return Parts(
+        _list_batches(arrays) if batch else arrays,
+        tensor.shape[: batch + 2],
         get_values(tensor),
-        tensor.shape[:modes],
-        block,
-        by_rows=by_rows,
+        block if math.prod(block) > 1 else (),
     )
 
 
-def _check_counts(counts: Any, entries: int) -> None:
-    if (counts < 0).any() | (counts.sum(-1) != entries).any():
+def _list_batches(arrays: Arrays) -> Arrays:
+    """Batch axes become sparse axes."""
+    counts = np.diff(_as_array("the pointers", arrays.pointers))
+    indices = _as_array("the indices", arrays.indices)
+    if (counts < 0).any() | (counts.sum(-1) != indices.shape[-1]).any():
         raise ValueError("its pointers do not rise from 0 to the number of entries")
+    lines = np.repeat(np.arange(counts.size), counts.ravel())
+    *batch, lines = np.unravel_index(lines, counts.shape)
+    plane = (indices.ravel(), lines) if arrays.axis else (lines, indices.ravel())
+    return Arrays(None, np.stack([*batch, *plane], dtype=np.int64))
 
 
-def _from_compressed(
-    pointers: NDArray[Any],
-    indices: NDArray[Any],
-    values: Any,
-    shape: tuple[int, ...],
-    block: tuple[int, ...],
-    *,
-    by_rows: bool,
-) -> Parts:
-    """Expands CSR, CSC and their block forms. Batch axes become sparse axes."""
-    counts = np.diff(pointers)
-    _check_counts(counts, indices.shape[-1])
-    narrow = indices.dtype == np.int32 and max(*shape, counts.size) < 2**31
-    dtype: Any = np.int32 if narrow else np.int64
-    lines: Any = np.repeat(np.arange(counts.size, dtype=dtype), counts.ravel())
-    batch: list[Any] = []
-    if counts.ndim > 1:
-        *batch, lines = np.unravel_index(lines, counts.shape)
-    plane = (lines, indices.ravel()) if by_rows else (indices.ravel(), lines)
-    coords: Any = np.stack([*batch, *plane], dtype=dtype)
-    if math.prod(block) == 1:
-        return from_coordinates(coords, values, shape)
+def find_usual_parts(value: Any) -> tuple[Any, ...] | None:
+    """Those of a CSR matrix of floats that needs no gradient, with no time lost."""
+    kind = type(value)
+    if kind.__module__ == "scipy.sparse._csr":
+        pointers, indices, values = value.indptr, value.indices, value.data
+        if values.dtype.kind != "f" or pointers[-1:].tolist() != [len(values)]:
+            return None
+    elif kind.__module__ == "torch" and kind.__name__ == "Tensor":
+        if value.layout is not sys.modules["torch"].sparse_csr or value.requires_grad:
+            return None
+        pointers, indices = value.crow_indices(), value.col_indices()
+        if not (values := value.values()).is_floating_point():
+            return None
+    else:
+        return None
+    shape = value.shape
+    return ((pointers, indices, 0), shape, values, ()) if len(shape) == 2 else None
 
-    block = (1,) * len(batch) + tuple(block)
-    corners = coords * np.array(block, dtype)[:, None]
-    offsets = np.indices(block, dtype).reshape(len(block), 1, -1)
-    coords = (corners[:, :, None] + offsets).reshape(len(block), -1)
-    return from_coordinates(coords, values, shape)._replace(block=block)
+
+def borrow(name: str, tensor: Any, parts: Any = None) -> _core.Sparse:
+    """A tensor that `is_sparse`, as one operand of one call."""
+    try:
+        pattern, shape, values, block = parts or take_apart(tensor)
+        return _core.Sparse(pattern, shape, values, block, name)
+    except (TracerError, TrackedError):
+        raise
+    except Error as error:
+        raise Error(f"in {name}, {error}") from error.__cause__

@@ -19,6 +19,11 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
 
     With `computes`, a tensor comes of it, which must not lose a gradient.
     """
+    if isinstance(value, Lent):
+        return value.library, value.library.view(name, value)
+    if parts := _convert.find_usual_parts(value):
+        snapshot = _convert.borrow(name, value, parts)
+        return snapshot._library, snapshot
     if isinstance(value, Follower):
         values = value._read()
         if computes:
@@ -53,20 +58,14 @@ def lend_input(name: str, value: Any, computes: bool) -> tuple[Library, object]:
     if library and computes:
         library.check_gradient(name, value)
     if _convert.is_sparse(value):
-        try:
-            snapshot = _core.Sparse(*_convert.take_apart(value))
-        except TracerError:
-            raise
-        except Error as error:
-            raise Error(f"in {name}, {error}") from error.__cause__
-        snapshot._expect_one_use()
+        snapshot = _convert.borrow(name, value)
         return snapshot._library, snapshot
     if library is None:
         raise Error(
             f"{name} must be an array, a sparse tensor or a number, "
             f"not {describe_type(value)}"
         )
-    if not isinstance(value, Lent) and not _libraries.is_tracer(value):
+    if not _libraries.is_tracer(value):
         value = _convert.as_values(value, name=name)
         library = _libraries.find(value) or library
     return library, library.view(name, value)
@@ -76,7 +75,9 @@ def lend_output(
     name: str, value: Any, writes: bool
 ) -> tuple[Library, object, Callable[[], Any]]:
     """The library of an output, a view of it, and what gives the result afterwards."""
-    if isinstance(value, _core.Sparse) or _convert.is_sparse(value):
+    if not isinstance(value, Lent) and (
+        isinstance(value, _core.Sparse) or _convert.is_sparse(value)
+    ):
         raise Error(f"the output {name} must be dense, not sparse")
     library = _libraries.find(value)
     if library is None:

@@ -66,7 +66,7 @@ class Call:
         """The operands, as the extension takes them."""
         operands = self.fixed | dict(zip(self.names, arrays, strict=True))
         for name, pattern in self.patterns.items():
-            operands[name] = _core.Sparse(pattern, operands[name])
+            operands[name] = _core.Sparse(pattern, operands[name], True)
         return {name: x for name, x in operands.items() if name in self._built.names}
 
     def run(

@@ -67,6 +67,12 @@ def _split(recipe: str) -> tuple[str, str]:
     return source, step
 
 
+def get_text(recipe: str) -> str:
+    """That of the statement itself, even in the recipe of a gradient."""
+    source, step = _split(recipe)
+    return get_text(source) if source else str(ast.literal_eval(step)[0])
+
+
 def make(text: str, options: dict[str, str]) -> str:
     """The recipe of a statement."""
     return repr((text, sorted(options.items())))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -83,6 +84,7 @@ class SparseTensor(_core.Sparse, Operators):
         info = self._info
         self._shape, self._entries, self._dtype = info.shape, info.entries, info.dtype
         self._modes, self._home = info.shape[: info.modes], self._device
+        self._sides = tuple(self._block[-2:])
         self._key = next(_keys)
         LIVING[self._key] = self
         # What is derived from the pattern alone, for all who share it.
@@ -154,17 +156,33 @@ class SparseTensor(_core.Sparse, Operators):
     def with_values(self, values: Any) -> SparseTensor:
         """A tensor with this pattern and its plans, and other values.
 
-        The values are in the order of `coords`. They may differ from the present
+        The values are in the order of `coords`, or for a BSR tensor may have the shape
+        of its array of blocks. They may differ from the present
         ones in type, dense axes, library and device. They are taken as by
         `insum.sparse`, and gradients flow back to them.
         """
         if is_compiling() or is_exporting():
+            values = self._join_blocks(values)
             return cast(SparseTensor, TracedSparse(self._pattern, values))
-        values = _convert.as_values(values)
+        values = self._join_blocks(_convert.as_values(values))
         if not _libraries.is_tracer(values):
             return SparseTensor(self._pattern, values)
         _check_count(self.entries, values)
         return cast(SparseTensor, JaxSparse(self._pattern, values))
+
+    def _join_blocks(self, values: Any) -> Any:
+        """Values with the axes of a BSR tensor's blocks, with one for the entries."""
+        pattern = self._pattern
+        axes, entries = len(pattern._modes) + 1, pattern._entries
+        lengths = tuple(getattr(values, "shape", ()))
+        if (
+            not pattern._sides
+            or lengths[axes - 2 : axes] != pattern._sides
+            or math.prod(lengths[:axes]) != entries
+            or lengths[0] == entries
+        ):
+            return values
+        return values.reshape(entries, *lengths[axes:])
 
     def _make_ones(self, coords: NDArray[Any], shape: tuple[int, ...]) -> SparseTensor:
         """A boolean tensor in this one's library and on its device."""
@@ -468,7 +486,8 @@ def sparse(
         integers: False converts integer and boolean values to f64.
 
     Raises:
-        Error: If the parts disagree, or a coordinate lies outside the shape.
+        Error: If the parts disagree, or a coordinate lies outside the shape. For
+            coordinates on a GPU, a later call says so.
     """
     if values is not None or shape is not None:
         tensor = (tensor, values, shape)
@@ -492,7 +511,7 @@ def sparse(
     parts = get_caller()(_convert.take_apart, tensor, integers)
     if not _libraries.is_tracer(parts.values):
         return SparseTensor(*parts)
-    ones = np.ones(parts.coords.shape[1], bool)
+    ones = np.ones(len(parts.values), bool)
     return SparseTensor(*parts._replace(values=ones)).with_values(parts.values)
 
 

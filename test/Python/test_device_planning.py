@@ -1,7 +1,5 @@
 """Patterns that are large enough to be planned on the GPU that holds them."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -26,10 +24,19 @@ def make_matrix(size, entries):
     return sp.coo_array((draw(entries, dtype=np.float32), coords), (size, size))
 
 
+def plan(A):
+    """Explaining a call ends the time in which a new pattern goes without plans."""
+    insum.compile(
+        "s = A[" + ",".join("ijk"[: len(A.shape)]) + "]",
+        target="cpu" if A.device == "cpu" else "cuda",
+    ).explain(A=A)
+    return A
+
+
 def place(matrix, device):
     coords = torch.tensor(np.array(matrix.coords), device=device)
     values = torch.tensor(matrix.data, device=device)
-    return insum.sparse((coords, values, matrix.shape))
+    return plan(insum.sparse((coords, values, matrix.shape)))
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
@@ -73,13 +80,6 @@ def test_three_modes(gpu_target, device, output):
     assert_array_equal(f(A=place(tensor, device)).cpu(), expected)
 
 
-def test_a_bad_coordinate_is_named(device):
-    coords = torch.zeros((2, 5000), dtype=torch.int64, device=device)
-    coords[1, 4321] = 77
-    with pytest.raises(insum.Error, match=r"4321.*77|77.*4321"):
-        insum.sparse((coords, torch.ones(5000, device=device), (9, 9)))
-
-
 def test_strided_values(gpu_target, device):
     matrix, B = make_matrix(300, 5000), draw(300, 4, dtype=np.float32)
     pairs = torch.tensor(np.c_[matrix.data, -matrix.data], device=device)
@@ -88,25 +88,44 @@ def test_strided_values(gpu_target, device):
     assert_array_equal(C.cpu(), -matrix @ B)
 
 
-@pytest.mark.parametrize("layout", ["csr", "csc"])
-@pytest.mark.parametrize("entries", [90, 9000])
-@pytest.mark.parametrize("index", ["int32", "int64"])
-def test_compressed_matrices(gpu_target, device, layout, entries, index):
-    matrix = make_matrix(3000, entries).asformat(layout)
-    pointers, indices = (
-        torch.tensor(each.astype(index), device=device)
-        for each in (matrix.indptr, matrix.indices)
-    )
-    values, B = torch.tensor(matrix.data, device=device), draw(3000, 8, dtype="f4")
-    make = getattr(torch, f"sparse_{layout}_tensor")
-    A = make(pointers, indices, values, matrix.shape, check_invariants=False)
-    f = partial(
-        insum.compile(SPMM, target=gpu_target), B=torch.tensor(B, device=device)
-    )
-    assert_array_equal(f(A=A).cpu(), matrix @ B)
-    indices[7] = 3000
-    with pytest.raises(insum.Error, match=r"in A, entry 7 .* 3000"):
-        f(A=A)
-    pointers[5] = 10**6
-    with pytest.raises(insum.Error, match=r"in A, .*pointers do not rise"):
-        f(A=A)
+@pytest.mark.parametrize("format", ["block:16x16", "block:32x16,panel:2", "dense"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_blocks_are_found_on_the_device(gpu_target, device, format, transposed):
+    """The blocks at the edges are cut short, and some rows have none."""
+    matrix = sp.coo_array(sp.kron(rng.random((20, 20)) < 0.15, np.ones((16, 16))))
+    matrix = sp.coo_array(matrix.toarray()[:311, :311] * draw(311, 311), dtype="f4")
+    statement = SPMM.replace("A[i,k]", "A[k,i]") if transposed else SPMM
+    f = insum.compile(statement, target=gpu_target, formats={"A": format})
+    B = draw(311, 32, dtype=np.float32)
+    C = f(A=place(matrix, device), B=torch.tensor(B, device=device))
+    assert_array_equal(C.cpu(), (matrix.T if transposed else matrix) @ B)
+
+
+def make_communities(nodes, communities, degree, inside=0.85):
+    rows = np.repeat(np.arange(nodes), degree)
+    size = nodes // communities
+    near = rows // size * size + rng.integers(size, size=len(rows))
+    columns = np.where(rng.random(len(rows)) < inside, near, rng.permutation(rows))
+    labels = rng.permutation(nodes)
+    ends = labels[np.r_[rows, columns]], labels[np.r_[columns, rows]]
+    return sp.coo_array((draw(len(ends[0]), dtype=np.float32), ends), (nodes, nodes))
+
+
+@pytest.mark.parametrize("options", ["", ",run:8,split:16", ",run:1,split:8,ordered"])
+@pytest.mark.parametrize("mode", [0, 1])
+def test_rows_in_the_order_of_their_communities(gpu_target, device, options, mode):
+    matrix, B = make_communities(24000, 120, 9), draw(24000, 4, dtype=np.float32)
+    statement = SPMM.replace("A[i,k]", "A[k,i]") if mode else SPMM
+    formats = {"A": f"coo,mode:{mode},reordered{options}"}
+    f = insum.compile(statement, target=gpu_target, formats=formats)
+    C = f(A=place(matrix, device), B=torch.tensor(B, device=device))
+    assert_array_equal(C.cpu(), (matrix.T if mode else matrix) @ B)
+
+
+@pytest.mark.parametrize("inside", [0, 0.85])
+def test_a_graph_is_reordered_only_if_it_has_communities(inside):
+    A = insum.sparse(make_communities(30000, 150, 18, inside))
+    f = insum.compile(SPMM, target="sim", result="dense")
+    f(A=A, B=np.ones((30000, 1), np.float32))
+    wide = np.broadcast_to(np.ones(2048, np.float32), (30000, 2048))
+    assert ("reordered" in f.emit("insum", A=A, B=wide)) == (inside > 0)

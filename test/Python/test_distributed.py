@@ -20,12 +20,12 @@ def make_matrix(shape):
     return insum.sparse((coords, rng.standard_normal(300), shape))
 
 
-def multiply_and_differentiate():
+def multiply_and_differentiate(device="cpu"):
     for shape in (40, 40), (25, 60), (1, 2):
-        matrix = make_matrix(shape)
+        matrix = make_matrix(shape).to(torch.device(device))
         torch.manual_seed(0)
-        v = torch.tensor(matrix.values, requires_grad=True)
-        x = torch.randn(shape[1], 3, dtype=torch.float64, requires_grad=True)
+        v = matrix.values.requires_grad_()
+        x = torch.randn(shape[1], 3).to(v).detach().requires_grad_()
         part = RowPartition(matrix)
         own_v, own_x = (
             each.detach().requires_grad_()
@@ -40,7 +40,7 @@ def multiply_and_differentiate():
         y, dv, dx, ddx = differentiate(matrix, v, x)
         expected = y[part.rows], dv[part.entries], dx[part.columns], ddx[part.columns]
         torch.testing.assert_close(differentiate(part, own_v, own_x), expected)
-        longest = np.bincount(matrix.coords[0]).max()
+        longest = matrix.coords[0].bincount().max()
         assert len(part.entries) <= 300 / torch.distributed.get_world_size() + longest
 
         trained = matrix.with_values(v)
@@ -50,8 +50,12 @@ def multiply_and_differentiate():
             y = kept @ own_x
             torch.testing.assert_close(y, (trained @ x)[part.rows])
             (own_dv,) = torch.autograd.grad(y.sum(), v)
-            expected = x.sum(1)[torch.tensor(matrix.coords[1])]
+            expected = x.sum(1)[matrix.coords[1]]
             torch.testing.assert_close(own_dv[part.entries], expected[part.entries])
+
+
+def over_nccl():
+    multiply_and_differentiate("cuda")
 
 
 def outlive_a_peer():
@@ -82,6 +86,12 @@ def test_processes(job, size, tmp_path):
             process.kill()
 
 
+@pytest.mark.gpu
+def test_one_rank_over_nccl(tmp_path):
+    command = [sys.executable, __file__, "over_nccl", str(tmp_path / "store"), "1", "0"]
+    subprocess.run(command, env=os.environ | {"NCCL_SOCKET_IFNAME": "lo"}, check=True)
+
+
 def test_a_band_exchanges_one_row_each_way_at_each_cut():
     band = sp.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(100, 100))
     assert [count_exchanged_rows(band, parts) for parts in (1, 2, 5)] == [0, 2, 8]
@@ -94,8 +104,9 @@ def test_a_partition_needs_a_process_group():
 
 if __name__ == "__main__":
     job, store, size, rank = sys.argv[1:]
+    backend = "nccl" if job == "over_nccl" else "gloo"
     torch.distributed.init_process_group(
-        "gloo", f"file://{store}", world_size=int(size), rank=int(rank)
+        backend, f"file://{store}", world_size=int(size), rank=int(rank)
     )
     globals()[job]()
     # The group cannot be shut down in order once a member has died.

@@ -69,7 +69,7 @@ def test_rows_with_the_same_columns_share_them(unknowns, precision, width, expec
 
 def test_a_matrix_for_one_call_is_not_planned_for_sharing():
     format, _ = choose(make_grid(2).to_scipy(), 256)
-    assert format.startswith("group:4")
+    assert format.startswith("coo")
 
 
 def test_a_small_output_with_a_long_sum_is_not_made_dense():

@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 
 import insum
 
+rng = np.random.default_rng(0)
+
 LAYER = "C[i,m] = A[i,k] * X[k,c] * W[c,m]"
 
 
@@ -96,3 +98,37 @@ def test_what_saves_nothing_stays_one_kernel():
     assert "order:" not in f.explain(
         A=make_graph(90, 9, 400), X=make(9, 32), W=make(32, 32)
     )
+
+
+def test_padding_leaves_no_term_after_an_early_sum(target):
+    Token, Expert = rng.integers(-1, 50, (6, 64)), np.array([0, -1, 2, 1, -1, 0])
+    Token[Expert < 0] = 50
+    X, Y, W = (
+        rng.integers(-2, 3, x).astype("f") for x in [(51, 48), (51, 48), (3, 48, 48)]
+    )
+    expected = np.einsum("grd,gdf,grf->gr", X[Token], W[Expert], Y[Token])
+    expected *= (Token >= 0) & (Expert >= 0)[:, None]
+    X[50] = Y[50] = np.inf
+    text = "G[g,r] = X[Token[g,r],d] * W[Expert[g],d,f] * Y[Token[g,r],f]"
+    f = insum.compile(text, target=target, padding=-1)
+    operands = {"X": X, "Y": Y, "W": W, "Token": Token, "Expert": Expert}
+    assert "is summed first" in f.explain(**operands)
+    assert_array_equal(f(**operands), expected)
+
+
+def test_a_weight_beside_padding(target):
+    S, w = rng.integers(-1, 40, 1500), np.full(1500, 2, "f")
+    w[S < 0] = np.inf
+    f = insum.compile("Y[e,m] = X[S[e],c] * W[c,m] * w[e]", target=target, padding=-1)
+    Y = f(X=np.ones((40, 32), "f"), W=np.ones((32, 48), "f"), S=S, w=w)
+    assert_array_equal(Y.T, [64 * (S >= 0)] * 48)
+
+
+def test_a_sum_along_padding_is_not_taken_early(target):
+    I = rng.integers(40, size=(40, 32))
+    I[0] = -1
+    X, W, s = np.ones((40, 32), "f"), np.ones((32, 32), "f"), np.ones((40, 32), "f")
+    s[0] = np.inf
+    text = "C[i,m] = X[I[i,q],c] * W[c,m] * s[i,m]"
+    C = insum.compile(text, target=target, padding=-1)(X=X, W=W, s=s, I=I)
+    assert_array_equal(C, np.r_[[[0] * 32], np.full((39, 32), 1024)])

@@ -93,7 +93,7 @@ def test_types(options, left, right, precision, on_warpgroups, on_warps, right_a
 )
 def test_explain_says_why_not(statement, dtype, reason):
     f = insum.compile(statement, target="sim")
-    found = get_instruction(f, A=draw(64, 64, dtype=dtype), B=draw(64, 64, dtype=dtype))
+    found = get_instruction(f, A=draw(32, 32, dtype=dtype), B=draw(32, 32, dtype=dtype))
     assert found.startswith("none, as ")
     assert reason in found
 

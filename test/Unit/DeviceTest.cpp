@@ -89,8 +89,7 @@ void expectSameRuns(const Plan &found, const Plan &expected,
 }
 
 void expectSamePlans(const Shape &shape, const Entries &entries) {
-  Pattern pattern = *copyOnDevice(makeCoords(entries), shape);
-  ASSERT_EQ(list(pattern.coords), list(makeCoords(entries)));
+  Pattern pattern(makeCoords(entries), shape);
   Census census = takeCensus(pattern);
   PatternStatistics statistics = measure(pattern, {});
   EXPECT_EQ(census.statistics.groups, statistics.groups);
@@ -128,15 +127,6 @@ TEST(Steps, PlanAsTheHostDoes) {
     expectSamePlans(shape, makeCanonical(entries));
     std::sort(entries.begin(), entries.end());
     expectSamePlans(shape, entries);
-  }
-}
-
-TEST(Steps, LeaveABadCoordinateToTheHost) {
-  Entries entries = draw({3, 3}, 5000);
-  EXPECT_TRUE(copyOnDevice(makeCoords(entries), {3, 3}));
-  for (int64_t bad : {int64_t(-1), int64_t(3), int64_t(1) << 32}) {
-    entries.back()[1] = bad;
-    EXPECT_FALSE(copyOnDevice(makeCoords(entries), {3, 3}));
   }
 }
 

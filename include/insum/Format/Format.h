@@ -65,6 +65,11 @@ struct Format {
   Format getStorage() const;
   /// Whether nothing is left for the compiler to choose.
   bool isChosen() const { return group > 0 && mode >= 0; }
+  /// Whether workers take the runs in the order of their rows, not the longest
+  /// first. Scattered rows that are all too short to split leave no tail.
+  bool keepsRowOrder() const {
+    return reordered || (run == 1 && split == 0 && block.empty());
+  }
   /// Visits what a tensor with this many modes is passed as, in order.
   template <typename Visit>
   void forEachField(int64_t modes, Visit visit) const {

@@ -29,12 +29,19 @@ public:
   Estimate estimate(const Shape &block, int64_t fill) const;
   /// The share of the entries that lie further than this from the one before.
   double getShareOfJumps(int64_t distance) const;
+  /// The share whose two coordinates differ by no more than this.
+  double getShareNearDiagonal(int64_t distance) const;
 
 private:
   Shape shape;
   int64_t entries;
   std::shared_ptr<const std::vector<steps::Sample>> samples;
 };
+
+/// The blocks that have an entry, in order, and for each entry its position
+/// among their cells.
+std::pair<Pattern, Array> findBlocks(const Pattern &pattern,
+                                     const Shape &block);
 
 /// Some of a pattern's entries.
 struct Part {

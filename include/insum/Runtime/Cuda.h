@@ -83,6 +83,8 @@ bool isCapturing(void *stream);
 void synchronize(void *stream);
 /// An event that follows the work now on `stream`.
 std::shared_ptr<void> recordEvent(void *stream);
+/// Waits for an event, even while a stream is being captured.
+void await(void *event);
 /// Orders the later work of `stream` after `event`. Returns whether that has
 /// passed, so that no stream needs to follow it again.
 bool follow(void *event, void *stream);

@@ -13,17 +13,13 @@
 
 namespace insum {
 
+namespace steps {
+struct SampledEdge;
+} // namespace steps
+
 bool canRunSteps(int device);
 /// Whether the functions below take such a pattern.
 bool suitsSteps(const Shape &shape, int64_t entries, int device);
-
-/// A copy of coordinates that are ready on a GPU. Returns nothing if they do
-/// not suit, or one is outside the shape.
-std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape);
-/// The same for a matrix whose `mode` is compressed into pointers.
-std::optional<Pattern> expandOnDevice(const Array &pointers,
-                                      const Array &indices, int64_t mode,
-                                      const Shape &shape);
 
 struct Census {
   PatternStatistics statistics;
@@ -31,24 +27,66 @@ struct Census {
 };
 Census takeCensus(const Pattern &pattern);
 
+/// Whether it can be planned from the pattern of its slots, which may be
+/// blocks.
 bool canPlanOnDevice(const Format &format);
-/// The plan of `buildPlan`, apart from how whole rows are dealt to runs.
-/// Returns nothing if it is too large for 32 bits.
+/// The plan of `buildPlan` for single entries, apart from how whole rows are
+/// dealt to runs. The rows come in `rowOrder`, unless that is null. Returns
+/// nothing if it is too large for 32 bits.
 std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
-                                 const Format &format);
+                                 const Format &format,
+                                 const int32_t *rowOrder = nullptr);
+
+/// The groups of nodes in a square matrix that label propagation finds.
+class Communities {
+public:
+  Communities(const Pattern &pattern, const Census &census);
+
+  struct Reuse {
+    /// The share of all rows read and written that `order` saves.
+    double gain;
+    /// The share of the entries that find their row in the cache only because
+    /// of that order, or of the given one.
+    double local;
+  };
+  /// Behind a cache that holds `capacity` gathered rows.
+  Reuse estimate(int64_t capacity) const;
+
+  /// Every node, group after group, unless the given order is as good.
+  std::optional<Array> order;
+
+private:
+  int64_t nodes, entries;
+  std::shared_ptr<const std::vector<steps::SampledEdge>> edges;
+};
+
+/// Whether a table of all the blocks is small enough.
+bool canFindBlocks(const Pattern &pattern, const Shape &block);
+/// As `findBlocks`, by means of that table.
+std::pair<Pattern, Array> findBlocksOnDevice(const Pattern &pattern,
+                                             const Shape &block);
+/// Every cell of some blocks, which must be fewer than 2^31. With a queue, the
+/// work is on its stream, and for the present call.
+Pattern expandBlocks(const Pattern &blocks, const Shape &block,
+                     const InsumQueue *queue = nullptr);
+/// Those positions, once each block of `area` cells has gone to its place.
+Array moveCells(const Array &cells, const Array &places, int64_t area);
+
+/// As `areAllEqual`, for a row-major list. It waits for the queue's stream.
+bool areAllEqualOnDevice(const Array &values, const InsumQueue &queue);
 
 /// An index tensor whose values are rows, as in insum.incidence.
 struct RowList {
   Array values;
   int64_t rows;
-  bool padded, stable;
+  bool padded = false, stable = false;
   /// For a bad value, that word becomes `report` plus its position.
-  int64_t *status, report;
+  int64_t *status = nullptr, report = 0;
   /// Whether its plan is needed after the present call.
-  bool lasts;
+  bool lasts = false;
 };
 bool canPlanList(int64_t count, int64_t rows, int device);
-/// The plan of its incidence matrix, in a `loose` format. This alone works on
+/// The plan of its incidence matrix, in a `loose` format. It works on
 /// the queue's stream, and waits for nothing.
 Plan planList(const RowList &list, const Format &format,
               const InsumQueue &queue);

@@ -55,6 +55,8 @@ struct Plan {
   /// there is no padding. With blocks, `positions` has the row-major position
   /// in `valueShape` of each entry, and duplicates share one.
   std::optional<Array> sources, positions;
+  /// The entries that those two move together, and count as one.
+  int64_t unit = 1;
   /// Whether any entries share a position.
   bool merged = false;
 

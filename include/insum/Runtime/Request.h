@@ -46,6 +46,8 @@ enum class Routine {
   /// arguments.
   Incidence,
   Nonzeros,
+  /// The parameters are whether the cells are wanted, and the block.
+  Cover,
 };
 
 /// In place of that place, for an index tensor that is no argument.

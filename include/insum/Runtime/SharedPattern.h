@@ -3,6 +3,7 @@
 #ifndef INSUM_RUNTIME_SHAREDPATTERN_H
 #define INSUM_RUNTIME_SHAREDPATTERN_H
 
+#include "insum/Runtime/Arrival.h"
 #include "insum/Runtime/Blocks.h"
 #include "insum/Runtime/Constant.h"
 #include "insum/Runtime/Device.h"
@@ -19,14 +20,22 @@ namespace insum {
 struct Storage {
   Format format;
   std::string reason;
+  /// Whether the pattern is new, and whether its entries are then used where
+  /// they lie, so that no row can be padded.
+  bool isUnplanned = false, isInPlace = false;
 
-  bool operator==(const Storage &other) const { return format == other.format; }
+  bool operator==(const Storage &other) const {
+    return format == other.format && isUnplanned == other.isUnplanned &&
+           isInPlace == other.isInPlace;
+  }
 };
 
 /// A plan whose arrays are on one device.
 struct PlacedPlan : Plan {
   Format format;
   int device;
+  /// Whether it serves only the present call.
+  bool isBrief = false;
 };
 
 class SharedPattern;
@@ -50,10 +59,14 @@ struct Derivation {
 /// A pattern keeps its plans, its parts and its derivations. The last two have
 /// patterns of their own, so they all form a tree, which drops what it has used
 /// least recently when it grows too large.
-class SharedPattern {
+class SharedPattern : public std::enable_shared_from_this<SharedPattern> {
 public:
   /// The coordinates may be on a GPU.
   explicit SharedPattern(const Pattern &pattern, Shape block = {});
+  /// A caller's, which is new.
+  SharedPattern(const Pattern &pattern, Arrival arrival, Shape block = {});
+  /// The entries are every cell of `blocks`, block after block.
+  SharedPattern(std::shared_ptr<SharedPattern> blocks, Shape block);
   /// Its plans pack from the values of the whole, which has `entries`.
   SharedPattern(const Part &part, int64_t entries);
   ~SharedPattern();
@@ -62,6 +75,19 @@ public:
   int64_t getNumEntries() const { return entries; }
   /// The values that its plans pack from, which for a part are the whole's.
   int64_t countValues() const { return origin ? origin->second : entries; }
+
+  /// Null unless it is new on this device: calls there use its own arrays,
+  /// since it has not yet been worth counting and planning.
+  const Arrival *getArrival(int device) const;
+  /// Adds to the share of a plan's cost that calls have lost for want of one.
+  /// It is no longer new once they have lost all of that.
+  void addRegret(double share);
+  /// Says that it is no longer new. One that a graph writes stays so.
+  void commit();
+  /// Its coordinates in one mode, if they are on this GPU.
+  std::optional<Array> findCoordinates(int64_t mode, int device,
+                                       const InsumQueue &queue);
+
   /// Brings the coordinates from a GPU, the first time.
   const Pattern &getOnHost();
   /// Copies them to a device, if they suit planning there and are on none yet.
@@ -79,7 +105,13 @@ public:
          const std::function<void(Derivation &)> &build);
 
   PatternStatistics getStatistics(const Shape &block);
+  /// The blocks that have an entry, and for each entry its position among their
+  /// cells. That array is absent if it would count up from 0.
+  std::shared_ptr<const Derivation> getTiling(const Shape &block);
   const BlockSurvey &getSurvey();
+  /// Blocks whose cells are all entries, and whose last two sides are multiples
+  /// of 16. Empty if it has none, or is new on `device` and came without any.
+  Shape findLargeBlocks(int device);
   struct Parts {
     /// As in Separation.
     int64_t blocks, rest;
@@ -88,7 +120,9 @@ public:
   Parts getParts(const Shape &block, int64_t fill);
   /// What `choose` gave the first time for this key.
   Storage getStorage(const Shape &key, const std::function<Storage()> &choose);
-  double getOrderGain(int64_t mode, int64_t capacity, bool onGpu);
+  /// Whether the format `reordered` would save enough, behind a cache that
+  /// holds `capacity` gathered rows.
+  bool shouldReorder(int64_t mode, int64_t capacity, bool onGpu);
   /// Throws unless it has the 2:4 pattern.
   void requireTwoOfFour(const std::string &name);
   /// Whether it is known to be sorted and without duplicates.
@@ -97,9 +131,13 @@ public:
   /// Rules out the plans that only pay for themselves over many calls.
   void expectOneUse() { usedOnce = true; }
   bool isUsedOnce() const { return usedOnce; }
+  /// Whether some tensor with this pattern has had values that differ.
+  std::atomic<bool> hasVariedValues = false;
   bool isPart() const { return origin.has_value(); }
 
-  std::shared_ptr<const PlacedPlan> getPlan(const Format &format, int device);
+  /// That of a new pattern is built on the queue's stream, if it can be.
+  std::shared_ptr<const PlacedPlan> getPlan(const Format &format, int device,
+                                            const InsumQueue &queue);
   /// Null before any, and if it has been dropped.
   std::shared_ptr<const PlacedPlan> getLastPlan();
   /// The format last used, which with a `fill` has no plan of its own.
@@ -115,6 +153,8 @@ public:
   const bool isWide;
   /// The blocks that the entries came in, if any.
   const Shape block;
+  /// Their pattern, if they came as that.
+  const std::shared_ptr<SharedPattern> blocks;
   /// No other pattern of this process has had it.
   const int64_t serial;
 
@@ -160,15 +200,32 @@ private:
 
   /// Of the placed pattern.
   const Census &getCensus();
+  /// Null unless it is placed and square.
+  const Communities *getCommunities();
+  /// Waits for coordinates that a GPU is still writing.
+  void settle();
+  /// Whether its blocks of this shape are found where it is placed.
+  bool hasTiling(const Shape &block);
+
+  // Placement.cpp
   Plan makePlan(const Format &format, int device);
+  Plan planSlots(const Format &format, int device);
+  Plan planBlocks(const Format &format, int device);
+  std::optional<Plan> planAtOnce(const Format &format, int device,
+                                 const InsumQueue &queue);
 
   const int64_t entries;
-  /// Each is set once, and one of them from the start.
+  /// Each is set once, and without `blocks`, one of them from the start.
   std::optional<Pattern> onHost, placed;
+  const std::optional<Arrival> arrival;
+  const int home = kHost;
+  std::atomic<bool> isNew = false, isSettled = true;
+  std::atomic<double> regret = 0;
   /// Of a part: its entries' positions in the whole, and the number of those.
   std::optional<std::pair<Array, int64_t>> origin;
   std::optional<Census> census;
   std::optional<BlockSurvey> survey;
+  std::optional<Communities> communities;
   RecentlyUsed<Shape, Storage> storages{256};
   RecentlyUsed<Shape, PatternStatistics> statistics{256};
   RecentlyUsed<Shape, double> orderGains{256};

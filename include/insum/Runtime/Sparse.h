@@ -37,9 +37,10 @@ void setRowMover(RowMover mover);
 class Sparse {
 public:
   /// Takes a snapshot of `values`, in one pass: straight into the layout of the
-  /// pattern's only plan, if they can be read back from it.
+  /// pattern's only plan, if they can be read back from it. One that `borrows`
+  /// may instead use them where they are.
   Sparse(std::shared_ptr<SharedPattern> pattern, const Array &values,
-         const InsumQueue &queue);
+         const InsumQueue &queue, bool borrows = false);
   /// Takes over row-major values that nothing will write again. If it is
   /// `brief`, it ends with the present call, and so packs into scratch memory.
   Sparse(std::shared_ptr<SharedPattern> pattern, Array values, bool brief);
@@ -54,6 +55,9 @@ public:
   /// unless that is the host.
   Array lendValues(int place, const InsumQueue &queue) const;
   int64_t getPackedBytes() const;
+  /// Finds out whether a GPU's values are `uniform`, which takes one wait. It
+  /// gives up on a pattern once they were not.
+  void compareValues(const InsumQueue &queue) const;
   /// The same tensor with real values converted to a float type. It is made
   /// once and kept, unless a graph captures that. It needs a RowMover.
   std::shared_ptr<const Sparse> convert(DType type,
@@ -65,7 +69,11 @@ public:
   DType dtype;
   int device;
   /// Whether all its values are known to be the same.
-  bool uniform = false;
+  mutable std::atomic<bool> uniform = false;
+  /// The caller's memory, if its values are that.
+  std::optional<Array> borrowed;
+  /// Whether what calls add to it must not come from their allocator.
+  mutable std::atomic<bool> hasOwnMemory = false;
 
 private:
   /// The end of work on a GPU that a later call, on any stream, must follow.
@@ -88,6 +96,11 @@ private:
   std::optional<Array> findPacked(const std::shared_ptr<const PlacedPlan> &plan,
                                   void *stream) const;
 
+  InsumQueue getLasting(const InsumQueue &queue) const;
+  void noteSnapshot(const InsumQueue &queue);
+
+  /// An event after the snapshot, if the pattern was new then.
+  std::shared_ptr<void> taken;
   /// Absent if the snapshot is the first of `packed`, for `snapshotPlan`.
   std::optional<Array> values;
   std::shared_ptr<const PlacedPlan> snapshotPlan;

@@ -16,6 +16,11 @@ IndexTensor describeIndexTensor(std::string name, Shape shape);
 /// By the argument of the host function that each is.
 using IndexTensors = std::map<int, IndexTensor>;
 
+/// In place of an argument, for the arrays of a sparse tensor.
+constexpr int kPatternTag = 253;
+/// How many times the host has heard of a flaw in those.
+int64_t countPatternFlaws();
+
 /// Throws the error that a status word other than 0 stands for. `find` gives an
 /// index tensor by its name, if the host can still read that.
 [[noreturn]] void

@@ -34,6 +34,13 @@ struct KernelRates {
       matrixTerm, step, load;
 };
 
+/// In seconds: what a new pattern loses in each call for want of a plan, and
+/// what the plan costs. Only their ratios matter.
+struct PlanningRates {
+  double lostInCall, lostInEntry, lostInTerm;
+  double fixed, entry;
+};
+
 struct Target {
   /// "cpu", a level of x86-64, or the GPU architecture as ptxas spells it.
   std::string_view name;
@@ -57,6 +64,7 @@ struct Target {
   bool hasWarpgroups() const { return name == "sm_90a"; }
   const Rates &getRates() const;
   const KernelRates &getKernelRates() const;
+  const PlanningRates &getPlanningRates() const;
 
   /// Whether a name, which need not be known, is meant for a CPU.
   static bool isCpu(std::string_view name) {

@@ -42,7 +42,7 @@ EinsumOp createEinsum(ImplicitLocOpBuilder &b, const Statement &statement,
         known.getSorted(), known.getUnique(), known.getAlignment(),
         known.getValues(),
         /*bitmap=*/false, isIndex && known.getReadsZero(), longer,
-        known.getHoles()));
+        known.getHoles(), known.getCounts()));
     names.push_back(b.getStringAttr(statement.tensors[access.tensor]));
   };
   for (const Statement::Access &access : statement.lookups)

@@ -29,6 +29,16 @@ Value Distributor::loadFragment(MatmulOp op, bool isLeft, int64_t first,
   Value matrix = isLeft ? op.getLhs() : op.getRhs();
   int64_t free = isLeft ? op.getM() : op.getN(), k = op.getK();
   int64_t packed = 4 / getBytes(op.getElementType());
+  if (isTile(matrix)) {
+    Value four = b.zero(VectorType::get({4, packed}, op.getElementType()));
+    for (int64_t at = 0; at < 4; ++at)
+      four = vector::InsertOp::create(
+          b,
+          getTile(matrix).at(
+              getCoordinates(op, first + at % 2 * 8, 0, depth + at / 2 * 8)),
+          four, at);
+    return four;
+  }
   bool transposed =
       cast<SharedTileType>(matrix.getType()).getContiguousAxis() != k;
   int64_t row = transposed ? k : free;
@@ -102,6 +112,8 @@ static bool hasFragments(MatmulOp op) {
 
 /// Whether the instructions can read a matrix as it lies.
 static bool isReadable(MatmulOp op, Value matrix) {
+  if (isTile(matrix))
+    return true;
   auto type = cast<SharedTileType>(matrix.getType());
   int64_t axis = type.getContiguousAxis(), bytes = getBytes(type.getTile());
   return bytes == 8 || (axis >= 0 && type.getContiguity(axis) * bytes >= 16 &&
@@ -109,7 +121,7 @@ static bool isReadable(MatmulOp op, Value matrix) {
 }
 
 LogicalResult checkMatmul(MatmulOp op) {
-  if (llvm::count_if(op.getOperands(), isTile) > 1)
+  if (llvm::count_if(op.getOperands(), isTile) > 1 + op.takesLhsAsItIs())
     return op.emitOpError("needs its matrices in shared memory; run "
                           "insum-stage-tiles first");
   if (!hasFragments(op) || !isReadable(op, op.getLhs()) ||

@@ -159,7 +159,8 @@ static bool suitsWarpgroups(MatmulOp op) {
          sums.getStarts(op.getM()).back() < rows &&
          sums.getStarts(op.getN()).back() < columns &&
          op.getInstructionWidth() <= std::min<int64_t>(columns, 256) &&
-         SharedMatrix::of(cast<SharedTileType>(op.getLhs().getType())) &&
+         (isTile(op.getLhs()) ||
+          SharedMatrix::of(cast<SharedTileType>(op.getLhs().getType()))) &&
          SharedMatrix::of(cast<SharedTileType>(op.getRhs().getType()));
 }
 
@@ -185,18 +186,19 @@ void Distributor::multiplyInWarpgroups(MatmulOp op) {
   // No register of an instruction may be written once the first has started.
   // Half of the lanes give an instruction's metadata, so a register serves two.
   Values left, metadata;
+  bool holds = op.getHold() || isTile(op.getLhs());
   for (int64_t depth = 0; depth < op.getDepth(); depth += 16) {
     for (int64_t m = 0; m < height; m += 64) {
-      if (op.getHold())
+      if (holds)
         left.push_back(loadFragment(op, true, m, depth));
       else if (op.getBitmap() && depth % 64 == 0)
         metadata.push_back(loadMetadata(op, m, depth, op.getDepth() > 32));
     }
   }
   auto multiply = [&](int64_t part, Value sums, int64_t pending) -> Value {
-    Values a = op.getHold() ? left : Values{describe(op, true, 0, height)};
+    Values a = holds ? left : Values{describe(op, true, 0, height)};
     Value right = describe(op, false, part * width, width);
-    if (op.getHold() || op.getBitmap() || op.getElementType().isInteger())
+    if (holds || op.getBitmap() || op.getElementType().isInteger())
       return WarpgroupMmaOp::create(b, sums.getType(), a, right, sums, metadata,
                                     pending);
     return nvgpu::WarpgroupMmaOp::create(b, sums.getType(), a[0], right,

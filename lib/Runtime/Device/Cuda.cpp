@@ -210,6 +210,11 @@ std::shared_ptr<void> recordEvent(void *stream) {
   return event;
 }
 
+void await(void *event) {
+  RelaxedCapture relaxed;
+  check(getDriver().cuEventSynchronize(event), "wait for an event");
+}
+
 bool follow(void *event, void *stream) {
   const Driver &cu = getDriver();
   RelaxedCapture relaxed;

@@ -1,6 +1,7 @@
 //===- Status.cpp - Bad index values, from a kernel to its caller ---------===//
 
 #include "insum/Runtime/Status.h"
+#include "Runtime/Planning/ArrivalSteps.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Runtime/Request.h"
 #include "insum/Support/Error.h"
@@ -17,11 +18,31 @@ IndexTensor describeIndexTensor(std::string name, Shape shape) {
   return {std::move(name), std::move(shape)};
 }
 
+static std::atomic<int64_t> patternFlaws;
+
+int64_t countPatternFlaws() { return patternFlaws; }
+
+[[noreturn]] static void refusePattern(const std::string &name, int64_t flaw) {
+  using steps::Verdict;
+  int64_t kind = flaw >> Verdict::kPositionBits;
+  int64_t position = flaw - (kind << Verdict::kPositionBits);
+  std::string where = concat("in ", name.empty() ? "a sparse tensor" : name);
+  if (kind < Verdict::kPointers)
+    fail(where, ", index out of range: entry ", position,
+         " has a coordinate in axis ", kind, " that is outside the shape");
+  fail(where, ", the matrix is malformed: its ",
+       kind == Verdict::kPointers ? "row" : "column",
+       " pointers do not rise from 0 to the number of entries, at pointer ",
+       position);
+}
+
 void raiseStatus(uint64_t status, const IndexTensors &tensors,
                  const std::function<Array(const std::string &)> &find) {
   int argument = int(status >> 56) - 1;
   int64_t element = status << 8 >> 8;
   auto found = tensors.find(argument);
+  if (argument == kPatternTag)
+    refusePattern(found == tensors.end() ? "" : found->second.first, element);
   if (found == tensors.end())
     fail("index out of range: element ", element, " of ",
          argument == kIntermediateTag ? "an intermediate tensor"
@@ -87,10 +108,14 @@ void pollGpuStatus() {
   // The kernel may still be running, and would report again.
   cuda::synchronizeAll();
   std::lock_guard lock(board.mutex);
-  for (const auto &[tensors, word] : board.owners)
-    if (uint64_t status =
-            __atomic_exchange_n(board.words + word, 0, __ATOMIC_RELAXED))
-      raiseStatus(status, tensors);
+  for (const auto &[tensors, word] : board.owners) {
+    if (__atomic_load_n(board.words + word, __ATOMIC_RELAXED) == 0)
+      continue;
+    // Other kernels share the first word, and may have written over a flaw.
+    patternFlaws += word == 0 || tensors.count(kPatternTag);
+    raiseStatus(__atomic_exchange_n(board.words + word, 0, __ATOMIC_SEQ_CST),
+                tensors);
+  }
 }
 
 } // namespace insum

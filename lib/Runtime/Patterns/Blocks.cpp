@@ -43,6 +43,13 @@ double BlockSurvey::getShareOfJumps(int64_t distance) const {
   return jumps / std::max<double>(1, samples->size());
 }
 
+double BlockSurvey::getShareNearDiagonal(int64_t distance) const {
+  double near = 0;
+  for (const steps::Sample &sample : *samples)
+    near += std::abs(sample.row - sample.column) <= distance;
+  return near / std::max<double>(1, samples->size());
+}
+
 BlockSurvey::Estimate BlockSurvey::estimate(const Shape &block,
                                             int64_t fill) const {
   Estimate result;
@@ -57,6 +64,22 @@ BlockSurvey::Estimate BlockSurvey::estimate(const Shape &block,
       result.rest += weight;
   }
   return result;
+}
+
+std::pair<Pattern, Array> findBlocks(const Pattern &pattern,
+                                     const Shape &block) {
+  Plan plan =
+      buildPlan(pattern, {block, /*group=*/1, /*mode=*/0,
+                          pattern.coords.dtype == DType::I64 ? 64 : 32});
+  Shape lengths = pattern.shape;
+  for (size_t mode = 0; mode < block.size(); ++mode)
+    lengths[mode] = divideUp(lengths[mode], block[mode]);
+  int64_t count = plan.valueShape[0];
+  Pattern blocks = allocatePattern(lengths, count);
+  for (size_t mode = 0; mode < block.size(); ++mode)
+    for (int64_t at = 0; at < count; ++at)
+      put(blocks.coords, mode * count + at, get(plan.coordinates[mode], at));
+  return {blocks, *plan.positions};
 }
 
 static Part takePart(const Pattern &pattern, const std::vector<bool> &chosen,

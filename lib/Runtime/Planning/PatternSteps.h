@@ -42,47 +42,6 @@ struct Integers {
   bool isWide;
 };
 
-/// For each entry.
-struct CopyCoordinates {
-  void operator()(int64_t entry) const {
-    for (int mode = 0; mode < to.modes; ++mode) {
-      int64_t value = from.get(mode, entry);
-      if (value < 0 || value >= to.lengths[mode])
-        *isOutside = 1;
-      to.coords[mode * to.count + entry] = int32_t(value);
-    }
-  }
-
-  Entries to;
-  Integers from;
-  int32_t *isOutside;
-};
-
-/// For each entry of a matrix that is compressed along `mode`, and each
-/// pointer.
-struct ExpandPointers {
-  void operator()(int64_t at) const {
-    int64_t lines = to.lengths[mode];
-    if (at < lines &&
-        (pointers.get(0, at) > pointers.get(0, at + 1) ||
-         pointers.get(0, 0) != 0 || pointers.get(0, lines) != to.count))
-      *isWrong = 1;
-    if (at >= to.count)
-      return;
-    int64_t index = indices.get(0, at);
-    if (index < 0 || index >= to.lengths[1 - mode])
-      *isWrong = 1;
-    to.coords[(1 - mode) * to.count + at] = int32_t(index);
-    to.coords[mode * to.count + at] = int32_t(findFirst(
-        lines, [&](int64_t line) { return pointers.get(0, line + 1) > at; }));
-  }
-
-  Entries to;
-  Integers pointers, indices;
-  int64_t mode;
-  int32_t *isWrong;
-};
-
 /// For each entry. The modes' tallies follow each other.
 struct Tally {
   void operator()(int64_t entry) const {
@@ -215,6 +174,20 @@ struct SortDigit {
   int shift;
   int64_t *counts;
   int32_t *sorted;
+};
+
+/// For each 16 bytes of a list.
+struct CompareValues {
+  void operator()(int64_t piece) const {
+    for (int64_t at = 16 * piece; at < getLeast(16 * piece + 16, bytes); ++at)
+      if (values[at] != values[at & (size - 1)] && !*differ)
+        *differ = 1;
+  }
+
+  const char *values;
+  /// Of all, and of one.
+  int64_t bytes, size;
+  int32_t *differ;
 };
 
 /// For each coordinate, and one more.

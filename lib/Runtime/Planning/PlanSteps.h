@@ -38,7 +38,9 @@ struct Cutting {
   /// gangs, falling counts keep each row's pieces aligned.
   int32_t rankPiece(int64_t piece, int64_t count) const {
     return gang > 0 ? __builtin_clzll(count)
-                    : int32_t(kPieceRanks * (2 * piece + 1) / (2 * count + 1));
+           : keepsOrder
+               ? kLastRank
+               : int32_t(kPieceRanks * (2 * piece + 1) / (2 * count + 1));
   }
   int32_t rankWhole(int64_t groups) const {
     if (keepsOrder || (groups - run <= run && run > 1))
@@ -56,17 +58,26 @@ struct Cutting {
 
   /// As in a format, and the groups of the longest row.
   int64_t run, split, gang, longest;
-  /// Scattered rows that are all too short to split leave no tail, and their
-  /// neighbours gather the same operands.
+  /// Whether neighbouring rows gather the same operands, which is worth more
+  /// than a short tail.
   bool keepsOrder = false;
 };
 
-/// For each row, and one more.
-struct CountGroups {
-  void operator()(int64_t row) const {
-    int64_t entries = row < rows ? starts[row + 1] - starts[row] : 0;
-    groups[row] =
-        entries > 0 ? (entries + size - 1) / size : complete && row < rows;
+/// The rows at each place of a plan.
+struct RowSequence {
+  int64_t getRow(int64_t place) const { return order ? order[place] : place; }
+
+  const int32_t *order;
+};
+
+/// For each place, and one more.
+struct CountGroups : RowSequence {
+  void operator()(int64_t place) const {
+    int64_t row = place < rows ? getRow(place) : 0;
+    int64_t entries = starts[row + 1] - starts[row];
+    groups[place] = place == rows ? 0
+                    : entries > 0 ? (entries + size - 1) / size
+                                  : complete;
   }
 
   const int64_t *starts;
@@ -76,13 +87,14 @@ struct CountGroups {
 };
 
 /// For each group.
-struct FillGroups {
+struct FillGroups : RowSequence {
   void operator()(int64_t group) const {
-    int64_t row = findFirst(entries.lengths[mode], [&](int64_t each) {
+    int64_t place = findFirst(entries.lengths[mode], [&](int64_t each) {
       return groupStarts[each + 1] > group;
     });
+    int64_t row = getRow(place);
     coordinates[mode][group] = int32_t(row);
-    int64_t at = starts[row] + (group - groupStarts[row]) * size;
+    int64_t at = starts[row] + (group - groupStarts[place]) * size;
     for (int64_t slot = group * size; slot < (group + 1) * size; ++slot, ++at) {
       int32_t entry = at < starts[row + 1] ? sorted.getEntry(at) : -1;
       if (sources)
@@ -103,7 +115,7 @@ struct FillGroups {
 
 /// For each chunk of rows, which no run crosses. It counts the chunk's part of
 /// each list, or once those counts are scanned, writes it.
-struct ListRuns {
+struct ListRuns : RowSequence {
   enum { kRuns, kShared, kMerges, kLists };
 
   void operator()(int64_t chunk) const {
@@ -138,7 +150,7 @@ struct ListRuns {
       for (int64_t piece = 0; piece < count; ++piece) {
         if (cutting.gang == 0 && (piece == 0 || ordered)) {
           if (runs)
-            shared[next[kShared]] = int32_t(row);
+            shared[next[kShared]] = int32_t(getRow(row));
           ++next[kShared];
         }
         if (ranks)
@@ -175,16 +187,47 @@ struct TakeTotals {
   int64_t chunks, *totals;
 };
 
-/// For each run of the table, which has empty ones after the `count` listed.
-struct OrderRuns {
-  void operator()(int64_t at) const {
-    for (int field = 0; field < 3; ++field)
-      table[3 * at + field] =
-          at < count ? listed[3 * int64_t(order[at]) + field] : -(field == 2);
+/// For a team to each tile of runs: a stable counting sort by rank. It counts
+/// the tile's runs of each rank, or once those counts are scanned, moves them.
+/// The table has empty runs after the `count` that are listed.
+struct RankRuns {
+  static constexpr int kTile = 4 * kTeamSize;
+  static_assert(Cutting::kLastRank < kTeamSize);
+  struct Shared {
+    uint8_t ranks[kTile];
+    int32_t places[kTile];
+  };
+
+  void operator()(int64_t tile, Shared &team) const {
+    int64_t first = tile * kTile, tiles = (count + kTile - 1) / kTile;
+    int used = int(getLeast(kTile, count - first));
+    together([&](int thread) {
+      for (int at = thread; at < used; at += kTeamSize)
+        team.ranks[at] = uint8_t(ranks[first + at]);
+    });
+    together([&](int rank) {
+      int64_t &cell = counts[rank * tiles + tile];
+      int32_t next = table ? int32_t(cell) : 0;
+      for (int at = 0; at < used; ++at)
+        if (team.ranks[at] == rank)
+          team.places[at] = next++;
+      if (!table)
+        cell = next;
+    });
+    together([&](int thread) {
+      for (int field = 0; field < 3 && table; ++field) {
+        for (int at = thread; at < used; at += kTeamSize)
+          table[3 * int64_t(team.places[at]) + field] =
+              listed[3 * (first + at) + field];
+        for (int64_t at = count + thread; at < length && tile == 0;
+             at += kTeamSize)
+          table[3 * at + field] = -(field == 2);
+      }
+    });
   }
 
-  const int32_t *listed, *order;
-  int64_t count;
+  const int32_t *listed, *ranks;
+  int64_t count, length, *counts;
   int32_t *table;
 };
 

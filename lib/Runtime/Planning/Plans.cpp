@@ -1,4 +1,4 @@
-//===- Plans.cpp - Patterns, statistics and plans, from steps -------------===//
+//===- Plans.cpp - Statistics and plans, from steps -----------------------===//
 
 #include "Runner.h"
 #include "Runtime/Plans/SortedEntries.h"
@@ -9,50 +9,6 @@
 namespace insum {
 
 using namespace steps;
-
-/// A pattern that `fill` writes on the device of `given`, unless it sets a
-/// flag.
-template <typename Fill>
-static std::optional<Pattern> makePattern(const std::vector<Array> &given,
-                                          const Shape &shape, Fill fill) {
-  int64_t entries = given.back().shape.back();
-  int device = given[0].device;
-  for (const Array &array : given)
-    if (!isIndex(array.dtype) || array.device != device ||
-        intptr_t(array.data) % getBytes(array.dtype) != 0)
-      return std::nullopt;
-  if (*std::min_element(shape.begin(), shape.end()) <= 0 ||
-      !suitsSteps(shape, entries, device))
-    return std::nullopt;
-  Runner runner(device);
-  Pattern pattern = allocatePattern(shape, 0);
-  pattern.coords =
-      runner.keep({{DType::I32, {int64_t(shape.size()), entries}}})[0];
-  auto *flag = runner.allocate<int32_t>(1, /*zeroed=*/true);
-  fill(runner, getEntries(pattern), flag);
-  if (runner.read(flag, 1)[0])
-    return std::nullopt;
-  return pattern;
-}
-
-std::optional<Pattern> copyOnDevice(const Array &coords, const Shape &shape) {
-  return makePattern(
-      {coords}, shape, [&](Runner &runner, Entries to, int32_t *flag) {
-        runner.run(to.count, CopyCoordinates{to, getIntegers(coords), flag});
-      });
-}
-
-std::optional<Pattern> expandOnDevice(const Array &pointers,
-                                      const Array &indices, int64_t mode,
-                                      const Shape &shape) {
-  return makePattern({pointers, indices}, shape,
-                     [&](Runner &runner, Entries to, int32_t *flag) {
-                       runner.run(std::max(to.count, shape[mode]),
-                                  ExpandPointers{to, getIntegers(pointers),
-                                                 getIntegers(indices), mode,
-                                                 flag});
-                     });
-}
 
 Census takeCensus(const Pattern &pattern) {
   const Shape &shape = pattern.shape;
@@ -80,8 +36,7 @@ Census takeCensus(const Pattern &pattern) {
   return census;
 }
 
-/// The order of SortedEntries, or null if it is the caller's.
-static const int32_t *sortEntries(Runner &runner, const Pattern &pattern,
+const int32_t *steps::sortEntries(Runner &runner, const Pattern &pattern,
                                   bool sorted, int64_t first) {
   if (sorted && first == 0)
     return nullptr;
@@ -110,21 +65,35 @@ static void writeRuns(Runner &runner, ListRuns listing, int64_t count,
   listing.runs = runner.allocate<int32_t>(4 * count);
   listing.ranks = listing.runs + 3 * count;
   runner.run(chunks, listing);
-  runner.run(
-      table.shape[0],
-      OrderRuns{listing.runs,
-                runner.sort({{listing.ranks, Cutting::kLastRank}}, count),
-                count, table.as<int32_t>()});
+  int64_t tiles = divideUp(count, RankRuns::kTile);
+  RankRuns ranking{listing.runs, listing.ranks, count, table.shape[0],
+                   runner.allocate<int64_t>(kTeamSize * tiles)};
+  runner.run(tiles, ranking);
+  runner.scan(ranking.counts, kTeamSize * tiles);
+  ranking.table = table.as<int32_t>();
+  runner.run(tiles, ranking);
+}
+
+bool areAllEqualOnDevice(const Array &values, const InsumQueue &queue) {
+  Runner runner(values.device, queue, /*lasts=*/false);
+  Array differ = runner.keep({{DType::I32, {1}}})[0];
+  runner.clear(differ.as<int32_t>(), 1);
+  runner.run(divideUp(values.getNumBytes(), 16),
+             CompareValues{values.data, values.getNumBytes(),
+                           getBytes(values.dtype), differ.as<int32_t>()});
+  return *cuda::copyTo(kHost, differ, queue).as<int32_t>() == 0;
 }
 
 bool canPlanOnDevice(const Format &format) {
-  return format.block.empty() && !format.dense && !format.reordered &&
-         format.bits == 32;
+  return !format.dense && format.panel == 1 && !format.twoOfFour &&
+         format.wave.empty() && format.bits == 32;
 }
 
 std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
-                                 const Format &format) {
+                                 const Format &format,
+                                 const int32_t *rowOrder) {
   Runner runner(pattern.coords.device);
+  RowSequence sequence{rowOrder};
   int64_t rows = pattern.shape[format.mode], modes = pattern.getNumModes();
   Keys sorted =
       getKeys(pattern, format.mode,
@@ -132,8 +101,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   auto *starts = runner.allocate<int64_t>(rows + 1);
   auto *groupStarts = runner.allocate<int64_t>(rows + 1);
   runner.run(rows + 1, FindStarts{sorted, starts});
-  runner.run(rows + 1, CountGroups{starts, rows, format.group, format.complete,
-                                   groupStarts});
+  runner.run(rows + 1, CountGroups{sequence, starts, rows, format.group,
+                                   format.complete, groupStarts});
   runner.scan(groupStarts, rows + 1);
 
   // One thread lists a chunk, whose last run is short: about 16 runs suit both.
@@ -144,10 +113,14 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   Cutting cutting{
       format.run, format.split, format.gang,
       divideUp(census.statistics.longest[format.mode], format.group),
-      format.run == 1 && format.split == 0 && format.block.empty()};
-  ListRuns listing{groupStarts,    rows,
-                   chunkRows,      cutting,
-                   format.ordered, runner.allocate<int64_t>(cells, true)};
+      format.keepsRowOrder()};
+  ListRuns listing{sequence,
+                   groupStarts,
+                   rows,
+                   chunkRows,
+                   cutting,
+                   format.ordered,
+                   runner.allocate<int64_t>(cells, true)};
   runner.run(chunks, listing);
   runner.scan(listing.counts, cells);
   auto *totals = runner.allocate<int64_t>(ListRuns::kLists + 1);
@@ -160,7 +133,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   plan.valueShape = {groups, format.group};
   if (groups * format.group > INT32_MAX)
     return std::nullopt;
-  bool moves = sorted.order || groups * format.group != sorted.count;
+  bool moves =
+      sorted.order || rowOrder || groups * format.group != sorted.count;
   std::vector<std::pair<DType, Shape>> types = {
       {DType::I32, {cutting.countRuns(counts[ListRuns::kRuns]), 3}},
       {DType::I32, {counts[ListRuns::kShared]}},
@@ -178,8 +152,9 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
     writeRuns(runner, listing, counts[ListRuns::kRuns],
               plan.runs.emplace(arrays[0]));
 
-  FillGroups filling{getEntries(pattern), sorted, int32_t(format.mode),
-                     format.group,        starts, groupStarts};
+  FillGroups filling{
+      sequence, getEntries(pattern), sorted, int32_t(format.mode), format.group,
+      starts,   groupStarts};
   filling.sources = use(plan.sources, 3, moves);
   plan.coordinates.assign(arrays.begin() + 4, arrays.end());
   for (int64_t mode = 0; mode < modes; ++mode)

@@ -93,6 +93,11 @@ private:
   std::vector<Array> held;
 };
 
+/// The order of SortedEntries, or null if it is the caller's. The entries may
+/// be `sorted` along mode 0 already.
+const int32_t *sortEntries(Runner &runner, const Pattern &pattern, bool sorted,
+                           int64_t first);
+
 } // namespace insum::steps
 
 #endif // INSUM_LIB_RUNTIME_PLANNING_RUNNER_H

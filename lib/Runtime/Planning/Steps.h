@@ -3,9 +3,11 @@
 #ifndef INSUM_LIB_RUNTIME_PLANNING_STEPS_H
 #define INSUM_LIB_RUNTIME_PLANNING_STEPS_H
 
+#include "ArrivalSteps.h"
+#include "CommunitySteps.h"
 #include "JoinSteps.h"
-#include "ListSteps.h"
 #include "SurveySteps.h"
+#include "TilingSteps.h"
 #include "VoxelSteps.h"
 
 // clang-format off
@@ -13,9 +15,11 @@
   F(CopyCoordinates) F(Tally) F(Summarize) F(ScanTiles) F(SortDigit)           \
   F(FindStarts) F(CountGroups) F(FillGroups) F(ListRuns) F(CountPairs)         \
   F(FindFirsts) F(UniteShortRows) F(UniteLongRows) F(PickSamples)              \
-  F(MarkCells) F(CountCells) F(OrderRuns) F(ExpandPointers) F(TakeTotals)      \
-  F(EnterVoxels) F(FindVoxels) F(WeighVoxels) F(CountList) F(RankList)      \
-  F(LayRows) F(PlaceList)
+  F(MarkCells) F(CountCells) F(RankRuns)  F(ExpandPointers) F(TakeTotals)      \
+  F(EnterVoxels) F(FindVoxels) F(WeighVoxels) F(CountList) F(RankList)         \
+  F(LayRows) F(PlaceList) F(CutSorted) F(FillSlots) F(MarkBlocks) F(FindCells) \
+  F(ExpandBlocks) F(MoveCells) F(Vote) F(InvertOrder) F(SampleEdges)           \
+  F(CompareValues)
 // clang-format on
 
 #endif // INSUM_LIB_RUNTIME_PLANNING_STEPS_H

@@ -31,6 +31,19 @@ inline Array allocatePadding(DType dtype, const Shape &shape) {
   return array;
 }
 
+template <typename SomePlan, typename Visit>
+void forEachOwnArray(SomePlan &plan, Visit visit) {
+  for (auto &array : plan.coordinates)
+    visit(array);
+  for (auto *array :
+       {&plan.runs, &plan.shared, &plan.merges, &plan.sources, &plan.positions})
+    if (*array)
+      visit(**array);
+}
+
+/// What the key of a tiling starts with. Those of routines are not negative.
+constexpr int64_t kTilingKey = -1;
+
 /// Adds the table of runs for the plan's groups.
 void addRuns(Plan &plan, const Format &format);
 

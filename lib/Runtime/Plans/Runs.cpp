@@ -65,8 +65,7 @@ void addRuns(Plan &plan, const Format &format) {
   std::vector<Run> runs, merges;
   Shape shared;
   steps::Cutting cutting{format.run, format.split, format.gang, 1,
-                         format.run == 1 && format.split == 0 &&
-                             format.block.empty()};
+                         format.keepsRowOrder()};
   auto addPieces = [&](int64_t begin, int64_t end,
                        steps::Cutting::Pieces pieces) {
     auto [length, count] = pieces;

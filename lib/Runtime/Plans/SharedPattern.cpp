@@ -1,8 +1,7 @@
 //===- SharedPattern.cpp - A pattern and what follows from it -------------===//
 
 #include "insum/Runtime/SharedPattern.h"
-#include "insum/Runtime/Cuda.h"
-#include "insum/Runtime/RowOrder.h"
+#include "Planning.h"
 #include "insum/Support/BriefLock.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -27,48 +26,37 @@ SharedPattern::SharedPattern(const Pattern &pattern, Shape block)
   (pattern.coords.device == kHost ? onHost : placed) = pattern;
 }
 
+SharedPattern::SharedPattern(const Pattern &pattern, Arrival came, Shape block)
+    : shape(pattern.shape), isWide(pattern.coords.dtype == DType::I64),
+      block(std::move(block)), serial(nextSerial++),
+      entries(pattern.getNumEntries()), arrival(std::move(came)),
+      home(pattern.coords.device), isSettled(home == kHost) {
+  // The host plans fewer entries in less time than it compiles another kernel.
+  constexpr int64_t kFewestNew = 1 << 12;
+  (home == kHost ? onHost : placed) = pattern;
+  // Without a plan, a call may count the entries of each row.
+  constexpr int64_t kFewRows = 1 << 22, kRowsOfEntry = 16;
+  bool isVast = std::any_of(shape.begin(), shape.end(), [&](int64_t rows) {
+    return rows > std::max(kFewRows, kRowsOfEntry * entries);
+  });
+  isNew = !isWide && (!isVast || arrival->isCaptured) && this->block.empty() &&
+          (home != kHost || entries >= kFewestNew);
+}
+
+static Shape multiply(Shape lengths, const Shape &block) {
+  for (size_t mode = 0; mode < block.size(); ++mode)
+    lengths[mode] *= block[mode];
+  return lengths;
+}
+
+SharedPattern::SharedPattern(std::shared_ptr<SharedPattern> given, Shape sizes)
+    : shape(multiply(given->shape, sizes)), isWide(false),
+      block(std::move(sizes)), blocks(std::move(given)), serial(nextSerial++),
+      entries(blocks->entries * countElements(block)), home(blocks->home) {}
+
 SharedPattern::SharedPattern(const Part &part, int64_t entries)
     : SharedPattern(part.pattern) {
   origin = {part.entries, entries};
-}
-
-const Pattern &SharedPattern::getOnHost() {
-  auto lock = lockBriefly();
-  if (onHost)
-    return *onHost;
-  Pattern fetched = *placed;
-  lock.unlock();
-  fetched.coords = cuda::transfer(kHost, fetched.coords);
-  auto again = lockBriefly();
-  return onHost ? *onHost : onHost.emplace(fetched);
-}
-
-void SharedPattern::placeOn(int device) {
-  if (!block.empty() || !suitsSteps(shape, entries, device))
-    return;
-  auto lock = lockBriefly();
-  if (placed)
-    return;
-  Pattern sent = *onHost;
-  lock.unlock();
-  if (device != kHost)
-    sent.coords = cuda::transfer(device, sent.coords);
-  auto again = lockBriefly();
-  if (!placed)
-    placed = sent;
-}
-
-const Pattern *SharedPattern::getPlaced() {
-  auto lock = lockBriefly();
-  return placed && suitsSteps(shape, entries, placed->coords.device) ? &*placed
-                                                                     : nullptr;
-}
-
-std::shared_ptr<SharedPattern> SharedPattern::copy() {
-  auto result = std::make_shared<SharedPattern>(getOnHost(), block);
-  auto lock = lockBriefly();
-  result->placed = placed;
-  return result;
 }
 
 static bool hasEnded(const std::weak_ptr<SharedPattern> &pattern) {
@@ -241,7 +229,8 @@ SharedPattern::derive(const Patterns &sources, Shape key,
   }
   lock.unlock();
   if (SharedPattern *pattern = derivation->pattern.get()) {
-    count((pattern->placed ? pattern->placed : pattern->onHost)->coords);
+    if (auto &own = pattern->placed ? pattern->placed : pattern->onHost)
+      count(own->coords);
     made.children = {pattern};
   }
   for (const Constant &array : derivation->arrays)
@@ -257,60 +246,13 @@ std::pair<int64_t, int64_t> SharedPattern::measureDerivations() {
     for (const Kept &one : pending[next]->kept) {
       if (!one.derivation)
         continue;
-      ++count;
+      // A tiling is only a step on the way to a plan.
+      count += one.key[0] != kTilingKey;
       bytes += one.bytes;
       pending.insert(pending.end(), one.children.begin(), one.children.end());
     }
   }
   return {count, bytes};
-}
-
-template <typename Value, typename Find>
-const Value &SharedPattern::remember(std::optional<Value> &known, Find find) {
-  auto lock = lockBriefly();
-  if (known)
-    return *known;
-  lock.unlock();
-  Progress progress("measuring the pattern");
-  Value value = find();
-  auto again = lockBriefly();
-  return known ? *known : known.emplace(std::move(value));
-}
-
-/// What `find` gave for this key, unless that was long ago.
-template <typename Value, typename Find>
-static Value recall(RecentlyUsed<Shape, Value> &known, const Shape &key,
-                    Find find) {
-  return *known.get(key, [&] {
-    Progress progress("measuring the pattern");
-    return std::make_shared<Value>(find());
-  });
-}
-
-const Census &SharedPattern::getCensus() {
-  return remember(census, [&] { return takeCensus(*getPlaced()); });
-}
-
-bool SharedPattern::isCanonical() {
-  return canonical || (getPlaced() && getCensus().canonical);
-}
-
-PatternStatistics SharedPattern::getStatistics(const Shape &block) {
-  return recall(statistics, block, [&] {
-    return block.empty() && getPlaced() ? getCensus().statistics
-                                        : measure(getOnHost(), block);
-  });
-}
-
-const BlockSurvey &SharedPattern::getSurvey() {
-  return remember(survey, [&] {
-    return BlockSurvey(getPlaced() ? *getPlaced() : getOnHost());
-  });
-}
-
-Storage SharedPattern::getStorage(const Shape &key,
-                                  const std::function<Storage()> &choose) {
-  return recall(storages, key, choose);
 }
 
 SharedPattern::Parts SharedPattern::getParts(const Shape &block, int64_t fill) {
@@ -322,6 +264,11 @@ SharedPattern::Parts SharedPattern::getParts(const Shape &block, int64_t fill) {
     return *known->parts;
   lock.unlock();
   Progress progress("measuring the pattern");
+  if (hasTiling(block)) {
+    int64_t count = getTiling(block)->getPattern({blocks})->entries;
+    if (fill == 0 || count * countElements(block) == entries)
+      return {count, 0};
+  }
   Separation found = separateBlocks(getOnHost(), block, fill);
   auto parts = std::make_shared<Parts>(Parts{found.blocks, found.rest});
   Kept made{{}, parts, {}, std::move(key)};
@@ -334,61 +281,12 @@ SharedPattern::Parts SharedPattern::getParts(const Shape &block, int64_t fill) {
   return *keep(std::move(made)).parts;
 }
 
-double SharedPattern::getOrderGain(int64_t mode, int64_t capacity, bool onGpu) {
-  if (usedOnce || shape[1 - mode] <= capacity || !canOrderRows(shape, entries))
-    return 0;
-  // The model costs a few of the CPU's products while the coordinates are
-  // cached. Otherwise it is spared where an order seldom gains: where entries
-  // mostly follow a near one, or a hub makes every row near every other.
-  if ((onGpu || entries > 1 << 22) &&
-      (getSurvey().getShareOfJumps(capacity / 2) < 0.1 ||
-       getStatistics({}).longest[1 - mode] >
-           32 * (1 + entries / shape[1 - mode])))
-    return 0;
-  return recall(orderGains, {mode, capacity},
-                [&] { return estimateOrderGain(getOnHost(), mode, capacity); });
-}
-
-void SharedPattern::requireTwoOfFour(const std::string &name) {
-  if (!twoOfFour)
-    checkTwoOfFour(getOnHost(), "'" + name + "'");
-  twoOfFour = true;
-}
-
-template <typename SomePlan, typename Visit>
-static void forEachArray(SomePlan &plan, Visit visit) {
-  for (auto &array : plan.coordinates)
-    visit(array);
-  for (auto *array :
-       {&plan.runs, &plan.shared, &plan.merges, &plan.sources, &plan.positions})
-    if (*array)
-      visit(**array);
-}
-
-Plan SharedPattern::makePlan(const Format &format, int device) {
-  Progress progress("planning");
-  if (const Pattern *there = getPlaced();
-      there && there->coords.device == device && canPlanOnDevice(format))
-    if (std::optional<Plan> plan = planOnDevice(*there, getCensus(), format))
-      return *plan;
-
-  Plan plan = buildPlan(getOnHost(), format);
-  if (origin)
-    packFromWhole(plan, origin->first, origin->second);
-  // Entries that share a position are added on the host, in one order.
-  std::optional<Array> positions;
-  if (plan.merged)
-    positions.swap(plan.positions);
-  if (device != kHost)
-    forEachArray(plan,
-                 [&](Array &array) { array = cuda::transfer(device, array); });
-  if (positions)
-    plan.positions = positions;
-  return plan;
-}
-
-std::shared_ptr<const PlacedPlan> SharedPattern::getPlan(const Format &format,
-                                                         int device) {
+std::shared_ptr<const PlacedPlan>
+SharedPattern::getPlan(const Format &format, int device,
+                       const InsumQueue &queue) {
+  if (std::optional<Plan> brief = planAtOnce(format, device, queue))
+    return std::make_shared<PlacedPlan>(
+        PlacedPlan{std::move(*brief), format, device, /*isBrief=*/true});
   auto lock = lockBriefly();
   const Kept *known = find([&](const Kept &one) {
     return one.plan && one.plan->device == device && one.plan->format == format;
@@ -398,7 +296,7 @@ std::shared_ptr<const PlacedPlan> SharedPattern::getPlan(const Format &format,
     lock.unlock();
     Kept made{std::make_shared<PlacedPlan>(
         PlacedPlan{makePlan(format, device), format, device})};
-    forEachArray(*made.plan, [&](const Array &array) {
+    forEachOwnArray(*made.plan, [&](const Array &array) {
       made.bytes += array.getNumBytes();
     });
     plan = keep(std::move(made)).plan;

@@ -59,11 +59,13 @@ static Array negateZeros(const Array &values, const InsumQueue &queue) {
 
 Array pack(const PlacedPlan &plan, const Array &given, const InsumQueue &queue,
            bool scratch) {
-  const Array values = plan.format.holes ? negateZeros(given, queue) : given;
+  Array values = plan.format.holes ? negateZeros(given, queue) : given;
   if (!plan.sources && !plan.positions)
     return reshape(values, 1, plan.valueShape);
+  if (plan.unit > 1)
+    values = reshape(values, 1, {values.shape[0] / plan.unit, plan.unit});
   Shape shape = values.shape;
-  shape[0] = countElements(plan.valueShape);
+  shape[0] = countElements(plan.valueShape) / plan.unit;
   bool onHost = plan.device == kHost || plan.merged || !canMove(values.dtype);
   Array slots = cuda::allocate(onHost ? kHost : plan.device, values.dtype,
                                shape, queue, scratch);
@@ -80,7 +82,7 @@ Array pack(const PlacedPlan &plan, const Array &given, const InsumQueue &queue,
              /*scatters=*/!plan.sources, /*clears=*/!plan.format.holes, queue);
   if (slots.device != plan.device)
     slots = cuda::copyTo(plan.device, slots, queue);
-  return reshape(slots, 1, plan.valueShape);
+  return reshape(slots, plan.unit > 1 ? 2 : 1, plan.valueShape);
 }
 
 /// A GPU's copy of a strided array would pass through the host.
@@ -92,29 +94,50 @@ static Array copyValues(const Array &values, const InsumQueue &queue) {
   return copy;
 }
 
-Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
-               const InsumQueue &queue)
-    : pattern(std::move(shared)), shape(pattern->shape), dtype(given.dtype),
-      device(given.device) {
-  if (given.getRank() == 0 || given.shape[0] != pattern->getNumEntries())
-    fail("expected a value for each of ", pattern->getNumEntries(),
-         " entries, found the shape ", formatShape(given.shape));
-  shape.insert(shape.end(), given.shape.begin() + 1, given.shape.end());
+static Shape getShape(const SharedPattern &pattern, const Array &values) {
+  if (values.getRank() == 0 || values.shape[0] != pattern.getNumEntries())
+    fail("expected a value for each of ", pattern.getNumEntries(),
+         " entries, found the shape ", formatShape(values.shape));
+  Shape shape = pattern.shape;
+  shape.insert(shape.end(), values.shape.begin() + 1, values.shape.end());
   if (shape.size() > INSUM_MAX_RANK)
     fail("the tensor has ", shape.size(), " axes, and the limit is ",
          INSUM_MAX_RANK);
+  return shape;
+}
+
+Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
+               const InsumQueue &queue, bool borrows)
+    : pattern(std::move(shared)), shape(getShape(*pattern, given)),
+      dtype(given.dtype), device(given.device) {
   uniform = areAllEqual(given);
   if (device != kHost)
     pattern->placeOn(device);
+  // Kernels expect the alignment of an allocation.
+  if (borrows && given.isRowMajor() && intptr_t(given.data) % 16 == 0) {
+    values = borrowed = given;
+    brief = true;
+    return;
+  }
   auto plan = uniform ? nullptr : pattern->getLastPlan();
   if (plan && plan->device == device && (plan->sources || plan->positions) &&
       !plan->merged && !plan->format.holes && canMove(dtype) &&
+      (plan->unit == 1 || given.isRowMajor()) &&
       pattern->measurePlans().first == 1) {
     snapshotPlan = plan;
     packed.push_back({plan, pack(*plan, given, queue)});
   } else {
     values = copyValues(given, queue);
   }
+  noteSnapshot(queue);
+}
+
+void Sparse::noteSnapshot(const InsumQueue &queue) {
+  if (device == kHost || !pattern->getArrival(device))
+    return;
+  cuda::Scope scope(device);
+  if (!cuda::isCapturing(queue.stream))
+    taken = cuda::recordEvent(queue.stream);
 }
 
 Sparse::Sparse(std::shared_ptr<SharedPattern> shared, Array given, bool brief)
@@ -145,14 +168,21 @@ Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
   Array snapshot = packed.front().values;
   lock.unlock();
   const PlacedPlan &plan = *snapshotPlan;
-  Array slots = reshape(snapshot, plan.valueShape.size(),
-                        {countElements(plan.valueShape)});
+  Array slots =
+      reshape(snapshot, plan.valueShape.size(),
+              {countElements(plan.valueShape) / plan.unit, plan.unit});
+  if (plan.unit == 1)
+    slots = reshape(slots, 2, {slots.shape[0]});
   Shape rows = slots.shape;
-  rows[0] = pattern->getNumEntries();
+  rows[0] = pattern->getNumEntries() / plan.unit;
   Array result = cuda::allocate(device, dtype, rows, queue, scratch);
   moveRows(result, slots, plan.sources ? *plan.sources : *plan.positions,
            /*scatters=*/bool(plan.sources), /*clears=*/false, queue);
-  return result;
+  return reshape(result, plan.unit > 1 ? 2 : 1, {pattern->getNumEntries()});
+}
+
+InsumQueue Sparse::getLasting(const InsumQueue &queue) const {
+  return hasOwnMemory ? InsumQueue{queue.stream} : queue;
 }
 
 struct Sparse::Readiness {
@@ -189,8 +219,19 @@ Array Sparse::getPacked(const std::shared_ptr<const PlacedPlan> &planned,
   if (std::optional<Array> known = findPacked(planned, queue.stream))
     return std::move(*known);
   const PlacedPlan &plan = *planned;
-  Array source = getValues(queue);
+  if (plan.isBrief && plan.device == device)
+    return pack(plan, getValues(queue, /*scratch=*/true), queue,
+                /*scratch=*/true);
   cuda::Scope scope(plan.device);
+  // The first call with a plan may be one that a graph captures.
+  if (taken && plan.device == device && cuda::isCapturing(queue.stream)) {
+    cuda::SideStream side(device);
+    cuda::await(taken.get());
+    Array packed = getPacked(planned, {side.getStream()});
+    cuda::synchronize(side.getStream());
+    return packed;
+  }
+  Array source = getValues(brief ? queue : getLasting(queue));
   if (source.device != plan.device)
     source = source.device == kHost ? cuda::transfer(plan.device, source)
                                     : cuda::copyTo(plan.device, source, queue);
@@ -201,8 +242,10 @@ Array Sparse::getPacked(const std::shared_ptr<const PlacedPlan> &planned,
   if (captured && device != plan.device)
     fail("run this statement once before capturing it, so that its plan is "
          "built");
-  Packed result{planned,
-                pack(plan, source, queue, /*scratch=*/captured || brief)};
+  bool isScratch = captured || brief;
+  Packed result{
+      planned,
+      pack(plan, source, isScratch ? queue : getLasting(queue), isScratch)};
   if (captured)
     return result.values;
   if (launches && !brief)
@@ -224,10 +267,11 @@ std::shared_ptr<const Sparse> Sparse::convert(DType type,
   cuda::Scope scope(device);
   auto make = [&] {
     Array from = getValues(queue, /*scratch=*/true);
-    Array to = cuda::allocate(device, type, from.shape, queue);
+    Array to = cuda::allocate(device, type, from.shape, getLasting(queue));
     mover({to, from}, queue);
     auto tensor = std::make_shared<Sparse>(pattern, to, /*brief=*/false);
-    tensor->uniform = uniform;
+    tensor->uniform = uniform.load();
+    tensor->noteSnapshot(queue);
     return tensor;
   };
   std::shared_ptr<const Sparse> captured;
@@ -243,9 +287,22 @@ std::shared_ptr<const Sparse> Sparse::convert(DType type,
   });
   if (!known)
     return captured;
+  known->tensor->hasOwnMemory = hasOwnMemory.load();
   if (known->readiness)
     known->readiness->precede(queue.stream);
   return known->tensor;
+}
+
+void Sparse::compareValues(const InsumQueue &queue) const {
+  if (uniform || brief || device == kHost || pattern->hasVariedValues ||
+      shape.size() > pattern->shape.size() || !canRunSteps(device) ||
+      pattern->getNumEntries() < 1 << 12 || pattern->getArrival(device))
+    return;
+  cuda::Scope scope(device);
+  if (cuda::isCapturing(queue.stream))
+    return;
+  uniform = areAllEqualOnDevice(getValues(queue, /*scratch=*/true), queue);
+  pattern->hasVariedValues = !uniform;
 }
 
 int64_t Sparse::getPackedBytes() const {

@@ -41,6 +41,9 @@ static Shape getLengths(const SharedPattern &pattern, const Shape &modes) {
 Data computeCoordinates(const Shape &parameters, const Data &operands,
                         const Site &site) {
   const auto &pattern = operands[0].pattern;
+  if (auto own =
+          pattern->findCoordinates(parameters[0], site.device, site.queue))
+    return {Datum::of(*own)};
   Derived listed = SharedPattern::derive(
       {pattern}, makeKey(kCoordinates, parameters), [&](Derivation &result) {
         result.arrays.emplace_back(
@@ -196,6 +199,27 @@ Data computeNumber(const Shape &parameters, const Data &operands) {
   return {Datum::of(numbered->pattern, numbered)};
 }
 
+Data computeCover(const Shape &parameters, const Data &operands,
+                  const Site &site) {
+  const auto &pattern = operands[0].pattern;
+  Shape block(parameters.begin() + 1, parameters.end());
+  bool cameSo = pattern->blocks && pattern->block == block;
+  if (!parameters[0] && !cameSo)
+    fail("this code was compiled for a sparse tensor that came as blocks of ",
+         formatShape(block));
+  if (!parameters[0])
+    return {Datum::of(pattern->blocks)};
+  Derived tiling = !cameSo
+                       ? pattern->getTiling(block)
+                       : SharedPattern::derive(
+                             {pattern}, {kCounted}, [&](Derivation &result) {
+                               result.arrays.emplace_back(
+                                   countUpTo(pattern->getNumEntries()));
+                             });
+  return {Datum::of(cameSo ? pattern->blocks : tiling->pattern, tiling),
+          getArray(tiling, 0, site)};
+}
+
 Data computeSplit(const Format &format, const Data &operands) {
   const auto &whole = operands[0].pattern;
   auto [blocks, rest, parts] = whole->getParts(format.block, format.fill);
@@ -253,6 +277,9 @@ bool hasProperty(Property property, const Shape &modes, const Data &operands) {
                })
                ->numbers[0];
   }
+  if (pattern->blocks && property == Property::Distinct &&
+      int64_t(modes.size()) == pattern->getNumModes())
+    return hasProperty(property, modes, {Datum::of(pattern->blocks)});
   bool keepsAll =
       int64_t(modes.size()) == pattern->getNumModes() && isCanonical(pattern);
   if (property == Property::Distinct)

@@ -26,7 +26,8 @@ enum DerivationKind {
   kInvert,
   kJoin,
   kDeal,
-  kWhole
+  kWhole,
+  kCounted
 };
 
 inline Shape makeKey(DerivationKind kind, Shape rest) {
@@ -52,6 +53,8 @@ Data computeSort(const Shape &parameters, const Data &operands,
                  const Site &site);
 Data computeLabel(const Shape &parameters, const Data &operands);
 Data computeNumber(const Shape &parameters, const Data &operands);
+Data computeCover(const Shape &parameters, const Data &operands,
+                  const Site &site);
 Data computeSplit(const Format &format, const Data &operands);
 Data computeJoin(const Shape &parameters, const Data &operands,
                  const Site &site);

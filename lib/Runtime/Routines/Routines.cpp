@@ -162,7 +162,8 @@ static Data planWithoutValues(Format format, SharedPattern &pattern,
                               const Site &site) {
   if (!std::exchange(format.uniform, false))
     fail("expected the format of a pattern without values to be uniform");
-  std::shared_ptr<const PlacedPlan> plan = pattern.getPlan(format, site.device);
+  std::shared_ptr<const PlacedPlan> plan =
+      pattern.getPlan(format, site.device, site.queue);
   return listFields(format, pattern.shape, plan, getNoValues(*plan));
 }
 
@@ -188,7 +189,7 @@ static Data plan(Format format, const Data &operands, const Site &site) {
     fail("this code was compiled for a sparse tensor whose values are all the "
          "same");
   std::shared_ptr<const PlacedPlan> plan =
-      pattern->getPlan(format, site.device);
+      pattern->getPlan(format, site.device, site.queue);
   Array packed =
       uniform ? reshape(values->lendValues(site.device, site.queue), 1, {1})
               : values->getPacked(plan, site.queue);
@@ -285,6 +286,8 @@ Data compute(const Request &request, const Data &operands, const Site &site) {
     return findIncidence(request, operands, site);
   case Routine::Nonzeros:
     return findNonzeros(first.array, parameters[0], site);
+  case Routine::Cover:
+    return computeCover(parameters, operands, site);
   case Routine::Keep:
   case Routine::Allocate:
   case Routine::Return:

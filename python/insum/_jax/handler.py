@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from insum import _core, _dtypes
+from insum import _convert, _core, _dtypes
 from insum._errors import Error
 from insum._libraries import HOST, NUMPY
 from insum._libraries.base import Lent, Library, Staged
@@ -115,8 +115,8 @@ def _plan(call: Call, arrays: list[Buffer], results: list[Buffer]) -> Call:
             results[result] = results[result].take(counts[lists[at]])
     for at, count in counts.items():
         name, coords = call.names[at], arrays[at + 1].take(count, axis=1)
-        patterns[name] = _core.Sparse(coords, patterns[name].modes, arrays[at], ())
-        patterns[name]._expect_one_use()
+        given, modes = _convert.Arrays(None, coords), patterns[name].modes
+        patterns[name] = _core.Sparse(given, modes, arrays[at], (), name)
     return dataclasses.replace(call, patterns=patterns)
 
 

@@ -13,6 +13,7 @@ from insum import _core, _recipes
 from insum._libraries.torch import LIBRARY
 from insum._recipes import Combiner
 from insum._sparse import SparseTensor
+from insum._torch import handles
 from insum._torch.operands import (
     Part,
     Spec,
@@ -75,6 +76,7 @@ def _can_keep(call: Call) -> bool:
         not built.polynomial
         and built.result != "values"
         and not torch.compiler.is_exporting()
+        and not handles.wants_cuda_graphs()
         and all(get_tensor(call.operands[name]) is None for name in built.outputs)
     )
 

@@ -75,10 +75,17 @@ def find(key: int | torch.Tensor) -> SparseTensor:
 _OPERATORS = torch.library.Library("insum", "FRAGMENT")
 
 
-def define(schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> Any:
+def define(
+    schema: str,
+    run: Callable[..., Any],
+    describe: Callable[..., Any],
+    *,
+    capturable: bool = False,
+) -> Any:
     """Registers an operator. One from `custom_op` takes several times as long to call."""
-    # Plans and packed values outlive a call, which Inductor's graph pools forbid.
-    name = _OPERATORS.define(schema, tags=(torch.Tag.cudagraph_unsafe,))
+    # What a handle holds outlives a call, which Inductor's graph pools forbid.
+    tags = () if capturable else (torch.Tag.cudagraph_unsafe,)
+    name = _OPERATORS.define(schema, tags=tags)
     _OPERATORS.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"insum::{name}", describe)
     return getattr(torch.ops.insum, name).default
@@ -87,6 +94,14 @@ def define(schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -
 define(
     "hold(SymInt key) -> Tensor", lambda key: _hold_tensor(find(key)), describe_handle
 )
+
+
+def wants_cuda_graphs() -> bool:
+    """Whether this trace is for Inductor, with `mode="reduce-overhead"` or the like."""
+    config = sys.modules.get("torch._inductor.config")
+    return bool(
+        config and config.triton.cudagraphs and not torch.compiler.is_exporting()
+    )
 
 
 def hold(key: int) -> Any:
@@ -140,7 +155,9 @@ def find_pattern(
             ones = coords.new_ones((), dtype=torch.bool).expand(coords.shape[1])
             pattern = SparseTensor(coords, tuple(shape), ones, block)
             known = _Restored(stamp, coords.clone(), pattern)
-    _restored[coords] = known._replace(stamp=stamp)
+    # What a capture makes has no contents until its graph runs.
+    if not (coords.is_cuda and torch.cuda.is_current_stream_capturing()):
+        _restored[coords] = known._replace(stamp=stamp)
     return cast(SparseTensor, known.pattern)
 
 

@@ -1,8 +1,10 @@
 """A statement, or its gradients, as one operator of a graph."""
 
+import collections
 import functools
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -71,7 +73,7 @@ def _unflatten(
         elif kind != "absent":
             operands[name] = handles.find(next_key() or next_tensor())
         if kind == "replaced":
-            operands[name] = _core.Sparse(operands[name], next_tensor().detach())
+            operands[name] = _core.Sparse(operands[name], next_tensor().detach(), True)
     return operands
 
 
@@ -163,6 +165,17 @@ def _run_einsum(
         return [torch.as_tensor(each, device=device) for each in results] + held
 
 
+def can_capture(recipe: str, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether this trace is for CUDA graphs, and one can hold the statement."""
+    # The length of a temporary that is scattered to may have to be read from the GPU.
+    *early, _ = re.split(r"[;\n]", _recipes.get_text(recipe).strip("; \n"))
+    return (
+        handles.wants_cuda_graphs()
+        and all(each.is_cuda for each in tensors)
+        and not any(each.partition("=")[0].count("[") > 1 for each in early)
+    )
+
+
 def _find_shape(
     built: _recipes.Built, name: str, operands: dict[str, Any]
 ) -> list[int]:
@@ -200,7 +213,8 @@ def trace(
         )
         for name, predicted in zip(built.outputs, predict(built, operands), strict=True)
     ]
-    return tuple(_einsum(recipe, kinds, tensors, keys, *_flatten_specs(specs)))
+    operator = _EINSUM[can_capture(recipe, tensors)]
+    return tuple(operator(recipe, kinds, tensors, keys, *_flatten_specs(specs)))
 
 
 def _run_gradients(
@@ -246,8 +260,35 @@ def _describe_results(
     return results + [handles.describe_handle()] * recipe.endswith(":forward")
 
 
-_einsum = handles.define("einsum" + _SCHEMA, _run_einsum, _describe_results)
-_gradients = handles.define("gradients" + _SCHEMA, _run_gradients, _describe_results)
+_in_graphs: collections.deque[Any] = collections.deque(maxlen=256)
+"""In place of handles: a backward pass is captured soon after its forward pass."""
+
+
+def _define(name: str, function: Callable[..., Any]) -> tuple[Any, Any]:
+    """The usual operator, and one that Inductor may capture."""
+
+    def run_for_graph(
+        recipe: str, kinds: str, tensors: Any, keys: Any, *rest: Any
+    ) -> Any:
+        for tensor in map(handles.find, keys):
+            tensor._use_own_memory()
+            if name == "einsum" and all(each is not tensor for each in _in_graphs):
+                _in_graphs.append(tensor)
+        return function(recipe, kinds, tensors, keys, *rest)
+
+    return (
+        handles.define(name + _SCHEMA, function, _describe_results),
+        handles.define(
+            f"captured_{name}{_SCHEMA}",
+            run_for_graph,
+            _describe_results,
+            capturable=True,
+        ),
+    )
+
+
+_EINSUM = _define("einsum", _run_einsum)
+_GRADIENTS = _define("gradients", _run_gradients)
 
 
 def trace_gradients(
@@ -255,8 +296,9 @@ def trace_gradients(
 ) -> list[torch.Tensor]:
     """As `run_gradients`, as one operator of a graph."""
     kinds, tensors, keys = _flatten(_recipes.build(recipe).names, operands)
-    gradients: list[torch.Tensor] = _gradients(
-        recipe, kinds, [*tensors, *kept], keys, *_flatten_specs(specs)
+    tensors += kept
+    gradients: list[torch.Tensor] = _GRADIENTS[can_capture(recipe, tensors)](
+        recipe, kinds, tensors, keys, *_flatten_specs(specs)
     )
     return gradients
 

@@ -48,6 +48,12 @@ def _widen(tensor: torch.Tensor) -> Any:
     return tensor if tensor.dtype == torch.uint64 else _convert.as_values(tensor)
 
 
+def _is_on_gpu(operand: Any) -> bool:
+    if isinstance(operand, Part):
+        return operand.device >= 0 if operand.source is None else operand.source.is_cuda
+    return isinstance(operand, torch.Tensor) and operand.is_cuda
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
     """The tracer after this one, which works on stand-in tensors, goes inside."""
@@ -57,6 +63,8 @@ def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
     operands = dict(zip(names, outputs + inputs, strict=True))
     exports = torch.compiler.is_exporting()
     recorded = is_recorded(*operands.values())
+    given = [each for each in outputs if isinstance(each, torch.Tensor)] + inputs
+    captured = operators.can_capture(recipe, []) and all(map(_is_on_gpu, given))
     for name, part in operands.items():
         if not isinstance(part, Part):
             continue
@@ -65,7 +73,7 @@ def _apply_traced(recipe: str, outputs: list[Any], inputs: list[Any]) -> Any:
             part = part._replace(source=_convert.as_values(source))
         if exports:
             part = part._replace(tensor=handles.carry(part.tensor, part.source is None))
-        elif recorded:
+        elif recorded and not captured:
             part = part._replace(tensor=handles.hold(part.tensor))
         operands[name] = part
     if exports:

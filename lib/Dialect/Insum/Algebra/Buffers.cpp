@@ -2,6 +2,7 @@
 
 #include "Decomposition.h"
 #include "Dialect/Insum/Analysis/Requests.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Runtime/Patterns.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -154,6 +155,8 @@ Buffer Decomposition::tabulate(int64_t offset, int64_t step,
                      b, loc, table->value.getType(), ValueRange(), table->value,
                      b.getDimIdentityMap(), utils::IteratorType::parallel, fill)
                      .getResult(0);
+  if (offset == 0 && step == 1)
+    table->value.getDefiningOp()->setAttr(kCountsAttrName, b.getUnitAttr());
   return table;
 }
 

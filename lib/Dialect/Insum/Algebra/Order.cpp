@@ -15,6 +15,7 @@
 #include "Brackets.h"
 #include "Steps.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::insum::algebra {
 
@@ -33,8 +34,7 @@ static constexpr double kModestElements = 1 << 26, kLargestGrowth = 4;
 
 bool mayReorder(EinsumOp op) {
   bool hasConstants = llvm::any_of(Accesses(op).all, [](const auto &access) {
-    // A temporary could not say where padding has left no term.
-    return access.facts.getValues() || access.facts.getPadded() ||
+    return access.facts.getValues() || access.facts.getReadsZero() ||
            access.facts.getHoles();
   });
   bool hasConditions =
@@ -94,6 +94,8 @@ struct Group {
   std::vector<Access> sparse;
   Space space;
   bool hasLookups = false, isTable = false;
+  /// That of the temporary.
+  DType dtype;
   /// The temporary's subscripts, and the dense ones that it is then read with.
   Subscripts modes, dense, read;
   /// What `explain` says of it.
@@ -198,7 +200,7 @@ static Shape orderAxes(const Decomposition &work, const Product &product,
 
 Group::Group(Decomposition &work, const Product &whole, const Access &output,
              std::vector<size_t> chosen)
-    : positions(std::move(chosen)) {
+    : positions(std::move(chosen)), dtype(work.accumulator) {
   for (size_t position : positions) {
     const Access &factor = whole.factors[position];
     product.factors.push_back(factor);
@@ -285,7 +287,7 @@ static std::pair<Work, Lengths> measureRest(Decomposition &work,
   Lengths elements = work.getShape(group.dense);
   if (group.sparse.empty()) {
     others.factors.push_back(work.addDense(
-        "T", std::make_shared<Variable>(Variable{nullptr, work.accumulator}),
+        "T", std::make_shared<Variable>(Variable{nullptr, group.dtype}),
         group.read));
   } else {
     rest.modes = work.getIndices({0, group.modes});
@@ -296,6 +298,48 @@ static std::pair<Work, Lengths> measureRest(Decomposition &work,
     others.factors.clear();
   }
   return {Work(work, others, output, rest.getLengths(work)), elements};
+}
+
+/// The lookups of these accesses that may be padding.
+static Subscripts listPadding(const Decomposition &work,
+                              ArrayRef<Access> accesses) {
+  Subscripts found;
+  for (const Access &access : accesses)
+    for (const Subscript &each : work.tables.getAllSubscripts(access))
+      if (work.mayBePadding({0, {each}}) && !llvm::is_contained(found, each))
+        found.push_back(each);
+  return found;
+}
+
+/// Those that only the group has.
+static Subscripts listLostPadding(const Decomposition &work,
+                                  const Product &product, const Access &output,
+                                  const Group &group) {
+  std::vector<Access> rest = {output};
+  for (auto [position, factor] : llvm::enumerate(product.factors))
+    if (!llvm::is_contained(group.positions, position))
+      rest.push_back(factor);
+  Subscripts lost = listPadding(work, group.product.factors),
+             kept = listPadding(work, rest);
+  llvm::erase_if(
+      lost, [&](Subscript each) { return llvm::is_contained(kept, each); });
+  return lost;
+}
+
+/// A temporary cannot say where padding has left it no term. So each of its
+/// cells must be wholly padding or not at all, for the rest to look up again.
+static bool suitsPadding(const Decomposition &work, const Product &product,
+                         const Access &output, const Group &group) {
+  if (listPadding(work, product.factors).empty() && !work.mayBePadding(output))
+    return true;
+  // With nothing summed, that could go on for ever.
+  if (group.dense.size() == group.space.all.size() &&
+      !listLostPadding(work, product, output, group).empty())
+    return false;
+  return !work.isForGradient && !group.isTable && group.sparse.empty() &&
+         llvm::set_is_subset(
+             work.getIndices({0, listPadding(work, group.product.factors)}),
+             work.getIndices({0, group.dense}));
 }
 
 static std::vector<Group>
@@ -316,11 +360,19 @@ listGroups(Decomposition &work, const Product &product, const Access &output) {
         (group.sparse.empty() || (work.oracle && !group.hasLookups)))
       groups.push_back(group);
   }
-  // Tensor cores fold a third factor in, or scale their sums by it.
+  auto allAre = [&](DType dtype) {
+    return llvm::all_of(tensors, [&](size_t position) {
+      return work.getType(product.factors[position]) == dtype;
+    });
+  };
+  // In TF32, tensor cores fold a third factor in, though at half their rate.
+  bool rounds = work.op.getZeroFill() && work.target.isGpu() &&
+                tensors.size() == 3 && allAre(DType::BF16) &&
+                work.getType(output) == DType::BF16 && !work.isForGradient;
   if (tensors.size() < 3 || tensors.size() > kMostPaired ||
-      work.op.getZeroFill() || llvm::any_of(tensors, [&](size_t position) {
-        const Access &factor = product.factors[position];
-        return work.isSparse(factor) || work.getType(factor) != DType::F32;
+      (work.op.getZeroFill() && !rounds) || work.accumulator != DType::F32 ||
+      llvm::any_of(tensors, [&](size_t position) {
+        return work.isSparse(product.factors[position]);
       }))
     return groups;
   for (auto [at, first] : llvm::enumerate(tensors)) {
@@ -329,6 +381,7 @@ listGroups(Decomposition &work, const Product &product, const Access &output) {
       group.text = concat(work.getName(product.factors[first]), " and ",
                           work.getName(product.factors[second]),
                           " are multiplied first");
+      group.dtype = rounds ? DType::BF16 : group.dtype;
       if (group.dense.size() == group.space.all.size())
         groups.push_back(group);
     }
@@ -352,6 +405,32 @@ static std::pair<const Access *, Shape> findSparseReader(Decomposition &work,
       return {&factor, axes};
   }
   return {};
+}
+
+/// Whether the group's temporary would be read just at the entries of a pattern
+/// in large blocks. That is left to insum-choose, which computes those alone.
+static bool isReadInBlocks(Decomposition &work, const Product &product,
+                           const Group &group) {
+  SmallVector<Value> patterns;
+  if (auto [reader, axes] = findSparseReader(work, product, group); reader)
+    patterns.assign(axes.size(), work.getPattern(*reader));
+  for (const Subscript &each : group.read)
+    if (each.kind == Subscript::Indirect)
+      if (auto list = work.getBuffer(work.tables.lookups[each.value])
+                          ->value.getDefiningOp<CoordinatesOp>())
+        patterns.push_back(list.getPattern());
+  return patterns.size() > 1 &&
+         llvm::all_of(group.product.factors,
+                      [&](const Access &factor) {
+                        return getBytes(work.getType(factor)) == 2;
+                      }) &&
+         work.oracle && work.target.isGpu() &&
+         work.oracle->ask({patterns[0]}, [device = work.oracle->getDevice()](
+                                             const ::insum::Data &found) {
+           ::insum::SharedPattern &pattern = *found[0].pattern;
+           return pattern.getNumEntries() >= 1 << 16 &&
+                  !pattern.findLargeBlocks(device).empty();
+         });
 }
 
 /// The group that is best computed first, if any is.
@@ -379,7 +458,8 @@ findSplit(Decomposition &work, const Product &product, const Access &output) {
   for (const Group &group : listGroups(work, product, output)) {
     // Only whole rows can be hidden from a gradient.
     if (Shape axes = findSparseReader(work, product, group).second;
-        work.isForGradient && axes.size() > 1)
+        (work.isForGradient && axes.size() > 1) ||
+        !suitsPadding(work, product, output, group))
       continue;
     Lengths points = group.space.getLengths(work);
     // The rest has a pattern, which takes time to find.
@@ -389,7 +469,15 @@ findSplit(Decomposition &work, const Product &product, const Access &output) {
         }))
       continue;
     auto [rest, elements] = measureRest(work, product, output, group);
-    add(Work(work, group.product, {0, group.dense}, points));
+    Work early(work, group.product, {0, group.dense}, points);
+    // Where both factors are gathered, each term would be two loads.
+    if (early.matrixTerm == kStaged &&
+        (findSparseReader(work, product, group).second.size() > 1 ||
+         llvm::count_if(group.read, [](Subscript each) {
+           return each.kind == Subscript::Indirect;
+         }) > 1))
+      early.matrixTerm /= 3;
+    add(early);
     add(rest);
     counts.push_back(elements);
     candidates.push_back(group);
@@ -416,6 +504,8 @@ findSplit(Decomposition &work, const Product &product, const Access &output) {
   if (best == 0)
     return std::nullopt;
   const Group &group = candidates[(best - first) / kLists];
+  if (isReadInBlocks(work, product, group))
+    return std::nullopt;
   if (work.explains()) {
     std::vector<double> terms = work.count(counts);
     work.remark(concat("order: ", group.text, ", for ",
@@ -474,7 +564,8 @@ static void sumEarly(Decomposition &work, Product &product,
     if (reader)
       hideUnusedRows(work, group, axes[0], reader);
   }
-  Subscripts all = group.modes;
+  Subscripts lost = listLostPadding(work, product, output, group),
+             all = group.modes;
   all.insert(all.end(), group.dense.begin(), group.dense.end());
   // Where no entry is absent, nothing is lost by being dense.
   bool dense = group.sparse.empty() ||
@@ -485,7 +576,7 @@ static void sumEarly(Decomposition &work, Product &product,
   if (dense) {
     temporary =
         work.addDense(work.nameTemporary(),
-                      work.allocate(work.accumulator, work.getShape(all)), all);
+                      work.allocate(group.dtype, work.getShape(all)), all);
     work.emit(temporary, Statement::Assign, group.product, /*fresh=*/true);
     llvm::copy(group.read, temporary.subscripts.begin() + group.modes.size());
   } else {
@@ -495,6 +586,9 @@ static void sumEarly(Decomposition &work, Product &product,
   for (size_t at = group.positions.size(); at-- > 1;)
     product.factors.erase(product.factors.begin() + group.positions[at]);
   product.factors[group.positions[0]] = temporary;
+  for (const Subscript &lookup : lost)
+    product.factors.push_back(work.addDense(
+        "present", work.getOnes({work.getRange(lookup)}), {lookup}));
   // Over a list of its rows, the rest may be a product of matrices.
   if (dense || group.modes.size() != 1 || group.dense.empty() ||
       product.factors.size() != 2 ||

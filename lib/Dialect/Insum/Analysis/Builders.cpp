@@ -164,6 +164,8 @@ void setAccesses(EinsumOp op, const Accesses &accesses) {
   SmallVector<Value> operands =
       describe(accesses, Builder(op), op.getProperties());
   op->setOperands(operands);
+  if (Builder builder(op); op.getIndexNamesAttr())
+    op.setIndexNamesAttr(getIndexNames(accesses, builder));
   for (auto [result, output] : llvm::zip(op.getResults(), op.getOuts()))
     result.setType(output.getType());
 }

@@ -190,7 +190,7 @@ FailureOr<MatrixProduct> MatrixProduct::of(IndirectEinsumOp op,
 bool multipliesMatrices(IndirectEinsumOp op, const Accesses &accesses) {
   ScheduleAttr schedule = op.getScheduleAttr();
   if (schedule.getFamily() == Family::Tiles)
-    return true;
+    return !op.isWide();
   StringRef obstacle;
   std::optional<MatrixProduct> product;
   if (schedule.isStaged() && !op.getRuns() && hasHoles(accesses))
@@ -222,11 +222,21 @@ std::string describeInstruction(IndirectEinsumOp op) {
                                          "format or the schedule was given";
     return "none, as " + obstacle.str() + aside;
   }
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  if (std::optional<Chain> chain = Chain::of(op, accesses)) {
+    os << (schedule.getProducers() > 0 ? "wgmma in " : "mma.sync in ")
+       << chain->element << ", a chain of "
+       << chain->scores.size() +
+              llvm::count_if(chain->sums,
+                             [](auto &sum) { return sum.feature >= 0; })
+       << " products along " << accesses.indexNames[chain->row].getValue()
+       << " and " << accesses.indexNames[chain->column].getValue();
+    return text;
+  }
   FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
   if (failed(product))
     return "";
-  std::string text;
-  llvm::raw_string_ostream os(text);
   bool sparse = product->sparseSide >= 0;
   if (schedule.getProducers() > 0)
     os << (sparse ? "wgmma.sp in " : "wgmma in ");

@@ -57,6 +57,10 @@ std::optional<Request> getRequest(Operation *any) {
         return request(Routine::Join, op.getBytes(), op.getRows(),
                        op.getKeys());
       })
+      .Case([](CoverOp op) {
+        return request(Routine::Cover, int64_t(bool(op.getCells())),
+                       op.getBlock());
+      })
       .Case([](SplitOp op) {
         return Request{Routine::Split, {}, op.getFormat().str()};
       })

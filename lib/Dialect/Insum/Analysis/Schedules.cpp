@@ -93,6 +93,30 @@ int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
   return innermost;
 }
 
+static LogicalResult verifyChain(IndirectEinsumOp op, const Accesses &accesses,
+                                 Writes writes) {
+  std::optional<Chain> chain = Chain::of(op, accesses);
+  if (!chain || (writes != Writes::Once && writes != Writes::Runs))
+    return op.emitError(
+        "cannot use tensor cores: expected tiles along the row, "
+        "the column and the features of products in 16 bits, "
+        "and no atomics");
+  ScheduleAttr schedule = op.getScheduleAttr();
+  int64_t warps = schedule.getLayout().getLanes()[chain->row];
+  bool suits = warps == schedule.getLayout().getTeamSize() &&
+               schedule.getTile()[chain->row] >= 16 * warps &&
+               (schedule.getProducers() == 0 || warps >= 4) &&
+               schedule.getSegment() < 0;
+  for (auto [index, size] : llvm::enumerate(schedule.getTile()))
+    suits &= (size == 1 || size >= 16) &&
+             !(chain->features[index] && needsLoop(accesses, index, size));
+  if (!suits)
+    return op.emitError(
+        "expected, for a chain of products, tiles of 16 or more "
+        "that hold all features, and warps along the row alone");
+  return success();
+}
+
 static LogicalResult verifyMatrixTiles(IndirectEinsumOp op,
                                        const Accesses &accesses) {
   FailureOr<MatrixProduct> product = MatrixProduct::of(op, accesses);
@@ -182,8 +206,7 @@ static LogicalResult verifyFused(IndirectEinsumOp op, const Accesses &accesses,
       return op.emitError("expected a tile that holds all of index ")
              << index << ", as an insum.across sums over it";
   if (op.isWide() &&
-      (schedule.getFamily() == Family::Tiles || op.getGang() > 0 ||
-       schedule.getLayout().getTeamSize() > 32))
+      (op.getGang() > 0 || schedule.getLayout().getTeamSize() > 32))
     return op.emitError("expected, for several sums or an insum.across, a team "
                         "within a warp and no gang");
   if (op.getFinishBlock() &&
@@ -220,7 +243,8 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
       failed(verifyFused(op, accesses, writes)))
     return failure();
   if (schedule.getFamily() == Family::Tiles)
-    return verifyMatrixTiles(op, accesses);
+    return op.isWide() ? verifyChain(op, accesses, writes)
+                       : verifyMatrixTiles(op, accesses);
   if (schedule.getUnroll().empty())
     return verifyLoops(op, accesses);
   FailureOr<Unrolling> unrolling = Unrolling::of(op);

@@ -3,7 +3,7 @@
 #ifndef INSUM_LIB_DIALECT_INSUM_ANALYSIS_SCHEDULES_H
 #define INSUM_LIB_DIALECT_INSUM_ANALYSIS_SCHEDULES_H
 
-#include "insum/Dialect/Insum/IR/Accesses.h"
+#include "Chain.h"
 
 namespace mlir::insum {
 
@@ -77,6 +77,8 @@ struct Problem {
   bool conditional = false;
   /// As the op's `isWide`.
   bool wide = false;
+  /// Set if tensor cores are to take such an op.
+  std::optional<Chain> chain;
 };
 
 struct Candidate {

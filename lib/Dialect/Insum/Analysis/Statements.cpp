@@ -209,7 +209,7 @@ Accesses substituteFormat(const Accesses &plain, unsigned sparse,
          FactsAttr::get(context, /*in_bounds=*/true, /*padded=*/true, false,
                         false, getRowMajorAlignment(type), nullptr,
                         /*bitmap=*/true, /*reads_zero=*/false, {},
-                        /*holes=*/false),
+                        /*holes=*/false, /*counts=*/false),
          getName("E")});
   }
   if (format.uniform)

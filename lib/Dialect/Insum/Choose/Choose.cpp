@@ -6,6 +6,7 @@
 #include "Finishes.h"
 #include "Measurements.h"
 #include "Plans.h"
+#include "Sampling.h"
 #include "Storage.h"
 #include "insum/Conversion/Import.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -16,16 +17,6 @@
 namespace mlir::insum {
 #define GEN_PASS_DEF_CHOOSEPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
-
-/// Groups by a mode that the output has, so that a group's terms share a cell.
-static int64_t chooseMode(const Accesses &plain, const Access &sparse,
-                          const SparseFormat &format) {
-  for (const IndexSet &preferred : {plain.getDirect(), plain.getScattered()})
-    for (int64_t mode = 0; mode < format.getNumModes(); ++mode)
-      if (preferred[sparse.subscripts[mode].index])
-        return mode;
-  return 0;
-}
 
 /// A larger group saves a coordinate and a test for each slot that it gains,
 /// and wastes a step on each slot of padding. `groups[j]` is the number of
@@ -59,7 +50,9 @@ static Rows describeRows(StatisticsAttr statistics, const Accesses &plain,
       double length = plain.getEstimate(sparse.subscripts[mode].index);
       if (length > rows.gathered) {
         rows.gathered = length;
-        rows.hasHubs = longest > 32 * mean;
+        // Their rows come again from afar only in an order without locality.
+        rows.hasHubs =
+            longest > 32 * mean && !format.reordered && !format.loose;
       }
     }
   }
@@ -75,6 +68,8 @@ namespace {
 struct Choosing {
   const Target &target;
   bool plainFormats = false;
+  /// As in the sparse factor's storage.
+  bool isInPlace = false;
   SmallVector<Candidate> candidates;
   /// The ops that the kernel's finish has had to become.
   SmallVector<EinsumOp> finishes;
@@ -109,7 +104,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   if (auto assembled = access.value.getDefiningOp<AssembleOp>())
     format.uniform |= isa<PatternType>(assembled.getValues().getType());
   if (open)
-    format.mode = chooseMode(plain, access, format);
+    format.mode = chooseMode(plain, access);
   open &= !choosing.plainFormats || op.getFinishBlock() || format.loose;
 
   ArrayRef<int64_t> groups;
@@ -133,17 +128,24 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
   // With one sum to a row, lanes take neighbouring groups and share no run.
   IndexSet dense = plain.getIndices(plain.getOutput());
   dense.reset(access.subscripts[format.mode].index);
-  bool byGroups = problem.target.isGpu() && !format.loose &&
-                  !problem.deterministic && problem.product &&
-                  format.block.empty() && plain.getScattered().none() &&
-                  !op.getScheduleAttr() &&
-                  llvm::all_of(dense.set_bits(), [&](unsigned index) {
-                    return plain.getStaticExtent(index) == 1;
-                  });
+  bool byGroups =
+      problem.target.isGpu() && !access.value.getDefiningOp<IncidenceOp>() &&
+      !problem.deterministic && problem.product && format.block.empty() &&
+      plain.getScattered().none() && !op.getScheduleAttr() &&
+      llvm::all_of(dense.set_bits(), [&](unsigned index) {
+        return plain.getStaticExtent(index) == 1;
+      });
   open &= !byGroups;
   bool chooseTable = open && format.run == 0;
+  // Only whole blocks are tiles, and a cell without an entry would be a term.
+  std::optional<Chain> chain = std::exchange(problem.chain, std::nullopt);
+  if (!chooseTable || format.block.empty() || format.group > 1 ||
+      llvm::any_of(format.block, [](int64_t size) { return size % 16 != 0; }))
+    chain.reset();
   auto substitute = [&] {
     problem.accesses = substituteFormat(plain, sparse, format);
+    if (chain)
+      problem.chain = chain->substitute(plain, problem.accesses);
     problem.hasRuns = (chooseTable || format.run > 0) &&
                       problem.accesses.getSortedRowTensor() == 0u;
     problem.singleRuns = chooseTable || format.run == 1;
@@ -165,7 +167,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
     problem.rows = describeRows(statistics, plain, access, format);
     problem.rows.density = density;
     if (chooseTable && !format.block.empty() && format.panel == 1 &&
-        !op.getScheduleAttr()) {
+        !format.loose && !problem.wide && !op.getScheduleAttr()) {
       format.panel =
           choosePanel(problem, chooseSchedule(problem), format, density);
       substitute();
@@ -177,7 +179,7 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
     problem.accesses.estimates[0] = count;
     int64_t rows = llvm::divideCeil(countBlocks(format.mode), format.panel);
     problem.rows.count = rows;
-    if (open && op.getCombiner() == Combiner::Assign &&
+    if (open && op.getCombiner() == Combiner::Assign && !choosing.isInPlace &&
         format.getNumModes() > 1 && problem.accesses.getSortedRowTensor())
       format.complete =
           canPadEmptyRows(rows, statistics.getOccupied()[format.mode], count,
@@ -206,6 +208,12 @@ static FailureOr<SparseFormat> chooseSparse(EinsumOp op, unsigned sparse,
     op.setScheduleAttr(chooseRuns(problem, op.getScheduleAttr(),
                                   !given && !format.ordered && !format.loose,
                                   format));
+  // With a run for every row, the arrays of blocks have exact lengths.
+  if (!format.block.empty() && std::exchange(format.loose, false)) {
+    format.complete = format.run > 0;
+    format.run = format.complete;
+    format.split = 0;
+  }
   if (!given)
     op.setScheduleAttr(fitToWave(op.getScheduleAttr(), format));
   format.ordered |=
@@ -227,6 +235,7 @@ static Problem pose(EinsumOp op, const Accesses &plain, const Target &target) {
                   (op.getDeterministic() && adds) || op.getNumSums() > 1};
   problem.wide = op.isWide();
   problem.zeroFill = op.getZeroFill();
+  problem.chain = findChain(op, plain, target);
   return problem;
 }
 
@@ -318,14 +327,32 @@ static ::insum::Format findWantedFormat(Value sparse, const Oracle &oracle) {
   return found == oracle.formats.end() ? ::insum::Format() : found->second;
 }
 
+/// Says which factors are the values of an index, which need no load.
+static void noteCounts(EinsumOp op) {
+  Accesses accesses(op);
+  for (Access &access :
+       MutableArrayRef(accesses.all).drop_front(accesses.numTensors))
+    if (Operation *source = access.value.getDefiningOp();
+        source && source->hasAttr(kCountsAttrName))
+      access.facts = access.facts.withCounts();
+  setAccesses(op, accesses);
+}
+
 /// Chooses all that is left once the storage is known, and logs it.
 static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                                     SparseFormat open, Oracle &oracle,
-                                    bool mayCopy = true) {
-  op.setStatisticsAttr(measureStatistics(op, sparse, open.block, oracle));
+                                    bool mayCopy = true,
+                                    const ::insum::Storage &storage = {}) {
+  op.setStatisticsAttr(measureStatistics(
+      op, sparse, open.block, storage.isUnplanned || open.loose, oracle));
   ::insum::Guard hasStatistics = std::move(oracle.guards.back());
   oracle.guards.pop_back();
-  if (mayCopy)
+  // Tensor cores read a matrix either way round.
+  bool isChain = (!sparse || !open.block.empty()) &&
+                 findChain(op, Accesses(op), oracle.target);
+  if (isChain)
+    noteCounts(op);
+  if (mayCopy && !isChain)
     for (EinsumOp copy :
          copyOperands(op, oracle, [&](const Accesses &accesses) {
            return estimate(op, accesses, sparse, open, oracle.target);
@@ -342,7 +369,7 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
     if (!schedule.empty())
       op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
   }
-  Choosing choosing{oracle.target};
+  Choosing choosing{oracle.target, /*plainFormats=*/false, storage.isInPlace};
   FailureOr<SparseFormat> format = chooseKernel(op, sparse, open, choosing);
   if (failed(format))
     return failure();
@@ -388,8 +415,12 @@ choose(EinsumOp op, Oracle &oracle,
         return isa<EinsumOp>(user) && user->getLoc() == op.getLoc();
       }))
     return choose(op, Choosing{oracle.target}, /*remarks=*/false);
-  if (!*found)
-    return chooseMeasured(op, std::nullopt, {}, oracle);
+  if (!*found) {
+    for (EinsumOp step : sampleByBlocks(op, oracle))
+      if (failed(chooseMeasured(step, std::nullopt, {}, oracle)))
+        return failure();
+    return success();
+  }
 
   unsigned sparse = **found;
   if (auto list = op->getOperand(sparse).getDefiningOp<IncidenceOp>())
@@ -401,7 +432,9 @@ choose(EinsumOp op, Oracle &oracle,
       part.value_or(findWantedFormat(access.value, oracle));
   bool isOverruled =
       op.isWide() && !(std::exchange(wanted, {}) == ::insum::Format());
-  auto [format, reason] = chooseStorage(op, sparse, wanted, !part, oracle);
+  ::insum::Storage storage = chooseStorage(op, sparse, wanted, !part, oracle);
+  ::insum::Format &format = storage.format;
+  std::string &reason = storage.reason;
   if (isOverruled)
     reason = "a kernel with a softmax or several sums takes only scattered "
              "entries, whatever format is asked for";
@@ -436,7 +469,8 @@ choose(EinsumOp op, Oracle &oracle,
     densify(op, sparse, !wanted.dense && !op.getZeroFill(), format.holes,
             oracle);
   if (failed(format.dense ? chooseMeasured(op, std::nullopt, {}, oracle)
-                          : chooseMeasured(op, sparse, open, oracle)))
+                          : chooseMeasured(op, sparse, open, oracle,
+                                           /*mayCopy=*/true, storage)))
     return failure();
   if (oracle.explains)
     oracle.notes[loc].details +=

@@ -162,7 +162,7 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
     format.split =
         std::max(format.split,
                  roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));
-  if (open && !onCores && !format.block.empty() &&
+  if (open && !onCores && !problem.wide && !format.block.empty() &&
       shouldSpreadLastWave(problem, terms, copies)) {
     format.wave = {problem.target.units, int64_t(copies)};
     return schedule;

@@ -7,6 +7,9 @@ namespace mlir::insum {
 /// One warp is enough just where both matrices are whole boxes.
 static constexpr int64_t kProducersOfBoxes = 32;
 
+/// The terms from which a piece of a sum pays for its atomics.
+static constexpr int64_t kShortestPiece = 1024;
+
 /// The size of the blocks of a panel that `index` is cut into, or 0.
 static int64_t getCut(const Accesses &accesses, unsigned index) {
   for (const Access &factor : accesses.getFactors())
@@ -93,7 +96,11 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   if (!boxes || isCut(accesses, n) || !product.scales.empty() || tile[n] < 256)
     most /= copies;
   auto countTiles = [&] {
-    double count = 1;
+    // A long sum is better split than given small tiles.
+    double count = problem.deterministic || problem.hasRuns ||
+                           countValues(reduced) < 8 * kShortestPiece
+                       ? 1
+                       : countValues(reduced) / kShortestPiece;
     IndexSet output = ~reduced;
     for (unsigned index : output.set_bits())
       count *= llvm::divideCeil(getExtent(index), tile[index]);
@@ -105,6 +112,13 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
     bool keepsN = isCut(accesses, n) || tile[m] >= tile[n] << sparse;
     tile[keepsN && tile[m] > 64 ? m : n] /= 2;
   }
+  // Short gathered rows wait for memory, which only more blocks can hide.
+  bool waits = tile[n] <= 64 && !problem.hasRuns &&
+               llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
+                 return accesses.getIndices(tensor)[m];
+               });
+  if (waits)
+    tile[m] = std::min<int64_t>(tile[m], 128);
   lanes[m] = 4;
   if (tile[m] * tile[n] * copies > 16384)
     lanes[tile[m] > 64 ? m : n] *= 2;
@@ -144,7 +158,8 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
            int64_t(product.scales.size()) * std::max(tile[m], tile[n]) * 4;
   int64_t reserved = persistent ? 21 << 10 : boxes ? 1536 : 17 << 10;
   stages = std::clamp<int64_t>(
-      (problem.target.sharedBytes / blocks - reserved) / bytes, 2, 8);
+      (problem.target.sharedBytes / blocks - reserved) / bytes, 2,
+      waits ? 3 : 8);
   return true;
 }
 
@@ -179,7 +194,13 @@ bool Chooser::chooseTensorCores() {
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];
-  splitReduction(problem.target.units, 1024);
+  // Padding may empty some pieces and not others, and short ones even that out.
+  bool isUneven =
+      llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
+        return tensor.facts.getPadded() && accesses.getIndices(tensor)[k];
+      });
+  splitReduction(double(problem.target.units) * (isUneven ? 32 : 1),
+                 kShortestPiece);
   return true;
 }
 

@@ -442,6 +442,8 @@ ScheduleAttr Chooser::choose() {
     suits = chooseCores();
   else if (unrolled)
     chooseUnrolledLanes();
+  else if (problem.chain)
+    chooseChain(*problem.chain);
   else if (problem.wide)
     chooseWideLanes();
   else if (outline.isStaged)

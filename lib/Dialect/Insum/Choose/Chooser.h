@@ -54,6 +54,7 @@ private:
   void chooseLanes();
   bool chooseStagedLanes();
   void chooseWideLanes();
+  void chooseChain(const Chain &chain);
   /// Makes the tile of each index that an insum.across sums over whole.
   void holdIndices();
   bool chooseCores();

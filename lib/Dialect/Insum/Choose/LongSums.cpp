@@ -97,7 +97,8 @@ bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,
       run = lanes;
     run = run > 0 ? std::min(run, extent) : extent;
     if ((counts && !reduced[index]) ||
-        llvm::is_contained(schedule.getUnroll(), index))
+        llvm::is_contained(schedule.getUnroll(), index) ||
+        (onTensorCores && llvm::is_contained(accesses.held, index)))
       continue;
     if (reduced[index] || isRow || isSegment)
       inRegisters *= std::ceil(run / lanes);

@@ -1,6 +1,7 @@
 //===- Measurements.cpp - The statistics of an einsum, from its operands --===//
 
 #include "Measurements.h"
+#include "Storage.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -38,11 +39,14 @@ static int64_t coarsen(int64_t value, int bits) {
 /// A sparse index is compared with counts of groups, so it needs as many bits.
 /// So does a width beside blocks, whose tiles are counted against the GPU's.
 static constexpr int kFineBits = 5, kAllBits = 62;
+/// Each new pattern has other sizes, and should seldom have to choose again.
+static constexpr int kRoughBits = 2;
 
 /// The significant bits of each index's extent.
 static Shape chooseBits(const Accesses &accesses,
-                        std::optional<unsigned> sparse, bool hasBlocks) {
-  Shape bits(accesses.getNumIndices(), hasBlocks ? kFineBits : 1);
+                        std::optional<unsigned> sparse, bool hasBlocks,
+                        int fine) {
+  Shape bits(accesses.getNumIndices(), hasBlocks ? fine : 1);
   for (const Access &access : accesses.all)
     for (const Subscript &subscript : access.subscripts)
       if (DenseElementsAttr values = access.facts.getValues();
@@ -54,7 +58,7 @@ static Shape chooseBits(const Accesses &accesses,
   for (const Subscript &mode :
        ArrayRef(factor.subscripts)
            .drop_back(SparseFormat::of(factor.value.getType())->denseAxes))
-    bits[mode.index] = kFineBits;
+    bits[mode.index] = fine;
   return bits;
 }
 
@@ -65,10 +69,37 @@ static ::insum::PatternStatistics assumeIncidence(const Shape &shape) {
           {shape[1], 1}};
 }
 
+/// The same for a new pattern, which is grouped by `mode`. The host knows the
+/// rows that came compressed, and counts any others.
+static ::insum::PatternStatistics assumeNew(::insum::SharedPattern &pattern,
+                                            int64_t mode, bool onGpu) {
+  ::insum::SharedPattern &slots = pattern.blocks ? *pattern.blocks : pattern;
+  const ::insum::Arrival *arrival = slots.getArrival(::insum::kHost);
+  if (!onGpu && (!arrival || arrival->sortedMode != mode))
+    return slots.getStatistics({});
+  int64_t entries = slots.getNumEntries(), modes = slots.getNumModes();
+  ::insum::PatternStatistics counts{
+      {}, Shape(modes * StatisticsAttr::kGroupSizes, entries), Shape(modes, 1)};
+  for (int64_t length : slots.shape)
+    counts.occupied.push_back(std::min(length, entries));
+  // A row of blocks is not split, and would take f64 if it could be any length.
+  counts.longest[mode] = !onGpu ? arrival->longest
+                         : pattern.blocks && modes == 2
+                             ? std::min(entries, slots.shape[1 - mode])
+                             : entries;
+  if (!onGpu)
+    counts.occupied[mode] = arrival->occupied;
+  return counts;
+}
+
 StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
-                                 const Shape &block, Oracle &oracle) {
+                                 const Shape &block, bool isUncounted,
+                                 Oracle &oracle) {
   Accesses accesses(op);
-  Shape bits = chooseBits(accesses, sparse, !block.empty()), scattered;
+  int fine = isUncounted ? kRoughBits : kFineBits;
+  int64_t mode = sparse ? chooseMode(accesses, accesses.all[*sparse]) : 0;
+  bool onGpu = oracle.target.isGpu();
+  Shape bits = chooseBits(accesses, sparse, !block.empty(), fine), scattered;
   for (auto [axis, subscript] :
        llvm::enumerate(accesses.getOutput().subscripts))
     if (subscript.tensor >= 0)
@@ -84,13 +115,15 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
     ::insum::PatternStatistics counts;
     if (sparse && !operands[*sparse].pattern)
       counts = assumeIncidence(operands[*sparse].array.shape);
+    else if (sparse && isUncounted)
+      counts = assumeNew(*operands[*sparse].pattern, mode, onGpu);
     else if (sparse)
       counts = operands[*sparse].pattern->getStatistics(block);
     for (int64_t &count : llvm::concat<int64_t>(counts.occupied, counts.groups))
-      count = coarsen(count, kFineBits);
+      count = coarsen(count, fine);
     // The order of a matrix's blocks turns on how uneven its rows are.
     for (int64_t &count : counts.longest)
-      count = coarsen(count, block.empty() ? 2 : 4);
+      count = coarsen(count, block.empty() || isUncounted ? 2 : 4);
     return std::tuple(extents, counts.occupied, counts.groups, counts.longest,
                       coarsen(targets, 1));
   };

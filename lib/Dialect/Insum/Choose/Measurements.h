@@ -19,10 +19,11 @@ private:
 };
 
 /// They are rounded, so that the graphs of one workload share their code. The
-/// sparse factor, if there is one, is counted in these blocks. It asks the
-/// oracle one question.
+/// sparse factor, if there is one, is counted in these blocks, unless it
+/// `isUncounted`. It asks the oracle one question.
 StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
-                                 const ::insum::Shape &block, Oracle &oracle);
+                                 const ::insum::Shape &block, bool isUncounted,
+                                 Oracle &oracle);
 
 /// Lines for explain on the plan of a pattern.
 std::string describePlan(StringRef name, ::insum::SharedPattern &pattern,

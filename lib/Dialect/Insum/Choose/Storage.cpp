@@ -34,8 +34,6 @@ static constexpr double kMargin = 1.2;
 static constexpr double kMostCells = 128;
 /// Past these bytes, it may store only this many.
 static constexpr double kManyBytes = 1 << 28, kMostCellsOfMany = 8;
-/// The share of the rows moved that another order of the rows must save.
-static constexpr double kLeastOrderGain = 0.25;
 
 namespace {
 struct Candidate {
@@ -267,6 +265,9 @@ struct Question {
   const char *cause;
   std::optional<MatrixUse> product;
   std::optional<Gathering> gathering;
+  int device;
+  int64_t mode;
+  bool isChain;
 };
 } // namespace
 
@@ -318,8 +319,20 @@ Storage Question::operator()(const ::insum::Data &operands) const {
     use->usedOnce = pattern.isUsedOnce();
   }
   bool open = format == Format() && !isScheduled;
-  if (!sums && (format.dense ||
-                (!format.block.empty() && format.block != pattern.block))) {
+  // With zero fill or a fixed order of sums, a later plan would show.
+  const ::insum::Arrival *arrival = pattern.getArrival(device);
+  storage.isUnplanned = arrival && open && !deterministic &&
+                        !pattern.isPart() && (!fast || arrival->isCaptured);
+  if (storage.isUnplanned) {
+    storage.reason =
+        "it is new, so its own arrays serve until a plan would pay";
+    storage.isInPlace =
+        arrival->sortedMode == mode && !(onGpu && pattern.blocks) &&
+        (onGpu || arrival->occupied <
+                      (pattern.blocks ? *pattern.blocks : pattern).shape[mode]);
+    format.loose = onGpu;
+  } else if (!sums && (format.dense || (!format.block.empty() &&
+                                        format.block != pattern.block))) {
     storage = {{}, obstacle};
   } else if (format.twoOfFour && format.block.empty()) {
     format.block = getBlockFor24(pattern.shape, use);
@@ -352,31 +365,64 @@ Storage Question::operator()(const ::insum::Data &operands) const {
 
   if (format.dense)
     return storage;
+  Shape large = isChain && open ? pattern.findLargeBlocks(device) : Shape();
+  if (!large.empty() && large != pattern.block) {
+    format.block = large;
+    storage.reason = "its blocks are full, so tensor cores can take them";
+  }
   if (format.block.empty() && format.group == 0)
     format.block = pattern.block;
   if (!format.block.empty()) {
-    format.uniform = false;
+    format.uniform = !large.empty() && isUniform(sparse);
   } else if (format.mode < 0) {
     format.uniform = isUniform(sparse) && pattern.getNumModes() > 1;
     // Shorter rows share cache lines, which another order would tear apart.
-    double gain = 0;
-    if (use && use->width * use->outputBytes >= 128)
-      gain = pattern.getOrderGain(
+    if (storage.isUnplanned)
+      format.reordered = false;
+    else if (use && use->width * use->outputBytes >= 128)
+      format.reordered |= pattern.shouldReorder(
           use->rowMode,
           countCachedRows(target, use->width * use->gatheredBytes), onGpu);
     else if (double bytes =
                  gathering ? gathering->countBytes(extents(operands)) : 0;
              bytes >= 128 && !pattern.isWide)
-      gain = pattern.getOrderGain(gathering->rowMode,
-                                  countCachedRows(target, bytes), onGpu);
-    if (gain >= kLeastOrderGain) {
-      format.reordered = true;
+      format.reordered |= pattern.shouldReorder(
+          gathering->rowMode, countCachedRows(target, bytes), onGpu);
+    if (format.reordered && !wanted.reordered)
       storage.reason += "; another order of the rows suits the cache better";
-    }
   }
   if (pattern.isWide || pattern.getNumEntries() > INT32_MAX / 2)
     format.bits = 64;
   return storage;
+}
+
+int64_t chooseMode(const Accesses &plain, const Access &sparse) {
+  int64_t modes = SparseFormat::of(sparse.value.getType())->getNumModes();
+  for (const IndexSet &preferred : {plain.getDirect(), plain.getScattered()})
+    for (int64_t mode = 0; mode < modes; ++mode)
+      if (preferred[sparse.subscripts[mode].index])
+        return mode;
+  return 0;
+}
+
+std::optional<Chain> findChain(EinsumOp op, const Accesses &plain,
+                               const Target &target) {
+  IndexSet allowed(plain.getNumIndices(), true);
+  for (const Access &factor : plain.getFactors()) {
+    if (auto format = factor.value ? SparseFormat::of(factor.value.getType())
+                                   : std::nullopt) {
+      if (format->getNumModes() != 2)
+        return std::nullopt;
+      allowed = plain.getIndices(ArrayRef(factor.subscripts).take_front(2));
+    }
+  }
+  std::optional<Chain> chain =
+      Chain::find(plain, op.getTermBlock(), op.getCombiner(), allowed);
+  if (!chain || !target.isGpu())
+    return std::nullopt;
+  bool rounds = llvm::any_of(
+      chain->sums, [](const Chain::Product &sum) { return sum.feature >= 0; });
+  return !rounds || mayRoundWeights(op, chain->element) ? chain : std::nullopt;
 }
 
 Storage chooseStorage(EinsumOp op, unsigned sparse, const Format &wanted,
@@ -395,6 +441,9 @@ Storage chooseStorage(EinsumOp op, unsigned sparse, const Format &wanted,
                     op.getZeroFill(),
                     inParts,
                     "each entry is one term under max=, min= and mean="};
+  question.device = oracle.getDevice();
+  question.isChain = findChain(op, accesses, oracle.target).has_value();
+  question.mode = chooseMode(accesses, accesses.all[sparse]);
   if (op.isWide())
     question.cause = "the kernel is fused";
   else if (question.sums && op.getTermBlock())

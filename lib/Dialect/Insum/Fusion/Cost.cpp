@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Insum/Analysis/Chain.h"
 #include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -58,6 +59,7 @@ private:
   double countPoints(ArrayRef<Ref> along);
   double countEvaluations(ArrayRef<Ref> free);
   double countTraffic(Value tensor, ArrayRef<Ref> subscripts, bool isOwnRow);
+  bool isChain();
   double getSpeedOfProduct();
   double getIdleness();
   double estimateCollisions(Ref list);
@@ -67,6 +69,8 @@ private:
   RefSet summed, indices;
   Lengths &lengths;
   const Target &target;
+  /// The entries that share what they gather.
+  double sharing = 1;
 };
 } // namespace
 
@@ -103,7 +107,80 @@ double Estimate::countTraffic(Value tensor, ArrayRef<Ref> subscripts,
   }
   return std::min(touched, lengths.estimateBytes(tensor)) +
          (isOwnRow ? 0
-                   : kGathered * touched * std::max(1.0, kSectorBytes / row));
+                   : kGathered * touched / sharing *
+                         std::max(1.0, kSectorBytes / row));
+}
+
+/// The factors of a product that have any of these indices, if all are loads in
+/// 16 bits. Otherwise there is a null among them.
+static Refs listMatrices(Ref node, ArrayRef<Ref> features) {
+  if (llvm::none_of(features, [&](Ref index) { return node->uses(index); }))
+    return {};
+  if (node->is<arith::MulFOp>()) {
+    Refs all = listMatrices(node->operands[0], features);
+    all.append(listMatrices(node->operands[1], features));
+    return all;
+  }
+  Ref load = node->is<arith::ExtFOp>() ? node->operands[0] : nullptr;
+  return {load && load->kind == Node::Load && getBytes(load->type) == 2
+              ? load
+              : nullptr};
+}
+
+/// As Chain::find, in brief.
+bool Estimate::isChain() {
+  if (!target.isGpu() || kernel.isSorted || kernel.terms.empty() ||
+      kernel.combiner == Combiner::Mean || (!entries.index && findList(kernel)))
+    return false;
+  auto isFeature = [](Ref index) {
+    return index->extent >= 8 && index->extent <= Chain::kMostFeatures;
+  };
+  // Whether only the first varies along the output, or along the sum.
+  auto differs = [&](Ref own, Ref other, bool isSummed) {
+    if (entries.index)
+      return llvm::any_of(listNodes(own), [&](Ref each) {
+        return findMode(each, entries) >= 0 &&
+               llvm::is_contained(kernel.getCell(), each) != isSummed;
+      });
+    return llvm::any_of(own->free, [&](Ref index) {
+      return !other->uses(index) && summed.contains(index) == isSummed &&
+             getExtent(index) >= 32;
+    });
+  };
+  Refs sides;
+  for (Ref node : listNodes(kernel.terms)) {
+    if (node->kind != Node::Across)
+      continue;
+    sides =
+        listMatrices(node->operands[0], ArrayRef(node->operands).drop_front());
+    if (node->operands.size() != 2 || !isFeature(node->operands[1]) ||
+        sides.size() != 2 || llvm::is_contained(sides, nullptr))
+      return false;
+    if (!differs(sides[0], sides[1], /*isSummed=*/false))
+      std::swap(sides[0], sides[1]);
+    if (!differs(sides[0], sides[1], /*isSummed=*/false) ||
+        !differs(sides[1], sides[0], /*isSummed=*/true))
+      return false;
+  }
+  if (sides.empty())
+    return false;
+  // What a score varies along is no feature of a sum.
+  Refs features = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
+    return index->kind == Node::Index &&
+           llvm::none_of(listNodes(kernel.terms), [&](Ref node) {
+             return node->kind == Node::Across && node->uses(index);
+           });
+  });
+  double held = 0;
+  for (Ref term : kernel.terms) {
+    Refs matrices = listMatrices(term, features);
+    if (matrices.size() > 1 || llvm::is_contained(matrices, nullptr))
+      return false;
+    held += matrices.empty() ? 0 : countPoints(features);
+  }
+  return (held == 0 || mayRoundWeights(kernel.ops[0], sides[0]->type)) &&
+         held <= Chain::kMostFeatures && llvm::all_of(features, isFeature) &&
+         (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
 }
 
 /// A plain product of matrices has tensor cores, or tiles in shared memory.
@@ -180,6 +257,19 @@ double Estimate::getTotal() {
     });
   };
   double traffic = 0, work = 0, finish = 0, launches = 1;
+  double speed = getSpeedOfProduct();
+  if (bool chains = isChain(); chains && entries.index) {
+    sharing = double(lengths.findBlockSide(entries.pattern));
+    speed = 32;
+  } else if (chains) {
+    // Its sum is never split, so it takes as many thread blocks as its rows do.
+    Refs kept = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
+      return llvm::any_of(listNodes(kernel.terms), [&](Ref node) {
+        return node->kind == Node::Across && node->uses(index);
+      });
+    });
+    speed = 32 * std::min(1.0, countPoints(kept) / 64 / double(target.units));
+  }
   Refs roots = kernel.terms;
   RefSet inTerms = listNodes(roots);
   for (Ref node : kernel.listNodes()) {
@@ -216,8 +306,7 @@ double Estimate::getTotal() {
   if (kernel.factors && kernel.values &&
       kernel.values->tensor.getDefiningOp<ValuesOp>())
     traffic *= target.isGpu() && getBytes(kernel.values->type) < 4 ? 0.25 : 0.7;
-  return launches * launch +
-         (traffic + work / getSpeedOfProduct()) * getIdleness();
+  return launches * launch + (traffic + work / speed) * getIdleness();
 }
 
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,

@@ -19,6 +19,7 @@
 #include "Lists.h"
 #include "Moves.h"
 #include "Repeats.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -71,6 +72,10 @@ private:
     return estimateCost(kernel, graph, lengths, target);
   }
   bool growsWithEntries(const Output &output);
+  bool isOversized(const Output &output);
+  bool isBulky(const Output &output) {
+    return growsWithEntries(output) || isOversized(output);
+  }
   double getTotalCost();
   void search();
   void searchBothWays();
@@ -196,6 +201,21 @@ bool Fuser::growsWithEntries(const Output &output) {
          });
 }
 
+/// Whether a temporary dwarfs the operands, as the scores of dense attention
+/// do. Tensor cores may be able to do without it.
+bool Fuser::isOversized(const Output &output) {
+  constexpr double kGrowth = 8;
+  if (!target.isGpu() || isUsedOutside(output.result) || output.cell.size() < 2)
+    return false;
+  double largest = 0;
+  for (Value argument : block.getArguments())
+    if (isa<TensorType>(argument.getType()) &&
+        getBytes(argument.getType()) == 2)
+      largest = std::max(largest, lengths.estimateBytes(argument));
+  return largest > 0 &&
+         lengths.estimateBytes(output.result) > kGrowth * largest;
+}
+
 /// Memory counts beyond what the values of a sparse operand take anyway.
 double Fuser::getTotalCost() {
   double time = 0, bytes = 0, given = 0;
@@ -234,7 +254,7 @@ bool Fuser::tryInlining(Step &producer) {
   double gain = getCost(producer);
   for (auto [old, made] : llvm::zip(consumers, fused))
     gain += getCost(*old) - getCost(made);
-  if (gain <= 0 && !(isFrugal && growsWithEntries(output)))
+  if (gain <= 0 && !(isFrugal && isBulky(output)))
     return false;
   for (auto [old, made] : llvm::zip(consumers, fused))
     set(*old, std::move(made));
@@ -244,7 +264,7 @@ bool Fuser::tryInlining(Step &producer) {
 
 bool Fuser::tryJoining(Step &first, Step &second, bool finishes) {
   // With two outputs, it could no longer be inlined.
-  if (isFrugal && growsWithEntries(first.outputs[0]))
+  if (isFrugal && isBulky(first.outputs[0]))
     return false;
   std::optional<Kernel> made = finishes ? finishWith(first, second, graph)
                                         : share(first, second, graph, lengths);
@@ -350,7 +370,7 @@ void Fuser::searchBothWays() {
   std::list<Step> other = kernels;
   search();
   if (llvm::any_of(kernels, [&](const Step &kernel) {
-        return growsWithEntries(kernel.outputs[0]);
+        return isBulky(kernel.outputs[0]);
       })) {
     double cost = getTotalCost();
     kernels.swap(other);

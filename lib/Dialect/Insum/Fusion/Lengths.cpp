@@ -61,6 +61,16 @@ double Lengths::measure(int64_t length) {
   return estimates[leader];
 }
 
+int64_t Lengths::findBlockSide(Value pattern) {
+  if (oracle && isa<PatternType>(pattern.getType()) && !sides.contains(pattern))
+    sides[pattern] = oracle->ask(
+        {pattern}, [device = oracle->getDevice()](const ::insum::Data &found) {
+          ::insum::Shape block = found[0].pattern->findLargeBlocks(device);
+          return block.size() == 2 ? std::min(block[0], block[1]) : 0;
+        });
+  return sides.lookup(pattern);
+}
+
 bool Lengths::isBound(int64_t length) const {
   return llvm::any_of(llvm::enumerate(sources), [&](auto each) {
     Value value = each.value().first;

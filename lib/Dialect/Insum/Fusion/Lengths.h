@@ -28,6 +28,9 @@ public:
   /// Whether it is, or is as long as, an insum.bound.
   bool isBound(int64_t length) const;
   double estimateBytes(Value tensor);
+  /// The shorter side of the blocks in which tensor cores could take a pattern,
+  /// or 0.
+  int64_t findBlockSide(Value pattern);
 
 private:
   /// A tensor and an axis, a pattern, an index value, or null and a constant.
@@ -39,6 +42,7 @@ private:
   SmallVector<Source> sources;
   llvm::IntEqClasses classes;
   DenseMap<unsigned, double> estimates;
+  DenseMap<Value, int64_t> sides;
 };
 
 } // namespace mlir::insum::fusion

@@ -59,6 +59,7 @@ std::optional<SparseFormat> SparseFormat::of(Type type) {
     format->panel = blocks.getPanel();
     format->twoOfFour = blocks.getTwoOfFour();
     format->wave = blocks.getWave();
+    format->uniform = blocks.getUniform();
   }
   return format;
 }
@@ -71,7 +72,7 @@ Type SparseFormat::getType() const {
                              gang, reordered);
   return BlockGroupCOOType::get(context, tensor, block, denseAxes, group, mode,
                                 bits, complete, run, split, ordered, panel,
-                                twoOfFour, wave, gang, reordered);
+                                twoOfFour, wave, uniform, gang, reordered);
 }
 
 SmallVector<Type> SparseFormat::getPartTypes() const {

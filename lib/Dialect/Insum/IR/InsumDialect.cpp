@@ -76,7 +76,7 @@ static uint64_t multiplyAll(ArrayRef<int64_t> values) {
 
 LogicalResult FactsAttr::verify(EmitError emitError, bool, bool, bool, bool,
                                 int64_t alignment, DenseElementsAttr, bool,
-                                bool, ArrayRef<int64_t>, bool) {
+                                bool, ArrayRef<int64_t>, bool, bool) {
   if (!isPowerOfTwo(alignment))
     return emitError() << "expected an alignment that is a power of two, found "
                        << alignment;
@@ -90,43 +90,49 @@ FactsAttr FactsAttr::getEmpty(MLIRContext *context) {
 FactsAttr FactsAttr::withAlignment(int64_t alignment) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
              alignment, getValues(), getBitmap(), getReadsZero(), getLonger(),
-             getHoles());
+             getHoles(), getCounts());
 }
 
 FactsAttr FactsAttr::withInBounds() const {
   return get(getContext(), true, getPadded(), getSorted(), getUnique(),
              getAlignment(), getValues(), getBitmap(), getReadsZero(),
-             getLonger(), getHoles());
+             getLonger(), getHoles(), getCounts());
 }
 
 FactsAttr FactsAttr::withReadsZero() const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
              getAlignment(), getValues(), getBitmap(), true, getLonger(),
-             getHoles());
+             getHoles(), getCounts());
 }
 
 FactsAttr FactsAttr::withHoles() const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
              getAlignment(), getValues(), getBitmap(), getReadsZero(),
-             getLonger(), true);
+             getLonger(), true, getCounts());
+}
+
+FactsAttr FactsAttr::withCounts() const {
+  return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
+             getAlignment(), getValues(), getBitmap(), getReadsZero(),
+             getLonger(), getHoles(), true);
 }
 
 FactsAttr FactsAttr::withLonger(ArrayRef<int64_t> axes) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
              getAlignment(), getValues(), getBitmap(), getReadsZero(), axes,
-             getHoles());
+             getHoles(), getCounts());
 }
 
 FactsAttr FactsAttr::withoutOrder() const {
   return get(getContext(), getInBounds(), getPadded(), false, false,
              getAlignment(), getValues(), getBitmap(), getReadsZero(),
-             getLonger(), getHoles());
+             getLonger(), getHoles(), getCounts());
 }
 
 FactsAttr FactsAttr::withValues(DenseElementsAttr values) const {
   return get(getContext(), getInBounds(), getPadded(), getSorted(), getUnique(),
              getAlignment(), values, getBitmap(), getReadsZero(), getLonger(),
-             getHoles());
+             getHoles(), getCounts());
 }
 
 LogicalResult
@@ -309,7 +315,11 @@ LogicalResult BlockGroupCOOType::verify(
     EmitError emitError, RankedTensorType tensor, ArrayRef<int64_t> block,
     int64_t dense, int64_t group, int64_t mode, int64_t bits, bool complete,
     int64_t run, int64_t split, bool ordered, int64_t panel, bool twoOfFour,
-    ArrayRef<int64_t> wave, int64_t gang, bool) {
+    ArrayRef<int64_t> wave, bool uniform, int64_t gang, bool) {
+  if (uniform && (dense > 0 || panel > 1 || twoOfFour))
+    return emitError()
+           << "expected uniform blocks to have no dense axes, panel "
+              "or bitmap";
   auto isCount = [](int64_t count) { return count > 0 && count <= 1 << 20; };
   if (!wave.empty() && (wave.size() != 2 || !llvm::all_of(wave, isCount) ||
                         run != 1 || split == 0 || gang != 0))

@@ -197,6 +197,15 @@ LogicalResult PatternJoinOp::verify() {
       succeeded(verifyCount(*this, getResult(), modes)));
 }
 
+LogicalResult CoverOp::verify() {
+  int64_t modes = countModes(getPattern());
+  if (int64_t(getBlock().size()) != modes ||
+      llvm::any_of(getBlock(), [](int64_t size) { return size < 1; }))
+    return emitOpError("expected a positive size for each of ")
+           << modes << " modes";
+  return verifyCount(*this, getBlocks(), modes);
+}
+
 LogicalResult SplitOp::verify() {
   int64_t modes = countModes(getPattern());
   try {

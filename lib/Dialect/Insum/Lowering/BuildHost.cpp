@@ -87,6 +87,10 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   if (whole &&
       (!whole.getIndices().empty() || !addressesEveryCell(Accesses(whole))))
     whole = nullptr;
+  // What is written once need not read the zeros first.
+  if (whole && writes == Writes::Once && op.getCombiner() == Combiner::Add &&
+      !op.getFinishBlock() && !op.isWide() && !op.getSparing())
+    op.setCombiner(Combiner::Assign);
   bool replaces = isApart && !isExtreme(op.getCombiner()) &&
                   !op.getOverwrite() &&
                   (whole || (assigns && addressesEveryCell(accesses)));

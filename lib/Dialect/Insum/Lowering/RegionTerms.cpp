@@ -71,6 +71,19 @@ Value TermBuilder::evaluate(Window &window, Value scalar, Tiles &tiles) {
     Value total = sumAcross(window, across, tiles);
     return tiles[scalar] = total;
   }
+  // A quick quotient is a product with a reciprocal, of which few may do.
+  if (auto quotient = dyn_cast<arith::DivFOp>(inner);
+      quotient && quotient.getFastmath() == arith::FastMathFlags::afn &&
+      op.getScheduleAttr().getFamily() == Family::Tiles && op.isWide()) {
+    Value divisor = evaluate(window, quotient.getRhs(), tiles);
+    Value tile = combine(divisor, [&](ValueRange elements) -> Value {
+      return arith::DivFOp::create(b, createNumber(b, b.getLoc(), sum, 1),
+                                   elements[0], arith::FastMathFlags::afn);
+    });
+    if (!matchPattern(quotient.getLhs(), m_OneFloat()))
+      tile = times(evaluate(window, quotient.getLhs(), tiles), tile);
+    return tiles[scalar] = tile;
+  }
   Values operands, varying;
   for (Value operand : inner->getOperands()) {
     if (!matchPattern(operand, m_Constant())) {

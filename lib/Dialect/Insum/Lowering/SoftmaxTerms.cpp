@@ -18,7 +18,7 @@ namespace mlir::insum {
 using Values = SmallVector<Value>;
 
 /// Sums that are kept in f64 may still have scores of f32.
-static Value createLowest(ImplicitLocOpBuilder &b, IndirectEinsumOp op) {
+Value TermBuilder::createLowest() {
   Value score = op.getTerm();
   bool isNarrow =
       score.getType().isF32() || score.getDefiningOp<arith::ExtFOp>();
@@ -50,7 +50,7 @@ static Value createUnit(ImplicitLocOpBuilder &b, Value total, bool inverts) {
 /// of a quick exp, which grows as the weight shrinks, is lost in the sum.
 Value TermBuilder::createWeights(Value scores, Value top) {
   Value shift = combine(top, [&](ValueRange elements) -> Value {
-    return arith::MaximumFOp::create(b, elements[0], createLowest(b, op));
+    return arith::MaximumFOp::create(b, elements[0], createLowest());
   });
   return combine({scores, shift}, [&](ValueRange elements) -> Value {
     return math::ExpOp::create(
@@ -74,7 +74,7 @@ Values TermBuilder::addScored(Window &window, ValueRange sums) {
       spread(window, keepExisting(window, score, tiles, -HUGE_VAL), score);
   Tiles raised = {{score, combine(plain, [&](ValueRange elements) -> Value {
                      return arith::MaximumFOp::create(b, elements[0],
-                                                      createLowest(b, op));
+                                                      createLowest());
                    })}};
   Value top = sumInto(keepExisting(window, score, raised, -HUGE_VAL), sums[0],
                       Combiner::Max);

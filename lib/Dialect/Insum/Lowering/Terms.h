@@ -3,6 +3,7 @@
 #ifndef INSUM_LIB_DIALECT_INSUM_LOWERING_TERMS_H
 #define INSUM_LIB_DIALECT_INSUM_LOWERING_TERMS_H
 
+#include "Dialect/Insum/Analysis/Chain.h"
 #include "Dialect/Insum/Analysis/MatrixProduct.h"
 #include "Dialect/Insum/Analysis/Unrolling.h"
 #include "mlir/IR/Builders.h"
@@ -52,6 +53,14 @@ public:
   /// that may be wrong.
   Value finishMatrices(Window &window, const MatrixProduct &product, Value sums,
                        function_ref<Value()> sumExactly);
+  /// What the steps of a chain carry, from its sums, and the reverse.
+  SmallVector<Value> startChain(const Window &window, const Chain &chain,
+                                ValueRange sums);
+  SmallVector<Value> endChain(const Chain &chain, ValueRange carried);
+  /// As `accumulate` and `collapse`, on tensor cores.
+  SmallVector<Value> multiplyChain(Window &window, const Chain &chain,
+                                   ValueRange sums);
+  SmallVector<Value> collapseChain(ValueRange sums);
   /// As `accumulate`, with one product for each term and no contraction.
   Value addEachTerm(Window &window, Value sums);
   /// Adds up the axes of `sums` along which the output does not vary.
@@ -107,7 +116,18 @@ private:
   SmallVector<int64_t> getCollapsedShape(Value tile) const;
   Value addLanes(Value tile);
 
+  // ChainTerms.cpp
+  Value multiplyAll(Window &window, ArrayRef<Value> scalars, Tiles &tiles,
+                    Value first = nullptr);
+  SmallVector<Value> maskColumns(Window &window, const Chain &chain,
+                                 ValueRange tiles, double instead);
+  bool isScaled(const Chain &chain, const Chain::Product &own);
+  void rescale(Value &weights, Value &total, Value &unit);
+  Value findAnyTerm(Window &window, const Chain &chain);
+  Value countPositions(Window &window, const Access &access);
+
   // SoftmaxTerms.cpp
+  Value createLowest();
   Value createWeights(Value scores, Value top);
   Value times(Value left, Value right);
   SmallVector<Value> addScored(Window &window, ValueRange sums);

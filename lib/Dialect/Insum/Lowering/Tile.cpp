@@ -52,7 +52,10 @@ private:
   void checkIndices(Window &window);
   Values createSums();
   Values reduce(Window &window, ValueRange sums);
+  Values loopTwice(const Window &window, ValueRange start,
+                   LoopBuilder::Step add);
   Value reduceMatrices(Window &window);
+  Values reduceChain(Window &window);
   void reduceSegments(const Window &window);
   void reduceRow(const Window &window);
   Values flushIfChanged(const Window &window, ValueRange rows,
@@ -71,6 +74,7 @@ private:
   Accesses accesses;
   ScheduleAttr schedule;
   Writes writes;
+  bool isChain = schedule.getFamily() == Family::Tiles && op.isWide();
   ImplicitLocOpBuilder b;
   TermBuilder terms;
   LoopBuilder loops;
@@ -117,8 +121,8 @@ Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
 
 /// Tensor cores take two loops, which a ring of stages can run ahead in. Index
 /// tensors depend on the outer one alone, so its steps can be skipped whole.
-Value WorkerBuilder::reduceMatrices(Window &window) {
-  MatrixProduct product = *MatrixProduct::of(op, accesses);
+Values WorkerBuilder::loopTwice(const Window &window, ValueRange start,
+                                LoopBuilder::Step add) {
   IndexSet inner = accesses.getReduced();
   if (writes == Writes::Runs)
     inner.set(0);
@@ -126,15 +130,45 @@ Value WorkerBuilder::reduceMatrices(Window &window) {
   for (const Access &tensor : accesses.getTensors())
     outer |= accesses.getIndices(tensor) & inner;
   inner.reset(outer);
+  return loops.loopOver(window, outer, start,
+                        [&](Window &part, ValueRange sums) {
+                          return loops.loopOver(part, inner, sums, add);
+                        });
+}
+
+/// What no step changes is loaded before the first.
+Values WorkerBuilder::reduceChain(Window &window) {
+  Chain chain = *Chain::of(op, accesses);
+  IndexSet moving = accesses.getReduced();
+  moving.reset(chain.features);
+  Window first = window.getBox();
+  std::optional<unsigned> row = accesses.getSortedRowTensor();
+  for (auto [position, access] :
+       llvm::enumerate(ArrayRef(accesses.all).drop_back())) {
+    IndexSet used = accesses.getIndices(access);
+    bool followsRun = llvm::any_of(
+        access.subscripts, [](Subscript each) { return each.index == 0; });
+    if (!used.anyCommon(moving) &&
+        (writes != Writes::Runs || !followsRun || position == row))
+      terms.getTile(first, position);
+  }
+  terms.fix(first.tiles);
+  Values sums = loopTwice(window, terms.startChain(first, chain, createSums()),
+                          [&](Window &step, ValueRange current) {
+                            return terms.multiplyChain(step, chain, current);
+                          });
+  terms.fix(Window().tiles);
+  return terms.endChain(chain, sums);
+}
+
+Value WorkerBuilder::reduceMatrices(Window &window) {
+  MatrixProduct product = *MatrixProduct::of(op, accesses);
   auto sumOver = [&](const Window &whole,
                      function_ref<Value(Window &, Value)> add) {
-    return loops.loopOver(
-        whole, outer, createSums(), [&](Window &part, ValueRange sums) {
-          return loops.loopOver(part, inner, sums,
-                                [&](Window &step, ValueRange current) {
-                                  return Values{add(step, current[0])};
-                                });
-        })[0];
+    return loopTwice(whole, createSums(),
+                     [&](Window &step, ValueRange current) {
+                       return Values{add(step, current[0])};
+                     })[0];
   };
   Value sums = sumOver(window, [&](Window &step, Value current) {
     return terms.multiplyMatrices(step, product, current);
@@ -209,7 +243,7 @@ void WorkerBuilder::writeCopy(const Window &window, Value sums,
 void WorkerBuilder::writeCell(const Window &window, Values sums,
                               ArrayRef<Subscript> cell, ValueRange rows,
                               bool last) {
-  sums = terms.collapse(sums);
+  sums = isChain ? terms.collapseChain(sums) : terms.collapse(sums);
   if (!op.getRuns() && !op.getPartials().empty())
     return writeCopy(window, sums[0], cell, rows);
   Value slot = loops.getSlot();
@@ -408,7 +442,8 @@ void WorkerBuilder::build() {
                Window box = cells.getBox();
                Values sums = multipliesMatrices(op, accesses)
                                  ? Values{reduceMatrices(cells)}
-                                 : reduce(cells, createSums());
+                             : isChain ? reduceChain(cells)
+                                       : reduce(cells, createSums());
                write(box, sums, gatherRows(box), /*last=*/true);
                return Values();
              });

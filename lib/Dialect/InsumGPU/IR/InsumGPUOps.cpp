@@ -159,6 +159,19 @@ bool MatmulOp::sumsApart() {
 }
 
 /// Sums that are kept apart take registers for one instruction at a time.
+bool MatmulOp::takesLhsAsItIs() {
+  LinearLayoutAttr own = isTile(getLhs()) ? getLayout(getLhs()) : nullptr;
+  int64_t m = getM(), k = getK();
+  return own && getBytes(getElementType()) == 2 && !getBitmap() &&
+         own.getWarpLayout() ==
+             LinearLayoutAttr::get(getContext(), k, 2,
+                                   {{k, 2}, {k, 4}, {m, 1}, {m, 2}, {m, 4}}) &&
+         own.getWarps() == getLayout(getResult()).getWarps() &&
+         llvm::all_of(own.getWarps(), [&](ThreadBit bit) {
+           return bit.step == 0 || bit.axis == m;
+         });
+}
+
 int64_t MatmulOp::getInstructionWidth() {
   auto share = int64_t(8 * Distribution(getResult()).getStarts(getN()).size());
   return getWidth().value_or(std::min<int64_t>(share, sumsApart() ? 128 : 256));

@@ -41,6 +41,7 @@ private:
   }
   void assign(Value tile, LinearLayoutAttr layout);
   void wantOperands(Operation *op, LinearLayoutAttr layout);
+  bool comesFromRing(Operation *user, Value tile);
   void wantStaged(OpOperand &use, LinearLayoutAttr layout);
   Value obtain(Value tile, LinearLayoutAttr layout);
   void settle();
@@ -48,6 +49,8 @@ private:
   TileKernel kernel;
   ScheduleAttr schedule;
   bool onTensorCores;
+  /// Whether some product feeds elementwise work in its own loop.
+  bool isChain = false;
   LinearLayoutAttr lanes;
   DenseMap<Value, LinearLayoutAttr> own;
   DenseMap<std::pair<Value, LinearLayoutAttr>, Value> copies;
@@ -101,6 +104,12 @@ LogicalResult LayoutAssigner::findOwnLayouts() {
     if (failed(matmul))
       return failure();
     own[*matmul] = fragments;
+    isChain |= llvm::any_of((*matmul)->getUsers(), [&](Operation *user) {
+      return (isElementwise(user) || isa<ReduceOp>(user)) &&
+             isa<scf::ForOp>(user->getParentOp()) &&
+             user->getBlock() == (*matmul)->getBlock() &&
+             isPositiveZero(matmul->getAccumulator());
+    });
   }
   for (bool changed = true; std::exchange(changed, false);) {
     kernel.function.walk([&](Operation *op) {
@@ -149,13 +158,41 @@ LinearLayoutAttr LayoutAssigner::getScatterLayout(ScatterOp op) {
 void LayoutAssigner::wantStaged(OpOperand &use, LinearLayoutAttr layout) {
   Value tile = use.get();
   if (own.contains(tile) ||
-      Distribution(getTileShape(tile), layout).getCopyBits() == 0)
+      (!onTensorCores &&
+       Distribution(getTileShape(tile), layout).getCopyBits() == 0))
     return want(use, layout);
   OpBuilder builder(use.getOwner());
   auto shared = ConvertLayoutOp::create(builder, tile.getLoc(),
                                         withLayout(tile, layout), tile);
   use.set(shared);
   want(shared.getSourceMutable(), planCopy(tile, schedule.getThreads()).layout);
+}
+
+static bool isCondition(Value tile) {
+  return getElementTypeOrSelf(tile).isInteger(1);
+}
+
+/// Whether `op` works on a matrix, or gives a condition for one that does.
+static bool meetsMatrix(Operation *op) {
+  return isElementwise(op) && (listAxes(op->getResult(0)).size() > 1 ||
+                               (isCondition(op->getResult(0)) &&
+                                llvm::any_of(op->getUsers(), meetsMatrix)));
+}
+
+/// Whether a step of a chain of products loads `tile` for work between them,
+/// which would otherwise wait for memory. A column is finished first.
+bool LayoutAssigner::comesFromRing(Operation *user, Value tile) {
+  auto loop = dyn_cast<scf::ForOp>(tile.getParentBlock()->getParentOp());
+  if (!isChain || !loop || loop.getOps<MatmulOp>().empty() ||
+      !meetsMatrix(user) || listAxes(tile).empty() || isCondition(tile) ||
+      (listAxes(tile).size() > 1 && !tile.getDefiningOp<GatherOp>()))
+    return false;
+  SetVector<Operation *> sources;
+  return succeeded(collectSources(tile, sources)) &&
+         llvm::any_of(sources, [&](Operation *source) {
+           return isa<GatherOp>(source) && loop->isAncestor(source) &&
+                  !listAxes(source->getResult(0)).empty();
+         });
 }
 
 void LayoutAssigner::wantOperands(Operation *op, LinearLayoutAttr layout) {
@@ -166,8 +203,9 @@ void LayoutAssigner::wantOperands(Operation *op, LinearLayoutAttr layout) {
     bool isAccumulator = use.getOperandNumber() == 2;
     if (isa<SliceOp>(op) || (isa<MatmulOp>(op) && !isAccumulator)) {
       want(use, getUsualLayout(tile));
-    } else if (isa<ContractOp>(op) && !isAccumulator && kernel.isBlock() &&
-               schedule.getStages() > 1) {
+    } else if (schedule.getStages() > 1 &&
+               ((isa<ContractOp>(op) && !isAccumulator && kernel.isBlock()) ||
+                comesFromRing(op, tile))) {
       wantStaged(use, layout);
     } else if (isa<ReduceOp>(op) && use.getOperandNumber() == 0) {
       // Each warp gets all that it must combine.

@@ -68,7 +68,7 @@ void IndexTable::add(Value tile) {
 }
 
 /// Takes the index tiles of each matrix that is one gather, perhaps converted,
-/// unless they vary along the contracted axis or with the inner loop.
+/// unless they vary along both its axes or with the inner loop.
 IndexTable::IndexTable(Emit &b, Nest &nest) : b(b), nest(nest) {
   SetVector<Operation *> sources, tabled;
   bool fillsWithZeros = true;
@@ -84,8 +84,7 @@ IndexTable::IndexTable(Emit &b, Nest &nest) : b(b), nest(nest) {
     fillsWithZeros &=
         gather.getFill() == b.getZeroAttr(gather.getFill().getType());
     for (Value index : gather.getIndices()) {
-      if (!index.getDefiningOp<GatherOp>() ||
-          variesAlong(index, matmul.getK()) ||
+      if (!index.getDefiningOp<GatherOp>() || listAxes(index).size() > 1 ||
           (nest.getInner() && dependsOn(index, nest.getInner())))
         continue;
       add(index);

@@ -9,12 +9,16 @@ namespace mlir::insum {
 
 MatmulOp RingTile::getWarpgroupUser() {
   Value view = store.getShared();
-  for (OpOperand &use : view.getUses())
-    if (auto matmul = dyn_cast<MatmulOp>(use.getOwner());
-        matmul && matmul.getWarpgroups() && use.getOperandNumber() < 2 &&
-        view.hasNUses(2))
-      return matmul;
-  return nullptr;
+  MatmulOp first;
+  for (OpOperand &use : view.getUses()) {
+    if (use.getOwner() == store)
+      continue;
+    auto matmul = dyn_cast<MatmulOp>(use.getOwner());
+    if (!matmul || !matmul.getWarpgroups() || use.getOperandNumber() > 1)
+      return nullptr;
+    first = first && first->isBeforeInBlock(matmul) ? first : matmul;
+  }
+  return first;
 }
 
 void RingTile::allocate(Emit &b, int64_t stages) {

@@ -18,8 +18,8 @@ struct RingTile {
   int64_t stride = 0;
 
   Value getTile() { return store.getTile(); }
-  /// The warpgroups' product that takes the tile as a matrix, if nothing else
-  /// uses it.
+  /// The first of the warpgroups' products that take the tile as a matrix, if
+  /// nothing else uses it.
   MatmulOp getWarpgroupUser();
   void allocate(Emit &b, int64_t stages);
   Value getStage(Emit &b, Value stage) const;

@@ -82,10 +82,10 @@ void Producers::planParts(MatmulOp matmul) {
     // Each part would read A from shared memory again, which then limits them.
     constexpr int64_t kMostHeld = 32, kMostSums = 128;
     int64_t sums = matmul.countRegisters();
-    matmul.setHold(whole > copy->getWidth() && canMoveRegisters(schedule) &&
-                   getBytes(matmul.getElementType()) == 2 &&
-                   sums <= kMostSums && !matmul.sumsApart() &&
-                   !matmul.getBitmap());
+    matmul.setHold(
+        whole > copy->getWidth() && schedule.getPersistent() &&
+        canMoveRegisters(schedule) && getBytes(matmul.getElementType()) == 2 &&
+        sums <= kMostSums && !matmul.sumsApart() && !matmul.getBitmap());
     if (matmul.countRegisters() > sums + kMostHeld)
       matmul.setHold(false);
   }

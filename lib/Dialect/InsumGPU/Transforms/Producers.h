@@ -88,8 +88,7 @@ private:
 /// Whether setmaxnreg can move registers from the producers to the consumers.
 /// Three warpgroups start with 168 in each thread.
 inline bool canMoveRegisters(ScheduleAttr schedule) {
-  return schedule.getPersistent() && schedule.getThreads() == 256 &&
-         schedule.getProducers() == 128;
+  return schedule.getThreads() == 256 && schedule.getProducers() == 128;
 }
 
 } // namespace mlir::insum

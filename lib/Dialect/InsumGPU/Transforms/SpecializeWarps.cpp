@@ -196,8 +196,12 @@ static void follow(Emit &b, Block &block, TileCloner cloner,
 /// Bounds the blocks on a multiprocessor by the consumers' registers, and moves
 /// the producers' registers to them if they need more.
 static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
-  int64_t sums = 0;
-  kernel.function.walk([&](MatmulOp op) { sums += op.countRegisters(); });
+  int64_t sums = 0, products = 0;
+  kernel.function.walk([&](MatmulOp op) {
+    ++products;
+    // The work between two products takes about as many as a left matrix has.
+    sums += op.countRegisters() + (isTile(op.getLhs()) ? op.getDepth() / 2 : 0);
+  });
   // Each quarter of a multiprocessor has 512 registers for each lane.
   constexpr int64_t kOtherRegisters = 40;
   int64_t warps = 4 * (512 / std::max<int64_t>(sums + kOtherRegisters, 96));
@@ -207,12 +211,17 @@ static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
       b.getI32IntegerAttr(std::max<int64_t>(
           1, kWarpSize * warps /
                  (schedule.getThreads() + schedule.getProducers()))));
-  if (!canMoveRegisters(schedule) || sums <= 128)
+  if (!canMoveRegisters(schedule) || sums <= 128 ||
+      (products == 1 && !schedule.getPersistent()))
     return;
+  // Producers that only follow a chain's steps need fewer.
+  int64_t more = products > 1 ? 8 : 0;
   b.setInsertionPointToStart(roles.thenBlock());
-  NVVM::SetMaxRegisterOp::create(b, 224, NVVM::SetMaxRegisterAction::increase);
+  NVVM::SetMaxRegisterOp::create(b, 224 + more,
+                                 NVVM::SetMaxRegisterAction::increase);
   b.setInsertionPointToStart(roles.elseBlock());
-  NVVM::SetMaxRegisterOp::create(b, 56, NVVM::SetMaxRegisterAction::decrease);
+  NVVM::SetMaxRegisterOp::create(b, 56 - 2 * more,
+                                 NVVM::SetMaxRegisterAction::decrease);
 }
 
 void specializeWarps(TileKernel kernel) {

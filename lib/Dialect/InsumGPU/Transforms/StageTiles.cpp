@@ -66,20 +66,40 @@ static SharedTileType getMatrixType(MatmulOp op, Value tile, int64_t free) {
   return matrix.getType(type);
 }
 
-/// A tile from outside the op's loop is staged there, once.
+/// A tile from outside the op's loop is staged there, once. One that several
+/// products take in the same form lasts until the last of them.
 static void stageOperands(MatmulOp op) {
   for (OpOperand &use : op->getOpOperands()) {
     Value tile = use.get();
-    if (!isTile(tile) || &use == &op.getAccumulatorMutable())
+    if (!isTile(tile) || &use == &op.getAccumulatorMutable() ||
+        (&use == &op.getLhsMutable() && op.takesLhsAsItIs()))
       continue;
-    int64_t free = variesAlong(tile, op.getM()) ? op.getM() : op.getN();
-    Operation *user = tile.getParentBlock()->findAncestorOpInBlock(*op);
-    Emit b(op.getLoc(), user);
-    use.set(stage(b, tile,
-                  use.getOperandNumber() < 2
-                      ? getMatrixType(op, tile, free)
-                      : createUnswizzled(getTileType(tile), free),
-                  user));
+    auto getType = [&](OpOperand &own) {
+      auto matmul = cast<MatmulOp>(own.getOwner());
+      int64_t free =
+          variesAlong(tile, matmul.getM()) ? matmul.getM() : matmul.getN();
+      return own.getOperandNumber() < 2
+                 ? getMatrixType(matmul, tile, free)
+                 : createUnswizzled(getTileType(tile), free);
+    };
+    SharedTileType type = getType(use);
+    Operation *first = tile.getParentBlock()->findAncestorOpInBlock(*op),
+              *last = first;
+    SmallVector<OpOperand *> uses = {&use};
+    for (OpOperand &other : tile.getUses()) {
+      Operation *user = other.getOwner();
+      if (isa<MatmulOp>(user) && user->getBlock() == op->getBlock() &&
+          op->isBeforeInBlock(user) && other.getOperandNumber() == 1 &&
+          getType(other) == type) {
+        uses.push_back(&other);
+        user = tile.getParentBlock()->findAncestorOpInBlock(*user);
+        last = last->isBeforeInBlock(user) ? user : last;
+      }
+    }
+    Emit b(op.getLoc(), first);
+    Value shared = stage(b, tile, type, last);
+    for (OpOperand *each : uses)
+      each->set(shared);
   }
 }
 

@@ -47,6 +47,8 @@ public:
     return createProbe(about)(arguments, site);
   }
 
+  int getDevice() const { return site.device; }
+
   /// The machine at hand, in place of the one that a pass's options name.
   const Target target;
   /// What other arguments of these types must pass, to be given the same steps

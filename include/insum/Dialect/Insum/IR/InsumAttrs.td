@@ -83,6 +83,7 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     - `holes`: where this factor of floats holds +0, there is no term. An entry
       whose value is zero is -0.
     - `values`: the operand holds these elements.
+    - `counts`: this factor has one axis, and holds 0, 1, 2 and so on.
     - `bitmap`: this index tensor holds words of 32 bits, with at most two bits
       set in each four, and has one subscript `d floordiv 32`. Its value is -1
       where bit `d mod 32` is clear. Otherwise it is `2 * (d floordiv 4)`, plus
@@ -97,11 +98,13 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
                         DefaultValuedParameter<"int64_t", "1">:$alignment,
                         OptionalParameter<"DenseElementsAttr">:$values,
                         Insum_Flag<"">:$bitmap, Insum_Flag<"">:$reads_zero,
-                        Insum_OptionalList<"">:$longer, Insum_Flag<"">:$holes);
+                        Insum_OptionalList<"">:$longer, Insum_Flag<"">:$holes,
+                        Insum_Flag<"">:$counts);
   let builders = [AttrBuilder<(ins "bool":$in_bounds, "bool":$padded,
       "bool":$sorted, "bool":$unique, "int64_t":$alignment), [{
     return $_get($_ctxt, in_bounds, padded, sorted, unique, alignment,
-                 DenseElementsAttr(), false, false, ArrayRef<int64_t>(), false);
+                 DenseElementsAttr(), false, false, ArrayRef<int64_t>(), false,
+                 false);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -110,6 +113,7 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     FactsAttr withInBounds() const;
     FactsAttr withReadsZero() const;
     FactsAttr withHoles() const;
+    FactsAttr withCounts() const;
     FactsAttr withLonger(ArrayRef<int64_t> axes) const;
     /// Without `sorted` and `unique`.
     FactsAttr withoutOrder() const;

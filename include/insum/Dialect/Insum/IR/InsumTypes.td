@@ -69,12 +69,14 @@ def Insum_GroupCOOType : Insum_SparseType<"GroupCOO", "group_coo", (ins),
 def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
     "block_group_coo", (ins Insum_List<"">:$block),
     (ins DefaultValuedParameter<"int64_t", "1">:$panel,
-         Insum_Flag<"">:$two_of_four, Insum_OptionalList<"">:$wave)> {
+         Insum_Flag<"">:$two_of_four, Insum_OptionalList<"">:$wave,
+         Insum_Flag<"">:$uniform)> {
   let summary = "GroupCOO whose entries are dense blocks";
   let description = [{
     As `!insum.group_coo`, with a block size for each mode. Coordinates count
     blocks, and the values have the block's axes after the group and the slot.
-    The part of a block that lies outside the tensor holds zeros.
+    The part of a block that lies outside the tensor holds zeros. With `uniform`,
+    every other cell must be an entry.
 
     With `panel`, that many neighbouring blocks along the grouped mode share a
     slot, and with it each tile of a gathered operand. The group coordinates
@@ -98,7 +100,8 @@ def Insum_BlockGroupCOOType : Insum_SparseType<"BlockGroupCOO",
   let assemblyFormat = [{
     `<` $tensor `,`
     struct($block, $dense, $group, $mode, $bits, $complete, $run, $split,
-           $ordered, $panel, $two_of_four, $wave, $gang, $reordered) `>`
+           $ordered, $panel, $two_of_four, $wave, $uniform, $gang,
+           $reordered) `>`
   }];
 }
 

@@ -249,6 +249,23 @@ def Insum_PatternJoinOp : Insum_RuntimeOp<"pattern.join"> {
   let results = (outs Insum_PatternType:$result, Insum_PairsType:$pairs);
 }
 
+def Insum_CoverOp : Insum_RuntimeOp<"pattern.cover"> {
+  let summary = "The blocks that hold a pattern's entries";
+  let description = [{
+    `cells` has the position of each entry among the cells of those blocks.
+    Without it, the call fails unless the pattern came as such blocks, whose
+    cells are its entries in order.
+
+    ```mlir
+    %blocks, %cells = insum.pattern.cover(%p) {block = array<i64: 32, 32>}
+        : (!insum.pattern<2>) -> (!insum.pattern<2>, tensor<?xi32>)
+    ```
+  }];
+  let arguments = (ins Insum_PatternType:$pattern, DenseI64ArrayAttr:$block);
+  let results = (outs Insum_PatternType:$blocks,
+                      Optional<Insum_Positions>:$cells);
+}
+
 def Insum_SplitOp : Insum_RuntimeOp<"pattern.split"> {
   let summary = "The entries in blocks that are full enough, and the others";
   let description = [{

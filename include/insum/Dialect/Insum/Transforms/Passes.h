@@ -26,6 +26,8 @@ constexpr llvm::StringLiteral kDetachedAttrName = "insum.detached";
 /// Marks an einsum that must have the same bits in a forward and in a backward
 /// function, as a score must whose maximum is kept.
 constexpr llvm::StringLiteral kRepeatedAttrName = "insum.repeated";
+/// Marks a linalg op that gives 0, 1, 2 and so on.
+constexpr llvm::StringLiteral kCountsAttrName = "insum.counts";
 /// Marks a reduction of tiles that becomes a pairwise insum_gpu.reduce.
 constexpr llvm::StringLiteral kPairwiseAttrName = "insum.pairwise";
 /// Marks a kernel that writes no buffer which another argument overlaps.

@@ -211,7 +211,8 @@ def InsumGPU_MatmulOp : InsumGPU_Op<"matmul", [
   let description = [{
     `axes` names M, N and K. The accumulator has the layout of the instruction,
     which is `wgmma` with `warpgroups` and else `mma.sync`. The other tiles must
-    be in shared memory by the time that the op is lowered.
+    be in shared memory by the time that the op is lowered, except for an `lhs`
+    in 16 bits that has the layout of an accumulator, with K in place of N.
 
     With a `bitmap`, `lhs` is a 2:4 matrix, as for `insum.expand`. The product is
     multiplied by the `scales`, each of which varies along M or N at most. With
@@ -251,6 +252,8 @@ def InsumGPU_MatmulOp : InsumGPU_Op<"matmul", [
     int64_t getM() { return getAxes()[0]; }
     int64_t getN() { return getAxes()[1]; }
     int64_t getK() { return getAxes()[2]; }
+    /// Whether `lhs` is in registers, as the instruction takes it.
+    bool takesLhsAsItIs();
     /// The terms of each sum.
     int64_t getDepth();
     Type getElementType();

@@ -1,0 +1,87 @@
+//===- ChooseChain.cpp - Tensor cores for a chain of products -------------===//
+
+#include "Chooser.h"
+
+namespace mlir::insum {
+
+void Chooser::chooseChain(const Chain &chain) {
+  family = Family::Tiles;
+  for (unsigned index : chain.features.set_bits())
+    tile[index] = std::max<int64_t>(16, roundUp(getExtent(index)));
+  // A lane's registers for each 16 rows, and the bytes of each row and column.
+  int64_t sums = 0, rowBytes = 0, columnBytes = 0;
+  llvm::SmallDenseSet<unsigned> matrices;
+  for (const auto &[across, score] : chain.scores) {
+    rowBytes += matrices.insert(score.left).second * 2 * tile[score.feature];
+    columnBytes +=
+        matrices.insert(score.right).second * 2 * tile[score.feature];
+  }
+  for (const Chain::Product &sum : chain.sums) {
+    if (sum.feature < 0)
+      continue;
+    sums += tile[sum.feature] / 2;
+    columnBytes += matrices.insert(sum.right).second * 2 * tile[sum.feature];
+  }
+  // A tile must not reach into the next block.
+  auto fit = [&](unsigned index, int64_t most) {
+    int64_t extent = getExtent(index);
+    return std::min(most, problem.hasRuns ? extent & -extent : roundUp(extent));
+  };
+  int64_t &rows = tile[chain.row], &columns = tile[chain.column];
+  bool hasPositions =
+      llvm::any_of(accesses.getFactors(), [](const Access &factor) {
+        return factor.facts.getCounts();
+      });
+  // With little work in a step, several smaller blocks overlap it better.
+  rows =
+      fit(chain.row, rowBytes + columnBytes <= 384 && !hasPositions ? 64 : 128);
+  bool warpgroups = problem.target.hasWarpgroups() && rows >= 64;
+  columns = fit(chain.column, warpgroups ? 128 : 64);
+  IndexSet parallel = direct | scattered;
+  auto countTiles = [&] {
+    double count = problem.hasRuns ? problem.rows.count : 1;
+    for (unsigned index : direct.set_bits())
+      count *= llvm::divideCeil(getExtent(index), tile[index]);
+    return count;
+  };
+  if (rows == 128 && (!warpgroups || countTiles() < problem.target.units))
+    rows = 64;
+
+  // The weights in 16 bits take the place of the scores that they come from,
+  // unless they wait for a scale or a condition.
+  constexpr int64_t kRegisters = 196, kOtherBytes = 6 << 10;
+  bool waits = chain.element.isF16() || hasPositions || !warpgroups ||
+               chain.scores.size() == 1;
+  auto countRegisters = [&] {
+    return sums + columns / 2 * int64_t(chain.scores.size()) +
+           (waits ? columns / 4 + 12 : (chain.sums.size() > 1) * columns / 16);
+  };
+  int64_t room = problem.target.sharedBytes - kOtherBytes;
+  auto countStages = [&](int64_t bytes) {
+    // Any other factor with both indices passes through the ring too.
+    int64_t step = columnBytes;
+    for (auto [position, factor] : llvm::enumerate(accesses.getFactors()))
+      if (IndexSet used = accesses.getIndices(factor);
+          used[chain.column] && !matrices.contains(position))
+        step += used[chain.row] ? rows * getBytes(factor.type) : 8;
+    return (bytes - rows * rowBytes) / (columns * step);
+  };
+  while (columns > 16 &&
+         (countRegisters() > kRegisters || countStages(room) < 2))
+    columns /= 2;
+  while (rows > 16 && countStages(room) < 2)
+    rows /= 2;
+  warpgroups &= rows >= 64;
+  lanes[chain.row] = rows / 16;
+  threads = 32 * lanes[chain.row];
+  // Two warpgroups borrow registers from a third. Otherwise several blocks
+  // share a multiprocessor, and hide each other's start and end.
+  producers = !warpgroups ? 0 : rows == 128 ? 128 : 32;
+  stages = std::clamp<int64_t>(countStages(room * rows / 128), 2,
+                               warpgroups ? 4 : 2);
+  band = problem.hasRuns ? 4 : 1;
+  for (unsigned index : parallel.set_bits())
+    run[index] = tile[index];
+}
+
+} // namespace mlir::insum

@@ -1,0 +1,284 @@
+//===- ChainTerms.cpp - Scores, weights and sums on tensor cores ----------===//
+//
+// A step multiplies the matrices of each score, computes the rest of the term
+// on that tile, and rounds it to 16 bits as the left matrix of each sum. A
+// softmax keeps each row's largest score so far, and scales its sums down when
+// that rises. Any other weights in f16 could overflow or vanish, so each row of
+// them has a *unit*, a power of two that rises with them in the same way.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Dialect/Insum/Analysis/Statements.h"
+#include "Terms.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+namespace mlir::insum {
+
+using Values = SmallVector<Value>;
+
+static SmallVector<int64_t> getShape(Value tile) {
+  return llvm::to_vector(cast<ShapedType>(tile.getType()).getShape());
+}
+
+/// They are computed in 32 bits, so that LLVM can compare them in as few.
+Value TermBuilder::countPositions(Window &window, const Access &access) {
+  const Subscript &subscript = access.subscripts[0];
+  SmallVector<int64_t> shape(window.sizes.size(), 1);
+  shape[subscript.index] = window.sizes[subscript.index];
+  Values blocks;
+  if (subscript.tensor >= 0)
+    blocks.push_back(getTile(window, subscript.tensor));
+  Type element = access.type.getElementType();
+  return map(blocks, shape, element, [&](ValueRange block) -> Value {
+    Value position = arith::IndexCastOp::create(
+        b, block.empty() ? element : block[0].getType(),
+        arith::AddIOp::create(b, window.origin[subscript.index],
+                              linalg::IndexOp::create(b, subscript.index)));
+    if (!block.empty())
+      position = arith::AddIOp::create(
+          b, position,
+          arith::MulIOp::create(b, block[0],
+                                createNumber(b, b.getLoc(), block[0].getType(),
+                                             subscript.scale)));
+    return convertNumber(b, b.getLoc(), position, element);
+  });
+}
+
+/// The smaller tiles are multiplied first. Gives null for no factor.
+Value TermBuilder::multiplyAll(Window &window, ArrayRef<Value> scalars,
+                               Tiles &tiles, Value first) {
+  Values all;
+  for (Value scalar : scalars)
+    all.push_back(evaluate(window, scalar, tiles));
+  if (first)
+    all.push_back(first);
+  Value product;
+  for (bool isWhole : {false, true})
+    for (Value tile : all)
+      if (isWhole == (llvm::count(getShape(tile), 1) + 1 < window.sizes.size()))
+        product = product ? times(product, tile) : tile;
+  return product;
+}
+
+/// Puts `instead` in the columns that do not exist. Most steps have them all,
+/// which a branch can tell from the last, unless each has an index of its own.
+Values TermBuilder::maskColumns(Window &window, const Chain &chain,
+                                ValueRange tiles, double instead) {
+  SmallVector<Mask> masks = getMasks(window, {}, /*always=*/true);
+  llvm::erase_if(masks, [&](const Mask &mask) {
+    return accesses.getIndices(mask.subscript).anyCommon(chain.features);
+  });
+  if (masks.empty())
+    return tiles;
+  auto apply = [&] {
+    Window inner = window;
+    Values operands = {nullptr}, masked;
+    for (const Mask &mask : masks)
+      operands.push_back(createMaskTile(inner, mask));
+    for (Value tile : tiles) {
+      operands[0] = tile;
+      masked.push_back(combine(operands, [&](ValueRange elements) {
+        return applyMasks(elements[0], elements.drop_front(),
+                          createNumber(b, b.getLoc(), sum, instead));
+      }));
+    }
+    return masked;
+  };
+  Window last = window.getBox();
+  last.origin[chain.column] = b.createOrFold<arith::AddIOp>(
+      window.origin[chain.column],
+      arith::ConstantIndexOp::create(b, window.sizes[chain.column] - 1));
+  last.sizes[chain.column] = 1;
+  Value isRagged = arith::ConstantIntOp::create(b, 0, 1);
+  for (const Mask &mask : masks) {
+    if (int64_t tensor = mask.subscript.tensor; tensor >= 0) {
+      if (countElements(window, tensor) > 1)
+        return apply();
+      last.tiles[tensor] = getTile(window, tensor);
+    }
+    Value sign = tensor::ExtractOp::create(
+        b, createMaskTile(last, mask),
+        Values(last.sizes.size(), arith::ConstantIndexOp::create(b, 0)));
+    isRagged = b.createOrFold<arith::OrIOp>(
+        arith::CmpIOp::create(b, arith::CmpIPredicate::slt, sign,
+                              createNumber(b, b.getLoc(), sign.getType(), 0)),
+        isRagged);
+  }
+  auto branch = scf::IfOp::create(b, tiles.getTypes(), isRagged,
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(b, apply());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, tiles);
+  return branch.getResults();
+}
+
+bool TermBuilder::isScaled(const Chain &chain, const Chain::Product &own) {
+  return chain.element.isF16() && own.feature >= 0 && !own.others.empty();
+}
+
+Values TermBuilder::startChain(const Window &window, const Chain &chain,
+                               ValueRange sums) {
+  SmallVector<int64_t> shape(window.sizes.size(), 1);
+  shape[chain.row] = window.sizes[chain.row];
+  Values carried = sums;
+  for (const Chain::Product &own : chain.sums)
+    if (isScaled(chain, own))
+      carried.push_back(createNumber(
+          b, b.getLoc(), RankedTensorType::get(shape, sum), 0x1p-100));
+  return carried;
+}
+
+Values TermBuilder::endChain(const Chain &chain, ValueRange carried) {
+  Values sums = carried.take_front(chain.sums.size());
+  size_t next = sums.size();
+  for (auto [own, total] : llvm::zip_equal(chain.sums, sums))
+    if (isScaled(chain, own))
+      total = times(total, carried[next++]);
+  return sums;
+}
+
+/// Raises the unit until each weight is under 2^15 of it, and gives the weights
+/// and the total in that.
+void TermBuilder::rescale(Value &weights, Value &total, Value &unit) {
+  auto number = [&](double value) {
+    return createNumber(b, b.getLoc(), sum, value);
+  };
+  auto word = [&](int32_t value) {
+    return arith::ConstantIntOp::create(b, value, 32);
+  };
+  auto getBits = [&](Value value) {
+    return arith::BitcastOp::create(b, b.getI32Type(), value);
+  };
+  Value sizes = combine(weights, [&](ValueRange weight) -> Value {
+    return math::AbsFOp::create(b, weight[0]);
+  });
+  Value top = sumInto(sizes, unit, Combiner::Max);
+  Value raised = combine({top, unit}, [&](ValueRange both) -> Value {
+    // An Inf or a NaN stays one.
+    Value finite = arith::MinNumFOp::create(b, both[0], number(0x1p127));
+    Value exponent = arith::AndIOp::create(b, getBits(finite), word(255 << 23));
+    return arith::MaximumFOp::create(
+        b, both[1],
+        arith::BitcastOp::create(
+            b, sum, arith::SubIOp::create(b, exponent, word(14 << 23))));
+  });
+  Value inverse = combine(raised, [&](ValueRange power) -> Value {
+    return arith::BitcastOp::create(
+        b, sum, arith::SubIOp::create(b, word(254 << 23), getBits(power[0])));
+  });
+  weights = times(weights, inverse);
+  total = times(total, times(unit, inverse));
+  unit = raised;
+}
+
+Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
+                                  ValueRange sums) {
+  SmallVector<int64_t> square(window.sizes.size(), 1);
+  for (unsigned index : {chain.row, chain.column})
+    square[index] = window.sizes[index];
+  auto getMatrix = [&](unsigned factor) {
+    return getTile(window, accesses.numTensors + factor);
+  };
+  Tiles tiles;
+  Values products;
+  for (const auto &[across, score] : chain.scores)
+    products.push_back(sumInto(
+        {getMatrix(score.left), getMatrix(score.right)},
+        createNumber(b, b.getLoc(), RankedTensorType::get(square, sum), 0),
+        Combiner::Add));
+  for (auto [each, product] : llvm::zip_equal(chain.scores, products)) {
+    Value scaled = multiplyAll(window, each.second.others, tiles, product);
+    tiles[each.first] = scaled;
+  }
+  Values units = sums.drop_front(chain.sums.size());
+  Value *unit = units.begin();
+  sums = sums.take_front(chain.sums.size());
+  auto add = [&](const Chain::Product &own, Value weights, Value total) {
+    if (isScaled(chain, own))
+      rescale(weights, total, *unit++);
+    if (own.feature < 0)
+      return sumInto(weights, total,
+                     isExtreme(op.getCombiner()) ? op.getCombiner()
+                                                 : Combiner::Add);
+    Value narrow = map(weights, square, chain.element, [&](ValueRange weight) {
+      return convertNumber(b, b.getLoc(), weight[0], chain.element);
+    });
+    return sumInto({narrow, getMatrix(own.right)}, total, Combiner::Add);
+  };
+
+  Values results;
+  if (op.getCombiner() != Combiner::Softmax) {
+    for (auto [own, total] : llvm::zip_equal(chain.sums, sums)) {
+      Value weights = multiplyAll(window, own.others, tiles);
+      results.push_back(
+          add(own, maskColumns(window, chain, weights, nothing)[0], total));
+    }
+    results.append(units);
+    return results;
+  }
+
+  // A row's maximum is finite once it has a term, even one whose score is -Inf.
+  Value scores = multiplyAll(window, chain.sums[0].others, tiles);
+  scores = maskColumns(window, chain, scores, -HUGE_VAL)[0];
+  Value top = sumInto(scores, sums[0], Combiner::Max);
+  top =
+      combine({top, findAnyTerm(window, chain)}, [&](ValueRange both) -> Value {
+        return arith::MaximumFOp::create(b, both[0], both[1]);
+      });
+  Value scale = createWeights(sums[0], top),
+        weights = createWeights(scores, top);
+  results = {top, sumInto(weights, times(sums[1], scale), Combiner::Add)};
+  for (auto [own, total] :
+       llvm::drop_begin(llvm::zip_equal(chain.sums, sums), 2)) {
+    Value scaled = multiplyAll(window, own.others, tiles, weights);
+    if (!own.others.empty())
+      scaled = maskColumns(window, chain, scaled, 0)[0];
+    results.push_back(add(own, scaled, times(total, scale)));
+  }
+  results.append(units);
+  return results;
+}
+
+/// The lowest finite score if the step's first column exists, and else -Inf.
+Value TermBuilder::findAnyTerm(Window &window, const Chain &chain) {
+  Window first = window.getBox();
+  first.sizes[chain.column] = 1;
+  first.limits[chain.column] = nullptr;
+  Values signs;
+  for (const Mask &mask : getMasks(first, {}, /*always=*/true)) {
+    if (accesses.getIndices(mask.subscript).anyCommon(chain.features))
+      continue;
+    if (int64_t tensor = mask.subscript.tensor;
+        tensor >= 0 && countElements(window, tensor) == 1)
+      first.tiles[tensor] = getTile(window, tensor);
+    signs.push_back(createMaskTile(first, mask));
+  }
+  return map(signs, SmallVector<int64_t>(first.sizes.size(), 1), sum,
+             [&](ValueRange elements) {
+               return applyMasks(createLowest(), elements,
+                                 createNumber(b, b.getLoc(), sum, -HUGE_VAL));
+             });
+}
+
+Values TermBuilder::collapseChain(ValueRange sums) {
+  Values totals = sums;
+  if (op.getCombiner() != Combiner::Softmax)
+    return totals;
+  Value share = combine(sums[1], [&](ValueRange total) -> Value {
+    Value one = createNumber(b, b.getLoc(), sum, 1);
+    return arith::DivFOp::create(b, one,
+                                 arith::MaximumFOp::create(b, total[0], one),
+                                 arith::FastMathFlags::afn);
+  });
+  for (Value &tile : MutableArrayRef(totals).drop_front(2))
+    tile = times(tile, share);
+  return totals;
+}
+
+} // namespace mlir::insum

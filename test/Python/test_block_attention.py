@@ -1,0 +1,256 @@
+"""Attention under a mask of blocks, as chains of products on tensor cores."""
+
+import numpy as np
+import pytest
+
+import insum
+from insum import _recipes
+
+torch = pytest.importorskip("torch")
+rng = np.random.default_rng(0)
+
+SCORE = "Q[b,h,i,c] * K[b,h,j,c]"
+PLAIN = "O[b,h,i,d] = softmax[j](M[i,j] * {}) * V[b,h,j,d]"
+SCORES = {
+    "plain": (SCORE, lambda s, i, j: s),
+    "causal": (
+        f"where(j <= i, {SCORE}, -inf)",
+        lambda s, i, j: s.where(j <= i, -torch.inf),
+    ),
+    "window": (
+        f"where(abs(i - j) < 70, 0.25 * {SCORE}, -inf)",
+        lambda s, i, j: (s / 4).where(abs(i - j) < 70, -torch.inf),
+    ),
+    "capped": (f"3 * tanh({SCORE} / 3)", lambda s, i, j: 3 * (s / 3).tanh()),
+}
+
+
+@pytest.fixture
+def device(gpu_target):
+    return "cuda" if gpu_target == "cuda" else "cpu"
+
+
+def make_mask(length, side, device, *, varied=False, empty=None):
+    """It keeps the diagonal, the first row and a third of the other blocks."""
+    count = -(-length // side)
+    blocks = (rng.random((count, count)) < 0.3) | np.eye(count, dtype=bool)
+    blocks[0] = True
+    if empty is not None:
+        blocks[empty] = blocks[:, empty] = False
+    kept = torch.tensor(np.kron(blocks, np.ones((side, side)))[:length, :length])
+    dense = (kept * (1 + varied * torch.rand(kept.shape))).half().to(device)
+    if length % side:
+        return insum.sparse(dense.to_sparse_csr()), dense
+    return insum.sparse(dense.to_sparse_bsr((side, side))), dense
+
+
+def draw(device, *shape, dtype=torch.float16):
+    values = torch.tensor(rng.standard_normal(shape) / 2, device=device)
+    return values.to(dtype).requires_grad_()
+
+
+def attend(mask, scores, V):
+    weights = (mask.double() * scores).where(mask != 0, -torch.inf)
+    has_terms = (mask != 0).any(-1, keepdim=True)
+    return (weights.where(has_terms, 0).softmax(-1) * has_terms) @ V
+
+
+def check(f, fixed, leaves, oracle, chains=3):
+    """Compares the result and its gradients, and says what each kernel uses."""
+    found = f(**fixed, **leaves)
+    wide = {name: x.detach().double().requires_grad_() for name, x in leaves.items()}
+    expected, seed = oracle(**wide), torch.randn_like(found)
+    found = found, *torch.autograd.grad(found, [*leaves.values()], seed)
+    wanted = torch.autograd.grad(expected, [*wide.values()], seed.double())
+    for left, right in zip(found, (expected, *wanted), strict=True):
+        error = (left - right).abs().max() / right.abs().max()
+        assert error <= 4 * torch.finfo(left.dtype).eps
+    given = fixed | {name: each.detach() for name, each in leaves.items()}
+    recipe, (added,) = _recipes.differentiate(f._recipe, (*leaves,))
+    gradients = _recipes.build(recipe)
+    outputs = zip(gradients.names[-len(leaves) :], found[1:], strict=True)
+    backward = gradients.statement._explain(given | dict(outputs, **{added: seed}))
+    text = f.explain(**given)
+    assert text.count("a chain of") == 1
+    assert backward.count("a chain of") >= chains - 1
+    return text
+
+
+def check_attention(
+    target,
+    device,
+    length,
+    side,
+    depth,
+    score="plain",
+    arch=None,
+    dtype=torch.float16,
+    **more,
+):
+    M, mask = make_mask(length, side, device, **more)
+    text, change = SCORES[score]
+    i = torch.arange(length, device=device)
+    return check(
+        insum.compile(PLAIN.format(text), target=target, arch=arch, out_dtype=dtype),
+        {"M": M},
+        {name: draw(device, 2, 2, length, depth, dtype=dtype) for name in "QKV"},
+        lambda Q, K, V: attend(mask, change(Q @ K.mT, i[:, None], i), V),
+    )
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("depth", [64, 128])
+@pytest.mark.parametrize("side", [32, 128])
+def test_sizes(gpu_target, device, side, depth, arch):
+    text = check_attention(gpu_target, device, 3 * side, side, depth, arch=arch)
+    assert ("wgmma" in text) == (arch == "sm_90a" and side >= 64)
+    assert "no temporary in memory" in text
+
+
+@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("varied", [False, True])
+def test_scores(gpu_target, device, score, varied):
+    check_attention(gpu_target, device, 256, 64, 32, score, varied=varied)
+
+
+@pytest.mark.parametrize(("length", "side"), [(200, 64), (150, 16), (192, 48)])
+def test_odd_lengths_and_masked_rows(gpu_target, device, length, side):
+    check_attention(gpu_target, device, length, side, 40, empty=1, dtype=torch.bfloat16)
+
+
+def test_a_long_row_is_split(gpu_target, device):
+    check_attention(gpu_target, device, 16 * 70, 16, 16)
+
+
+def test_grouped_heads_after_the_tokens(gpu_target, device):
+    M, mask = make_mask(256, 64, device)
+    text = "O[i,g,r,d] = softmax[j](M[i,j] * Q[i,g,r,c] * K[j,g,c]) * V[j,g,d]"
+    shapes = {"Q": (256, 2, 3, 64), "K": (256, 2, 64), "V": (256, 2, 32)}
+
+    def oracle(Q, K, V):
+        scores = torch.einsum("igrc,jgc->grij", Q, K)
+        return attend(mask, scores, V.transpose(0, 1)[:, None]).permute(2, 0, 1, 3)
+
+    leaves = {name: draw(device, *shape) for name, shape in shapes.items()}
+    check(insum.compile(text, target=gpu_target), {"M": M}, leaves, oracle)
+
+
+def test_keys_from_pages(gpu_target, device):
+    M, mask = make_mask(256, 64, device)
+    P = torch.randperm(400, device=device)[:256]
+    text = "O[h,i,d] = softmax[j](M[i,j] * Q[h,i,c] * K[P[j],h,c]) * V[P[j],h,d]"
+    shapes = {"Q": (2, 256, 64), "K": (400, 2, 64), "V": (400, 2, 64)}
+    check(
+        insum.compile(text, target=gpu_target),
+        {"M": M, "P": P},
+        {name: draw(device, *shape) for name, shape in shapes.items()},
+        lambda Q, K, V: attend(mask, Q @ K[P].permute(1, 2, 0), V[P].transpose(0, 1)),
+        chains=2,
+    )
+
+
+def test_without_a_softmax(gpu_target, device):
+    M, mask = make_mask(256, 64, device, varied=True)
+    text = "O[h,i,d] = M[i,j] * relu(Q[h,i,c] * K[h,j,c]) * V[h,j,d]"
+    check(
+        insum.compile(text, target=gpu_target),
+        {"M": M},
+        {name: draw(device, 4, 256, 32) for name in "QKV"},
+        lambda Q, K, V: (mask * (Q @ K.mT).relu()) @ V,
+    )
+
+
+@pytest.mark.parametrize("weight", ["relu({})", "exp({} / 8192)"])
+def test_weights_beyond_f16_do_not_overflow(gpu_target, device, weight):
+    M, mask = make_mask(256, 64, device)
+    Q = torch.full((2, 256, 32), 64.0, device=device).half()
+    text = f"O[h,i,d] = M[i,j] * {weight.format('Q[h,i,c] * Q[h,j,c]')} * V[h,j,d]"
+    O = insum.compile(text, target=gpu_target)(M=M, Q=Q, V=Q / 2**24)
+    each = (2**17 if "relu" in weight else np.exp(16)) / 2**18
+    expected = each * mask.double().sum(1, keepdim=True).expand_as(O)
+    torch.testing.assert_close(O, expected.half())
+
+
+@pytest.mark.parametrize("scale", [2**-13, 3000])
+def test_gradients_of_scores_beyond_f16(gpu_target, device, scale):
+    M, mask = make_mask(192, 64, device)
+    Q, K, V, seed = (draw(device, 1, 2, 192, 32) for _ in range(4))
+    size = 2**-7 if scale > 1 else 64
+    Q, K, V = (Q * size, K / 128, V * (200 if scale > 1 else 2**-3))
+    seed, f = seed * scale, insum.compile(PLAIN.format(SCORE), target=gpu_target)
+    (found,) = torch.autograd.grad(f(M=M, Q=Q, K=K, V=V), K, seed)
+    O = attend(mask, Q.double() @ K.double().mT, V.double())
+    (expected,) = torch.autograd.grad(O, K, seed.double())
+    assert (found - expected).abs().max() <= 2**-8 * expected.abs().max()
+
+
+@pytest.mark.parametrize("axis", "ij")
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32], ids=str)
+def test_a_condition_on_rows_or_keys(gpu_target, device, dtype, axis):
+    M, mask = make_mask(192, 64, device)
+    keep = torch.arange(192, device=device) % 3 > 0
+    chosen = keep[:, None] if axis == "i" else keep
+    text = PLAIN.format(f"where(keep[{axis}], {SCORE}, -30)")
+    check(
+        insum.compile(text, target=gpu_target),
+        {"M": M, "keep": keep.to(dtype)},
+        {name: draw(device, 2, 2, 192, 32) for name in "QKV"},
+        lambda Q, K, V: attend(mask, (Q @ K.mT).where(chosen, -30), V),
+    )
+
+
+def test_a_wide_result_has_no_narrow_weights(gpu_target, device):
+    M, mask = make_mask(192, 64, device)
+    Q, K, V = (draw(device, 1, 2, 192, 32).detach() for _ in "QKV")
+    f = insum.compile(PLAIN.format(SCORE), target=gpu_target, out_dtype="f32")
+    expected = attend(mask, Q.double() @ K.double().mT, V.double())
+    torch.testing.assert_close(f(M=M, Q=Q, K=K, V=V), expected.float())
+
+
+def test_without_a_mask(gpu_target, device):
+    text = "O[h,i,d] = softmax[j](Q[h,i,c] * K[h,j,c]) * V[h,j,d]"
+    lengths = {"Q": 300, "K": 270, "V": 270}
+    check(
+        insum.compile(text, target=gpu_target),
+        {},
+        {name: draw(device, 12, length, 32) for name, length in lengths.items()},
+        lambda Q, K, V: (Q @ K.mT).softmax(-1) @ V,
+    )
+
+
+def test_large_scores_and_absent_infinities(gpu_target, device):
+    M, mask = make_mask(192, 64, device, empty=2)
+    Q, K, V = (draw(device, 1, 2, 192, 32).detach() for _ in "QKV")
+    Q, K = (1000 * Q).round(), (1000 * K).round()
+    expected = attend(mask, Q.double() @ K.double().mT, V.double())
+    K[..., 128:, :] = V[..., 128:, :] = torch.inf
+    O = insum.compile(PLAIN.format(SCORE), target=gpu_target)(M=M, Q=Q, K=K, V=V)
+    torch.testing.assert_close(O, expected.half(), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("length", "side"), [(512, 32), (500, 64)])
+def test_a_sampled_product_takes_blocks(gpu_target, device, length, side, dtype):
+    A, mask = make_mask(length, side, device, varied=True)
+    X, Y = (
+        torch.randint(-1, 2, (length, 4, 256), device=device).to(dtype) for _ in "XY"
+    )
+    f = insum.compile(
+        "S[i,j,h] = A[i,j] * X[i,h,c] * Y[j,h,c]", target=gpu_target, out_dtype="f32"
+    )
+    expected = mask[..., None].double() * torch.einsum(
+        "ihc,jhc->ijh", X.double(), Y.double()
+    )
+    assert torch.equal(f(A=A, X=X, Y=Y).to_dense().double(), expected)
+    assert "blocks[" in f.explain(A=A, X=X, Y=Y)
+
+
+def test_the_gradient_of_blocks_takes_them(gpu_target, device):
+    W, mask = make_mask(512, 32, device)
+    values = W.values.reshape(-1, 32, 32).requires_grad_()
+    x, seed = (torch.randint(-1, 2, (512, 512), device=device).half() for _ in range(2))
+    y = insum.compile("y[b,o] = x[b,i] * W[o,i]", target=gpu_target)(
+        W=W.with_values(values), x=x
+    )
+    (found,) = torch.autograd.grad(y, values, seed)
+    assert torch.equal(W.with_values(found).to_dense(), mask * (seed.T @ x))
