@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gpu
 import paper
@@ -82,6 +83,27 @@ def against_triton(_: Path | None) -> Iterator[Result]:
         yield Result(
             f"{sparsity}% sparse", "µs", product.time_insum(), product.time_triton()
         )
+
+
+def training(_: Path | None) -> Iterator[Result]:
+    """A linear layer, forward and with the gradients of its input and its blocks."""
+    product, f = Product(32, 90), insum.compile("y[b,o] = x[b,i] * W[o,i]")
+    W, seed = insum.sparse(product.bsr), torch.randn_like(product.B)
+
+    def step(layer: Callable[..., Any], weights: torch.Tensor) -> list[torch.Tensor]:
+        leaves = product.B.detach().requires_grad_(), weights.detach().requires_grad_()
+        y = layer(*leaves)
+        return [y, *torch.autograd.grad(y, leaves, seed)]
+
+    ours = partial(step, lambda x, v: f(x=x, W=W.with_values(v)), product.bsr.values())
+    peer = partial(step, torch.nn.functional.linear, product.dense)
+    expected = peer()
+    rows = torch.repeat_interleave(product.bsr.crow_indices().diff())
+    blocks = expected[2].view(SIZE // 32, 32, SIZE // 32, 32)
+    expected[2] = blocks[rows, :, product.bsr.col_indices()]
+    gpu.require_close(ours(), [each.double() for each in expected])
+    name = "32×32, 90% sparse"
+    yield Result(name, "µs", gpu.microseconds(ours), gpu.microseconds(peer))
 
 
 def transposed(_: Path | None) -> Iterator[Result]:

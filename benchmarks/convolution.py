@@ -1,8 +1,9 @@
-"""A 3×3×3 submanifold convolution of 128 channels in f16, over voxels of 5 cm."""
+"""A 3×3×3 submanifold convolution in f16, over voxels of 5 cm."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gpu
 import numpy as np
@@ -33,14 +34,14 @@ def make_rooms() -> NDArray[np.float64]:
 
 
 class Layer:
-    def __init__(self, points: NDArray[np.float64]) -> None:
+    def __init__(self, points: NDArray[np.float64], channels: int = CHANNELS) -> None:
         torch.manual_seed(0)
         self.coords = (
             torch.tensor(points / VOXEL, device="cuda").floor().int().unique(dim=0)
         )
         self.map = neighbour_map(self.coords)
-        self.In = torch.randn(len(self.coords), CHANNELS, device="cuda").half()
-        self.W = torch.randn(27, CHANNELS, CHANNELS, device="cuda").half() / 16
+        self.In = torch.randn(len(self.coords), channels, device="cuda").half()
+        self.W = torch.randn(27, channels, channels, device="cuda").half() / 16
         self.Out = torch.empty_like(self.In)
         self.expected = torch.zeros_like(self.In, dtype=torch.float64)
         for inputs, weights in zip(self.map.neighbours, self.W, strict=True):
@@ -61,6 +62,28 @@ class Layer:
             Row=self.map.rows,
             Nbr=self.map.neighbours,
         )
+
+    def time_gradient(self, name: str) -> float:
+        """That of a step with the gradient of one operand."""
+        f = insum.compile(BY_OUTPUTS, padding=-1, unique=["Row"])
+        seed = torch.randn_like(self.Out)
+
+        def ours(In: torch.Tensor, W: torch.Tensor) -> Any:
+            return f(Out=(*seed.shape,), In=In, W=W, Row=rows, Nbr=neighbours)
+
+        def oracle(In: torch.Tensor, W: torch.Tensor) -> Any:
+            pairs = zip(neighbours, W, strict=True)
+            terms = sum(In[at] @ each * (at >= 0)[:, None] for at, each in pairs)
+            return torch.zeros_like(In).index_add(0, rows, torch.as_tensor(terms))
+
+        def step(layer: Callable[..., Any], dtype: torch.dtype) -> Any:
+            given = {"In": self.In.detach().to(dtype), "W": self.W.detach().to(dtype)}
+            leaf = given[name].requires_grad_()
+            return torch.autograd.grad(layer(**given), leaf, seed.to(dtype))
+
+        rows, neighbours = self.map.rows, self.map.neighbours
+        gpu.require_close(step(ours, torch.float16), step(oracle, torch.float32))
+        return gpu.microseconds(partial(step, ours, torch.float16))
 
     def time_by_pairs(self) -> float:
         MX, MY, MZ = self.map.groups(128)
@@ -101,14 +124,24 @@ class Layer:
         return gpu.kernel_microseconds(partial(layer, first.replace_feature(self.In)))
 
 
-def make_layers(data: Path | None) -> Iterator[tuple[str, Layer]]:
+def make_layers(
+    data: Path | None, channels: int = CHANNELS
+) -> Iterator[tuple[str, Layer]]:
     for path in sorted(data.glob("points/*.npy")) if data else ():
-        yield path.stem, Layer(np.load(path)[:, :3])
-    yield "rooms", Layer(make_rooms())
+        yield path.stem, Layer(np.load(path)[:, :3], channels)
+    yield "rooms", Layer(make_rooms(), channels)
 
 
-def against_triton(data: Path | None) -> Iterator[Result]:
-    for name, layer in make_layers(data):
+def gradients(operand: str, data: Path | None) -> Iterator[Result]:
+    for channels in 32, 64, 128:
+        for name, layer in make_layers(data, channels):
+            forward = layer.time(layer.by_outputs())
+            time = layer.time_gradient(operand) - forward
+            yield Result(f"{name}, {channels} channels", "µs", time, forward)
+
+
+def against_triton(channels: int, data: Path | None) -> Iterator[Result]:
+    for name, layer in make_layers(data, channels):
         time = layer.time(layer.by_outputs())
         details: dict[str, float | str] = {
             "voxels": str(len(layer.coords)),

@@ -3,7 +3,7 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -33,6 +33,15 @@ def check(
     # Row by row, so that one wrong row cannot hide among a million.
     if not (errors <= allowed * expected.reshape(len(output), -1).norm(dim=1)).all():
         raise ArithmeticError("the result is wrong, so it was not timed")
+
+
+def require_close(
+    found: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
+) -> None:
+    """Raises unless each of `found` is within two roundings, over its whole norm."""
+    for left, right in zip(found, expected, strict=False):
+        if not (left - right).norm() <= 2 * torch.finfo(left.dtype).eps * right.norm():
+            raise ArithmeticError("the result is wrong, so it was not timed")
 
 
 def microseconds(call: Callable[[], object]) -> float:

@@ -1,6 +1,6 @@
 """Sparse times dense on a GPU, beside cuSPARSE."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -97,26 +97,6 @@ def sharing(_: Path | None) -> Iterator[Result]:
         for format in SHARING:
             name = f"{side}³ × {unknowns}, {format}"
             yield Result(name, "µs", times[format], times["auto"])
-
-
-def _plan_and_call(call: Callable[..., object], csr: torch.Tensor) -> None:
-    call(A=insum.sparse(csr))
-
-
-def planning(data: Path | None) -> Iterator[Result]:
-    """From a matrix on the GPU to the end of its first product, with the kernel at hand."""
-    f = insum.compile(SPMM)
-    for name, matrix in inputs.matrices(data):
-        csr = to_torch(matrix)
-        B = torch.rand(matrix.shape[1], COLUMNS, device="cuda")
-        C = B.new_empty(matrix.shape[0], COLUMNS)
-        call = partial(f, C=C, B=B)
-        firsts = partial(_plan_and_call, call, csr), partial(call, A=csr)
-        for first in firsts:
-            gpu.check(first, C, csr.double() @ B.double())
-        warm = gpu.microseconds(partial(call, A=insum.sparse(csr)))
-        kept, once = (gpu.step_microseconds(first, 1) - warm for first in firsts)
-        yield Result(name, "µs", kept, max(10 * warm, 200), {"for_one_call": once})
 
 
 def sampled(data: Path | None) -> Iterator[Result]:

@@ -97,6 +97,12 @@ SUITES = {
         "Insum with none transposed",
         needs_gpu=True,
     ),
+    "blocks-backward": Suite(
+        "A linear layer in blocks, 4096³ in f16, with both gradients",
+        load("blocks", "training"),
+        "the dense layer",
+        needs_gpu=True,
+    ),
     "dense": Suite(
         "Dense × dense in f16",
         load("instructions", "dense"),
@@ -115,12 +121,24 @@ SUITES = {
         "Insum in f16",
         needs_gpu=True,
     ),
-    "convolution": Suite(
-        "3×3×3 submanifold, 128 channels, f16",
-        load("convolution", "against_triton"),
-        "Triton, tuned",
-        needs_gpu=True,
-    ),
+    **{
+        f"convolution-{name}": Suite(
+            f"The gradient of a convolution's {name}, f16",
+            load("convolution", "gradients", operand),
+            "the forward pass",
+            needs_gpu=True,
+        )
+        for name, operand in (("input", "In"), ("weights", "W"))
+    },
+    **{
+        "convolution" + f"-{channels}" * (channels < 128): Suite(
+            f"3×3×3 submanifold, {channels} channels, f16",
+            load("convolution", "against_triton", channels),
+            "Triton, tuned",
+            needs_gpu=True,
+        )
+        for channels in (32, 64, 128)
+    },
     "convolution-paper": Suite(
         "The same",
         load("convolution", "against_paper"),
@@ -155,10 +173,26 @@ SUITES = {
     ),
     "experts": Suite(
         "Gather, grouped product and scatter, bf16",
-        load("experts", "against_pytorch"),
+        load("experts", "against_pytorch", False),
         "PyTorch's grouped GEMM",
         needs_gpu=True,
     ),
+    "experts-backward": Suite(
+        "The same, with three gradients",
+        load("experts", "against_pytorch", True),
+        "PyTorch's grouped GEMM",
+        needs_gpu=True,
+    ),
+    **{
+        f"attention-{side}{ending}": Suite(
+            f"Attention in {side}×{side} blocks, bf16, 8,192 tokens, 16 heads{rest}",
+            load("block_attention", "run", side, bool(ending)),
+            "FlexAttention at its best",
+            needs_gpu=True,
+        )
+        for side in (128, 32)
+        for ending, rest in (("", ""), ("-backward", ", with its gradients"))
+    },
     "widths": Suite(
         "Sparse × dense, f32, about 128 columns",
         load("sweeps", "widths"),
@@ -185,10 +219,36 @@ SUITES = {
         "the better of sparse and dense",
     ),
     **on_both("tuning", "The default schedule", "tuning", "what 10 s of tuning find"),
+    "new": Suite(
+        "A new CSR matrix in each call, f32, 128 columns",
+        load("new_patterns", "on_gpu"),
+        "torch.sparse.mm",
+        needs_gpu=True,
+    ),
+    "cpu-new": Suite(
+        "A SciPy matrix passed to one call, f32, 32 columns",
+        load("new_patterns", "on_cpu", (32,)),
+        "SciPy",
+    ),
+    "cpu-new-spmv": Suite(
+        "The same with a vector", load("new_patterns", "on_cpu", ()), "SciPy"
+    ),
     "planning": Suite(
         "Planning a matrix that is on the GPU",
-        load("gpu_products", "planning"),
-        "ten products with 128 columns, or 200 µs",
+        load("new_patterns", "planning"),
+        "five products with 128 columns, or 150 µs",
+        needs_gpu=True,
+    ),
+    "small-layer": Suite(
+        "The host's time for a small product and its gradient",
+        load("new_patterns", "small_layer"),
+        "a bare autograd function",
+        needs_gpu=True,
+    ),
+    "large": Suite(
+        "Large graphs, f32, 128 columns",
+        load("large_graphs", "run"),
+        "the best cuSPARSE algorithm",
         needs_gpu=True,
     ),
     "refinement": Suite(

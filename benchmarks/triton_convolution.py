@@ -46,12 +46,13 @@ def settings(
     Nbr: torch.Tensor,
 ) -> Iterator[Callable[[], object]]:
     kernel = triton.jit(_convolve)
+    depths = {min(depth, In.shape[1]) for depth in (64, 128)}
     for rows, warps in (64, 4), (128, 4), (128, 8):
         padded = torch.nn.functional.pad(Nbr >= 0, (0, -len(Row) % rows))
         used = padded.unflatten(1, (-1, rows)).any(2).T
         starts = torch.nn.functional.pad(used.sum(1).cumsum(0), (1, 0)).int()
         offsets = used.nonzero()[:, 1].int()
-        for depth, stages in itertools.product((64, 128), (2, 4)):
+        for depth, stages in itertools.product(depths, (2, 4)):
             yield partial(
                 kernel[(len(used),)],
                 *(
