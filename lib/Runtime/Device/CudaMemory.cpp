@@ -86,6 +86,8 @@ Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
   Scope scope(device);
   void *memory, *stream = queue.stream;
   if (const InsumAllocator &caller = queue.allocator; caller.allocate) {
+    // It may call the driver, which would end another thread's capture.
+    RelaxedCapture relaxed;
     void *owner = nullptr;
     memory = caller.allocate(caller.context, bytes, device, &owner);
     if (!memory && !isCapturing(stream)) {
