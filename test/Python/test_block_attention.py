@@ -205,6 +205,11 @@ def test_a_wide_result_has_no_narrow_weights(gpu_target, device):
     f = insum.compile(PLAIN.format(SCORE), target=gpu_target, out_dtype="f32")
     expected = attend(mask, Q.double() @ K.double().mT, V.double())
     torch.testing.assert_close(f(M=M, Q=Q, K=K, V=V), expected.float())
+    text = PLAIN.format(SCORE) + "; Z[j] = V[0,0,j,0]"
+    both = insum.compile(text, target=gpu_target, outputs=["O", "Z"])
+    O, Z = torch.empty_like(Q).float(), Q.new_empty(192)
+    both(M=M, Q=Q, K=K, V=V, O=O, Z=Z)
+    torch.testing.assert_close(O, expected.float())
 
 
 def test_without_a_mask(gpu_target, device):

@@ -2,6 +2,7 @@
 
 #include "Chain.h"
 #include "Schedules.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -150,9 +151,13 @@ std::optional<Chain> Matcher::run(Block &term, Combiner combiner) {
 }
 
 bool mayRoundWeights(EinsumOp op, Type element) {
+  SetVector<Operation *> reached;
+  getForwardSlice(op.getOperation(), &reached);
+  reached.insert(op);
   return op.getZeroFill() ||
-         llvm::any_of(op->getBlock()->back().getOperandTypes(), [&](Type type) {
-           return getElementTypeOrSelf(type) == element;
+         llvm::any_of(op->getBlock()->back().getOperands(), [&](Value result) {
+           return getElementTypeOrSelf(result) == element &&
+                  reached.contains(result.getDefiningOp());
          });
 }
 

@@ -18,7 +18,7 @@ namespace mlir::insum {
 SmallVector<Value> listMultiplied(Value scalar);
 
 /// Whether `op` may round the weights of a sum to `element`. By default, its
-/// function must round a result as much.
+/// function must round as much some result that `op` leads to.
 bool mayRoundWeights(EinsumOp op, Type element);
 
 struct Chain {
