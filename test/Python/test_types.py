@@ -136,3 +136,10 @@ def test_a_mask_takes_the_type_of_what_it_multiplies(target, dtype, result):
     A, B = make(np.int8, 5, 300) > 0, make(dtype, 300, 8)
     C = insum.compile(PRODUCT, target=target)(A=A, B=B)
     assert_array_equal(C, A.astype(result) @ B.astype(result), strict=True)
+
+
+def test_bf16_keeps_subnormal_numbers(target):
+    x = np.linspace(1e-40, 1e-38, 100, dtype=np.float32)
+    y = np.empty(100, ml_dtypes.bfloat16)
+    insum.compile("y[i] = x[i]", target=target)(y=y, x=x)
+    assert_array_equal(y.view(np.int16), x.astype(y.dtype).view(np.int16))

@@ -103,7 +103,11 @@ FailureOr<std::string> translateToPTX(gpu::GPUModuleOp module) {
 static std::string getHostFeatures() {
   SmallVector<std::string> features;
   for (const auto &[name, present] : llvm::sys::getHostCPUFeatures())
-    features.push_back((present ? "+" : "-") + name.str());
+    // The instructions that round to bf16 flush subnormal numbers to zero.
+    features.push_back(
+        (present && name != "avx512bf16" && name != "avxneconvert" ? "+"
+                                                                   : "-") +
+        name.str());
   llvm::sort(features);
   return llvm::join(features, ",");
 }

@@ -1,6 +1,7 @@
 //===- Lowering.cpp - What kernels and host code share on the way to LLVM -===//
 
 #include "Lowering.h"
+#include "BFloat16.h"
 #include "Math.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -123,6 +124,8 @@ LogicalResult lowerToLLVM(Operation *root, const LLVMTypeConverter &converter,
   reconcileUnrealizedCasts(casts);
   root->walk(allowNegativeStrides);
   root->walk(markDisjoint);
+  if (auto host = dyn_cast<ModuleOp>(root))
+    llvm::for_each(host.getOps<LLVM::LLVMFuncOp>(), moveBFloat16AsIntegers);
   return success();
 }
 
