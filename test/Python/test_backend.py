@@ -234,6 +234,12 @@ TAKEN = {
     "split axis": lambda x, w, T, S: x.new_zeros(NODES, 2, 4).index_add(
         0, T, x[S].view(-1, 2, 4) * x[T].view(-1, 2, 4).permute(0, 1, 2)
     ),
+    "a maximum of 0": lambda x, w, T, S: x.new_zeros(x.shape).index_reduce(
+        0, T, (x - x.detach() * (x < 1))[S], "amax", include_self=False
+    ),
+    "a minimum of 0": lambda x, w, T, S: x.new_zeros(x.shape).scatter_reduce(
+        0, spread(T, x[S]), x[S] - x[T], "amin", include_self=False
+    ),
     "a table that changes": change_between,
     "rows that change": change_rows,
     "an alias of the output": ignore_the_result,
@@ -321,3 +327,9 @@ def test_what_is_kept_may_be_saved_elsewhere_or_made_again(pyg, device):
         torch.testing.assert_close(
             train(function, graph[:1], *graph), train(layer, graph[:1], *graph)
         )
+
+
+def test_explain_names_a_sparse_tensor_of_pytorch():
+    M, x = torch.eye(4).to_sparse(), torch.ones(4, 2)
+    text = insum_torch.explain(lambda M, x: torch.sparse.mm(M, x).relu(), M, x)
+    assert "left: the ops on a sparse tensor" in text

@@ -47,7 +47,9 @@ class Torch(Library):
                 describe_bad_type(name, str(array.dtype).removeprefix("torch."))
             )
         try:
-            plain = array.detach().resolve_conj().resolve_neg()
+            # Under torch.func, even a tensor from outside would come back wrapped.
+            with torch._C._DisableFuncTorch():
+                plain = array.detach().resolve_conj().resolve_neg()
             # Autograd's tensors of zeros have no memory until they are copied.
             if plain._is_zerotensor():
                 plain = plain.clone()

@@ -40,6 +40,8 @@ class Call(NamedTuple):
     tracer: Tracer | None = None
     dtype: torch.dtype | None = None
     statement: _core.Statement | None = None
+    ties_with_zero: bool = False
+    """Whether an extreme of 0 shares its gradient with a term of 0 that is not there."""
 
 
 def apply(
@@ -48,6 +50,8 @@ def apply(
     dtype: torch.dtype | None = None,
     tracer: Tracer | None = None,
     statement: _core.Statement | None = None,
+    *,
+    ties_with_zero: bool = False,
 ) -> tuple[Any, ...]:
     """Runs or traces a statement, and records it if a gradient must flow.
 
@@ -58,8 +62,8 @@ def apply(
             return tracer.statement(recipe, operands, dtype)
         return run(recipe, operands, dtype, statement)
     patterns: dict[int, SparseTensor] = {}
-    call = Call(recipe, operands, tracer, dtype, statement)
-    if tracer and _can_keep(call):
+    call = Call(recipe, operands, tracer, dtype, statement, ties_with_zero)
+    if tracer and not ties_with_zero and _can_keep(call):
         results = _Keeping.apply(None, call, *map(get_tensor, operands.values()))
         # The backward pass reads these, so the caller must not change them.
         return tuple(each.clone() for each in results)
@@ -231,6 +235,9 @@ class _Einsum(torch.autograd.Function):
     def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
         saved = ctx.saved_tensors
         call = _recall(ctx, saved[len(seeds) :])
+        if call.ties_with_zero:
+            (name,) = _recipes.build(call.recipe).outputs
+            call.operands[name] = torch.zeros_like(saved[0])
         found = differentiate(call, saved[: len(seeds)], seeds, ctx.wanted)
         return None, None, *map(found.get, call.operands)
 

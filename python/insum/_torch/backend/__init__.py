@@ -24,7 +24,11 @@ def _compute(text: str, like: Any, start: Any, *tensors: Any) -> Any:
     operands = {"O": tuple(like.shape) if start is None else start}
     operands |= {f"t{number}": each for number, each in enumerate(tensors)}
     recipe = _recipes.make(text, {})
-    return gradients.apply(recipe, operands, like.dtype, operators.TRACER)[0]
+    # PyTorch counts the zeros that it starts from among the ties, even if left out.
+    ties = start is None and _recipes.build(recipe).outputs["O"].is_extreme()
+    return gradients.apply(
+        recipe, operands, like.dtype, operators.TRACER, ties_with_zero=ties
+    )[0]
 
 
 def _wrap(index: torch.Tensor, table: torch.Tensor, axis: int) -> torch.Tensor:
@@ -139,5 +143,12 @@ def explain(model: Callable[..., Any], /, *arguments: Any, **named: Any) -> str:
                 lines.extend(_describe(found))
         return module.forward
 
+    breaks = torch._dynamo.utils.counters["unimplemented"]
+    before = breaks.copy()
     torch.compile(model, backend=note)(*arguments, **named)
+    if any("sparse Tensor" in reason for reason in breaks - before):
+        lines.append(
+            "left: the ops on a sparse tensor of PyTorch, as Dynamo captures none; "
+            "use insum.sparse(M) @ x"
+        )
     return "\n".join(lines or ["PyTorch captured no scatter, and no sum of a gather"])
