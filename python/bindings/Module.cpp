@@ -60,17 +60,36 @@ static void runProgram(nb::handle ir, const nb::dict &options,
 
 static void findNeighbours(nb::handle voxelsObject, nb::handle centresObject,
                            const std::vector<int64_t> &sizes,
-                           nb::handle neighboursObject, nb::handle keysObject) {
-  Operands operands(4, Operands::Use::Compute);
+                           nb::handle neighboursObject, nb::handle keysObject,
+                           nb::handle repeatObject) {
+  Operands operands(5, Operands::Use::Compute);
   const InsumArray &voxels = operands.addArray("coords", voxelsObject);
   const InsumArray &centres = operands.addArray("centres", centresObject);
   const InsumArray &neighbours =
       operands.addArray("neighbours", neighboursObject);
   const InsumArray &keys = operands.addArray("keys", keysObject);
+  const InsumArray &repeat = operands.addArray("repeat", repeatObject);
   if (voxels.rank != 2 || voxels.shape[1] != int64_t(sizes.size()))
     refuse("the kernel must have a size for each axis");
-  callLibrary(insumFindNeighbours, &voxels, &centres, sizes.data(), &neighbours,
-              &keys, Queue(operands).get());
+  Queue queue(operands);
+  callLibrary(insumEnqueueNeighbours, &voxels, &centres, sizes.data(),
+              &neighbours, &keys, &repeat, queue.get());
+  queue.finish();
+}
+
+static void findOutputs(nb::handle voxelsObject,
+                        const std::vector<int64_t> &windows,
+                        nb::handle keysObject, nb::handle summaryObject) {
+  Operands operands(3, Operands::Use::Compute);
+  const InsumArray &voxels = operands.addArray("coords", voxelsObject);
+  const InsumArray &keys = operands.addArray("keys", keysObject);
+  const InsumArray &summary = operands.addArray("summary", summaryObject);
+  if (voxels.rank != 2 || 4 * voxels.shape[1] != int64_t(windows.size()))
+    refuse("the kernel must have a window for each axis");
+  Queue queue(operands);
+  callLibrary(insumEnqueueOutputs, &voxels, windows.data(), &keys, &summary,
+              queue.get());
+  queue.finish();
 }
 
 static nb::tuple describeGpu(int32_t device) {
@@ -89,6 +108,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = insumGetVersion();
   module.def("describe_gpu", describeGpu)
       .def("find_neighbours", findNeighbours)
+      .def("find_outputs", findOutputs)
       .def("is_writable", isWritable, nb::arg().none())
       .def("read_file", readFile)
       .def("run_program", runProgram, nb::arg("ir"), nb::arg("options"),

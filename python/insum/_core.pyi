@@ -82,7 +82,16 @@ class Statement:
 
 def describe_gpu(device: int, /) -> tuple[str, str]: ...
 def find_neighbours(
-    voxels: Any, centres: Any, sizes: Sequence[int], neighbours: Any, keys: Any, /
+    voxels: Any,
+    centres: Any,
+    sizes: Sequence[int],
+    neighbours: Any,
+    keys: Any,
+    repeat: Any,
+    /,
+) -> None: ...
+def find_outputs(
+    voxels: Any, windows: Sequence[int], keys: Any, summary: Any, /
 ) -> None: ...
 def is_writable(capsule: object, /) -> bool: ...
 def make_xla_handlers(library: Library, /) -> tuple[object, object]: ...

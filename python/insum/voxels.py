@@ -42,6 +42,9 @@ class _Arrays:
         options = {"stable": True} if self.is_torch else {"kind": "stable"}
         return self.xp.argsort(keys, **options)
 
+    def sort(self, keys: Any) -> Any:
+        return keys.sort().values if self.is_torch else self.xp.sort(keys)
+
     def count_up(self, stop: int) -> Any:
         return self.xp.arange(stop, **self.place)
 
@@ -77,15 +80,54 @@ class NeighbourMap:
     stride: tuple[int, ...] = ()
     inputs: Any = None
 
+    def _stamp(self) -> tuple[int, int] | None:
+        """What counts the changes to its arrays, as only PyTorch's do."""
+        if not is_instance(self.rows, "torch", "Tensor") or self.rows.is_inference():
+            return None
+        return self.rows._version, self.neighbours._version
+
+    def _vouch(self, is_mirrored: bool) -> "NeighbourMap":
+        """Notes that no two outputs share an input at one offset.
+
+        It `is_mirrored` if its transpose is itself with the offsets reversed. These are
+        no fields, so a map that is made of other arrays has neither.
+        """
+        vars(self).update(_vouched=self._stamp(), _is_mirrored=is_mirrored)
+        return self
+
+    def _is_one_to_one(self) -> bool:
+        vouched = vars(self).get("_vouched")
+        return vouched is not None and vouched == self._stamp()
+
+    def _mirrors(self) -> bool:
+        return self._is_one_to_one() and bool(vars(self)["_is_mirrored"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: each for key, each in vars(self).items() if key[0] != "_"}
+
     def transposed(self) -> "NeighbourMap":
         """The map of the transposed convolution, from these outputs to the inputs."""
+        if not self._is_one_to_one():
+            return self._invert()
+        found: NeighbourMap | None = vars(self).get("_transposed")
+        if found is None or not found._is_one_to_one():
+            found = vars(self)["_transposed"] = self._invert()._vouch(self._mirrors())
+            # A copy, as a cycle would keep the arrays until it is collected.
+            vars(found)["_transposed"] = dataclasses.replace(self)._vouch(
+                self._mirrors()
+            )
+        return found
+
+    def _invert(self) -> "NeighbourMap":
         arrays, count = _Arrays(self.rows), len(self.inputs)
         xp, offsets = arrays.xp, arrays.count_up(len(self.offsets))[:, None]
         # Padding lands in a further column.
         shape = len(offsets), count + 1
         inverse = xp.full(shape, -1, dtype=xp.int32, **arrays.place)
         inverse[offsets, self.neighbours] = self.rows
-        keys = ((inverse[:62, :count] >= 0) * (1 << offsets[:62])).sum(0)
+        dtype = "int32" if len(offsets) < 32 else "int64"
+        bits = arrays.make(1 << offsets[:62], dtype)
+        keys = ((inverse[:62, :count] >= 0) * bits).sum(0, dtype=bits.dtype)
         rows = arrays.make(arrays.order(keys), "int32")
         return dataclasses.replace(
             self,
@@ -137,10 +179,20 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
     return sizes
 
 
+def _refuse_repeat(coords: Any, repeat: int) -> None:
+    if repeat:
+        raise Error(f"the voxel {coords[repeat - 1].tolist()} is given twice")
+
+
+def _check_spans(spans: list[int]) -> None:
+    if min(spans) < 1 or math.prod(spans) >= 2**62:
+        raise Error(f"the voxels span {spans} cells, too many to number in 62 bits")
+
+
 def _find_distinct(arrays: _Arrays, columns: list[Any], valid: Any) -> tuple[Any, Any]:
     """The distinct points that are `valid`, in row-major order, with one wait.
 
-    `columns` has the coordinates along each axis, which broadcast to `valid`. Also
+    `columns` has the coordinates along each axis. Also
     gives the place of each point among the distinct ones, or -1.
     """
     xp = arrays.xp
@@ -155,8 +207,7 @@ def _find_distinct(arrays: _Arrays, columns: list[Any], valid: Any) -> tuple[Any
     first[1:] &= ordered[1:] != ordered[:-1]
     counts = first.cumsum(0)
     count, *spans = xp.concatenate([counts[-1:], lengths]).tolist()
-    if min(spans) < 1 or math.prod(spans) >= 2**62:
-        raise Error(f"the voxels span {spans} cells, too many to number in 62 bits")
+    _check_spans(spans)
     distinct = ordered[xp.searchsorted(counts, arrays.count_up(count) + 1)]
     points = [
         distinct // math.prod(spans[axis + 1 :]) % span + lows[axis]
@@ -167,25 +218,25 @@ def _find_distinct(arrays: _Arrays, columns: list[Any], valid: Any) -> tuple[Any
 
 def _find_outputs(
     arrays: _Arrays, coords: Any, ranges: list[range], steps: list[int]
-) -> Any:
-    """The voxels whose windows hold an input, in row-major order."""
+) -> tuple[Any, Any]:
+    """The voxels whose windows hold an input, sorted, and their centres, with one wait."""
     if not len(coords):
-        return coords
-    xp, columns, valid = arrays.xp, [], True
-    for axis, (offsets, step) in enumerate(zip(ranges, steps, strict=True)):
-        # Of `period` offsets in a row, at most one leads to an output.
-        period = step // math.gcd(step, offsets.step)
-        count = -(-len(offsets) // period)
-        places = arrays.count_up(count * period).reshape(count, period)
-        centres = coords[:, axis, None, None] - (offsets[0] + offsets.step * places)
-        leads = (centres % step == 0) & (places < len(offsets))
-        shape = [-1, *(count if each == axis else 1 for each in range(len(steps)))]
-        found, chosen = leads.any(2), (centres * leads).sum(2)
-        columns.append(
-            (xp.where(found, chosen, centres[..., 0]) // step).reshape(shape)
-        )
-        valid = found.reshape(shape) & valid
-    return _find_distinct(arrays, columns, valid)[0]
+        return arrays.make(coords, "int64"), coords
+    pairs, axes = [*zip(ranges, steps, strict=True)], len(steps)
+    most = math.prod(-(-len(x) // (n // math.gcd(n, x.step))) for x, n in pairs)
+    if most * len(coords) > 2**30:
+        raise Error("the voxels could have more than 2^30 outputs")
+    keys = arrays.empty((most * len(coords),), "int64")
+    summary = arrays.empty((1 + 4 * axes,), "int64")
+    windows = [each for x, n in pairs for each in (x.start, x.step, len(x), n)]
+    _core.find_outputs(coords, windows, keys, summary)
+    counts, *layout = summary.tolist()
+    repeat, count = divmod(counts, 1 << 32)
+    _refuse_repeat(coords, repeat)
+    _check_spans(layout[axes : 2 * axes])
+    pitches, spans, lows, strides = summary[1:].reshape(4, axes)
+    outputs = arrays.sort(keys[:count])[:, None] // pitches % spans + lows
+    return outputs, outputs * strides
 
 
 def _undilate(arrays: _Arrays, coords: Any, dilations: list[int]) -> Any:
@@ -290,25 +341,25 @@ def neighbour_map(
     ]
     offsets = [*itertools.product(*ranges)]
 
-    outputs = centres = voxels = coords
+    centres = voxels = coords
+    outputs = None
     if submanifold is False or max(steps) > 1:
-        outputs = _find_outputs(arrays, arrays.make(coords, "int64"), ranges, steps)
-        centres = xp.stack([*map(operator.mul, outputs.T, steps)], 1)
+        outputs, centres = _find_outputs(arrays, coords, ranges, steps)
     if max(gaps) > 1:
         voxels, centres = (_undilate(arrays, x, gaps) for x in (coords, centres))
         sizes = [1, *sizes]
     neighbours = arrays.empty((len(offsets), len(centres)), "int32")
     keys = arrays.empty((len(centres),), "int32" if len(offsets) < 32 else "int64")
-    try:
-        _core.find_neighbours(voxels, centres, sizes, neighbours, keys)
-    except Error:
-        # This names a repeated voxel as it was given.
-        if voxels is not coords:
-            neighbour_map(coords, 1)
-        raise
+    repeat = arrays.empty((1,), "int32")
+    _core.find_neighbours(voxels, centres, sizes, neighbours, keys, repeat)
     rows = arrays.make(arrays.order(keys), "int32")
     neighbours = arrays.take_columns(neighbours, rows)
     spatial = tuple(offset[batched:] for offset in offsets)
     inputs = arrays.make(coords, "int64") + 0
-    outputs = inputs if outputs is coords else outputs
-    return NeighbourMap(outputs, rows, neighbours, spatial, (*steps[batched:],), inputs)
+    if outputs is None:
+        _refuse_repeat(coords, int(repeat[0]))
+        outputs = inputs
+    found = NeighbourMap(
+        outputs, rows, neighbours, spatial, (*steps[batched:],), inputs
+    )
+    return found._vouch(outputs is inputs and all(size % 2 for size in sizes))

@@ -1,7 +1,9 @@
 """The sparse layers work as any of PyTorch's do."""
 
 import copy
+import dataclasses
 import io
+import pickle
 
 import pytest
 
@@ -187,6 +189,43 @@ def test_distributed_data_parallel(tmp_path):
     torch.multiprocessing.spawn(train_in_parallel, (tmp_path,), 2)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 1), (2, 2), (3, 2)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_the_gradients_of_a_convolution(device, size, stride, is_transposed):
+    layer = SparseConv(2, 3, size, stride, device=device, dtype=torch.float64)
+    voxels = layer.find_neighbours((torch.rand(4, 4, 3, device=device) < 0.4).nonzero())
+    voxels = voxels.transposed() if is_transposed else voxels
+    x = layer.weight.new_empty(len(voxels.inputs), 2).normal_().requires_grad_()
+
+    def convolve(x, weight):
+        return torch.func.functional_call(layer, {"weight": weight}, (x, voxels))
+
+    options = {"fast_mode": True, "nondet_tol": 1e-12}
+    assert torch.autograd.gradcheck(convolve, (x, layer.weight), **options)
+    assert torch.autograd.gradgradcheck(convolve, (x, layer.weight), **options)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    "case", ["replaced", "edited", "pickled", "evaluated", "complex"]
+)
+def test_a_convolution_has_the_gradient_of_the_map_as_it_is(case, stride):
+    dtype = torch.complex128 if case == "complex" else torch.float64
+    layer = SparseConv(2, 2, stride=stride, bias=False, dtype=dtype)
+    voxels = layer.find_neighbours((torch.rand(4, 4, 3) < 0.5).nonzero())
+    with torch.inference_mode(case == "evaluated"):
+        voxels.transposed()
+    if case == "replaced":
+        voxels = dataclasses.replace(voxels, neighbours=0 * voxels.neighbours)
+    elif case in ("edited", "pickled"):
+        voxels.neighbours[14:] = 0
+    elif case == "evaluated":
+        voxels = voxels.transposed()
+    voxels = pickle.loads(pickle.dumps(voxels)) if case == "pickled" else voxels
+    x = torch.randn(len(voxels.inputs), 2, dtype=dtype, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: layer(x, voxels), x, fast_mode=True)
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_convolution_is_the_dense_one_at_its_voxels(device, stride):
     layer = SparseConv(4, 6, stride=stride, device=device, dtype=torch.float64)
@@ -250,3 +289,25 @@ def test_a_transformer_can_hold_it():
     expected = model(x)
     model.linear1 = SparseLinear.from_dense(model.linear1)
     assert_close(model(x), expected)
+
+
+def test_a_convolution_names_what_is_wrong_with_its_input():
+    layer, coords = SparseConv(2, 2), torch.eye(4, dtype=torch.int64)
+    with pytest.raises(insum.Error, match=r"4 columns, but the kernel has 3 axes"):
+        layer.find_neighbours(coords)
+    voxels = layer.find_neighbours(coords, batched=True)
+    with pytest.raises(insum.Error, match="a row of 2 features for each voxel"):
+        layer(torch.ones(4, 3), voxels)
+    with pytest.raises(insum.Error, match="must be a tensor"):
+        layer(torch.ones(4, 2).numpy(), voxels)
+
+
+def test_forward_mode_through_an_index_tensor_that_comes_first():
+    layer = SparseConv(2, 2, bias=False)
+    voxels = layer.find_neighbours(torch.eye(3, dtype=torch.int64))
+    x, tangent = torch.randn(2, 3, 2)
+    found = torch.func.jvp(lambda x: layer(x, voxels), (x,), (tangent,))[1]
+    assert_close(found, layer(tangent, voxels))
+    f, I = insum.compile("y[I[i]] += x[i]"), torch.tensor([2, 0, 1])
+    found = torch.func.jvp(lambda x: f(x=x, I=I, y=(3,)), (x[:, 0],), (tangent[:, 0],))
+    assert_close(found[1][I], tangent[:, 0])

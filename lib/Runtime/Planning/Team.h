@@ -22,7 +22,8 @@ inline int32_t fetchAdd(int32_t &cell, int32_t value) {
   return __scoped_atomic_fetch_add(&cell, value, __ATOMIC_RELAXED,
                                    __MEMORY_SCOPE_DEVICE);
 }
-inline void keepMost(int32_t &cell, int32_t value) {
+template <typename Integer>
+void keepMost(Integer &cell, Integer value) {
   __scoped_atomic_fetch_max(&cell, value, __ATOMIC_RELAXED,
                             __MEMORY_SCOPE_DEVICE);
 }
@@ -63,7 +64,8 @@ inline int32_t fetchAdd(int32_t &cell, int32_t value) {
   cell += value;
   return cell - value;
 }
-inline void keepMost(int32_t &cell, int32_t value) {
+template <typename Integer>
+void keepMost(Integer &cell, Integer value) {
   cell = cell < value ? value : cell;
 }
 inline void setBit(uint32_t *words, uint32_t bit) {

@@ -9,15 +9,12 @@ from torch import nn
 
 from insum._errors import Error, describe_type
 from insum._statement import compile
-from insum._torch import handles, tracing
+from insum._torch import convolution, handles, tracing
 from insum._tracing import is_exporting
 from insum.voxels import NeighbourMap, _for_each_axis, neighbour_map
 
 _LINEAR = "y[b,o] = x[b,i] * W[o,i]"
 _LINEARS = compile(_LINEAR), compile(_LINEAR + " + bias[o]")
-_CONVOLVE = compile(
-    "Out[Row[i],m] = In[Nbr[z,i],c] * W[z,c,m]", padding=-1, unique=["Row"]
-)
 
 # Dynamo fixes the shapes of a module's own tensors unless it is told their names. Layers
 # that differ only in their patterns would then each be compiled.
@@ -259,6 +256,12 @@ class SparseConv(nn.Module):
         self, coords: torch.Tensor, *, batched: bool = False
     ) -> NeighbourMap:
         """The map for these voxels, as `insum.voxels.neighbour_map` makes it."""
+        axes = len(self.kernel_size)
+        if getattr(coords, "ndim", 0) == 2 and coords.shape[1] != axes + batched:
+            raise Error(
+                f"coords has {coords.shape[1]} columns, but the kernel has {axes} axes; "
+                "batched=True stands for one more, which numbers the clouds"
+            )
         return neighbour_map(
             coords,
             self.kernel_size,
@@ -284,16 +287,20 @@ class SparseConv(nn.Module):
             )
         if voxels.stride != self.stride:
             raise Error(f"the map has the stride {voxels.stride}, not {self.stride}")
+        if not isinstance(features, torch.Tensor):
+            raise Error(f"the features must be a tensor, not {describe_type(features)}")
+        if features.shape[1:] != (self.in_channels,):
+            raise Error(
+                f"expected a row of {self.in_channels} features for each voxel, found "
+                f"the shape {tuple(features.shape)}"
+            )
         if features.shape[0] != voxels.inputs.shape[0]:
             raise Error(
                 f"the map has {voxels.inputs.shape[0]} input voxels, but the features "
                 f"have {features.shape[0]} rows"
             )
         In, W, bias = _cast(features, self.weight, self.bias)
-        shape = voxels.rows.shape[0], self.out_channels
-        Out: torch.Tensor = _CONVOLVE(
-            Out=shape, In=In, W=W, Row=voxels.rows, Nbr=voxels.neighbours
-        )
+        Out = convolution.convolve(In, W, voxels)
         return Out if bias is None else Out + bias
 
     def extra_repr(self) -> str:
