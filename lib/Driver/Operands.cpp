@@ -206,6 +206,9 @@ Data listArguments(const Operands &operands) {
       argument.pattern = operand.sparse->pattern;
     argument.array.shape = operand.sparse ? operand.sparse->shape
                                           : viewAsReal(operand.array).shape;
+    if (!operand.sparse && !operand.constant && !operand.isStandIn)
+      argument.array.data =
+          reinterpret_cast<char *>(intptr_t(operand.array.data) & 15);
   }
   return arguments;
 }

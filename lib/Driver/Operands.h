@@ -77,6 +77,7 @@ void checkOverlap(const Function &function, const Operands &operands);
 Signature specialize(const Function &function, const Operands &operands);
 
 /// The arguments of the imported function, as an Oracle and a Guard take them.
+/// An address has only its low bits, which give its alignment.
 Data listArguments(const Operands &operands);
 /// The position of a tensor among those.
 unsigned findArgument(const Operands &operands, size_t tensor);

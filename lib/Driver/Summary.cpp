@@ -99,7 +99,8 @@ static std::vector<std::string> listAdvice(const Source &source,
       advice.push_back(concat("rows of ", name, " that are a multiple of ",
                               16 / getBytes(dtype), " long, for wider loads"));
   }
-  if (details.contains("TF32") && details.contains("precision=fast"))
+  if ((details.contains("TF32") && details.contains("precision=fast")) ||
+      details.contains("exact parts"))
     advice.emplace_back("precision=fast, which lets tensor cores round f32");
   if (isWide)
     advice.emplace_back("f32 in place of f64, which halves the bytes");

@@ -210,6 +210,10 @@ def test_a_wide_result_has_no_narrow_weights(gpu_target, device):
     O, Z = torch.empty_like(Q).float(), Q.new_empty(192)
     both(M=M, Q=Q, K=K, V=V, O=O, Z=Z)
     torch.testing.assert_close(O, expected.float())
+    text = PLAIN.format(SCORE) + "; Z[b,h,i,d] = 2 * O[b,h,i,d]"
+    both = insum.compile(text, target=gpu_target, outputs=["O", "Z"])
+    both(M=M, Q=Q, K=K, V=V, O=O.zero_(), Z=torch.empty_like(Q))
+    torch.testing.assert_close(O, expected.float())
 
 
 def test_without_a_mask(gpu_target, device):
@@ -259,3 +263,30 @@ def test_the_gradient_of_blocks_takes_them(gpu_target, device):
     )
     (found,) = torch.autograd.grad(y, values, seed)
     assert torch.equal(W.with_values(found).to_dense(), mask * (seed.T @ x))
+
+
+@pytest.mark.parametrize("weights", ["softmax[j]({})", "relu({})"])
+def test_the_values_of_a_term_that_is_padding_are_not_read(gpu_target, weights):
+    Q, K, V = torch.randn(3, 12, 260, 32).half() / 2
+    P = torch.arange(260).masked_fill(torch.arange(260) % 7 == 3, -1)
+    V[:, P < 0] = torch.nan
+
+    def run(score):
+        text = f"O[h,i,d] = {weights.format(score)} * V[h,j,d]"
+        f = insum.compile(text, target=gpu_target, padding=-1)
+        assert "a chain of" in f.explain(Q=Q, K=K, V=V, P=P)
+        return f(Q=Q, K=K, V=V, P=P)
+
+    scores = Q.double() @ K[:, P >= 0].double().mT
+    scores = scores.softmax(-1) if "softmax" in weights else scores.relu()
+    expected = scores @ V[:, P >= 0].double()
+    assert (run("Q[h,i,c] * K[h,P[j],c]") - expected).norm() < 1e-3 * expected.norm()
+    assert (run("Q[h,P[i],c] * K[h,j,c]")[:, P < 0] == 0).all()
+
+
+def test_keys_and_values_of_different_widths_are_a_chain():
+    f = insum.compile(
+        "O[h,i,d] = softmax[j](Q[h,i,c] * K[h,j,c]) * V[h,j,d]", arch="sm_90a"
+    )
+    Q, V = (torch.zeros(8, 2048, width).half() for width in (192, 128))
+    assert "a chain of" in f.explain(Q=Q, K=Q, V=V)

@@ -46,10 +46,10 @@ def test_interleaved_rows_are_written_around_their_neighbours(gap, dtype):
 
 @pytest.mark.parametrize("gap", [2, 3])
 def test_a_product_follows_the_long_axis_of_interleaved_rows(gap):
-    w, S = make((9, 40)), make((40, 1001, gap))
-    f = insum.compile("v[b,p,a] = w[b,s] * S[s,p,a]", target="cpu")
+    w, S = make((9, 40, gap)), make((40, 1001, gap))
+    f = insum.compile("v[b,p,a] = w[b,s,a] * S[s,p,a]", target="cpu")
     assert "vector = 1" in f.explain(w=w, S=S)
-    assert torch.equal(f(w=w, S=S), torch.einsum("bs,spa->bpa", w, S))
+    assert torch.equal(f(w=w, S=S), torch.einsum("bsa,spa->bpa", w, S))
 
 
 def make_statement(rng):

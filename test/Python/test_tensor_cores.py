@@ -84,7 +84,7 @@ def test_types(options, left, right, precision, on_warpgroups, on_warps, right_a
 @pytest.mark.parametrize(
     ("statement", "dtype", "reason"),
     [
-        (SPMM, np.float32, "more than 16 bits, and so takes TF32"),
+        (SPMM, np.float32, "more than 16 bits, so unless it is split"),
         (SPMM, np.int32, "no integers but i8"),
         ("C[i,n] = A[i,k] * A[k,k] * B[k,n]", np.float16, "a third factor"),
         ("C[i,n] max= A[i,k] * B[k,n]", np.float16, "not a sum of products"),
@@ -331,7 +331,6 @@ def make_schedule(tile, lanes, stages, producers, more=""):
         ("sm_80", "f2", ([64, 64, 32], [4, 1], 3, 32), "sm_80 has no warpgroups"),
         ("sm_90a", "f8", ([64, 64, 16], [4, 1], 3, 32), "warpgroups have no f64"),
         ("sm_90a", "f2", ([64, 64, 32], [2, 2], 3, 32), "four or more warps"),
-        ("sm_90a", "f4", ([64, 64, 32], [4, 1], 3, 0), "needs precision=fast"),
     ],
 )
 def test_a_schedule_that_cannot_be_met(arch, dtype, schedule, message):

@@ -11,9 +11,9 @@
 !small = tensor<256x256xf32>
 
 // The output alone leaves each worker a long chain of loads, so the sum is split.
-// A product of f32 is staged in shared memory.
+// A product of f32 is split for tensor cores, or else staged in shared memory.
 // CHECK-LABEL: @a_split_pays
-// CHECK: family = lanes, run = [64, 64, {{[1-9][0-9]*}}]{{.*}} stages = 3
+// CHECK: family = tiles, run = [128, 128, {{[1-9][0-9]*}}]
 // LIST: remark: {{[0-9.]+}} us, 2 launches, {{.*}} atomics, {{.*}} collisions, {{.*}} run = [64, 64, {{[1-9][0-9]*}}]
 // LIST: remark: {{[0-9.]+}} us, 1 launches, {{.*}} writes, {{.*}} run = [64, 64, 0]
 func.func @a_split_pays(%A: !wide, %B: !tall, %C: !small) -> !small {
@@ -23,7 +23,7 @@ func.func @a_split_pays(%A: !wide, %B: !tall, %C: !small) -> !small {
 }
 
 // CHECK-LABEL: @no_candidate_has_atomics
-// CHECK: family = lanes, run = [{{[0-9]+, [0-9]+}}, 0]
+// CHECK: family = tiles, run = [{{[0-9]+, [0-9]+}}, 0]
 func.func @no_candidate_has_atomics(%A: !square, %B: !square, %C: !square) -> !square {
   %r = insum.einsum assign ins(%A, %B : !square, !square) outs(%C : !square) maps [#ik, #kn, #in]
       {facts = [#aligned, #aligned, #aligned], deterministic}

@@ -87,9 +87,10 @@ struct RowList {
 };
 bool canPlanList(int64_t count, int64_t rows, int device);
 /// The plan of its incidence matrix, in a `loose` format. It works on
-/// the queue's stream, and waits for nothing.
+/// the queue's stream, and waits for nothing. `one` gets the value of its
+/// entries.
 Plan planList(const RowList &list, const Format &format,
-              const InsumQueue &queue);
+              const InsumQueue &queue, Array *one = nullptr);
 
 /// As planOnDevice, for `left[i,k] * right[k,j]`, both canonical. It has no
 /// `parts`.

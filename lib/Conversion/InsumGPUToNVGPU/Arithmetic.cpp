@@ -24,6 +24,31 @@ static Value multiplyAdd(Emit &b, Value left, Value right, Value sum) {
   return math::FmaOp::create(b, left, right, sum);
 }
 
+/// Widens pairs of bf16 by their bits. LLVM would take them apart first, and
+/// then round each alone, with an instruction that is far slower.
+static Value widenPairs(Emit &b, Value pairs) {
+  int64_t count = b.getWidth(pairs) / 2;
+  Value words = vector::BitCastOp::create(
+      b, VectorType::get(count, b.getI32Type()), pairs);
+  Values elements;
+  for (int64_t pair = 0; pair < count; ++pair) {
+    Value word = vector::ExtractOp::create(b, words, pair);
+    for (Value bits : Values{arith::ShLIOp::create(b, word, b.i32(16)),
+                             arith::AndIOp::create(b, word, b.i32(-(1 << 16)))})
+      elements.push_back(arith::BitcastOp::create(b, b.getF32Type(), bits));
+  }
+  return b.concatenate(elements);
+}
+
+static bool widensRounded(Operation *op) {
+  auto rounded = isa<arith::ExtFOp>(op)
+                     ? op->getOperand(0).getDefiningOp<arith::TruncFOp>()
+                     : nullptr;
+  return rounded && !rounded->hasOneUse() &&
+         getElementTypeOrSelf(rounded.getType()).isBF16() &&
+         getElementTypeOrSelf(op->getResult(0)).isF32();
+}
+
 LogicalResult Distributor::emitElementwise(Operation *op) {
   Value result = op->getResult(0), constant;
   Tile tile = createTile(result);
@@ -50,6 +75,8 @@ LogicalResult Distributor::emitElementwise(Operation *op) {
       own = b.splat(constant, width);
     else if (isa<tensor::SplatOp, BroadcastOp>(op))
       own = values[0];
+    else if (width % 2 == 0 && widensRounded(op))
+      own = widenPairs(b, values[0]);
     else if (isa<math::FmaOp>(op))
       own = multiplyAdd(b, values[0], values[1], values[2]);
     else

@@ -158,6 +158,8 @@ struct PlaceList : List {
   };
 
   void operator()(int64_t at) const {
+    if (at == 0)
+      *one = 1;
     if (at >= totals[kGroups]) {
       groupRows[at] = 0;
       positions[at] = -1;
@@ -183,6 +185,8 @@ struct PlaceList : List {
              row.start + getLeast(rank + length, row.count), row.slot + piece);
     }
   }
+
+  int8_t *one;
 };
 
 } // namespace insum::steps

@@ -25,7 +25,7 @@ static int64_t boundRuns(const Cutting &cutting, int64_t count, int64_t rows,
 }
 
 Plan planList(const RowList &given, const Format &format,
-              const InsumQueue &queue) {
+              const InsumQueue &queue, Array *one) {
   int64_t count = given.values.shape[0], rows = given.rows;
   int device = given.values.device;
   if (!canPlanList(count, rows, device))
@@ -48,7 +48,8 @@ Plan planList(const RowList &given, const Format &format,
     kKeys,
     kRanks,
     kGroups,
-    kSlots
+    kSlots,
+    kOne
   };
   std::vector<Array> arrays =
       runner.keep({{DType::I32, {rows + 1, sizeof(List::Row) / 4}},
@@ -59,7 +60,8 @@ Plan planList(const RowList &given, const Format &format,
                    {DType::I32, {count}},
                    {DType::I32, {count}},
                    {DType::I32, {groups}},
-                   {DType::I32, {groups, 1}}});
+                   {DType::I32, {groups, 1}},
+                   {DType::I8, {1}}});
   auto get = [&](int number) { return arrays[number].as<int32_t>(); };
   runner.clear(get(kRows), get(kKeys) - get(kRows));
   List list{int32_t(count),
@@ -83,7 +85,9 @@ Plan planList(const RowList &given, const Format &format,
         RankList{list,
                  {list.keys, runner.sort({{list.keys, rows}}, count), count}});
   runner.run(divideUp(rows, kTeamSize), LayRows{list, format.complete});
-  runner.run(groups, PlaceList{list});
+  runner.run(groups, PlaceList{list, arrays[kOne].as<int8_t>()});
+  if (one)
+    *one = arrays[kOne];
   return {{arrays[kGroups], arrays[kSlots]},
           arrays[kRuns],
           arrays[kShared],

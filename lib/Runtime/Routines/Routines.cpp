@@ -150,9 +150,9 @@ static Data findIncidence(const Request &request, const Data &operands,
                int64_t(uint64_t(parameters[2] + 1) << 56),
                sorts && sorts->isOpen};
   Format format = Format::parse(request.text);
-  auto plan = std::make_shared<Plan>(planList(list, format, site.queue));
-  Data fields =
-      listFields(format, {rows, values.shape[0]}, plan, getNoValues(*plan));
+  Array one;
+  auto plan = std::make_shared<Plan>(planList(list, format, site.queue, &one));
+  Data fields = listFields(format, {rows, values.shape[0]}, plan, one);
   if (list.lasts)
     sorts->made.push_back({request, values, rows, fields});
   return fields;

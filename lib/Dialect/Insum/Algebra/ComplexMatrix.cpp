@@ -1,11 +1,12 @@
-//===- ComplexMatrix.cpp - A complex sparse matrix as 2x2 real blocks -----===//
+//===- ComplexMatrix.cpp - A complex matrix as 2x2 real blocks ------------===//
 //
 // Four real products would each gather half of every row. With y and z over the
 // two parts,
 //
 //     C[i,n] = A[i,k] * B[k,n]    is    C[i,n,z] = A[i,k,y,z] * B[k,n,y]
 //
-// which is one kernel that gathers each row once.
+// which is one kernel that gathers each row once. Of two dense matrices, B
+// takes the blocks, as B[k,y,n,z], so that each part lies beside its index.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,32 +23,16 @@ static Buffer getPairs(Decomposition &work, const Buffer &complex) {
   return std::make_shared<Variable>(pairs);
 }
 
-bool multiplyComplexMatrix(Decomposition &work) {
-  const Statement &statement = work.statement;
-  const Term &body = statement.term.getBody();
-  DType type = work.getType(statement.output);
-  if (!isComplex(type) || body.kind != Term::Product ||
-      !body.isPlainProduct() || body.operands.size() != 2 ||
-      !statement.lookups.empty() || !statement.affines.empty())
-    return false;
-  Access sparse = body.operands[0].access, dense = body.operands[1].access;
-  if (work.isSparse(dense))
-    std::swap(sparse, dense);
-  if (!work.isSparse(sparse) || work.isSparse(dense) ||
-      work.getType(sparse) != type || work.getType(dense) != type ||
-      !work.getDenseAxes(sparse).empty() ||
-      !hasPlainModes(sparse, sparse.subscripts.size()))
-    return false;
-
-  Buffer values = work.getBuffer(sparse);
-  Subscript y = work.addIndex("y", work.b.getIndexAttr(2));
-  Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
-  Subscript entry = work.addIndex("e", values->shape[0]);
-  std::string name = work.getName(sparse);
+/// A temporary with the subscripts `cells`, which has a block along `y` and `z`
+/// for each element of `values`.
+static Buffer makeBlocks(Decomposition &work, const Access &values,
+                         const Subscripts &cells, Subscript y, Subscript z) {
+  std::string name = work.getName(values);
   auto read = [&](int part) {
-    return Term::of(work.addDense(name + (part ? "_imag" : "_real"),
-                                  Decomposition::getPart(values, part),
-                                  {entry}));
+    return Term::of(
+        work.addDense(name + (part ? "_imag" : "_real"),
+                      Decomposition::getPart(work.getBuffer(values), part),
+                      values.subscripts));
   };
   Access parts =
       work.addDense("part", work.tabulate(0, 1, work.b.getIndexAttr(2)), {y});
@@ -58,31 +43,113 @@ bool multiplyComplexMatrix(Decomposition &work) {
                       {Term::call(test, {rows, columns}), std::move(ifTrue),
                        std::move(otherwise)});
   };
-  Buffer blocks = work.allocate(work.accumulator, work.getShape({entry, y, z}));
+  Buffer blocks = work.allocate(work.accumulator, work.getShape(cells));
   work.emit(
-      work.addDense(name + "_blocks", blocks, {entry, y, z}), Statement::Assign,
+      work.addDense(name + "_blocks", blocks, cells), Statement::Assign,
       {1,
        {work.addBracket(choose(Builtin::Same, read(0),
                                choose(Builtin::Less, imaginary,
                                       Term::multiply(-1, {imaginary}))))}},
       /*fresh=*/true);
+  return blocks;
+}
+
+/// If the factors are large dense matrices, the index that they contract. The
+/// output's last index is then that of `right` alone.
+static std::optional<Subscript> findContracted(Decomposition &work,
+                                               Access &left, Access &right) {
+  constexpr double kShortestSide = 16, kFewestTerms = 1 << 18;
+  const Access &output = work.statement.output;
+  for (const Access &access : {left, right, output})
+    if (access.subscripts.empty() ||
+        !hasPlainModes(access, access.subscripts.size()))
+      return std::nullopt;
+  Subscript last = output.subscripts.back();
+  if (llvm::is_contained(left.subscripts, last))
+    std::swap(left, right);
+  if (llvm::is_contained(left.subscripts, last) ||
+      !llvm::is_contained(right.subscripts, last))
+    return std::nullopt;
+  Subscripts rows, summed;
+  for (Subscript each : left.subscripts)
+    if (bool isKept = llvm::is_contained(output.subscripts, each);
+        isKept != llvm::is_contained(right.subscripts, each))
+      (isKept ? rows : summed).push_back(each);
+  if (summed.empty() ||
+      !work.decide({work.getShape(rows), work.getShape(summed),
+                    work.getShape({last}), work.getShape(output.subscripts)},
+                   [](const std::vector<double> &sizes) {
+                     return *llvm::min_element(sizes) >= kShortestSide &&
+                            sizes[1] * sizes[3] >= kFewestTerms;
+                   }))
+    return std::nullopt;
+  return summed.back();
+}
+
+static Subscripts moveToEnd(Subscripts subscripts, const Subscripts &last) {
+  llvm::erase_if(subscripts, [&](Subscript each) {
+    return llvm::is_contained(last, each);
+  });
+  llvm::append_range(subscripts, last);
+  return subscripts;
+}
+
+bool multiplyComplexMatrix(Decomposition &work) {
+  const Statement &statement = work.statement;
+  const Term &body = statement.term.getBody();
+  DType type = work.getType(statement.output);
+  if (!isComplex(type) || body.kind != Term::Product ||
+      !body.isPlainProduct() || body.operands.size() != 2 ||
+      !statement.lookups.empty() || !statement.affines.empty())
+    return false;
+  // The one is read as pairs, and the other becomes blocks.
+  Access paired = body.operands[0].access, blocked = body.operands[1].access;
+  if (work.isSparse(paired))
+    std::swap(paired, blocked);
+  if (work.isSparse(paired) || work.getType(paired) != type ||
+      work.getType(blocked) != type)
+    return false;
+  std::optional<Subscript> k;
+  if (work.isSparse(blocked)
+          ? !work.getDenseAxes(blocked).empty() ||
+                !hasPlainModes(blocked, blocked.subscripts.size())
+          : !(k = findContracted(work, paired, blocked)))
+    return false;
+
+  Subscript y = work.addIndex("y", work.b.getIndexAttr(2));
+  Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
+  std::string name = work.getName(blocked);
+  paired = work.addDense(work.getName(paired) + "_parts",
+                         getPairs(work, work.getBuffer(paired)),
+                         moveToEnd(paired.subscripts, {y}));
+  if (k) {
+    Subscripts cells = moveToEnd(
+        blocked.subscripts, {*k, y, statement.output.subscripts.back(), z});
+    blocked = work.addDense(name + "_blocks",
+                            makeBlocks(work, blocked, cells, y, z), cells);
+    if (cells = moveToEnd(paired.subscripts, {*k, y});
+        cells != paired.subscripts) {
+      Access copy = work.addDense(
+          work.nameTemporary(),
+          work.allocate(work.accumulator, work.getShape(cells)), cells);
+      work.emit(copy, Statement::Assign, {1, {paired}}, /*fresh=*/true);
+      paired = copy;
+    }
+  } else {
+    Buffer values = work.getBuffer(blocked);
+    Subscript entry = work.addIndex("e", values->shape[0]);
+    Buffer blocks = makeBlocks(work, work.addDense(name, values, {entry}),
+                               {entry, y, z}, y, z);
+    blocked = work.addSparse(name, {work.getPattern(blocked), blocks},
+                             moveToEnd(blocked.subscripts, {y, z}));
+  }
 
   Buffer result = work.getBuffer(statement.output),
          sums = getPairs(work, result);
-  Subscripts cells = statement.output.subscripts;
-  cells.push_back(z);
-  sparse.subscripts.insert(sparse.subscripts.end(), {y, z});
-  dense.subscripts.push_back(y);
-  work.emit(
-      work.addDense(work.getName(statement.output) + "_parts", sums, cells),
-      statement.combiner,
-      {body.scale,
-       {work.addSparse(name, {work.getPattern(sparse), blocks},
-                       sparse.subscripts),
-        work.addDense(work.getName(dense) + "_parts",
-                      getPairs(work, work.getBuffer(dense)),
-                      dense.subscripts)}},
-      work.op.getOverwrite());
+  work.emit(work.addDense(work.getName(statement.output) + "_parts", sums,
+                          moveToEnd(statement.output.subscripts, {z})),
+            statement.combiner, {body.scale, {blocked, paired}},
+            work.op.getOverwrite());
   result->value = sums->value;
   return true;
 }

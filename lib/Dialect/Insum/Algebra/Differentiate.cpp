@@ -385,6 +385,7 @@ struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
     }
     if (failed(prepare(function, arguments, kept, arch, oracle)))
       return failure();
+    function->setAttr(kGradientsAttrName, UnitAttr::get(&getContext()));
     ReverseSweep sweep(function);
     if (failed(sweep.run(arguments, isSaved)))
       return failure();

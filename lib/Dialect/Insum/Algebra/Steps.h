@@ -75,7 +75,8 @@ private:
 // Brackets
 //===----------------------------------------------------------------------===//
 
-/// Computes the statement if it is a complex sparse tensor times a dense one.
+/// Computes the statement if it is a complex sparse tensor times a dense one,
+/// or a large product of dense complex matrices.
 bool multiplyComplexMatrix(Decomposition &work);
 
 /// The different accesses that a kernel with brackets may have.

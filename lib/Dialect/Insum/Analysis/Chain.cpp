@@ -2,6 +2,7 @@
 
 #include "Chain.h"
 #include "Schedules.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
@@ -154,11 +155,18 @@ bool mayRoundWeights(EinsumOp op, Type element) {
   SetVector<Operation *> reached;
   getForwardSlice(op.getOperation(), &reached);
   reached.insert(op);
+  bool isNarrow = false, isWide = false;
+  for (Value result : op->getBlock()->back().getOperands()) {
+    if (!reached.contains(result.getDefiningOp()))
+      continue;
+    Type own = getElementTypeOrSelf(result);
+    isNarrow |= own == element;
+    isWide |= own != element && !own.isIntOrIndex();
+  }
+  // A gradient is no more accurate than the result that it comes from.
   return op.getZeroFill() ||
-         llvm::any_of(op->getBlock()->back().getOperands(), [&](Value result) {
-           return getElementTypeOrSelf(result) == element &&
-                  reached.contains(result.getDefiningOp());
-         });
+         (isNarrow &&
+          (!isWide || op->getParentOp()->hasAttr(kGradientsAttrName)));
 }
 
 std::optional<Chain> Chain::find(const Accesses &accesses, Block *term,

@@ -18,7 +18,7 @@ namespace mlir::insum {
 SmallVector<Value> listMultiplied(Value scalar);
 
 /// Whether `op` may round the weights of a sum to `element`. By default, its
-/// function must round as much some result that `op` leads to.
+/// function must round as much the results that `op` leads to.
 bool mayRoundWeights(EinsumOp op, Type element);
 
 struct Chain {

@@ -11,6 +11,28 @@ namespace mlir::insum {
 /// Below this, most of each instruction would multiply padding.
 static constexpr int64_t kShortestIndex = 5;
 
+/// Each holds 8 of the 24 bits of f32.
+static constexpr int kMostParts = 3;
+
+static int countParts(const Accesses &accesses, ArrayRef<unsigned> factors) {
+  unsigned bits = 0;
+  for (unsigned factor : factors) {
+    Type type = accesses.all[factor].type.getElementType();
+    bits += type.isInteger() ? type.getIntOrFloatBitWidth()
+                             : cast<FloatType>(type).getFPMantissaWidth();
+  }
+  return std::min<int>(kMostParts, llvm::divideCeil(bits, 8));
+}
+
+SmallVector<std::array<int, 2>> MatrixProduct::listPairs() const {
+  SmallVector<std::array<int, 2>> pairs;
+  for (int depth = kMostParts - 1; depth >= 0; --depth)
+    for (int left = 0; left <= depth; ++left)
+      if (left < parts[0] && depth - left < parts[1])
+        pairs.push_back({left, depth - left});
+  return pairs;
+}
+
 /// The narrowest type that holds both matrices exactly, or else TF32 if it is
 /// allowed.
 static Type chooseElement(const Accesses &accesses,
@@ -37,14 +59,14 @@ static Type chooseElement(const Accesses &accesses,
                : Float16Type::get(wide.getContext());
   if (getBytes(wide) == 2 && (narrow == wide || getBytes(narrow) == 1))
     return wide;
-  obstacle =
-      product.sides[0].size() + product.sides[1].size() > 2
-          ? "a third factor has the contracted index, and folding it in takes "
-            "TF32, which needs precision=fast"
-      : getBytes(wide) == 2
-          ? "a product of f16 and bf16 takes TF32, which needs precision=fast"
-          : "a factor has more than 16 bits, and so takes TF32, which needs "
-            "precision=fast";
+  obstacle = product.sides[0].size() + product.sides[1].size() > 2
+                 ? "a third factor has the contracted index, so unless its "
+                   "matrix is split it takes TF32, which needs precision=fast"
+             : getBytes(wide) == 2
+                 ? "a product of f16 and bf16 that is not split takes TF32, "
+                   "which needs precision=fast"
+                 : "a factor has more than 16 bits, so unless it is split it "
+                   "takes TF32, which needs precision=fast";
   return options.allowsTF32 ? options.sum : Type();
 }
 
@@ -99,6 +121,14 @@ MatrixProduct::match(const Accesses &accesses, const MatrixOptions &options,
     return std::nullopt;
   llvm::append_range(product.sides[product.sides[1].size() > 1], either);
   product.element = chooseElement(accesses, options, product, obstacle);
+  if (!product.element && options.allowsParts && options.sum.isF32()) {
+    product.element = BFloat16Type::get(options.sum.getContext());
+    // A product of two factors could leave the range of one part.
+    for (int side : {0, 1})
+      product.parts[side] = std::max(countParts(accesses, product.sides[side]),
+                                     1 + (product.sides[side].size() > 1));
+    return product;
+  }
   if (!product.element)
     return std::nullopt;
   for (int side : {1, 0})
@@ -157,7 +187,8 @@ static MatrixOptions getOptions(IndirectEinsumOp op) {
           !isExtreme(op.getCombiner()) && matchProduct(op),
           op.getZeroFill() || op.getScheduleAttr().isStaged(),
           op.getRuns() && op.getSingleRuns(),
-          op.getZeroFill() && op.getScheduleAttr().getProducers() > 0};
+          op.getZeroFill() && op.getScheduleAttr().getProducers() > 0,
+          op.getScheduleAttr().getFamily() == Family::Tiles};
 }
 
 /// The product along the three indices that the op's schedule tiles.
@@ -246,6 +277,8 @@ std::string describeInstruction(IndirectEinsumOp op) {
     os << "TF32";
   else
     os << product->element;
+  if (product->isSplit())
+    os << ", as " << product->listPairs().size() << " products of exact parts";
   os << ", along " << accesses.indexNames[product->free[0]].getValue()
      << " and " << accesses.indexNames[product->free[1]].getValue()
      << ", contracting " << accesses.indexNames[product->contracted].getValue();

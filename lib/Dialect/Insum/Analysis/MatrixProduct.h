@@ -16,6 +16,8 @@ struct MatrixOptions {
   /// A worker adds up the values of the first index in its run.
   bool sumsRuns = false;
   bool allowsFp8 = false;
+  /// Whether a matrix that would need TF32 may be split instead.
+  bool allowsParts = false;
 };
 
 /// In Y[T[p,q],m] += G[p,q] * X[T[p,q],c] * W[E[p],c,m], the free indices are q
@@ -34,10 +36,16 @@ struct MatrixProduct {
   Type element;
   /// The side that the sparse instructions take as a 2:4 matrix, or -1.
   int sparseSide = -1;
+  /// How many matrices of bf16 add up to each side, exactly.
+  std::array<int, 2> parts = {1, 1};
 
+  bool isSplit() const { return parts[0] * parts[1] > 1; }
+  /// The parts that meet in a product, from the least to the largest. Those
+  /// that are left out would be lost in the rounding of f32.
+  SmallVector<std::array<int, 2>> listPairs() const;
   /// Whether each step has sums of its own, which are then added to the rest.
   bool hasStepSums() const {
-    return !scales.empty() ||
+    return !scales.empty() || isSplit() ||
            (isa<FloatType>(element) && element.getIntOrFloatBitWidth() == 8);
   }
 

@@ -37,8 +37,9 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
     for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))
       outlines.push_back({/*allowsTensorCores=*/false, vector, fill});
     for (int64_t halvings : {0, 1})
-      outlines.push_back({/*allowsTensorCores=*/false, -1, fill, -1,
-                          /*isStaged=*/true, halvings});
+      for (bool isSplit : {false, true})
+        outlines.push_back({/*allowsTensorCores=*/false, -1, fill, -1,
+                            /*isStaged=*/true, halvings, isSplit});
   }
   IndexSet direct = problem.accesses.getDirect();
   for (int64_t across : direct.set_bits())

@@ -1,10 +1,12 @@
 //===- Choose.cpp - Formats and schedules, chosen together ----------------===//
 
 #include "Copies.h"
+#include "Dialect/Insum/Analysis/Merges.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Finishes.h"
 #include "Measurements.h"
+#include "Merging.h"
 #include "Plans.h"
 #include "Sampling.h"
 #include "Storage.h"
@@ -262,8 +264,11 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
                                             Choosing &choosing) {
   const Target &target = choosing.target;
   const Accesses plain(op);
+  FailureOr<Merges> merges = Merges::of(op, plain);
+  if (failed(merges))
+    return failure();
   bool adds = !isExtreme(op.getCombiner());
-  Problem problem = pose(op, plain, target);
+  Problem problem = pose(op, merges->apply(plain), target);
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
   if (sparse)
@@ -279,6 +284,7 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
   if (adds && problem.sum.isF32() && op.getStatisticsAttr() && !isFixed &&
       isTooLongForF32(problem, op.getScheduleAttr(), *format)) {
     op.setScheduleAttr(given);
+    op->removeAttr(kMergesAttrName);
     EinsumOp narrow = op;
     op = replaceTerms(narrow, plain,
                       [&](OpBuilder &builder, ValueRange elements) {
@@ -290,6 +296,7 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
   if (op.getFinishBlock() && op.getNumSums() == 1 &&
       !holdsWholeSums(problem, op.getScheduleAttr(), *format)) {
     op.setScheduleAttr(given);
+    op->removeAttr(kMergesAttrName);
     choosing.finishes.append(separateFinish(op));
     return chooseKernel(op, sparse, open, choosing);
   }
@@ -352,11 +359,12 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                  findChain(op, Accesses(op), oracle.target);
   if (isChain)
     noteCounts(op);
-  if (mayCopy && !isChain)
-    for (EinsumOp copy :
-         copyOperands(op, oracle, [&](const Accesses &accesses) {
-           return estimate(op, accesses, sparse, open, oracle.target);
-         }))
+  auto estimateWith = [&](const Accesses &accesses) {
+    return estimate(op, accesses, sparse, open, oracle.target);
+  };
+  if (!isChain && (sparse || !mergeIndices(op, oracle, estimateWith)) &&
+      mayCopy)
+    for (EinsumOp copy : copyOperands(op, oracle, estimateWith))
       if (failed(chooseMeasured(copy, std::nullopt, {}, oracle,
                                 /*mayCopy=*/false)))
         return failure();

@@ -155,10 +155,13 @@ ScheduleAttr chooseRuns(const Problem &problem, ScheduleAttr schedule,
   bool onCores = schedule.getFamily() == Family::Cores;
   format.run = onCores ? chooseRunOnCores(problem, terms) : 1;
   // No thread block should outlast a multiprocessor's fair share by much.
-  format.split = onCores ? 0 : std::max<int64_t>(roundUp(groups / 4), 32);
+  format.split = onCores || copies >= problem.target.units
+                     ? 0
+                     : std::max<int64_t>(roundUp(groups / 4), 32);
   // If whole rows nearly go round, one of the usual length is not worth
   // atomics.
-  if (!onCores && problem.rows.count * copies >= 0.75 * problem.target.units)
+  if (format.split > 0 &&
+      problem.rows.count * copies >= 0.75 * problem.target.units)
     format.split =
         std::max(format.split,
                  roundUp(1.5 * accesses.getEstimate(0) / problem.rows.count));

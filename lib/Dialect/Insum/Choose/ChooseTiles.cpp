@@ -23,6 +23,12 @@ static bool isCut(const Accesses &accesses, unsigned index) {
   return getCut(accesses, index) > 0;
 }
 
+static bool isPadded(const Accesses &accesses, unsigned index) {
+  return llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
+    return tensor.facts.getPadded() && accesses.getIndices(tensor)[index];
+  });
+}
+
 /// Whether TMA is likely to copy this matrix.
 static bool isBox(const Accesses &accesses, const MatrixProduct &product,
                   unsigned side) {
@@ -115,7 +121,8 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   // Short gathered rows wait for memory, which only more blocks can hide.
   bool waits = tile[n] <= 64 && !problem.hasRuns &&
                llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
-                 return accesses.getIndices(tensor)[m];
+                 IndexSet used = accesses.getIndices(tensor);
+                 return used[m] || used[k];
                });
   if (waits)
     tile[m] = std::min<int64_t>(tile[m], 128);
@@ -187,21 +194,93 @@ bool Chooser::chooseTensorCores() {
   for (unsigned index : {product->free[0], product->free[1], k})
     tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
   tile[k] = std::max(tile[k], 32 / getBytes(product->element));
+  // Only producers skip the steps that are all padding, which is worth a tile
+  // that is half empty.
+  if (auto [m, n] = product->free; warpgroups && isPadded(accesses, k) &&
+                                   getBytes(product->element) == 2 &&
+                                   std::max(tile[m], tile[n]) == 32)
+    tile[tile[m] == 32 ? m : n] = 64;
   if (!warpgroups || !chooseWarpgroups(*product))
     chooseWarps(*findProduct(/*allowsFp8=*/false));
-  threads = 32 * lanes[product->free[0]] * lanes[product->free[1]];
+  runTiles(k);
+  return true;
+}
 
+std::optional<MatrixProduct> findSplitProduct(const Problem &problem,
+                                              const IndexSet &allowed) {
+  StringRef obstacle;
+  std::optional<MatrixProduct> product = MatrixProduct::find(
+      problem.accesses,
+      {problem.sum, problem.product, problem.zeroFill, problem.hasRuns,
+       /*allowsFp8=*/false, /*allowsParts=*/true},
+      allowed, obstacle);
+  return product && product->isSplit() ? product : std::nullopt;
+}
+
+/// Each warpgroup splits 64 rows of the left matrix in its registers, and its
+/// share of the right one.
+bool Chooser::chooseSplitTiles() {
+  if (!problem.target.hasWarpgroups() || problem.gang > 0 ||
+      (problem.hasRuns ? !problem.singleRuns
+                       : problem.deterministic && scattered.any()))
+    return false;
+  std::optional<MatrixProduct> product = findSplitProduct(
+      problem,
+      problem.deterministic ? direct | reduced : direct | reduced | scattered);
+  if (!product)
+    return false;
+  unsigned m = product->free[0], n = product->free[1], k = product->contracted;
+  auto rank = [&](unsigned side) {
+    unsigned index = product->free[side];
+    return std::tuple(getExtent(index) > 32, product->parts[side],
+                      std::min<int64_t>(getExtent(index), 128),
+                      getContiguousIndex(accesses.getOutput()) != index);
+  };
+  if (rank(1) > rank(0))
+    std::swap(m, n);
+  if (getExtent(m) <= 32 || isCut(accesses, m) || isCut(accesses, n))
+    return false;
+  // FMAs are as fast and as accurate for a short sum, and producers would wait
+  // for each load of a matrix that they cannot copy. But FMAs stage no runs.
+  auto isAwkward = [&](const Access &factor) {
+    IndexSet used = accesses.getIndices(factor);
+    return used[k] && (used[m] || used[n]) &&
+           (factor.facts.getAlignment() < 8 ||
+            !llvm::is_contained<int64_t>({m, n, k},
+                                         getContiguousIndex(factor)));
+  };
+  if ((!problem.hasRuns || getExtent(n) < 64) &&
+      (getExtent(k) < 32 || (!problem.hasRuns && countValues(reduced) <= 32) ||
+       llvm::any_of(accesses.getFactors(), isAwkward)))
+    return false;
+  family = Family::Tiles;
+  tile[m] = getExtent(m) > 64 ? 128 >> outline.halvings : 64;
+  tile[n] = std::clamp<int64_t>(roundUp(getExtent(n)), 16, 128);
+  // Longer steps would spill.
+  tile[k] = 32;
+  lanes[m] = tile[m] / 16;
+  producers = tile[m];
+  stages = tile[m] == 128 ? 4 : 3;
+  runTiles(k);
+  // With one block to a multiprocessor, no other hides its start and its end.
+  persistent = tile[m] == 128 && countValues(reduced) <= 512 &&
+               !problem.hasRuns && accesses.numTensors == 0 &&
+               countWorkers() > problem.target.units;
+  return true;
+}
+
+/// Gives each thread block a tile, and perhaps only a piece of its sums.
+void Chooser::runTiles(unsigned k) {
+  threads = 32 * llvm::product_of(lanes);
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];
   // Padding may empty some pieces and not others, and short ones even that out.
-  bool isUneven =
-      llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
-        return tensor.facts.getPadded() && accesses.getIndices(tensor)[k];
-      });
-  splitReduction(double(problem.target.units) * (isUneven ? 32 : 1),
-                 kShortestPiece);
-  return true;
+  if (!isPadded(accesses, k))
+    return splitReduction(problem.target.units, kShortestPiece);
+  splitReduction(128.0 * problem.target.units,
+                 countValues(reduced) > 64 * kShortestPiece ? 2 * kShortestPiece
+                                                            : kShortestPiece);
 }
 
 int64_t choosePanel(const Problem &problem, ScheduleAttr schedule,

@@ -446,6 +446,8 @@ ScheduleAttr Chooser::choose() {
     chooseChain(*problem.chain);
   else if (problem.wide)
     chooseWideLanes();
+  else if (outline.isSplit)
+    suits = chooseSplitTiles();
   else if (outline.isStaged)
     suits = chooseStagedLanes();
   else if (!outline.allowsTensorCores || !chooseTensorCores())

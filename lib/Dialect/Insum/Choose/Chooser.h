@@ -19,6 +19,10 @@ constexpr int64_t kResidentLanes = 1024;
 /// The groups in a CPU's run, if each has this many terms.
 int64_t chooseRunOnCores(const Problem &problem, double terms);
 
+/// The product along `allowed` indices, if tensor cores would take it in parts.
+std::optional<MatrixProduct> findSplitProduct(const Problem &problem,
+                                              const IndexSet &allowed);
+
 /// The staged thread blocks that a multiprocessor has registers for.
 constexpr double kResidentStagedBlocks = 6;
 
@@ -36,6 +40,8 @@ struct Outline {
   /// often its tile is halved.
   bool isStaged = false;
   int64_t halvings = 0;
+  /// Whether tensor cores take those matrices, split into parts of bf16.
+  bool isSplit = false;
 };
 
 /// The fields of a schedule while they are being chosen.
@@ -50,6 +56,8 @@ private:
   bool chooseTensorCores();
   bool chooseWarpgroups(const MatrixProduct &product);
   void chooseWarps(const MatrixProduct &product);
+  bool chooseSplitTiles();
+  void runTiles(unsigned k);
   void chooseUnrolledLanes();
   void chooseLanes();
   bool chooseStagedLanes();

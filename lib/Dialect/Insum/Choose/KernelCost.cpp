@@ -59,6 +59,7 @@ private:
   void countOutput(double sectorsOfWrite);
   void countLanes();
   void countTiles();
+  bool countParts(double steps);
 
   const Problem &problem;
   const Accesses &accesses;
@@ -297,6 +298,25 @@ void Counter::countLanes() {
   cost.steps = waves * stepsOfWorker;
 }
 
+/// Counts the work on tensor cores, if their matrices are split. The same warps
+/// split and multiply in turn, so those times add up.
+bool Counter::countParts(double steps) {
+  constexpr double kTermsOfProduct = 2, kTermsOfElement = 160;
+  IndexSet tiled(all.size());
+  for (unsigned index : all.set_bits())
+    tiled[index] = tile[index] > 1;
+  std::optional<MatrixProduct> product = findSplitProduct(problem, tiled);
+  if (!product)
+    return false;
+  cost.matrixTerms = steps * llvm::product_of(tile) * kTermsOfProduct *
+                     double(product->listPairs().size());
+  for (auto [index, parts] : llvm::zip_equal(product->free, product->parts))
+    cost.matrixTerms += steps * tile[index] * tile[product->contracted] *
+                        (parts - 1) * kTermsOfElement;
+  cost.launches += 1;
+  return true;
+}
+
 /// For a thread block that reads its operands from a ring.
 void Counter::countTiles() {
   double waves = std::ceil(workers / problem.target.units);
@@ -321,8 +341,9 @@ void Counter::countTiles() {
   }
   double terms = steps * llvm::product_of(tile), resident = 2;
   if (schedule.getFamily() == Family::Tiles) {
-    cost.matrixTerms = terms * (elementBytes == 8 ? 8 : elementBytes / 2) *
-                       (schedule.getProducers() > 0 ? 1 : 2);
+    if (!countParts(steps))
+      cost.matrixTerms = terms * (elementBytes == 8 ? 8 : elementBytes / 2) *
+                         (schedule.getProducers() > 0 ? 1 : 2);
   } else {
     // FMAs issue faster than the usual mix, and each lane reads the sides of
     // its sums from shared memory.

@@ -89,6 +89,7 @@ std::optional<MatrixUse> MatrixUse::of(EinsumOp op, unsigned sparse,
                   getContiguousIndex(*gathered) != column.index);
   use.allowsHoles = accesses.getFactors().size() == 2 && use.valueBytes > 1 &&
                     isa<FloatType>(matrix.type.getElementType());
+  use.allowsParts = target.hasWarpgroups() && sum == DType::F32;
   use.transposes = {
       getContiguousIndex(*gathered) == column.index && !use.widths.empty(),
       getContiguousIndex(output) == row.index && !use.widths.empty()};
@@ -122,6 +123,7 @@ Shape MatrixUse::getKey() const {
           matrixBytes,
           converts,
           allowsHoles,
+          allowsParts,
           transposes[0],
           transposes[1],
           target.hasWarpgroups(),
@@ -158,9 +160,10 @@ double MatrixUse::timeScattered(double count) const {
   const Rates &rates = target.getRates();
   // A GPU waits for the rows that it gathers, and a CPU for its arithmetic.
   double bytes = onGpu ? (sumBytes + 3.0 * gatheredBytes) / 4 : sumBytes;
-  // It finds in L1 those that a neighbouring row has gathered.
+  // It finds in L1 those that a neighbouring row has gathered, unless the rows
+  // are so long that they have left it.
   if (onGpu)
-    bytes *= 1 - 0.4 * repeats;
+    bytes *= 1 - 0.4 * repeats * std::min(1.0, 128 * rows / entries);
   return count * (rates.entry + (valueBytes + 4) / rates.memory +
                   width * bytes / 4 / rates.scattered);
 }
@@ -210,11 +213,13 @@ double MatrixUse::timeDense() const {
   // Too few tiles share a long sum, and then meet in a cleared output.
   bool splits = onGpu && rows * width <= 32 * 64 * 64 && columns >= 4096;
   const Rates &rates = target.getRates();
+  // Splitting pays once both sides fill a tile.
+  double rate = allowsParts && std::min(rows, longest) >= 128 ? rates.matrix / 9
+                                                              : rates.staged;
   if (matrixBytes == 0 && allowsHoles && std::min(rows, longest) >= 16)
     return rows * columns *
-               (valueBytes / rates.memory + std::max(width, 32.0) *
-                                                (onGpu ? 4 : sumBytes) / 4 /
-                                                rates.staged) +
+               (valueBytes / rates.memory +
+                std::max(width, 32.0) * (onGpu ? 4 : sumBytes) / 4 / rate) +
            rates.pipelineStart + (splits ? timeSecondPart() : 0);
   return timeBlocks(std::max(rows, 16.0) * columns / kSide / kSide, kSide,
                     kSide) +

@@ -56,6 +56,8 @@ struct MatrixUse {
   std::vector<std::pair<int64_t, bool>> widths;
   /// Whether a dense array could mark where it has no entry.
   bool allowsHoles = false;
+  /// Whether tensor cores could take that array, split into parts.
+  bool allowsParts = false;
   /// Whether the gathered factor, and the output, are contiguous along its
   /// axes.
   std::array<bool, 2> transposes = {};

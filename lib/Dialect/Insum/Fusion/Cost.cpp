@@ -49,6 +49,7 @@ public:
         summed(unbound.getSummed()), indices(kernel.getIndices()),
         lengths(lengths), target(target) {}
   double getTotal();
+  bool hasProductAtEachPosition();
 
 private:
   double getExtent(Ref index) {
@@ -60,6 +61,7 @@ private:
   double countEvaluations(ArrayRef<Ref> free);
   double countTraffic(Value tensor, ArrayRef<Ref> subscripts, bool isOwnRow);
   bool isChain();
+  Refs listReused(bool withPositions);
   double getSpeedOfProduct();
   double getIdleness();
   double estimateCollisions(Ref list);
@@ -71,6 +73,8 @@ private:
   const Target &target;
   /// The entries that share what they gather.
   double sharing = 1;
+  /// Those of a chain's sums, which all share one score.
+  RefSet features;
 };
 } // namespace
 
@@ -84,7 +88,7 @@ double Estimate::countPoints(ArrayRef<Ref> along) {
 double Estimate::countEvaluations(ArrayRef<Ref> free) {
   double count = countPoints(free);
   for (Ref index : indices)
-    if (!llvm::is_contained(free, index))
+    if (!llvm::is_contained(free, index) && !features.contains(index))
       count *= std::max(1.0, getExtent(index) / kReuse);
   return count;
 }
@@ -165,7 +169,7 @@ bool Estimate::isChain() {
   if (sides.empty())
     return false;
   // What a score varies along is no feature of a sum.
-  Refs features = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
+  Refs own = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
     return index->kind == Node::Index &&
            llvm::none_of(listNodes(kernel.terms), [&](Ref node) {
              return node->kind == Node::Across && node->uses(index);
@@ -173,22 +177,23 @@ bool Estimate::isChain() {
   });
   double held = 0;
   for (Ref term : kernel.terms) {
-    Refs matrices = listMatrices(term, features);
+    Refs matrices = listMatrices(term, own);
     if (matrices.size() > 1 || llvm::is_contained(matrices, nullptr))
       return false;
-    held += matrices.empty() ? 0 : countPoints(features);
+    held += matrices.empty() ? 0 : countPoints(own);
   }
-  return (held == 0 || mayRoundWeights(kernel.ops[0], sides[0]->type)) &&
-         held <= Chain::kMostFeatures && llvm::all_of(features, isFeature) &&
-         (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
+  bool fits = (held == 0 || mayRoundWeights(kernel.ops[0], sides[0]->type)) &&
+              held <= Chain::kMostFeatures && llvm::all_of(own, isFeature) &&
+              (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
+  if (fits)
+    features.insert_range(own);
+  return fits;
 }
 
-/// A plain product of matrices has tensor cores, or tiles in shared memory.
-/// Fused with anything more, or sorted, it loads its operands for nearly every
-/// term.
-double Estimate::getSpeedOfProduct() {
-  // The positions of a scatter are rows of the product.
-  Ref list = findList(kernel);
+/// The loads that could be the matrices of a product. The positions of a
+/// scatter may be rows of that.
+Refs Estimate::listReused(bool withPositions) {
+  Ref list = withPositions ? findList(kernel) : nullptr;
   auto isParallel = [&](Ref index) {
     return !summed.contains(index) || (list && list->uses(index));
   };
@@ -203,16 +208,42 @@ double Estimate::getSpeedOfProduct() {
                     getExtent(index) >= 16;
            });
   };
-  bool isPlain = kernel.factors && kernel.terms.size() == 1;
   Refs matrices =
-      llvm::filter_to_vector<6>(isPlain ? ArrayRef(*kernel.factors)
-                                        : listNodes(kernel.terms).getArrayRef(),
+      llvm::filter_to_vector<6>(kernel.factors && kernel.terms.size() == 1
+                                    ? ArrayRef(*kernel.factors)
+                                    : listNodes(kernel.terms).getArrayRef(),
                                 isReused);
-  if (matrices.size() < 2 || (entries.index && !isPlain) ||
-      llvm::all_of(matrices,
-                   [&](Ref each) { return each->free == matrices[0]->free; }))
+  return llvm::all_of(matrices,
+                      [&](Ref each) { return each->free == matrices[0]->free; })
+             ? Refs()
+             : matrices;
+}
+
+bool Estimate::hasProductAtEachPosition() {
+  Ref list = findList(kernel);
+  if (!list || !target.hasWarpgroups() || !kernel.factors ||
+      kernel.terms.size() != 1 || !kernel.terms[0]->type.isF32())
+    return false;
+  Refs sides = llvm::filter_to_vector<6>(
+      listReused(/*withPositions=*/false), [&](Ref load) {
+        return llvm::any_of(kernel.getCell(), [&](Ref index) {
+          return index != list && load->uses(index) && getExtent(index) >= 64;
+        });
+      });
+  return sides.size() == 2 && llvm::all_of(sides, [&](Ref load) {
+           return load->uses(list->operands[0]);
+         });
+}
+
+/// A plain product of matrices has tensor cores, or tiles in shared memory.
+/// Fused with anything more, or sorted, it loads its operands for nearly every
+/// term.
+double Estimate::getSpeedOfProduct() {
+  bool isPlain = kernel.factors && kernel.terms.size() == 1;
+  Refs matrices = listReused(/*withPositions=*/true);
+  if (matrices.empty() || (entries.index && !isPlain))
     return 1;
-  if (!isPlain || kernel.isSorted)
+  if (!isPlain || (kernel.isSorted && !hasProductAtEachPosition()))
     return 0.25;
   return target.isGpu() && getBytes(matrices[0]->type) != 4 ? 32 : 3;
 }
@@ -237,7 +268,7 @@ double Estimate::estimateCollisions(Ref list) {
     row *= subscript == list ? 1 : getExtent(subscript);
   // With a sum at each position, the list is grouped already, or the atomics
   // are the lesser part.
-  if (summed.size() > 1)
+  if (summed.size() > 1 && !hasProductAtEachPosition())
     return 0;
   bool isCached = lengths.estimateBytes(kernel.outputs[0].result) <=
                   double(target.cacheBytes);
@@ -312,6 +343,11 @@ double Estimate::getTotal() {
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
                     const Target &target) {
   return Estimate(kernel, graph, lengths, target).getTotal();
+}
+
+bool hasProductAtEachPosition(const Kernel &kernel, Graph &graph,
+                              Lengths &lengths, const Target &target) {
+  return Estimate(kernel, graph, lengths, target).hasProductAtEachPosition();
 }
 
 } // namespace mlir::insum::fusion

@@ -342,8 +342,8 @@ EinsumOp Emitter::run(Results &replaced) {
   }
   Refs roots = kernel.terms;
   roots.append(kernel.guards);
-  bool isProduct =
-      kernel.factors && kernel.terms.size() == 1 && (!sparse || sparseLoad);
+  bool isProduct = kernel.factors && kernel.terms.size() == 1 &&
+                   (!sparse || sparseLoad || kernel.takesOnes);
   Refs factors =
       isProduct ? *kernel.factors : Refs(listLoads(roots).getArrayRef());
   // A sparse factor stands for its values only once.

@@ -325,9 +325,12 @@ static void requireWorkers(EinsumOp op, const Kernel &kernel) {
 void Fuser::emit() {
   SmallVector<std::pair<EinsumOp, const Kernel *>> made;
   Results results;
-  for (const Kernel &kernel : kernels)
+  for (Kernel &kernel : kernels) {
+    kernel.takesOnes = kernel.isSorted &&
+                       hasProductAtEachPosition(kernel, graph, lengths, target);
     if (kernel.isChanged || kernel.isSorted)
       made.emplace_back(emitKernel(kernel, graph, results), &kernel);
+  }
   for (auto [old, result] : results)
     old.replaceAllUsesWith(result);
   DenseSet<Location> noted;

@@ -54,6 +54,8 @@ struct Kernel {
   bool isChanged = false;
   /// Whether the list that it scatters by is sorted in each call.
   bool isSorted = false;
+  /// Whether it then takes the list's ones as a factor, and so stays a product.
+  bool takesOnes = false;
 
   /// Everything that it computes or addresses.
   RefSet listNodes() const;
@@ -110,6 +112,11 @@ EinsumOp emitKernel(const Kernel &kernel, Graph &graph, Results &results);
 /// The time of a kernel, as the bytes that memory would move in it.
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
                     const Target &target);
+/// Whether each position of its list adds a product of two matrices of its own
+/// to a row, as for the weights of experts. Sorted, they are one longer
+/// product.
+bool hasProductAtEachPosition(const Kernel &kernel, Graph &graph,
+                              Lengths &lengths, const Target &target);
 
 } // namespace mlir::insum::fusion
 

@@ -95,6 +95,8 @@ static LogicalResult rewrite(EinsumOp op) {
       !statistics || (*sparse && statistics.getGroups().empty()))
     result.removeStatisticsAttr();
   result.setScheduleAttr(op.getScheduleAttr());
+  if (Attribute merges = op->getAttr(kMergesAttrName))
+    result->setAttr(kMergesAttrName, merges);
   result.setZeroFill(op.getZeroFill());
   result.setOverwrite(op.getOverwrite());
   result.setDeterministic(op.getDeterministic());

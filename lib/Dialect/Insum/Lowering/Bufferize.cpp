@@ -1,5 +1,6 @@
 //===- Bufferize.cpp - Functions that update their outputs in place -------===//
 
+#include "MergeAxes.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -67,6 +68,11 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
     bufferization::BufferizationState state;
     if (failed(bufferization::runOneShotModuleBufferize(getOperation(), options,
                                                         state)))
+      return signalPassFailure();
+    auto merge = [](IndirectEinsumOp op) -> WalkResult {
+      return mergeAxes(op);
+    };
+    if (getOperation().walk(merge).wasInterrupted())
       return signalPassFailure();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (failed(dropReturnedArguments(function)))

@@ -177,6 +177,40 @@ void TermBuilder::rescale(Value &weights, Value &total, Value &unit) {
   unit = raised;
 }
 
+/// The matrix that the weights multiply. A column that another factor pads is
+/// zeros, as its weight of 0 must meet no Inf.
+Value TermBuilder::gatherSummed(Window &window, const Chain &chain,
+                                const Chain::Product &own) {
+  unsigned position = accesses.numTensors + own.right;
+  Values masks;
+  for (const Mask &mask : getMasks(window, position, /*always=*/false))
+    if (IndexSet used = accesses.getIndices(mask.subscript);
+        mask.subscript.tensor >= 0 && !used[chain.row] &&
+        !used.anyCommon(chain.features))
+      masks.push_back(createMaskTile(window, mask));
+  return masks.empty() ? getTile(window, position)
+                       : gather(window, position, masks);
+}
+
+/// For the same reason, a row that is padding gets sums of 0.
+Values TermBuilder::maskRows(Window &window, const Chain &chain, Values sums) {
+  Values tiles = {nullptr};
+  for (const Mask &mask : getMasks(window, {}, /*always=*/true))
+    if (IndexSet used = accesses.getIndices(mask.subscript);
+        mask.subscript.tensor >= 0 && used[chain.row] &&
+        accesses.all[mask.subscript.tensor].facts.getPadded() &&
+        !used.anyCommon(accesses.getReduced()) &&
+        !used.anyCommon(chain.features))
+      tiles.push_back(createMaskTile(window, mask));
+  for (auto [own, total] : llvm::zip_equal(chain.sums, sums)) {
+    if (tiles[0] = total; own.feature >= 0 && tiles.size() > 1)
+      total = combine(tiles, [&](ValueRange elements) {
+        return applyMasks(elements[0], elements.drop_front());
+      });
+  }
+  return sums;
+}
+
 Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
                                   ValueRange sums) {
   SmallVector<int64_t> square(window.sizes.size(), 1);
@@ -209,7 +243,8 @@ Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
     Value narrow = map(weights, square, chain.element, [&](ValueRange weight) {
       return convertNumber(b, b.getLoc(), weight[0], chain.element);
     });
-    return sumInto({narrow, getMatrix(own.right)}, total, Combiner::Add);
+    return sumInto({narrow, gatherSummed(window, chain, own)}, total,
+                   Combiner::Add);
   };
 
   Values results;

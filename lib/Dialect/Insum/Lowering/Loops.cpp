@@ -55,6 +55,12 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
   for (unsigned index : llvm::reverse(llvm::seq<unsigned>(counts.size())))
     if (!llvm::is_contained(order, index))
       order.push_back(index);
+  // The thread blocks that take one piece of a sum read the same part of it.
+  if (IndexSet reduced = accesses.getReduced();
+      schedule.getFamily() == Family::Tiles && writes != Writes::Runs)
+    for (unsigned index : llvm::reverse(llvm::to_vector(reduced.set_bits())))
+      std::rotate(llvm::find(order, index), llvm::find(order, index) + 1,
+                  order.end());
   llvm::erase_if(order,
                  [&](unsigned index) { return isOneInteger(counts[index]); });
 

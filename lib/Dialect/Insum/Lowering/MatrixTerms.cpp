@@ -4,7 +4,7 @@
 // in the other would reach sums that do not have its term. The same goes for a
 // hole, an outer factor and a scale. What leaks in this way is always a NaN or
 // an Inf, so a sum that comes out finite is right, and any other is computed
-// again, term by term.
+// again, term by term. So is one whose split matrices overflow.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,6 +15,10 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::insum {
+
+/// A matrix is split after this factor, so that the last part of the smallest
+/// f32 is a bf16 still.
+static constexpr double kScaleOfParts = 0x1p16;
 
 bool TermBuilder::fitsMatrix(const Mask &mask, const MatrixProduct &product,
                              unsigned side) {
@@ -71,29 +75,67 @@ Value TermBuilder::createMatrix(Window &window, const MatrixProduct &product,
   for (unsigned factor : factors)
     tiles.push_back(
         gather(window, factor, lone ? ValueRange(masks) : ValueRange()));
-  if (lone && getElementTypeOrSelf(tiles[0]) == product.element)
+  Type element = product.parts[side] > 1 ? sum : product.element;
+  if (lone && getElementTypeOrSelf(tiles[0]) == element)
     return tiles[0];
   if (!lone)
     llvm::append_range(tiles, masks);
-  return map(tiles, SmallVector<int64_t>(window.sizes.size(), 1),
-             product.element, [&](ValueRange elements) {
+  return map(tiles, SmallVector<int64_t>(window.sizes.size(), 1), element,
+             [&](ValueRange elements) {
                return applyMasks(multiply(b, b.getLoc(),
                                           elements.take_front(factors.size()),
-                                          product.element, 1),
+                                          element, 1),
                                  elements.drop_front(factors.size()));
              });
+}
+
+/// Each part is what the earlier ones leave, rounded.
+SmallVector<Value> TermBuilder::split(Value matrix, int count) {
+  if (count == 1)
+    return {matrix};
+  SmallVector<int64_t> unit(accesses.getNumIndices(), 1);
+  Value rest = map(matrix, unit, sum, [&](ValueRange element) {
+    return multiply(b, b.getLoc(), element, sum, kScaleOfParts);
+  });
+  SmallVector<Value> parts;
+  for (int part = 0; part < count; ++part) {
+    if (part > 0)
+      rest =
+          map({rest, parts.back()}, unit, sum, [&](ValueRange both) -> Value {
+            return arith::SubFOp::create(
+                b, both[0], arith::ExtFOp::create(b, sum, both[1]));
+          });
+    parts.push_back(
+        map(rest, unit, b.getBF16Type(), [&](ValueRange element) -> Value {
+          return arith::TruncFOp::create(b, b.getBF16Type(), element[0]);
+        }));
+  }
+  return parts;
+}
+
+/// The sums of one step alone. Tensor cores round towards zero, so a long sum
+/// would drift if they kept it.
+Value TermBuilder::multiplyParts(ValueRange matrices,
+                                 const MatrixProduct &product) {
+  SmallVector<int64_t> shape(accesses.getNumIndices(), 1);
+  for (auto [index, matrix] : llvm::zip_equal(product.free, matrices))
+    shape[index] = cast<ShapedType>(matrix.getType()).getDimSize(index);
+  SmallVector<Value> left = split(matrices[0], product.parts[0]);
+  SmallVector<Value> right = split(matrices[1], product.parts[1]);
+  Value sums = createStart(shape);
+  for (auto [first, second] : product.listPairs())
+    sums = sumInto({left[first], right[second]}, sums);
+  return sums;
 }
 
 Value TermBuilder::multiplyMatrices(Window &window,
                                     const MatrixProduct &product, Value sums) {
   SmallVector<Value> matrices = {createMatrix(window, product, 0),
                                  createMatrix(window, product, 1)};
-  if (product.scales.empty())
+  if (product.scales.empty() && !product.isSplit())
     return sumInto(matrices, sums);
   SmallVector<int64_t> unit(window.sizes.size(), 1);
-  SmallVector<Value> tiles = {
-      sums, sumInto(matrices,
-                    createStart(cast<ShapedType>(sums.getType()).getShape()))};
+  SmallVector<Value> tiles = {sums, multiplyParts(matrices, product)};
   for (unsigned factor : product.scales) {
     Value &tile = tiles.emplace_back(gather(window, factor, {}));
     if (getElementTypeOrSelf(tile) != sum)
@@ -110,8 +152,8 @@ Value TermBuilder::multiplyMatrices(Window &window,
 bool TermBuilder::mayLeak(const Window &window, const MatrixProduct &product) {
   if (sum.isInteger())
     return false;
-  if (!product.outer.empty() || !product.scales.empty() || hasHoles(accesses) ||
-      std::isinf(float(*matchProduct(op))))
+  if (!product.outer.empty() || !product.scales.empty() || product.isSplit() ||
+      hasHoles(accesses) || std::isinf(float(*matchProduct(op))))
     return true;
   for (unsigned side : {0, 1})
     for (const Mask &mask : getMasks(window, product.sides[side], false))
@@ -124,6 +166,13 @@ Value TermBuilder::finishMatrices(Window &window, const MatrixProduct &product,
                                   Value sums,
                                   function_ref<Value()> sumExactly) {
   SmallVector<int64_t> unit(window.sizes.size(), 1);
+  if (product.isSplit()) {
+    double back = std::pow(kScaleOfParts,
+                           -(product.parts[0] > 1) - (product.parts[1] > 1));
+    sums = map(sums, unit, sum, [&](ValueRange element) {
+      return multiply(b, b.getLoc(), element, sum, back);
+    });
+  }
   if (double scale = *matchProduct(op); scale != 1 || !product.outer.empty()) {
     SmallVector<Value> tiles = {sums};
     for (unsigned factor : product.outer)

@@ -57,6 +57,8 @@ public:
   SmallVector<Value> startChain(const Window &window, const Chain &chain,
                                 ValueRange sums);
   SmallVector<Value> endChain(const Chain &chain, ValueRange carried);
+  SmallVector<Value> maskRows(Window &window, const Chain &chain,
+                              SmallVector<Value> sums);
   /// As `accumulate` and `collapse`, on tensor cores.
   SmallVector<Value> multiplyChain(Window &window, const Chain &chain,
                                    ValueRange sums);
@@ -121,6 +123,8 @@ private:
                     Value first = nullptr);
   SmallVector<Value> maskColumns(Window &window, const Chain &chain,
                                  ValueRange tiles, double instead);
+  Value gatherSummed(Window &window, const Chain &chain,
+                     const Chain::Product &own);
   bool isScaled(const Chain &chain, const Chain::Product &own);
   void rescale(Value &weights, Value &total, Value &unit);
   Value findAnyTerm(Window &window, const Chain &chain);
@@ -144,6 +148,8 @@ private:
   bool mayLeak(const Window &window, const MatrixProduct &product);
   Value createMatrix(Window &window, const MatrixProduct &product,
                      unsigned side);
+  SmallVector<Value> split(Value matrix, int count);
+  Value multiplyParts(ValueRange matrices, const MatrixProduct &product);
   Value createCoefficient(Window &window,
                           ArrayRef<const Unrolling::Term *> terms,
                           unsigned wide, ValueRange masks);

@@ -158,7 +158,7 @@ Values WorkerBuilder::reduceChain(Window &window) {
                             return terms.multiplyChain(step, chain, current);
                           });
   terms.fix(Window().tiles);
-  return terms.endChain(chain, sums);
+  return terms.maskRows(first, chain, terms.endChain(chain, sums));
 }
 
 Value WorkerBuilder::reduceMatrices(Window &window) {

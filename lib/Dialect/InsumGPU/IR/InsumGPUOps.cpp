@@ -158,7 +158,12 @@ bool MatmulOp::sumsApart() {
   return !getScales().empty() || getElementType().isFloat(8);
 }
 
-/// Sums that are kept apart take registers for one instruction at a time.
+MatmulOp MatmulOp::getPrevious() {
+  auto previous = getAccumulator().getDefiningOp<MatmulOp>();
+  return previous && previous->getBlock() == (*this)->getBlock() ? previous
+                                                                 : nullptr;
+}
+
 bool MatmulOp::takesLhsAsItIs() {
   LinearLayoutAttr own = isTile(getLhs()) ? getLayout(getLhs()) : nullptr;
   int64_t m = getM(), k = getK();

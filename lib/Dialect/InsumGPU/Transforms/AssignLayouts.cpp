@@ -31,6 +31,7 @@ public:
 
 private:
   LogicalResult findOwnLayouts();
+  void layOutParts(MatmulOp op);
   bool inherit(Value tile, ValueRange sources);
   LinearLayoutAttr getUsualLayout(Value tile);
   LinearLayoutAttr getScatterLayout(ScatterOp op);
@@ -88,6 +89,29 @@ bool LayoutAssigner::inherit(Value tile, ValueRange sources) {
   return false;
 }
 
+/// The matrices of a series share the work that makes them, so the threads that
+/// multiply do that. They keep the left one, and store rows of the right one.
+void LayoutAssigner::layOutParts(MatmulOp op) {
+  int64_t m = op.getM(), k = op.getK();
+  ArrayRef<ThreadBit> warps = own[op].getWarps();
+  bool canHold = llvm::all_of(
+      warps, [&](ThreadBit bit) { return bit.step == 0 || bit.axis == m; });
+  for (Value tile : {op.getLhs(), op.getRhs()}) {
+    if (!tile.getDefiningOp() || !isElementwise(tile.getDefiningOp()))
+      continue;
+    SmallVector<ThreadBit> bits = {{k, 2}, {k, 4}, {m, 1}, {m, 2}, {m, 4}};
+    llvm::append_range(bits, warps);
+    int64_t width = std::clamp<int64_t>(
+        getTileType(tile).getNumElements() / schedule.getThreads(), 2, 8);
+    own.try_emplace(tile,
+                    canHold && tile == op.getLhs()
+                        ? LinearLayoutAttr::get(op.getContext(), k, 2, bits)
+                        : createCoalesced(op.getContext(), getTileShape(tile),
+                                          schedule.getThreads(), k, width,
+                                          /*across=*/1));
+  }
+}
+
 LogicalResult LayoutAssigner::findOwnLayouts() {
   SmallVector<ContractOp> products;
   kernel.function.walk([&](Operation *op) {
@@ -104,11 +128,16 @@ LogicalResult LayoutAssigner::findOwnLayouts() {
     if (failed(matmul))
       return failure();
     own[*matmul] = fragments;
+    if (MatmulOp previous = matmul->getPrevious()) {
+      layOutParts(previous);
+      layOutParts(*matmul);
+    }
     isChain |= llvm::any_of((*matmul)->getUsers(), [&](Operation *user) {
       return (isElementwise(user) || isa<ReduceOp>(user)) &&
              isa<scf::ForOp>(user->getParentOp()) &&
              user->getBlock() == (*matmul)->getBlock() &&
-             isPositiveZero(matmul->getAccumulator());
+             (isPositiveZero(matmul->getAccumulator()) ||
+              matmul->getPrevious());
     });
   }
   for (bool changed = true; std::exchange(changed, false);) {

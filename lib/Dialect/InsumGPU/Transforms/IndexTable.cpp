@@ -78,8 +78,7 @@ IndexTable::IndexTable(Emit &b, Nest &nest) : b(b), nest(nest) {
     if (auto conversion = matrix.getDefiningOp<CastOpInterface>())
       matrix = conversion->getOperand(0);
     auto gather = matrix.getDefiningOp<GatherOp>();
-    MatmulOp matmul = tile.getWarpgroupUser();
-    if (!gather || !matmul)
+    if (!gather || (!tile.getWarpgroupUser() && listAxes(matrix).size() < 2))
       continue;
     fillsWithZeros &=
         gather.getFill() == b.getZeroAttr(gather.getFill().getType());
@@ -91,9 +90,28 @@ IndexTable::IndexTable(Emit &b, Nest &nest) : b(b), nest(nest) {
       (void)collectSources(index, tabled);
     }
   }
+  // So do the weights and the masks of a matrix that is split, as producers
+  // would wait for those too.
+  bool splits = nest.getOuter()
+                    .walk([](MatmulOp op) {
+                      return op.getPrevious() ? WalkResult::interrupt()
+                                              : WalkResult::advance();
+                    })
+                    .wasInterrupted();
+  for (Operation *source :
+       splits ? sources.getArrayRef() : ArrayRef<Operation *>())
+    if (auto gather = dyn_cast<GatherOp>(source);
+        gather && !tabled.contains(gather) && listAxes(gather).size() == 1 &&
+        getBytes(gather.getType()) > 1 &&
+        (!nest.getInner() || !dependsOn(gather, nest.getInner())) &&
+        !nest.addsOneProduct())
+      add(gather);
+  for (RingTile &tile : nest.tiles)
+    for (const Column &column : columns)
+      tile.copy.async &= !llvm::is_contained(column.tiles, tile.getTile());
   // A bad index value must be reported even in a step that has no term.
   skipsSteps =
-      nest.getLoneMatmul() && fillsWithZeros &&
+      nest.addsOneProduct() && fillsWithZeros &&
       llvm::count_if(sources, isChecked) == llvm::count_if(tabled, isChecked);
   int64_t bytes = 0;
   for (const Column &column : columns)

@@ -117,17 +117,40 @@ MatmulOp Nest::findLoneMatmul() {
   if (!matmul || matmul.getAccumulator() != loop.getRegionIterArg(0) ||
       !matmul->hasOneUse() || !matmul.getAccumulator().hasOneUse())
     return nullptr;
+  return hasOnly([&](Operation *op) { return op == matmul || isPure(op); })
+             ? matmul
+             : nullptr;
+}
+
+/// Whether the tiles of a step come from its two copies alone, and the sums of
+/// a series are added to the totals.
+bool Nest::isSeries() {
+  scf::ForOp loop = loops.back();
+  auto total = loop.getNumResults() == 1
+                   ? loop.getYieldedValues()[0].getDefiningOp<arith::AddFOp>()
+                   : nullptr;
+  auto last = total ? total.getRhs().getDefiningOp<MatmulOp>() : nullptr;
+  return last && last.getPrevious() && tiles.size() == 2 &&
+         total.getLhs() == loop.getRegionIterArg(0) &&
+         hasOnly([](Operation *op) {
+           return isa<MatmulOp, SharedLoadOp, SharedStoreOp>(op) ||
+                  (isPure(op) && !isa<IotaOp>(op));
+         });
+}
+
+/// Besides the copies.
+bool Nest::hasOnly(function_ref<bool(Operation *)> isAllowed) {
   SetVector<Operation *> copies;
   for (RingTile &tile : tiles) {
     (void)collectSources(tile.getTile(), copies);
     copies.insert(tile.store);
   }
   auto isAccountedFor = [&](Operation *op) -> WalkResult {
-    return success(op == matmul || copies.contains(op) ||
-                   llvm::is_contained(loops, op) || isPure(op) ||
+    return success(copies.contains(op) || llvm::is_contained(loops, op) ||
+                   isAllowed(op) ||
                    isa<memref::AllocOp, memref::DeallocOp, memref::LoadOp>(op));
   };
-  return getOuter().walk(isAccountedFor).wasInterrupted() ? nullptr : matmul;
+  return !getOuter().walk(isAccountedFor).wasInterrupted();
 }
 
 SmallVector<Nest, 1> Nest::findAll(TileKernel kernel, bool elsewhere,
@@ -155,6 +178,7 @@ SmallVector<Nest, 1> Nest::findAll(TileKernel kernel, bool elsewhere,
     }
     nest.nested = nest.getOuter()->getParentOp() != kernel.function;
     nest.lone = nest.findLoneMatmul();
+    nest.oneProduct = nest.lone || nest.isSeries();
     if (!nest.tiles.empty())
       nests.push_back(std::move(nest));
   }

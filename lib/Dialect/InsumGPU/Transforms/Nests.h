@@ -40,6 +40,8 @@ public:
   scf::ForOp getInner() const { return loops.size() > 1 ? loops[1] : nullptr; }
   /// The product that is all that a step does, if there is one.
   MatmulOp getLoneMatmul() const { return lone; }
+  /// Whether a step only adds the product of its two tiles, perhaps by parts.
+  bool addsOneProduct() const { return oneProduct; }
   /// Whether its kernel may run it more than once, or not at all.
   bool isNested() const { return nested; }
 
@@ -60,10 +62,12 @@ public:
 
 private:
   MatmulOp findLoneMatmul();
+  bool isSeries();
+  bool hasOnly(function_ref<bool(Operation *)> isAllowed);
 
   SmallVector<scf::ForOp, 2> loops;
   MatmulOp lone;
-  bool nested = false;
+  bool nested = false, oneProduct = false;
 };
 
 /// Rewrites a kernel with producers as two roles.

@@ -60,7 +60,8 @@ Producers::Producers(Emit &b, Nest &nest, TileKernel kernel)
     if (tensorCopies.emplace_back(TensorCopy::plan(tile)))
       continue;
     (tile.copy.async ? hasAsyncCopies : hasStores) = true;
-    matrixByLanes |= tile.copy.async && SharedMatrix::of(tile.type);
+    (tile.copy.async ? matrixByLanes : storesMatrix) |=
+        bool(SharedMatrix::of(tile.type));
   }
   if (MatmulOp matmul = nest.getLoneMatmul())
     planParts(matmul);
@@ -178,10 +179,11 @@ void Producers::fill(const TileCloner *step, Value ticket) {
             address),
         /*noinc=*/true);
   }
-  if (hasStores) {
+  // The fence may wait for the copies too, so only a matrix gets one.
+  if (storesMatrix)
     fenceAsyncProxy(b);
+  if (hasStores)
     ring.arrive(b, full);
-  }
 }
 
 void Producers::meet(bool parity) {

@@ -82,7 +82,8 @@ private:
   SmallVector<std::optional<TensorCopy>, 2> tensorCopies;
   /// The tile whose absent parts are left out.
   const RingTile *parted = nullptr;
-  bool hasAsyncCopies = false, hasStores = false, matrixByLanes = false;
+  bool hasAsyncCopies = false, hasStores = false, matrixByLanes = false,
+       storesMatrix = false;
 };
 
 /// Whether setmaxnreg can move registers from the producers to the consumers.

@@ -197,7 +197,14 @@ static void follow(Emit &b, Block &block, TileCloner cloner,
 /// the producers' registers to them if they need more.
 static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
   int64_t sums = 0, products = 0;
+  bool splitsRight = false;
   kernel.function.walk([&](MatmulOp op) {
+    // A series has the sums of its step, and the totals.
+    if (op.getPrevious()) {
+      sums = 2 * op.countRegisters();
+      splitsRight |= op.getRhs() != op.getPrevious().getRhs();
+      return;
+    }
     ++products;
     // The work between two products takes about as many as a left matrix has.
     sums += op.countRegisters() + (isTile(op.getLhs()) ? op.getDepth() / 2 : 0);
@@ -211,8 +218,10 @@ static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
       b.getI32IntegerAttr(std::max<int64_t>(
           1, kWarpSize * warps /
                  (schedule.getThreads() + schedule.getProducers()))));
-  if (!canMoveRegisters(schedule) || sums <= 128 ||
-      (products == 1 && !schedule.getPersistent()))
+  bool needsMore =
+      splitsRight ? sums >= 128
+                  : sums > 128 && (products > 1 || schedule.getPersistent());
+  if (!canMoveRegisters(schedule) || !needsMore)
     return;
   // Producers that only follow a chain's steps need fewer.
   int64_t more = products > 1 ? 8 : 0;

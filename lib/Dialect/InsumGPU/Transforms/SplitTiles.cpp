@@ -195,7 +195,9 @@ void Splitter::run() {
 static bool canDelay(Operation *source, Operation *write) {
   auto load = dyn_cast<SharedLoadOp>(source);
   auto view = load ? load.getShared().getDefiningOp<SharedViewOp>() : nullptr;
-  if (!view)
+  // Several stores may share the work on what a ring has brought.
+  if (!view || (isa<SharedStoreOp>(write) &&
+                view.getBuffer().getParentBlock() != write->getBlock()))
     return false;
   Block *block = source->getBlock();
   while (!block->findAncestorOpInBlock(*write))

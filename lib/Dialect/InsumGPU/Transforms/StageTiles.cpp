@@ -67,7 +67,8 @@ static SharedTileType getMatrixType(MatmulOp op, Value tile, int64_t free) {
 }
 
 /// A tile from outside the op's loop is staged there, once. One that several
-/// products take in the same form lasts until the last of them.
+/// products take in the same form lasts until the last of them. Those of a
+/// series come before its first product, so that one barrier serves them all.
 static void stageOperands(MatmulOp op) {
   for (OpOperand &use : op->getOpOperands()) {
     Value tile = use.get();
@@ -85,11 +86,20 @@ static void stageOperands(MatmulOp op) {
     SharedTileType type = getType(use);
     Operation *first = tile.getParentBlock()->findAncestorOpInBlock(*op),
               *last = first;
+    for (MatmulOp earlier = op.getPrevious();
+         earlier && first->getBlock() == op->getBlock() &&
+         (!tile.getDefiningOp() ||
+          tile.getDefiningOp()->isBeforeInBlock(earlier));
+         earlier = earlier.getPrevious())
+      first = earlier;
     SmallVector<OpOperand *> uses = {&use};
     for (OpOperand &other : tile.getUses()) {
       Operation *user = other.getOwner();
       if (isa<MatmulOp>(user) && user->getBlock() == op->getBlock() &&
-          op->isBeforeInBlock(user) && other.getOperandNumber() == 1 &&
+          op->isBeforeInBlock(user) &&
+          (other.getOperandNumber() == 1 ||
+           (other.getOperandNumber() == 0 &&
+            !cast<MatmulOp>(user).takesLhsAsItIs())) &&
           getType(other) == type) {
         uses.push_back(&other);
         user = tile.getParentBlock()->findAncestorOpInBlock(*user);

@@ -87,7 +87,7 @@ def Insum_IncidenceOp : Insum_RuntimeOp<"incidence"> {
   let summary = "The matrix that has an entry at (list[e], e) for each e";
   let description = [{
     It gives the rows of a scatter to workers. Every call sorts the list again, on
-    its own stream and with no wait. The values are undefined, and the format is
+    its own stream and with no wait. Every value is 1, and the format is
     `loose`, with groups of one in mode 0, and runs.
 
     A value outside the `rows` has no entry, and is reported as an einsum would

@@ -35,6 +35,10 @@ constexpr llvm::StringLiteral kDisjointAttrName = "insum.disjoint";
 /// Marks a statement, and then its workers, that may start before the launch
 /// just before it has ended. If true, only its atomic updates need that launch.
 constexpr llvm::StringLiteral kEarlyAttrName = "insum.early";
+/// Says which indices of an einsum its schedule takes as one. See Merges.h.
+constexpr llvm::StringLiteral kMergesAttrName = "insum.merges";
+/// Marks a function whose results are gradients.
+constexpr llvm::StringLiteral kGradientsAttrName = "insum.gradients";
 /// Marks a statement that few calls run, so that the workspace need not hold
 /// its sums.
 constexpr llvm::StringLiteral kRareAttrName = "insum.rare";

@@ -171,7 +171,8 @@ def BufferizePass : Pass<"insum-bufferize", "::mlir::ModuleOp"> {
   let description = [{
     Upstream's one-shot bufferization, with settings that its own pass lacks. An
     argument is row-major unless it has a `bufferization.buffer_layout`, and a
-    function without callers stops returning the arguments that it updates.
+    function without callers stops returning the arguments that it updates. An
+    einsum whose schedule takes several indices as one gets views to match.
   }];
   let dependentDialects = ["::mlir::bufferization::BufferizationDialect",
                            "::mlir::arith::ArithDialect",

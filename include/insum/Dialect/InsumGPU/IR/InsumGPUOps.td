@@ -258,6 +258,8 @@ def InsumGPU_MatmulOp : InsumGPU_Op<"matmul", [
     int64_t getDepth();
     Type getElementType();
     bool sumsApart();
+    /// The product just before it in a *series*, which add to the same sums.
+    MatmulOp getPrevious();
     /// The N of one instruction of a warpgroup.
     int64_t getInstructionWidth();
     /// The registers that its sums, and any `lhs` that it holds, take in a thread.
