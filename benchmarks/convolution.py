@@ -14,6 +14,7 @@ from common import Result
 from numpy.typing import NDArray
 
 import insum
+from insum.torch import SparseConv
 from insum.voxels import neighbour_map
 
 CHANNELS, VOXEL = 128, 0.05
@@ -33,12 +34,20 @@ def make_rooms() -> NDArray[np.float64]:
     return np.asarray(points @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]))
 
 
+def list_clouds(data: Path | None) -> Iterator[tuple[str, NDArray[np.float64]]]:
+    for path in sorted(data.glob("points/*.npy")) if data else ():
+        yield path.stem, np.load(path)[:, :3]
+    yield "rooms", make_rooms()
+
+
+def find_voxels(points: NDArray[np.float64]) -> Any:
+    return torch.tensor(points / VOXEL, device="cuda").floor().int().unique(dim=0)
+
+
 class Layer:
     def __init__(self, points: NDArray[np.float64], channels: int = CHANNELS) -> None:
         torch.manual_seed(0)
-        self.coords = (
-            torch.tensor(points / VOXEL, device="cuda").floor().int().unique(dim=0)
-        )
+        self.coords = find_voxels(points)
         self.map = neighbour_map(self.coords)
         self.In = torch.randn(len(self.coords), channels, device="cuda").half()
         self.W = torch.randn(27, channels, channels, device="cuda").half() / 16
@@ -63,12 +72,16 @@ class Layer:
             Nbr=self.map.neighbours,
         )
 
-    def time_gradient(self, name: str) -> float:
+    def time_gradient(self, name: str, as_module: bool) -> float:
         """That of a step with the gradient of one operand."""
+        module = SparseConv(self.W.shape[1], self.W.shape[2], bias=False)
         f = insum.compile(BY_OUTPUTS, padding=-1, unique=["Row"])
         seed = torch.randn_like(self.Out)
 
         def ours(In: torch.Tensor, W: torch.Tensor) -> Any:
+            if as_module:
+                given = In, self.map
+                return torch.func.functional_call(module, {"weight": W}, given)
             return f(Out=(*seed.shape,), In=In, W=W, Row=rows, Nbr=neighbours)
 
         def oracle(In: torch.Tensor, W: torch.Tensor) -> Any:
@@ -127,16 +140,15 @@ class Layer:
 def make_layers(
     data: Path | None, channels: int = CHANNELS
 ) -> Iterator[tuple[str, Layer]]:
-    for path in sorted(data.glob("points/*.npy")) if data else ():
-        yield path.stem, Layer(np.load(path)[:, :3], channels)
-    yield "rooms", Layer(make_rooms(), channels)
+    for name, points in list_clouds(data):
+        yield name, Layer(points, channels)
 
 
-def gradients(operand: str, data: Path | None) -> Iterator[Result]:
+def gradients(operand: str, as_module: bool, data: Path | None) -> Iterator[Result]:
     for channels in 32, 64, 128:
         for name, layer in make_layers(data, channels):
             forward = layer.time(layer.by_outputs())
-            time = layer.time_gradient(operand) - forward
+            time = layer.time_gradient(operand, as_module) - forward
             yield Result(f"{name}, {channels} channels", "µs", time, forward)
 
 

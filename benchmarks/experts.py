@@ -46,7 +46,7 @@ def measure(tokens: int, experts: int, width: int, gradients: bool) -> Result:
         seed = torch.randn_like(X)
 
         def layer(X: torch.Tensor, W: torch.Tensor, gates: torch.Tensor) -> Any:
-            return f(Y=(tokens, width), X=X, W=W, Gate=gates.flatten()[Slot])
+            return f(Y=(tokens, width), X=X, W=W, Gate=gates.take(Slot))
 
         def grouped(X: torch.Tensor, W: torch.Tensor, gates: torch.Tensor) -> Any:
             products = torch._grouped_mm(X[token], W, ends)

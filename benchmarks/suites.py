@@ -123,12 +123,16 @@ SUITES = {
     ),
     **{
         f"convolution-{name}": Suite(
-            f"The gradient of a convolution's {name}, f16",
-            load("convolution", "gradients", operand),
+            f"The gradient of {operand} in {'SparseConv' if as_module else 'a convolution'}, f16",
+            load("convolution", "gradients", operand, as_module),
             "the forward pass",
             needs_gpu=True,
         )
-        for name, operand in (("input", "In"), ("weights", "W"))
+        for name, operand, as_module in (
+            ("input", "In", True),
+            ("scatter", "In", False),
+            ("weights", "W", True),
+        )
     },
     **{
         "convolution" + f"-{channels}" * (channels < 128): Suite(
@@ -151,6 +155,13 @@ SUITES = {
         "spconv",
         needs_gpu=True,
         package="spconv",
+    ),
+    "unet": Suite(
+        "A training step of a sparse U-Net, maps included, f16",
+        load("unet", "run"),
+        "the better of spconv and spconv-triton",
+        needs_gpu=True,
+        package="spconv_triton",
     ),
     "tensor-products": Suite(
         "Equivariant products, f32, weights for each of 10,000 samples",
