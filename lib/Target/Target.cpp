@@ -24,9 +24,12 @@ static constexpr Target kGpus[] = {
 const Rates &Target::getRates() const {
   static constexpr Rates gpu = {8e-6,   2.8e12, 3.3e12, 6.6e12, 1e-12, 1e-10,
                                 410e12, 9e12,   4e-6,   3e-10,  19e12};
-  static constexpr Rates cpu = {1e-5, 2e10, 2e10, 4.4e10, 4e-10, 2e-9,
-                                0,    0,    0,    0,      6e10};
-  return isGpu() ? gpu : cpu;
+  // A dense product is bound by arithmetic, and so by the width of a vector.
+  constexpr auto describeCpu = [](double dense) {
+    return Rates{1e-5, 2e10, 2e10, 4.4e10, 4e-10, 2e-9, 0, 0, 0, 0, dense};
+  };
+  static constexpr Rates wide = describeCpu(1.2e11), narrow = describeCpu(6e10);
+  return isGpu() ? gpu : vectorBytes >= 64 ? wide : narrow;
 }
 
 const KernelRates &Target::getKernelRates() const {

@@ -3,6 +3,9 @@
 // OpenMP's runtimes hang in the child of a fork, and clash with the copies that
 // other libraries bring, hence this small pool.
 //
+// A thread starts with the same share of each job, so it mostly reads what it
+// has itself written in the job before. It then helps with the other shares.
+//
 //===----------------------------------------------------------------------===//
 
 #include "ThreadPool.h"
@@ -19,18 +22,28 @@
 #include <sched.h>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace insum {
 namespace {
+/// The tasks from `next` to `end` are yet to be taken.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
 struct Job {
   void (*task)(int64_t, void **);
   void **context;
   int64_t count, chunk;
-  std::atomic<int64_t> next = 0;
   std::atomic<bool> stopped = false;
 
   bool shouldStop();
-  void work();
+  void work(Share &share);
+  void workAlone() {
+    Share all{0, count};
+    work(all);
+  }
 };
 
 class Pool {
@@ -41,7 +54,8 @@ public:
   int threads = 1;
 
 private:
-  void serve();
+  void serve(int thread);
+  void work(Job &job, int thread);
 
   std::atomic<bool> busy = false;
   std::mutex mutex;
@@ -50,7 +64,7 @@ private:
   std::atomic<uint64_t> generation = 0;
   /// The threads that may be looking at `current`.
   std::atomic<int> active = 0;
-  bool started = false;
+  std::vector<Share> shares;
 };
 } // namespace
 
@@ -67,11 +81,12 @@ bool Job::shouldStop() {
   return true;
 }
 
-void Job::work() {
+void Job::work(Share &share) {
   Job *outer = std::exchange(running, this);
-  for (int64_t first; !stopped && (first = next.fetch_add(chunk)) < count;)
+  for (int64_t first; !stopped && share.next < share.end &&
+                      (first = share.next.fetch_add(chunk)) < share.end;)
     for (int64_t number = first;
-         number < std::min(first + chunk, count) && !shouldStop(); ++number)
+         number < std::min(first + chunk, share.end) && !shouldStop(); ++number)
       task(number, context);
   running = outer;
 }
@@ -86,7 +101,12 @@ Pool::Pool() {
     threads = CPU_COUNT(&cores);
 }
 
-void Pool::serve() {
+void Pool::work(Job &job, int thread) {
+  for (int other = 0; other < threads; ++other)
+    job.work(shares[(thread + other) % threads]);
+}
+
+void Pool::serve(int thread) {
   // Signals are the application's, so its own threads should get them.
   sigset_t signals;
   sigfillset(&signals);
@@ -105,7 +125,7 @@ void Pool::serve() {
     seen = generation;
     ++active;
     if (Job *job = current)
-      job->work();
+      work(*job, thread);
     --active;
   }
 }
@@ -113,19 +133,27 @@ void Pool::serve() {
 void Pool::run(Job &job) {
   job.chunk = std::max<int64_t>(1, job.count / (64 * threads));
   if (threads == 1 || busy.exchange(true))
-    return job.work();
-  auto end = [](std::atomic<bool> *flag) { *flag = false; };
-  std::unique_ptr<std::atomic<bool>, decltype(end)> turn(&busy, end);
-  if (!std::exchange(started, true))
+    return job.workAlone();
+  auto release = [](std::atomic<bool> *flag) { *flag = false; };
+  std::unique_ptr<std::atomic<bool>, decltype(release)> turn(&busy, release);
+  if (shares.empty()) {
+    shares = std::vector<Share>(threads);
     for (int thread = 1; thread < threads; ++thread)
-      std::thread([this] { serve(); }).detach();
+      std::thread([this, thread] { serve(thread); }).detach();
+  }
+  int64_t end = 0;
+  for (int thread = 0; thread < threads; ++thread) {
+    shares[thread].next = end;
+    end += job.count / threads + (thread < job.count % threads);
+    shares[thread].end = end;
+  }
   {
     std::lock_guard lock(mutex);
     current = &job;
     ++generation;
   }
   wake.notify_all();
-  job.work();
+  work(job, 0);
   current = nullptr;
   for (; active > 0; std::this_thread::yield())
     job.shouldStop();
@@ -146,7 +174,7 @@ void runInParallel(void (*task)(int64_t, void **), int64_t count,
                    void **context) {
   Job job{task, context, count, /*chunk=*/1};
   if (count == 1)
-    job.work();
+    job.workAlone();
   else
     getPool().run(job);
   if (job.stopped)

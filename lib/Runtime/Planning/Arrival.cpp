@@ -10,6 +10,7 @@
 #include "insum/Runtime/Uses.h"
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <random>
 
 namespace insum {
@@ -33,25 +34,43 @@ static bool canStay(const GivenPattern &given, int device) {
          canPlanList(countEntries(given), *longest, device);
 }
 
+/// Sets what `arrival` knows of the lines, and gives whether the pointers are
+/// good.
+template <typename Pointer>
+static bool measureLines(const Pointer *pointers, int64_t lines,
+                         int64_t entries, Arrival &arrival) {
+  bool isGood = pointers[0] == 0 && pointers[lines] == entries;
+  int64_t allOccupied = 0, longestOfAll = 0;
+  std::mutex mutex;
+  forEachPiece(lines, lines / 2, [&](int64_t first, int64_t last) {
+    Pointer signs = 0, longest = 0, occupied = 0;
+    for (int64_t line = first; line < last; ++line) {
+      // This overflows only beside a pointer that is negative itself.
+      auto length = Pointer(uint64_t(pointers[line + 1]) - pointers[line]);
+      signs |= length | pointers[line];
+      longest = std::max(longest, length);
+      occupied += length != 0;
+    }
+    std::lock_guard lock(mutex);
+    isGood &= signs >= 0;
+    allOccupied += occupied;
+    longestOfAll = std::max<int64_t>(longestOfAll, longest);
+  });
+  if (isGood) {
+    arrival.occupied = allOccupied;
+    arrival.longest = longestOfAll;
+  }
+  return isGood;
+}
+
 /// Sets `arrival` and fills `to`, and gives whether the arrays are good.
 template <typename Pointer, typename Index>
 static bool expandOnHost(const GivenPattern &given, const Entries &to,
                          Arrival &arrival) {
   const auto *pointers = given.pointers->as<Pointer>();
-  int64_t lines = to.lengths[given.mode], occupied = 0;
-  Pointer least = pointers[0] == 0 && pointers[lines] == to.count ? 0 : -1;
-  Pointer longest = 0;
-  for (int64_t line = 0; line < lines; ++line) {
-    // Neither is negative if the least is not, so this cannot overflow then.
-    auto length = Pointer(uint64_t(pointers[line + 1]) - pointers[line]);
-    least = std::min({least, length, pointers[line]});
-    longest = std::max(longest, length);
-    occupied += length != 0;
-  }
-  if (least < 0)
+  int64_t lines = to.lengths[given.mode];
+  if (!measureLines(pointers, lines, to.count, arrival))
     return false;
-  arrival.occupied = occupied;
-  arrival.longest = longest;
 
   std::atomic<bool> isGood = true;
   forEachPiece(to.count, to.count, [&](int64_t first, int64_t last) {

@@ -43,7 +43,7 @@ static Plan fetchMaps(Plan plan, const InsumQueue &queue) {
 
 /// A copy of some floats in which every zero is -0.
 static Array negateZeros(const Array &values, const InsumQueue &queue) {
-  if (values.device != kHost && canMove(values.dtype)) {
+  if (canMove(values.dtype)) {
     Array copy =
         cuda::allocate(values.device, values.dtype, values.shape, queue);
     mover({copy, values, std::nullopt, false, true, /*negatesZeros=*/true},

@@ -86,6 +86,28 @@ static std::optional<Subscript> findContracted(Decomposition &work,
   return summed.back();
 }
 
+/// A CPU would shuffle the parts apart in each of four products. Of two dense
+/// factors that are worth a further kernel, this makes `right` the smaller.
+static bool suitsCores(Decomposition &work, Access &left, Access &right) {
+  constexpr double kFewestElements = 1 << 12;
+  if (work.target.isGpu() ||
+      llvm::any_of(ArrayRef<Access>{left, right, work.statement.output},
+                   [](const Access &access) {
+                     return !hasPlainModes(access, access.subscripts.size());
+                   }))
+    return false;
+  auto [isLarge, isLeftSmaller] = work.decide(
+      {work.getShape(left.subscripts), work.getShape(right.subscripts),
+       work.getShape(work.statement.output.subscripts)},
+      [](const std::vector<double> &sizes) {
+        return std::pair(*llvm::max_element(sizes) >= kFewestElements,
+                         sizes[0] < sizes[1]);
+      });
+  if (isLeftSmaller)
+    std::swap(left, right);
+  return isLarge;
+}
+
 static Subscripts moveToEnd(Subscripts subscripts, const Subscripts &last) {
   llvm::erase_if(subscripts, [&](Subscript each) {
     return llvm::is_contained(last, each);
@@ -100,7 +122,8 @@ bool multiplyComplexMatrix(Decomposition &work) {
   DType type = work.getType(statement.output);
   if (!isComplex(type) || body.kind != Term::Product ||
       !body.isPlainProduct() || body.operands.size() != 2 ||
-      !statement.lookups.empty() || !statement.affines.empty())
+      !statement.lookups.empty() || !statement.affines.empty() ||
+      (work.isForGradient && work.target.isGpu()))
     return false;
   // The one is read as pairs, and the other becomes blocks.
   Access paired = body.operands[0].access, blocked = body.operands[1].access;
@@ -113,7 +136,8 @@ bool multiplyComplexMatrix(Decomposition &work) {
   if (work.isSparse(blocked)
           ? !work.getDenseAxes(blocked).empty() ||
                 !hasPlainModes(blocked, blocked.subscripts.size())
-          : !(k = findContracted(work, paired, blocked)))
+          : !(k = findContracted(work, paired, blocked)) &&
+                !suitsCores(work, paired, blocked))
     return false;
 
   Subscript y = work.addIndex("y", work.b.getIndexAttr(2));
@@ -135,6 +159,10 @@ bool multiplyComplexMatrix(Decomposition &work) {
       work.emit(copy, Statement::Assign, {1, {paired}}, /*fresh=*/true);
       paired = copy;
     }
+  } else if (!work.isSparse(blocked)) {
+    Subscripts cells = moveToEnd(blocked.subscripts, {y, z});
+    blocked = work.addDense(name + "_blocks",
+                            makeBlocks(work, blocked, cells, y, z), cells);
   } else {
     Buffer values = work.getBuffer(blocked);
     Subscript entry = work.addIndex("e", values->shape[0]);

@@ -133,7 +133,7 @@ getPart(const std::string &name, const Buffer &output, size_t part) {
 
 Value computeDense(Decomposition &work) {
   Access output = work.statement.output;
-  if (!work.isForGradient && multiplyComplexMatrix(work))
+  if (multiplyComplexMatrix(work))
     return work.getBuffer(output)->value;
   std::vector<Sum> parts = prepareStatement(work, output);
   tabulateAffines(work, output);

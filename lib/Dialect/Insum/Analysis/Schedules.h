@@ -54,6 +54,10 @@ struct Rows {
   bool areEven() const { return longest <= 2.5 * mean; }
 };
 
+/// The output of Y[t+r] += ... has an index tensor T[t,r] that counts along t.
+/// This gives it the subscript T[0,r] + t instead, so that t can be a vector.
+Accesses slideWindows(Accesses accesses);
+
 /// What the choice of a schedule depends on.
 struct Problem {
   Accesses accesses;
@@ -79,6 +83,10 @@ struct Problem {
   bool wide = false;
   /// Set if tensor cores are to take such an op.
   std::optional<Chain> chain;
+  /// Roughly those of one term, on a CPU.
+  double instructions = 1;
+  /// The sums that each cell has.
+  int64_t sums = 1;
 };
 
 struct Candidate {

@@ -22,7 +22,7 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
   // the GPU would be mostly idle.
   SmallVector<Outline> outlines = {{}};
   if (!problem.accesses.unrolled.empty() || problem.gang > 0 ||
-      problem.conditional || problem.wide)
+      problem.conditional || (problem.wide && problem.target.isGpu()))
     return outlines;
   if (!problem.target.isGpu()) {
     auto count = int64_t(problem.accesses.getNumIndices());
@@ -164,11 +164,12 @@ SmallVector<Candidate> rankSchedules(const Problem &problem) {
                           !problem.clear && !problem.hasRuns &&
                           !problem.sum.isInteger())
     unrolling = Unrolling::of(problem.accesses, indices, obstacle);
-  if (!unrolling)
-    return rank(problem, 1);
-  Problem unrolled = problem;
-  unrolled.accesses = unrolling->accesses;
-  return rank(unrolled, unrolling->cells.size());
+  Problem seen = problem;
+  if (unrolling)
+    seen.accesses = unrolling->accesses;
+  else if (!problem.target.isGpu())
+    seen.accesses = slideWindows(problem.accesses);
+  return rank(seen, unrolling ? unrolling->cells.size() : 1);
 }
 
 } // namespace mlir::insum

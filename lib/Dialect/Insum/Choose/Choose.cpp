@@ -5,6 +5,7 @@
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Finishes.h"
+#include "KernelCost.h"
 #include "Measurements.h"
 #include "Merging.h"
 #include "Plans.h"
@@ -238,6 +239,8 @@ static Problem pose(EinsumOp op, const Accesses &plain, const Target &target) {
   problem.wide = op.isWide();
   problem.zeroFill = op.getZeroFill();
   problem.chain = findChain(op, plain, target);
+  problem.sums = op.getNumSums();
+  problem.instructions = countInstructions(op.getTermBlock());
   return problem;
 }
 
@@ -345,6 +348,19 @@ static void noteCounts(EinsumOp op) {
   setAccesses(op, accesses);
 }
 
+/// Says which index tensors are windows of the numbers 0, 1, 2 and so on.
+static void noteWindows(EinsumOp op) {
+  Accesses accesses(op);
+  for (Access &access :
+       MutableArrayRef(accesses.all).take_front(accesses.numTensors)) {
+    auto view = access.value.getDefiningOp<ViewOp>();
+    Operation *source = view ? view.getSource().getDefiningOp() : nullptr;
+    if (source && source->hasAttr(kCountsAttrName))
+      access.facts = access.facts.withCounts();
+  }
+  setAccesses(op, accesses);
+}
+
 /// Chooses all that is left once the storage is known, and logs it.
 static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                                     SparseFormat open, Oracle &oracle,
@@ -359,6 +375,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                  findChain(op, Accesses(op), oracle.target);
   if (isChain)
     noteCounts(op);
+  if (!oracle.target.isGpu() && !sparse)
+    noteWindows(op);
   auto estimateWith = [&](const Accesses &accesses) {
     return estimate(op, accesses, sparse, open, oracle.target);
   };

@@ -1,6 +1,7 @@
 //===- ChooseCores.cpp - Schedules for the CPU ----------------------------===//
 
 #include "Chooser.h"
+#include "Dialect/Insum/Analysis/Strip.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
@@ -44,10 +45,11 @@ bool Chooser::chooseVectorOnCores() {
 bool Chooser::transposeOnCores() {
   int64_t index = outline.across;
   int64_t side = vector >= 0 ? width : 8;
-  if (scattered[index] || (vector >= 0 && reduced.any()) ||
-      (problem.hasRuns && index == 0) || getExtent(index) < side || side < 4 ||
+  if (scattered[index] || problem.wide || (problem.hasRuns && index == 0) ||
+      getExtent(index) < side || side < 4 ||
       llvm::none_of(
-          accesses.all,
+          // A square of sums only for the output's sake reuses too few loads.
+          ArrayRef(accesses.all).drop_back(vector >= 0 && reduced.any()),
           [&](const Access &access) {
             return getContiguousIndex(access) == index &&
                    (vector < 0 || accesses.getIndices(access)[vector]);
@@ -93,16 +95,35 @@ bool Chooser::takeSquare() {
 
 /// A worker goes on along the tiled indices that the widest factor lacks, while
 /// its part of that factor is in a near cache.
-void Chooser::keepPanel() {
-  constexpr int64_t kLongestRun = 128;
-  if (!widest || reduced.none() || widest == &accesses.getOutput())
+void Chooser::keepStrip() {
+  constexpr int64_t kLongestRun = 256, kFewestRows = 32, kShortestDepth = 32,
+                    kNearBytes = 32 << 10;
+  if (!widest || reduced.none())
     return;
-  IndexSet lacked = direct & ~accesses.getIndices(*widest);
-  for (unsigned index : lacked.set_bits())
+  IndexSet shared(accesses.getNumIndices());
+  for (const Access &factor : accesses.getFactors())
+    if (IndexSet used = accesses.getIndices(factor);
+        used[vector] && used.anyCommon(reduced))
+      shared |= direct & ~used;
+  for (unsigned index : shared.set_bits())
     while (tile[index] > 1 && run[index] > 0 &&
            run[index] < std::min(kLongestRun, getExtent(index)) &&
-           countWorkers() >= 16.0 * problem.target.units)
+           countWorkers() >= (run[index] < kFewestRows * 2 ? 4 : 8) *
+                                 double(problem.target.units))
       run[index] *= 2;
+
+  // A copy pays if many rows share it, and the sum is long. Whole rows already
+  // lie side by side, so the second cache serves them well enough.
+  bool isCompact = getExtent(vector) <= tile[vector];
+  stages =
+      std::max<int64_t>(1, kNearBytes / (tile[vector] * getBytes(problem.sum)));
+  std::optional<Strip> strip =
+      Strip::find(accesses, getSchedule(), problem.sum);
+  if (!strip || !problem.product || problem.sum.isInteger() ||
+      std::min(strip->rows, getExtent(strip->row)) < kFewestRows ||
+      getExtent(strip->depth) < kShortestDepth ||
+      countValues(reduced) <= double(stages) * (isCompact ? 8 : 1))
+    stages = 1;
 }
 
 bool Chooser::chooseCores() {
@@ -119,6 +140,7 @@ bool Chooser::chooseCores() {
                         : reuse           ? problem.target.vectorBytes / 16
                         : reduced[vector] ? 4
                                           : 16;
+    registers = std::max<int64_t>(1, registers / roundUp(double(problem.sums)));
     tile[vector] = std::min(whole, width * registers);
     // The passes over a known width are even, and have no register to spare.
     if (int64_t extent = accesses.getStaticExtent(vector);
@@ -128,7 +150,8 @@ bool Chooser::chooseCores() {
       tile[vector] = width * llvm::divideCeil(needed, passes);
     }
     // Without a plan, threads can only share the direct indices.
-    if (scattered.any() && !problem.hasRuns && terms > 2 * kCpuGrain)
+    if (scattered.any() && direct[vector] && !problem.hasRuns &&
+        terms > 2 * kCpuGrain)
       tile[vector] = std::min(
           tile[vector], std::max(2 * width, roundUp(double(getExtent(vector)) /
                                                     problem.target.units)));
@@ -138,6 +161,16 @@ bool Chooser::chooseCores() {
   if (outline.across >= 0 && !transposeOnCores())
     return false;
   holdIndices();
+  // Beside another vector, each value that is held takes registers of its own.
+  if (!accesses.held.empty() && vector >= 0 &&
+      !llvm::is_contained(accesses.held, vector)) {
+    constexpr int64_t kMostRegisters = 16;
+    auto countRegisters = [&] { return llvm::product_of(tile) / width; };
+    while (countRegisters() > kMostRegisters && tile[vector] % (2 * width) == 0)
+      tile[vector] /= 2;
+    if (countRegisters() > kMostRegisters && outline.vector >= 0)
+      return false;
+  }
   chooseSegment();
   if (problem.hasRuns) {
     run[0] = 1;
@@ -161,9 +194,13 @@ bool Chooser::chooseCores() {
       run[index] = length;
     work *= std::min(length, getExtent(index));
   }
-  keepPanel();
+  keepStrip();
+  // Each piece of a sum ends in an atomic for each cell.
+  constexpr double kShortestPiece = 2048;
+  double each = countValues(direct) / countWorkers();
   if (scattered.none() && problem.target.units > 1)
-    splitReduction(4.0 * problem.target.units, int64_t(kCpuGrain));
+    splitReduction(4.0 * problem.target.units,
+                   int64_t(std::max(kShortestPiece, kCpuGrain / each)));
   return true;
 }
 

@@ -72,16 +72,19 @@ void Chooser::chooseVector(const IndexSet &excluded) {
       widest = &access;
 }
 
-/// Tiles one direct index that a wide factor lacks, so that its loads serve
-/// several sums. Returns their number.
+/// Tiles one index of the output that a wide factor lacks, so that its loads
+/// serve several sums. Returns their number.
 int64_t Chooser::chooseReuse() {
   if (vector < 0 || reduced.none())
     return 1;
-  IndexSet candidates(accesses.getNumIndices());
+  IndexSet candidates(accesses.getNumIndices()), free = direct;
+  for (const Subscript &subscript : accesses.getOutput().subscripts)
+    if (accesses.slides(subscript))
+      free.set(subscript.index);
   for (const Access &factor : accesses.getFactors())
     if (IndexSet used = accesses.getIndices(factor);
         used[vector] && used.anyCommon(reduced))
-      candidates |= direct & ~used;
+      candidates |= free & ~used;
   // The members of a panel gather only their values.
   for (const Access &tensor : accesses.getTensors())
     if (IndexSet used = accesses.getIndices(tensor);
@@ -126,6 +129,8 @@ void Chooser::chooseSegment() {
       countValues(scattered | reduced) > ::insum::kMostAdditions)
     return;
   for (const Subscript &subscript : accesses.getOutput().subscripts) {
+    if (accesses.slides(subscript))
+      return;
     if (subscript.tensor < 0)
       continue;
     IndexSet used = accesses.getIndices(accesses.all[subscript.tensor]);
@@ -458,6 +463,10 @@ ScheduleAttr Chooser::choose() {
   if (unrolled && family == Family::Cores)
     for (auto [index, size] : llvm::enumerate(tile))
       size = int64_t(index) == vector ? width : 1;
+  return getSchedule();
+}
+
+ScheduleAttr Chooser::getSchedule() const {
   MLIRContext *context = problem.sum.getContext();
   return ScheduleAttr::get(context, family, run, tile,
                            LayoutAttr::get(context, lanes, vector, width),

@@ -53,6 +53,7 @@ public:
   ScheduleAttr choose();
 
 private:
+  ScheduleAttr getSchedule() const;
   bool chooseTensorCores();
   bool chooseWarpgroups(const MatrixProduct &product);
   void chooseWarps(const MatrixProduct &product);
@@ -70,7 +71,7 @@ private:
   bool transposeOnCores();
   bool takeInterleaved();
   bool takeSquare();
-  void keepPanel();
+  void keepStrip();
 
   void chooseVector(const IndexSet &excluded);
   void chooseAlignedVector(IndexSet &excluded);

@@ -7,10 +7,30 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
+#include "Dialect/Insum/Analysis/Strip.h"
 #include "KernelCost.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace mlir::insum {
+
+/// Roughly the bytes from one value of `index` to the next, along which the
+/// access is not contiguous.
+static double estimateStep(const Accesses &accesses, const Access &access,
+                           int64_t index) {
+  int64_t along = getContiguousIndex(access);
+  double bytes = double(getBytes(access.type) * accesses.getEstimate(along));
+  if (access.subscripts.back().index != along)
+    return bytes;
+  for (Subscript each :
+       llvm::reverse(ArrayRef(access.subscripts).drop_back())) {
+    if (!each.isPlainIndex() || each.index == index)
+      break;
+    bytes *= double(accesses.getEstimate(each.index));
+  }
+  return bytes;
+}
 
 /// The instructions that one element of an access takes.
 static double countInstructions(const Problem &problem, ScheduleAttr schedule,
@@ -46,11 +66,23 @@ static double countInstructions(const Problem &problem, ScheduleAttr schedule,
     line /= along >= 0 ? double(tile[along]) : 1;
   else
     line = along >= 0 && loop >= 0 && loop != along && used[loop] &&
-                   accesses.getEstimate(along) * getBytes(access.type) >
-                       kCacheLineBytes
+                   estimateStep(accesses, access, loop) > kCacheLineBytes
                ? line / double(tile[along])
                : 0;
   return line + (isWide ? kStrewn : kScalar);
+}
+
+double countInstructions(Block *term) {
+  constexpr double kFunction = 25, kQuotient = 6;
+  double count = 0;
+  if (term)
+    for (Operation &op : term->without_terminator())
+      count += isa<arith::DivFOp, math::SqrtOp, math::RsqrtOp>(op) ? kQuotient
+               : isa<math::AbsFOp, math::FmaOp>(op)                ? 1
+               : isa<math::MathDialect>(op.getDialect())
+                   ? kFunction
+                   : op.getNumOperands() > 0;
+  return std::max(1.0, count);
 }
 
 double estimateOnCores(const Problem &problem, ScheduleAttr schedule) {
@@ -70,12 +102,22 @@ double estimateOnCores(const Problem &problem, ScheduleAttr schedule) {
     return elements;
   };
   IndexSet all(accesses.getNumIndices(), true);
-  double instructions = count(all, true) / double(width) / 2;
+  double instructions =
+      count(all, true) / double(width) * problem.instructions / 2;
+  std::optional<Strip> strip = Strip::find(accesses, schedule, problem.sum);
   for (const Access &access : accesses.all) {
     IndexSet used = accesses.getIndices(access);
     bool isOutput = &access == &accesses.getOutput();
     if (isOutput && problem.hasRuns)
       used.reset(0);
+    if (strip && &access == &accesses.all[strip->factor]) {
+      double reads = count(used, /*everyStep=*/true);
+      instructions += reads / double(width) +
+                      reads * double(schedule.getTile()[strip->row]) /
+                          double(strip->rows) *
+                          countInstructions(problem, schedule, access);
+      continue;
+    }
     // The elements of a vector of sums are added up, in a shuffle for each bit.
     bool collapses = isOutput && vector >= 0 && accesses.getReduced()[vector];
     instructions += count(used, !isOutput) *
@@ -83,6 +125,9 @@ double estimateOnCores(const Problem &problem, ScheduleAttr schedule) {
                     (countInstructions(problem, schedule, access) +
                      (collapses ? 2 * std::log2(width) : 0));
   }
+  // So are those of a sum within each term.
+  if (llvm::is_contained(accesses.held, vector))
+    instructions += count(all.reset(vector), true) * 2 * std::log2(width);
   return instructions * kSecondsOfInstruction / double(problem.target.units);
 }
 

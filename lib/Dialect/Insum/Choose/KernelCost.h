@@ -34,6 +34,9 @@ struct KernelCost {
 /// The seconds of a CPU's schedule, good enough to tell layouts apart.
 double estimateOnCores(const Problem &problem, ScheduleAttr schedule);
 
+/// Roughly a CPU's for one term. The block is null for a plain product.
+double countInstructions(Block *term);
+
 } // namespace mlir::insum
 
 #endif // INSUM_LIB_DIALECT_INSUM_CHOOSE_KERNELCOST_H

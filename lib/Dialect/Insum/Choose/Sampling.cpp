@@ -21,6 +21,9 @@ namespace mlir::insum {
 
 using ::insum::Shape;
 
+/// Those of an element on tensor cores.
+static constexpr double kBytes = 2;
+
 namespace {
 /// An op whose two `sides` are all that its sum reaches.
 struct Sampled {
@@ -36,6 +39,7 @@ struct Sampled {
 /// Gives the blocks to compute, if any, and whether the pattern came as those.
 struct Question {
   std::pair<Shape, bool> operator()(const ::insum::Data &operands) const;
+  double timeTerm(double height, double width) const;
 
   Extents extents;
   Target target;
@@ -85,10 +89,20 @@ std::optional<Sampled> Sampled::of(EinsumOp op, const Accesses &accesses) {
   return suits ? std::optional(found) : std::nullopt;
 }
 
+/// The seconds of one term in a block of these sides.
+double Question::timeTerm(double height, double width) const {
+  const ::insum::Rates &rates = target.getRates();
+  bool isSmall = std::max(height, width) < 64;
+  if (!target.isGpu())
+    return (isSmall ? 1.5 : 1) / rates.staged;
+  double gathered = (1 / std::min(height, 128.0) + 1 / std::min(width, 128.0)) *
+                    kBytes * 1.5 / rates.cache;
+  return std::max(1 / (rates.matrix / (isSmall ? 2 : 1)), gathered);
+}
+
 std::pair<Shape, bool>
 Question::operator()(const ::insum::Data &operands) const {
-  constexpr double kBytes = 2, kMargin = 1.3, kMostCells = 32,
-                   kMostTemporary = 1 << 28;
+  constexpr double kMargin = 1.3, kMostCells = 32, kMostTemporary = 1 << 28;
   ::insum::SharedPattern &pattern = *operands.back().pattern;
   Shape lengths = extents(operands);
   double depth = 1, copies = 1, entries = double(pattern.getNumEntries());
@@ -97,7 +111,9 @@ Question::operator()(const ::insum::Data &operands) const {
   for (int64_t index : repeated)
     copies *= double(lengths[index]);
   const ::insum::Rates &rates = target.getRates();
-  double least = entries * copies * depth * 2 * kBytes / rates.cache / kMargin;
+  double least =
+      entries * copies * depth / kMargin *
+      (target.isGpu() ? 2 * kBytes / rates.cache : 1 / rates.scattered);
   if (least < 2 * rates.launch || depth < 16)
     return {};
   Shape best;
@@ -105,13 +121,9 @@ Question::operator()(const ::insum::Data &operands) const {
     auto [height, width] =
         std::pair<double, double>(block.end()[-2], block.back());
     double cells = count * height * width * copies;
-    double rate = rates.matrix / (std::max(height, width) < 64 ? 2 : 1);
-    double gathered =
-        (1 / std::min(height, 128.0) + 1 / std::min(width, 128.0)) * kBytes *
-        1.5 / rates.cache;
     double seconds = rates.launch +
                      (cells + 3 * entries * copies) * 4 / rates.memory +
-                     cells * depth * std::max(1 / rate, gathered);
+                     cells * depth * timeTerm(height, width);
     if (seconds < least &&
         cells <=
             std::max(entries * copies,
@@ -142,7 +154,7 @@ static void name(EinsumOp step, Location whole) {
 SmallVector<EinsumOp, 2> sampleByBlocks(EinsumOp op, Oracle &oracle) {
   const Accesses whole(op);
   std::optional<Sampled> sampled = Sampled::of(op, whole);
-  if (!sampled || !oracle.target.isGpu())
+  if (!sampled)
     return {op};
   const Access &left = whole.all[sampled->sides[0]],
                &right = whole.all[sampled->sides[1]];
@@ -151,7 +163,8 @@ SmallVector<EinsumOp, 2> sampleByBlocks(EinsumOp op, Oracle &oracle) {
       (whole.getIndices(left) | whole.getIndices(right)) & ~reduced;
   repeated.reset(sampled->entry);
   Type element = left.type.getElementType(), sum = op.getAccumulatorType();
-  if (getBytes(element) != 2 || element != right.type.getElementType())
+  if ((oracle.target.isGpu() && getBytes(element) != kBytes) ||
+      element != right.type.getElementType())
     return {op};
   Question question{Extents(whole), oracle.target, oracle.getDevice()};
   llvm::append_range(question.summed, reduced.set_bits());

@@ -21,7 +21,7 @@ static constexpr double kReuse = 4;
 /// What an atomic addition to a byte costs in the last cache and in memory, and
 /// a position of a scatter that one worker of a GPU takes alone.
 static constexpr double kAtomic = 0.9, kFarAtomic = 2, kSerial = 1e5;
-static constexpr double kAddressInstructions = 6;
+static constexpr double kAddressInstructions = 6, kFunctionInstructions = 25;
 
 static double countInstructions(Ref node) {
   if (node->kind == Node::Across)
@@ -36,7 +36,7 @@ static double countInstructions(Ref node) {
                : 10;
   return isa<math::MathDialect>(node->model->getDialect()) &&
                  !node->is<math::AbsFOp>()
-             ? 25
+             ? kFunctionInstructions
              : 1;
 }
 
@@ -236,15 +236,15 @@ bool Estimate::hasProductAtEachPosition() {
 }
 
 /// A plain product of matrices has tensor cores, or tiles in shared memory.
-/// Fused with anything more, or sorted, it loads its operands for nearly every
-/// term.
+/// Fused with anything more, or sorted, a GPU loads its operands for nearly
+/// every term.
 double Estimate::getSpeedOfProduct() {
   bool isPlain = kernel.factors && kernel.terms.size() == 1;
   Refs matrices = listReused(/*withPositions=*/true);
   if (matrices.empty() || (entries.index && !isPlain))
     return 1;
   if (!isPlain || (kernel.isSorted && !hasProductAtEachPosition()))
-    return 0.25;
+    return target.isGpu() ? 0.25 : 1;
   return target.isGpu() && getBytes(matrices[0]->type) != 4 ? 32 : 3;
 }
 
@@ -320,6 +320,10 @@ double Estimate::getTotal() {
     else
       finish += each;
   }
+  // In one pass, a CPU scales its sums by a second exp for each score.
+  if (kernel.combiner == Combiner::Softmax && !target.isGpu())
+    work += instruction * kFunctionInstructions *
+            countPoints(kernel.terms[0]->free);
   for (const Output &output : kernel.outputs)
     traffic += countTraffic(output.result, output.cell, isOwnRow(output.cell)) *
                (output.blank ? 1 : 2);

@@ -250,7 +250,7 @@ bool Accesses::reaches(const Access &access, const Subscript &subscript) const {
 IndexSet Accesses::getDirect() const {
   IndexSet direct(getNumIndices());
   for (const Subscript &subscript : getOutput().subscripts) {
-    if (subscript.index >= 0)
+    if (subscript.index >= 0 && !slides(subscript))
       direct.set(subscript.index);
     if (subscript.tensor >= 0 && all[subscript.tensor].facts.getUnique())
       for (const Subscript &inner : all[subscript.tensor].subscripts)

@@ -237,6 +237,21 @@ Value TermBuilder::addEachTerm(Window &window, Value sums) {
       sums);
 }
 
+Value TermBuilder::addOverHoles(Window &window, Value sums) {
+  return addProducts(window, sums, *matchProduct(op));
+}
+
+Value TermBuilder::isAnyUnbounded(Value sums) {
+  SmallVector<int64_t> unit(accesses.getNumIndices(), 1);
+  Value zerosOrNaNs = combine(sums, [&](ValueRange elements) -> Value {
+    return arith::SubFOp::create(b, elements[0], elements[0]);
+  });
+  Value total = tensor::ExtractOp::create(
+      b, sumInto(zerosOrNaNs, createStart(unit), Combiner::Add),
+      SmallVector<Value>(unit.size(), arith::ConstantIndexOp::create(b, 0)));
+  return arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, total, total);
+}
+
 SmallVector<Value> TermBuilder::addTerms(Window &window, ValueRange sums) {
   if (op.getCombiner() == Combiner::Softmax)
     return addScored(window, sums);

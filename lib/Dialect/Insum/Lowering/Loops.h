@@ -40,14 +40,15 @@ public:
   /// Steps through this worker's ranges of all the indices, in a single loop.
   Values loopOver(const Window &window, const IndexSet &indices,
                   ValueRange carried, Step body);
+  /// With `masked`, a step past the end adds nothing and writes nothing.
+  Values createLoop(Value begin, Value end, int64_t step, ValueRange carried,
+                    bool masked, function_ref<Values(Value, ValueRange)> body);
 
 private:
   Value constant(int64_t value);
   Value getExtent(unsigned index);
   Value takeRun(Value &worker, Value runs, Value workers);
   Window assignRuns(Value worker, Value workers, ArrayRef<Value> counts);
-  Values createLoop(Value begin, Value end, int64_t step, ValueRange carried,
-                    bool masked, function_ref<Values(Value, ValueRange)> body);
   bool isMasked(const Window &window, unsigned index) const;
   Values loop(const Window &window, unsigned index, ValueRange carried,
               Step body);

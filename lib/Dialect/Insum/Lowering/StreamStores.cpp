@@ -20,8 +20,8 @@ namespace mlir::insum {
 #define GEN_PASS_DEF_STREAMSTORESPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
-/// About one core's share of the last cache.
-static constexpr int64_t kStreamedBytes = 4 << 20;
+/// A smaller output may stay in the last cache, which takes it twice as fast.
+static constexpr int64_t kStreamedBytes = 32 << 20;
 
 using Stores = SmallVector<vector::StoreOp>;
 

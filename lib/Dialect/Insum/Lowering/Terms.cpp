@@ -55,7 +55,7 @@ SmallVector<Value> TermBuilder::describeAccess(
   for (Subscript subscript : subscripts) {
     // A block of one cannot reach past its axis, so it needs no guard.
     if (subscript.isBlocked() && subscript.scale == 1 &&
-        window.sizes[subscript.index] == 1)
+        window.sizes[subscript.index] == 1 && !accesses.slides(subscript))
       subscript.index = -1;
     if (subscript.tensor >= 0)
       subscript.tensor =
@@ -161,6 +161,20 @@ Value TermBuilder::getTile(Window &window, unsigned position) {
   if (!tile)
     tile = gather(window, position, {});
   return window.tiles[position] = tile;
+}
+
+Value TermBuilder::getWidened(Window &window, unsigned position) {
+  return combine(getTile(window, position), [&](ValueRange element) {
+    return convertNumber(b, b.getLoc(), element[0], sum);
+  });
+}
+
+Value TermBuilder::read(Window &window, Value buffer,
+                        ArrayRef<Subscript> subscripts) {
+  Access access{buffer, cast<ShapedType>(buffer.getType()),
+                llvm::to_vector(subscripts),
+                FactsAttr::getEmpty(b.getContext())};
+  return gatherStored(window, accesses.all.size(), access, {});
 }
 
 int64_t TermBuilder::countElements(const Window &window,

@@ -38,6 +38,11 @@ public:
   /// The tile of the access at `position`: sliced from an enclosing window if
   /// one holds it, else gathered.
   Value getTile(Window &window, unsigned position);
+  /// The same, in the type of the sums.
+  Value getWidened(Window &window, unsigned position);
+  Type getSumType() const { return sum; }
+  /// The tile of a buffer that is no operand. `subscripts` are plain indices.
+  Value read(Window &window, Value buffer, ArrayRef<Subscript> subscripts);
   /// Has every window use these tiles, which no step changes.
   void fix(const llvm::SmallDenseMap<unsigned, Value> &tiles) { fixed = tiles; }
   bool isFixed(unsigned position) const { return fixed.contains(position); }
@@ -63,6 +68,11 @@ public:
   SmallVector<Value> multiplyChain(Window &window, const Chain &chain,
                                    ValueRange sums);
   SmallVector<Value> collapseChain(ValueRange sums);
+  /// As `accumulate`, with each hole as the 0 that it holds. That is right if
+  /// the sums are finite.
+  Value addOverHoles(Window &window, Value sums);
+  /// An i1 that says whether some element is Inf or NaN.
+  Value isAnyUnbounded(Value sums);
   /// As `accumulate`, with one product for each term and no contraction.
   Value addEachTerm(Window &window, Value sums);
   /// Adds up the axes of `sums` along which the output does not vary.

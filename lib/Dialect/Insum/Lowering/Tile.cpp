@@ -18,7 +18,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Insum/Analysis/Statements.h"
-#include "Loops.h"
+#include "StripLoops.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -31,6 +31,21 @@ namespace mlir::insum {
 #define GEN_PASS_DEF_TILEPASS
 #include "insum/Dialect/Insum/Transforms/Passes.h.inc"
 
+/// Whether it adds up products of floats, with a scale that is finite.
+static bool isPlainSum(IndirectEinsumOp op) {
+  std::optional<double> scale = matchProduct(op);
+  return scale && std::isfinite(float(*scale)) && !op.isWide() &&
+         !op.getFactors().empty() && op.getCombiner() <= Combiner::Add &&
+         !op.getAccumulatorType().isInteger();
+}
+
+static Accesses listAccesses(IndirectEinsumOp op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  bool slides = !schedule.isForGpu() && schedule.getSegment() < 0 &&
+                op.getCombiner() != Combiner::Check;
+  return slides ? slideWindows(Accesses(op)) : Accesses(op);
+}
+
 namespace {
 using Values = LoopBuilder::Values;
 using Predicate = arith::CmpIPredicate;
@@ -39,7 +54,7 @@ class WorkerBuilder {
 public:
   WorkerBuilder(IndirectEinsumOp op, std::optional<Unrolling> expanded)
       : op(op), unrolling(std::move(expanded)),
-        accesses(unrolling ? unrolling->accesses : Accesses(op)),
+        accesses(unrolling ? unrolling->accesses : listAccesses(op)),
         schedule(op.getScheduleAttr()), writes(classifyWrites(op, accesses)),
         b(op.getLoc(), op), terms(b, op, accesses),
         loops(b, op, accesses, writes, terms) {}
@@ -51,7 +66,10 @@ private:
   }
   void checkIndices(Window &window);
   Values createSums();
+  SmallVector<unsigned> listLoops(const Window &window);
   Values reduce(Window &window, ValueRange sums);
+  Values reduceAfresh(Window &window);
+  Values mendHoles(const Window &window, Value sums);
   Values loopTwice(const Window &window, ValueRange start,
                    LoopBuilder::Step add);
   Value reduceMatrices(Window &window);
@@ -75,6 +93,7 @@ private:
   ScheduleAttr schedule;
   Writes writes;
   bool isChain = schedule.getFamily() == Family::Tiles && op.isWide();
+  bool isProductOnCores = !schedule.isForGpu() && !unrolling && isPlainSum(op);
   ImplicitLocOpBuilder b;
   TermBuilder terms;
   LoopBuilder loops;
@@ -106,17 +125,47 @@ Values WorkerBuilder::createSums() {
   return sums;
 }
 
-Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
-  SmallVector<unsigned> indices;
+/// The reduced indices that are longer than the window.
+SmallVector<unsigned> WorkerBuilder::listLoops(const Window &window) {
   IndexSet reduced = accesses.getReduced();
-  for (unsigned index : reduced.set_bits())
-    if (needsLoop(accesses, index, window.sizes[index]))
-      indices.push_back(index);
+  return llvm::filter_to_vector(reduced.set_bits(), [&](unsigned index) {
+    return needsLoop(accesses, index, window.sizes[index]);
+  });
+}
+
+Values WorkerBuilder::reduce(Window &window, ValueRange sums) {
   return loops.nest(
-      window, indices, sums, [&](Window &step, ValueRange current) {
+      window, listLoops(window), sums, [&](Window &step, ValueRange current) {
         return unrolling ? terms.accumulate(step, *unrolling, current)
                          : terms.accumulate(step, current);
       });
+}
+
+/// Masking holes doubles a CPU's work, so it does that only in a second try,
+/// where one may have met an Inf.
+Values WorkerBuilder::mendHoles(const Window &window, Value sums) {
+  if (!hasHoles(accesses))
+    return {sums};
+  auto branch = scf::IfOp::create(b, sums.getType(), terms.isAnyUnbounded(sums),
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(branch.thenBlock());
+  Window box = window.getBox();
+  scf::YieldOp::create(b, reduce(box, createSums()));
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, sums);
+  return branch.getResults();
+}
+
+Values WorkerBuilder::reduceAfresh(Window &window) {
+  if (!isProductOnCores || !hasHoles(accesses))
+    return reduce(window, createSums());
+  Values sums =
+      loops.nest(window, listLoops(window), createSums(),
+                 [&](Window &step, ValueRange current) {
+                   return Values{terms.addOverHoles(step, current[0])};
+                 });
+  return mendHoles(window, sums[0]);
 }
 
 /// Tensor cores take two loops, which a ring of stages can run ahead in. Index
@@ -426,6 +475,16 @@ void WorkerBuilder::build() {
     b.setInsertionPoint(scf::IfOp::create(b, enabled).thenYield());
   }
 
+  if (std::optional<Strip> strip =
+          Strip::find(accesses, schedule, op.getAccumulatorType());
+      strip && isProductOnCores && writes != Writes::Runs)
+    return multiplyByStrips(b, accesses, *strip, schedule.getStages(), window,
+                            loops, terms, [&](Window &cells, Value sums) {
+                              Window box = cells.getBox();
+                              Values whole = mendHoles(box, sums);
+                              write(box, whole, gatherRows(box), /*last=*/true);
+                            });
+
   IndexSet outer = ~accesses.getReduced();
   if (schedule.getSegment() >= 0)
     outer.reset(schedule.getSegment());
@@ -443,7 +502,7 @@ void WorkerBuilder::build() {
                Values sums = multipliesMatrices(op, accesses)
                                  ? Values{reduceMatrices(cells)}
                              : isChain ? reduceChain(cells)
-                                       : reduce(cells, createSums());
+                                       : reduceAfresh(cells);
                write(box, sums, gatherRows(box), /*last=*/true);
                return Values();
              });

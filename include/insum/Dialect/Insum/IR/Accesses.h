@@ -122,6 +122,10 @@ struct Accesses {
   bool readsZero(const Subscript &subscript) const {
     return subscript.tensor >= 0 && all[subscript.tensor].facts.getReadsZero();
   }
+  /// Whether it is a position in a window that other windows may overlap.
+  bool slides(const Subscript &subscript) const {
+    return subscript.isBlocked() && all[subscript.tensor].facts.getCounts();
+  }
   /// Whether `access`, or an index tensor under it, has the subscript.
   bool reaches(const Access &access, const Subscript &subscript) const;
 

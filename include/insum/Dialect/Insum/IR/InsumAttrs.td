@@ -83,7 +83,8 @@ def Insum_FactsAttr : Insum_Attr<"Facts", "facts"> {
     - `holes`: where this factor of floats holds +0, there is no term. An entry
       whose value is zero is -0.
     - `values`: the operand holds these elements.
-    - `counts`: this factor has one axis, and holds 0, 1, 2 and so on.
+    - `counts`: this factor has one axis, and holds 0, 1, 2 and so on. In an
+      index tensor, values rise by 1 along an axis of stride 1.
     - `bitmap`: this index tensor holds words of 32 bits, with at most two bits
       set in each four, and has one subscript `d floordiv 32`. Its value is -1
       where bit `d mod 32` is clear. Otherwise it is `2 * (d floordiv 4)`, plus
@@ -202,6 +203,8 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     - `threads`: the size of a thread block.
     - `stages`: the depth of the ring in shared memory, from which a thread block
       reads the operands of a contraction. With 1, lanes read global memory.
+      Under `cores`, the rows of a product's factor that a worker copies at a
+      time, if they and its sums each fit in 64 KiB.
     - `producers`: under `tiles`, further threads that only fill the ring. The
       others then multiply as warpgroups, which needs `sm_90a`.
     - `unroll`: indices whose every value becomes straight-line code, in which
