@@ -1,8 +1,8 @@
 //===- Lowering.cpp - What kernels and host code share on the way to LLVM -===//
 
 #include "Lowering.h"
-#include "BFloat16.h"
 #include "Math.h"
+#include "NarrowFloats.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -125,7 +125,10 @@ LogicalResult lowerToLLVM(Operation *root, const LLVMTypeConverter &converter,
   root->walk(allowNegativeStrides);
   root->walk(markDisjoint);
   if (auto host = dyn_cast<ModuleOp>(root))
-    llvm::for_each(host.getOps<LLVM::LLVMFuncOp>(), moveBFloat16AsIntegers);
+    for (auto function : host.getOps<LLVM::LLVMFuncOp>()) {
+      moveBFloat16AsIntegers(function);
+      widenHalvesAlone(function);
+    }
   return success();
 }
 

@@ -1,6 +1,6 @@
-//===- BFloat16.cpp - Moving bf16 as integers -----------------------------===//
+//===- NarrowFloats.cpp - f16 and bf16 on a CPU ---------------------------===//
 
-#include "BFloat16.h"
+#include "NarrowFloats.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::insum {
@@ -47,6 +47,25 @@ void moveBFloat16AsIntegers(LLVM::LLVMFuncOp function) {
                    : LLVM::BitcastOp::create(b, value.getLoc(), floats, value));
     }
   }
+}
+
+void widenHalvesAlone(LLVM::LLVMFuncOp function) {
+  function.walk([](LLVM::FPExtOp op) {
+    Value half = op.getArg();
+    if (!half.getType().isF16() || half.getDefiningOp<LLVM::ExtractElementOp>())
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    Value bits = LLVM::ZExtOp::create(
+        b, b.getI32Type(), LLVM::BitcastOp::create(b, b.getI16Type(), half));
+    // Without the fence, LLVM folds all of this away.
+    auto word = LLVM::CallIntrinsicOp::create(
+        b, b.getF32Type(), b.getStringAttr("llvm.arithmetic.fence"),
+        ValueRange{LLVM::BitcastOp::create(b, b.getF32Type(), bits)});
+    Value pair = LLVM::BitcastOp::create(b, VectorType::get(2, half.getType()),
+                                         word.getResult(0));
+    op.getArgMutable().assign(LLVM::ExtractElementOp::create(
+        b, pair, LLVM::ConstantOp::create(b, b.getI32Type(), 0)));
+  });
 }
 
 } // namespace mlir::insum
