@@ -177,6 +177,19 @@ def test_a_complex_product_is_one_real_one(indices, dtype):
     check_with_gradients(f, lambda x, h: torch.einsum(indices, x, h), x=x, h=h)
 
 
+@pytest.mark.parametrize("length", [10, 10_000])
+def test_a_complex_product_keeps_the_sign_of_a_zero(length):
+    x = torch.full((length,), complex(-1, -0.0))
+    f = on_cpu("y[i] = x[i] * h[i]")
+    assert (f(x=x, h=torch.ones_like(x)).angle() == -torch.pi).all()
+
+
+@pytest.mark.parametrize("text", ["y[i] = x[i] * h[i]", "s = x[i] * h[i]"])
+def test_a_complex_factor_that_is_read_once_is_not_doubled(text):
+    x = make(10_000, dtype=torch.complex64)
+    assert "h_blocks" not in on_cpu(text).explain(x=x, h=x.clone())
+
+
 def test_a_complex_square_has_both_its_gradients():
     check_with_gradients(
         on_cpu("y[i,j] = x[i,k] * x[j,k]"),
@@ -198,3 +211,11 @@ def test_distances_within_a_sum_stay_out_of_memory():
     assert "no temporary" in f.explain(X=X, Y=Y)
     squares = torch.cdist(X.double(), Y.double()) ** 2
     np.testing.assert_allclose(f(X=X, Y=Y), (squares + 0.1).rsqrt().sum(1), rtol=1e-5)
+
+
+def test_each_f16_widens_exactly_without_a_vector():
+    x = torch.arange(-(2**15), 2**15).short().view(torch.float16)
+    K = torch.randperm(len(x))
+    y = on_cpu("y[i] = x[K[i]]", out_dtype="f32")(x=x, K=K)
+    np.testing.assert_array_equal(y, x[K].float())
+    assert torch.equal(y.signbit(), x[K].signbit())

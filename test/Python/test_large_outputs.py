@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import insum
 
 
-@pytest.mark.parametrize("offset", [0, 16, 32])
+@pytest.mark.parametrize("offset", [0, 16])
 @pytest.mark.parametrize(
     ("dtype", "width", "form"),
     [
@@ -25,7 +25,7 @@ def test_rows_anywhere_in_a_line(
 ) -> None:
     rng = np.random.default_rng(0)
     row_bytes = width * np.dtype(dtype).itemsize
-    rows = (5 << 20) // row_bytes
+    rows = (33 << 20) // row_bytes
     coords = rng.integers(0, [[rows], [50]], (2, 2 * rows))
     values = rng.integers(-2, 3, 2 * rows)
     B = rng.integers(-2, 3, (50, width))

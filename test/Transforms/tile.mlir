@@ -50,6 +50,29 @@ func.func @a_segment_writes_when_its_row_changes(%I: memref<?xi32>, %v: memref<?
   return
 }
 
+// CHECK-LABEL: @rows_share_a_strip
+// CHECK-DAG: %[[COPY:.*]] = memref.alloca() {{.*}} memref<8x16xf32>
+// CHECK-DAG: %[[SUMS:.*]] = memref.alloca() {{.*}} memref<32x16xf32>
+// CHECK: insum.scatter assign {{.*}} %[[SUMS]]
+// CHECK: insum.scatter assign {{.*}} %[[COPY]]
+// CHECK: insum.gather %[[SUMS]]
+// CHECK: insum.gather %[[COPY]]
+// CHECK: insum.scatter assign {{.*}} %[[SUMS]]
+// CHECK: insum.scatter add
+func.func @rows_share_a_strip(%A: memref<?x?xf32>, %B: memref<?x?xf32>, %C: memref<?x?xf32>) {
+  insum.indirect_einsum add ins(%A, %B : memref<?x?xf32>, memref<?x?xf32>) outs(%C : memref<?x?xf32>)
+      maps [affine_map<(i, n, k) -> (i, k)>, affine_map<(i, n, k) -> (k, n)>,
+            affine_map<(i, n, k) -> (i, n)>]
+      attributes {schedule = #insum.schedule<family = cores, run = [32, 16, 0], tile = [4, 16, 1],
+                                             layout = <lanes = [1, 1, 1], vector = 1, width = 8>,
+                                             stages = 8>} {
+  ^bb0(%a: f32, %b: f32):
+    %term = arith.mulf %a, %b : f32
+    insum.yield %term : f32
+  }
+  return
+}
+
 // -----
 
 func.func @unscheduled(%y: memref<f32>) {

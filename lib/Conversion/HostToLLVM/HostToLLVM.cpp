@@ -265,8 +265,13 @@ LogicalResult HostLowering::absorb(gpu::GPUModuleOp kernels) {
 
 void HostLowering::launchOnCpu(LLVM::CallOp call) {
   auto kernel = module.lookupSymbol<LLVM::LLVMFuncOp>(*call.getCallee());
-  Value entry = LLVM::AddressOfOp::create(
-      b, createEntry(kernel, /*direct=*/1, LLVM::Linkage::Internal));
+  LLVM::LLVMFuncOp packed =
+      createEntry(kernel, /*direct=*/1, LLVM::Linkage::Internal);
+  // A worker's buffers may span many pages, and must not leap a stack's guard.
+  for (LLVM::LLVMFuncOp function : {kernel, packed})
+    function.setPassthroughAttr(
+        b.getArrayAttr(b.getStrArrayAttr({"probe-stack", "inline-asm"})));
+  Value entry = LLVM::AddressOfOp::create(b, packed);
   callRuntime(
       "insumLaunchOnCpu",
       {entry, call.getOperand(0), pack(call.getOperands().drop_front(), call)});

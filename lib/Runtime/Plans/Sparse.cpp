@@ -43,7 +43,10 @@ static Plan fetchMaps(Plan plan, const InsumQueue &queue) {
 
 /// A copy of some floats in which every zero is -0.
 static Array negateZeros(const Array &values, const InsumQueue &queue) {
-  if (canMove(values.dtype)) {
+  // Fewer are not worth compiling a kernel for the CPU.
+  constexpr int64_t kFewestBytes = 1 << 18;
+  if (canMove(values.dtype) &&
+      (values.device != kHost || values.getNumBytes() >= kFewestBytes)) {
     Array copy =
         cuda::allocate(values.device, values.dtype, values.shape, queue);
     mover({copy, values, std::nullopt, false, true, /*negatesZeros=*/true},

@@ -8,6 +8,10 @@
 // which is one kernel that gathers each row once. Of two dense matrices, B
 // takes the blocks, as B[k,y,n,z], so that each part lies beside its index.
 //
+// A CPU takes other large products in one kernel too, as it would shuffle the
+// parts apart in each of four. Where blocks would serve few terms, each term
+// works out its part z from the factors themselves.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
@@ -23,21 +27,39 @@ static Buffer getPairs(Decomposition &work, const Buffer &complex) {
   return std::make_shared<Variable>(pairs);
 }
 
+static Term readPart(Decomposition &work, const Access &values, int part) {
+  return Term::of(work.addDense(
+      work.getName(values) + (part ? "_imag" : "_real"),
+      Decomposition::getPart(work.getBuffer(values), part), values.subscripts));
+}
+
+/// The numbers 0 and 1.
+static Access countParts(Decomposition &work, Subscript along) {
+  return work.addDense("part", work.tabulate(0, 1, work.b.getIndexAttr(2)),
+                       {along});
+}
+
+/// The part `z` of each product. With no sum over parts, a -0 keeps its sign.
+static Access multiplyParts(Decomposition &work, const Access &left,
+                            const Access &right, Subscript z) {
+  Term a = readPart(work, left, 0), b = readPart(work, left, 1),
+       c = readPart(work, right, 0), d = readPart(work, right, 1);
+  return work.addBracket(Term::call(
+      Builtin::Where,
+      {Term::call(Builtin::Different,
+                  {Term::of(countParts(work, z)), Term::multiply(0)}),
+       Term::add({Term::multiply(1, {a, d}), Term::multiply(1, {b, c})}),
+       Term::add({Term::multiply(1, {a, c}), Term::multiply(-1, {b, d})})}));
+}
+
 /// A temporary with the subscripts `cells`, which has a block along `y` and `z`
 /// for each element of `values`.
 static Buffer makeBlocks(Decomposition &work, const Access &values,
                          const Subscripts &cells, Subscript y, Subscript z) {
   std::string name = work.getName(values);
-  auto read = [&](int part) {
-    return Term::of(
-        work.addDense(name + (part ? "_imag" : "_real"),
-                      Decomposition::getPart(work.getBuffer(values), part),
-                      values.subscripts));
-  };
-  Access parts =
-      work.addDense("part", work.tabulate(0, 1, work.b.getIndexAttr(2)), {y});
+  Access parts = countParts(work, y);
   Term rows = Term::of(parts), columns = Term::of({parts.tensor, {z}}),
-       imaginary = read(1);
+       imaginary = readPart(work, values, 1);
   auto choose = [&](Builtin test, Term ifTrue, Term otherwise) {
     return Term::call(Builtin::Where,
                       {Term::call(test, {rows, columns}), std::move(ifTrue),
@@ -47,7 +69,7 @@ static Buffer makeBlocks(Decomposition &work, const Access &values,
   work.emit(
       work.addDense(name + "_blocks", blocks, cells), Statement::Assign,
       {1,
-       {work.addBracket(choose(Builtin::Same, read(0),
+       {work.addBracket(choose(Builtin::Same, readPart(work, values, 0),
                                choose(Builtin::Less, imaginary,
                                       Term::multiply(-1, {imaginary}))))}},
       /*fresh=*/true);
@@ -86,26 +108,36 @@ static std::optional<Subscript> findContracted(Decomposition &work,
   return summed.back();
 }
 
-/// A CPU would shuffle the parts apart in each of four products. Of two dense
-/// factors that are worth a further kernel, this makes `right` the smaller.
-static bool suitsCores(Decomposition &work, Access &left, Access &right) {
-  constexpr double kFewestElements = 1 << 12;
-  if (work.target.isGpu() ||
-      llvm::any_of(ArrayRef<Access>{left, right, work.statement.output},
-                   [](const Access &access) {
-                     return !hasPlainModes(access, access.subscripts.size());
-                   }))
-    return false;
-  auto [isLarge, isLeftSmaller] = work.decide(
+namespace {
+enum class OnCores { FourProducts, Terms, Blocks };
+} // namespace
+
+/// How a CPU takes two dense factors. For blocks, `right` becomes the smaller.
+static OnCores chooseOnCores(Decomposition &work, Access &left, Access &right) {
+  constexpr double kFewestTerms = 1 << 12, kFewestUses = 8;
+  const Access &output = work.statement.output;
+  Subscripts all;
+  for (const Access &access : {output, left, right}) {
+    if (!hasPlainModes(access, access.subscripts.size()))
+      return OnCores::FourProducts;
+    for (Subscript each : access.subscripts)
+      if (!llvm::is_contained(all, each))
+        all.push_back(each);
+  }
+  bool sums = all.size() > output.subscripts.size();
+  auto [way, swaps] = work.decide(
       {work.getShape(left.subscripts), work.getShape(right.subscripts),
-       work.getShape(work.statement.output.subscripts)},
-      [](const std::vector<double> &sizes) {
-        return std::pair(*llvm::max_element(sizes) >= kFewestElements,
-                         sizes[0] < sizes[1]);
+       work.getShape(all)},
+      [sums](const std::vector<double> &sizes) {
+        if (sizes[2] < kFewestTerms)
+          return std::pair(OnCores::FourProducts, false);
+        if (!sums || sizes[2] < kFewestUses * std::min(sizes[0], sizes[1]))
+          return std::pair(OnCores::Terms, false);
+        return std::pair(OnCores::Blocks, sizes[0] < sizes[1]);
       });
-  if (isLeftSmaller)
+  if (swaps)
     std::swap(left, right);
-  return isLarge;
+  return way;
 }
 
 static Subscripts moveToEnd(Subscripts subscripts, const Subscripts &last) {
@@ -114,6 +146,17 @@ static Subscripts moveToEnd(Subscripts subscripts, const Subscripts &last) {
   });
   llvm::append_range(subscripts, last);
   return subscripts;
+}
+
+static void emitParts(Decomposition &work, const Product &product,
+                      Subscript z) {
+  const Statement &statement = work.statement;
+  Buffer result = work.getBuffer(statement.output),
+         sums = getPairs(work, result);
+  work.emit(work.addDense(work.getName(statement.output) + "_parts", sums,
+                          moveToEnd(statement.output.subscripts, {z})),
+            statement.combiner, product, work.op.getOverwrite());
+  result->value = sums->value;
 }
 
 bool multiplyComplexMatrix(Decomposition &work) {
@@ -133,12 +176,21 @@ bool multiplyComplexMatrix(Decomposition &work) {
       work.getType(blocked) != type)
     return false;
   std::optional<Subscript> k;
-  if (work.isSparse(blocked)
-          ? !work.getDenseAxes(blocked).empty() ||
-                !hasPlainModes(blocked, blocked.subscripts.size())
-          : !(k = findContracted(work, paired, blocked)) &&
-                !suitsCores(work, paired, blocked))
-    return false;
+  OnCores way = OnCores::Blocks;
+  if (work.isSparse(blocked)) {
+    if (!work.getDenseAxes(blocked).empty() ||
+        !hasPlainModes(blocked, blocked.subscripts.size()))
+      return false;
+  } else if (!(k = findContracted(work, paired, blocked))) {
+    if (work.target.isGpu() ||
+        (way = chooseOnCores(work, paired, blocked)) == OnCores::FourProducts)
+      return false;
+  }
+  if (way == OnCores::Terms) {
+    Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
+    emitParts(work, {body.scale, {multiplyParts(work, paired, blocked, z)}}, z);
+    return true;
+  }
 
   Subscript y = work.addIndex("y", work.b.getIndexAttr(2));
   Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
@@ -171,14 +223,7 @@ bool multiplyComplexMatrix(Decomposition &work) {
     blocked = work.addSparse(name, {work.getPattern(blocked), blocks},
                              moveToEnd(blocked.subscripts, {y, z}));
   }
-
-  Buffer result = work.getBuffer(statement.output),
-         sums = getPairs(work, result);
-  work.emit(work.addDense(work.getName(statement.output) + "_parts", sums,
-                          moveToEnd(statement.output.subscripts, {z})),
-            statement.combiner, {body.scale, {blocked, paired}},
-            work.op.getOverwrite());
-  result->value = sums->value;
+  emitParts(work, {body.scale, {blocked, paired}}, z);
   return true;
 }
 

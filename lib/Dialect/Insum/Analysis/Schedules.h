@@ -54,10 +54,6 @@ struct Rows {
   bool areEven() const { return longest <= 2.5 * mean; }
 };
 
-/// The output of Y[t+r] += ... has an index tensor T[t,r] that counts along t.
-/// This gives it the subscript T[0,r] + t instead, so that t can be a vector.
-Accesses slideWindows(Accesses accesses);
-
 /// What the choice of a schedule depends on.
 struct Problem {
   Accesses accesses;
@@ -83,7 +79,7 @@ struct Problem {
   bool wide = false;
   /// Set if tensor cores are to take such an op.
   std::optional<Chain> chain;
-  /// Roughly those of one term, on a CPU.
+  /// Roughly the instructions that a CPU takes for one term.
   double instructions = 1;
   /// The sums that each cell has.
   int64_t sums = 1;

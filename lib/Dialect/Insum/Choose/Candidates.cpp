@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chooser.h"
+#include "Dialect/Insum/Analysis/Sliding.h"
 #include "Dialect/Insum/Analysis/Unrolling.h"
 #include "Draft.h"
 #include "KernelCost.h"

@@ -240,7 +240,7 @@ static Problem pose(EinsumOp op, const Accesses &plain, const Target &target) {
   problem.zeroFill = op.getZeroFill();
   problem.chain = findChain(op, plain, target);
   problem.sums = op.getNumSums();
-  problem.instructions = countInstructions(op.getTermBlock());
+  problem.instructions = countTermInstructions(op.getTermBlock());
   return problem;
 }
 

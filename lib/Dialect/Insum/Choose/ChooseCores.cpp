@@ -8,6 +8,8 @@ namespace mlir::insum {
 
 /// Terms that pay for waking a CPU thread.
 static constexpr double kCpuGrain = 1 << 17;
+/// The rows that pay for a strip.
+static constexpr int64_t kFewestRows = 32;
 
 /// Whether some operand can be read or written a vector at a time.
 bool Chooser::chooseVectorOnCores() {
@@ -93,13 +95,10 @@ bool Chooser::takeSquare() {
   return tile[last] > 1;
 }
 
-/// A worker goes on along the tiled indices that the widest factor lacks, while
-/// its part of that factor is in a near cache.
-void Chooser::keepStrip() {
-  constexpr int64_t kLongestRun = 256, kFewestRows = 32, kShortestDepth = 32,
-                    kNearBytes = 32 << 10;
-  if (!widest || reduced.none())
-    return;
+/// A worker goes on along the tiled indices that a wide factor lacks, while its
+/// part of that factor is in a near cache.
+void Chooser::lengthenRuns() {
+  constexpr int64_t kLongestRun = 256;
   IndexSet shared(accesses.getNumIndices());
   for (const Access &factor : accesses.getFactors())
     if (IndexSet used = accesses.getIndices(factor);
@@ -111,9 +110,12 @@ void Chooser::keepStrip() {
            countWorkers() >= (run[index] < kFewestRows * 2 ? 4 : 8) *
                                  double(problem.target.units))
       run[index] *= 2;
+}
 
-  // A copy pays if many rows share it, and the sum is long. Whole rows already
-  // lie side by side, so the second cache serves them well enough.
+/// A copy pays if many rows share it, and the sum is long.
+void Chooser::chooseStrip() {
+  constexpr int64_t kShortestDepth = 32, kNearBytes = 32 << 10;
+  // Whole rows already lie side by side, so the second cache serves them.
   bool isCompact = getExtent(vector) <= tile[vector];
   stages =
       std::max<int64_t>(1, kNearBytes / (tile[vector] * getBytes(problem.sum)));
@@ -141,6 +143,9 @@ bool Chooser::chooseCores() {
                         : reduced[vector] ? 4
                                           : 16;
     registers = std::max<int64_t>(1, registers / roundUp(double(problem.sums)));
+    // More vectors of sums gain nothing where each load is strided.
+    if (!widest && reduced[vector])
+      registers = 1;
     tile[vector] = std::min(whole, width * registers);
     // The passes over a known width are even, and have no register to spare.
     if (int64_t extent = accesses.getStaticExtent(vector);
@@ -177,7 +182,8 @@ bool Chooser::chooseCores() {
     return true;
   }
   // A worker takes whole direct indices, innermost first, up to a grain.
-  double work = countValues(scattered | reduced);
+  // A term takes several times as long without a vector.
+  double work = countValues(scattered | reduced) * (vector < 0 ? 8 : 1);
   SmallVector<unsigned> order = llvm::to_vector(direct.set_bits());
   if (llvm::is_contained(order, vector)) {
     llvm::erase(order, vector);
@@ -194,7 +200,10 @@ bool Chooser::chooseCores() {
       run[index] = length;
     work *= std::min(length, getExtent(index));
   }
-  keepStrip();
+  if (widest && reduced.any()) {
+    lengthenRuns();
+    chooseStrip();
+  }
   // Each piece of a sum ends in an atomic for each cell.
   constexpr double kShortestPiece = 2048;
   double each = countValues(direct) / countWorkers();

@@ -71,7 +71,8 @@ private:
   bool transposeOnCores();
   bool takeInterleaved();
   bool takeSquare();
-  void keepStrip();
+  void lengthenRuns();
+  void chooseStrip();
 
   void chooseVector(const IndexSet &excluded);
   void chooseAlignedVector(IndexSet &excluded);

@@ -72,7 +72,7 @@ static double countInstructions(const Problem &problem, ScheduleAttr schedule,
   return line + (isWide ? kStrewn : kScalar);
 }
 
-double countInstructions(Block *term) {
+double countTermInstructions(Block *term) {
   constexpr double kFunction = 25, kQuotient = 6;
   double count = 0;
   if (term)

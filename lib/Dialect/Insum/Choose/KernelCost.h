@@ -34,8 +34,8 @@ struct KernelCost {
 /// The seconds of a CPU's schedule, good enough to tell layouts apart.
 double estimateOnCores(const Problem &problem, ScheduleAttr schedule);
 
-/// Roughly a CPU's for one term. The block is null for a plain product.
-double countInstructions(Block *term);
+/// Roughly a CPU's instructions for a term, which is null for a plain product.
+double countTermInstructions(Block *term);
 
 } // namespace mlir::insum
 

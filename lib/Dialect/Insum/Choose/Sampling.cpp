@@ -21,7 +21,7 @@ namespace mlir::insum {
 
 using ::insum::Shape;
 
-/// Those of an element on tensor cores.
+/// The bytes of an element that tensor cores take.
 static constexpr double kBytes = 2;
 
 namespace {

@@ -83,7 +83,8 @@ SmallVector<Value> TermBuilder::describeAccess(
 
 Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   const Access &access = accesses.all[position];
-  if (access.facts.getCounts() && access.subscripts[0].index >= 0 &&
+  if (position >= accesses.numTensors && access.facts.getCounts() &&
+      access.subscripts[0].index >= 0 &&
       op.getScheduleAttr().getFamily() == Family::Tiles && op.isWide())
     return countPositions(window, access);
   Value tile = gatherStored(window, position, access, masks);

@@ -17,6 +17,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Insum/Analysis/Sliding.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "StripLoops.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -477,7 +478,7 @@ void WorkerBuilder::build() {
 
   if (std::optional<Strip> strip =
           Strip::find(accesses, schedule, op.getAccumulatorType());
-      strip && isProductOnCores && writes != Writes::Runs)
+      strip && isProductOnCores)
     return multiplyByStrips(b, accesses, *strip, schedule.getStages(), window,
                             loops, terms, [&](Window &cells, Value sums) {
                               Window box = cells.getBox();

@@ -204,7 +204,8 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     - `stages`: the depth of the ring in shared memory, from which a thread block
       reads the operands of a contraction. With 1, lanes read global memory.
       Under `cores`, the rows of a product's factor that a worker copies at a
-      time, if they and its sums each fit in 64 KiB.
+      time. That changes no result, and is left out unless the op is a plain
+      product whose copy and sums each fit in 64 KiB.
     - `producers`: under `tiles`, further threads that only fill the ring. The
       others then multiply as warpgroups, which needs `sm_90a`.
     - `unroll`: indices whose every value becomes straight-line code, in which
