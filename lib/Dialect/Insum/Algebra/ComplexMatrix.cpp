@@ -175,17 +175,20 @@ bool multiplyComplexMatrix(Decomposition &work) {
   if (work.isSparse(paired) || work.getType(paired) != type ||
       work.getType(blocked) != type)
     return false;
-  std::optional<Subscript> k;
+  std::optional<Subscript> k = work.isSparse(blocked)
+                                   ? std::nullopt
+                                   : findContracted(work, paired, blocked);
   OnCores way = OnCores::Blocks;
   if (work.isSparse(blocked)) {
     if (!work.getDenseAxes(blocked).empty() ||
         !hasPlainModes(blocked, blocked.subscripts.size()))
       return false;
-  } else if (!(k = findContracted(work, paired, blocked))) {
-    if (work.target.isGpu() ||
-        (way = chooseOnCores(work, paired, blocked)) == OnCores::FourProducts)
-      return false;
+  } else if (!k) {
+    way = work.target.isGpu() ? OnCores::FourProducts
+                              : chooseOnCores(work, paired, blocked);
   }
+  if (way == OnCores::FourProducts)
+    return false;
   if (way == OnCores::Terms) {
     Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
     emitParts(work, {body.scale, {multiplyParts(work, paired, blocked, z)}}, z);
