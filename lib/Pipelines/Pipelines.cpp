@@ -19,6 +19,7 @@ namespace mlir::insum {
 void buildDistributePipeline(OpPassManager &passes, StringRef gpu) {
   passes.addPass(createOutlineKernelsPass({gpu.str()}));
   passes.addPass(createConvertVectorToInsumGPUPass());
+  passes.addPass(createHoldTablesPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createStageTilesPass());
   passes.addPass(createPipelineLoopsPass());

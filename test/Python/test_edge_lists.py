@@ -247,3 +247,35 @@ def test_a_graph_sorts_what_the_list_holds_when_it_is_replayed(deterministic):
         graph.replay()
         expected = add_up(tensors)
         torch.testing.assert_close(found.cpu().double(), expected, rtol=1e-5, atol=2e-3)
+
+
+BAG = "C[T[b,s],n] += w[b,s] * G[b,n]"
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", [(1300, 7), (1, 9000), (9000, 1), (0, 5), (5, 0)])
+def test_a_list_of_two_axes_is_sorted(gpu_target, shape, transposed):
+    T = (torch.rand(shape) ** 4 * 91).int() - 1
+    T = T.T.contiguous().T if transposed else T
+    w, G = torch.randn(shape), torch.randn(shape[0], 12)
+    tensors = {"C": (90, 12), "T": T, "w": w, "G": G}
+    options = {"deterministic": True, "padding": -1}
+    assert count_sorts(BAG, tensors, **options) == 1 or not T.numel()
+    terms = (w[..., None] * G[:, None]).double()[T >= 0]
+    expected = torch.zeros(90, 12).double().index_add(0, T[T >= 0], terms)
+    found = insum.compile(BAG, target=gpu_target, **options)(**tensors)
+    torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-4)
+
+
+def test_the_sort_of_two_axes_names_a_bad_value(gpu_target):
+    T = torch.zeros(1300, 7, dtype=torch.int64)
+    T[211, 5] = 90
+    f = insum.compile(BAG, target=gpu_target, deterministic=True)
+    with pytest.raises(insum.Error, match=r"T\[211, ?5\]"):
+        f(C=(90, 12), T=T, w=torch.ones(1300, 7), G=torch.ones(1300, 12))
+
+
+def test_a_sort_spares_a_narrow_output_its_workspace():
+    T, w = torch.zeros(4096, 8, dtype=torch.int32), torch.ones(4096, 8).half()
+    tensors = {"C": (100_000, 512), "T": T, "w": w, "G": torch.ones(4096, 512).half()}
+    assert count_sorts(BAG, tensors) == 1

@@ -51,8 +51,10 @@ def test_a_dense_product_in_f32_is_tiled_in_shared_memory(
     A = torch.randn(depth, rows).T if left else torch.randn(rows, depth)
     B = torch.randn(columns, depth).T if right else torch.randn(depth, columns)
     text = "C[i,n] = A[i,k] * B[k,n]"
-    assert left or not right or "stages = 3" in explain(text, A=A, B=B)
-    assert_close(run(text, gpu_target, A=A, B=B), A.double() @ B.double())
+    # With wgmma, some of these would be split into parts instead.
+    f = insum.compile(text, target=gpu_target, arch="sm_90")
+    assert left or not right or "stages = 3" in f.explain(A=A, B=B)
+    assert_close(f(A=A, B=B), A.double() @ B.double())
 
 
 def test_a_tiled_product_gathers_along_its_sum(gpu_target):

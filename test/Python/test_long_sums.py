@@ -109,3 +109,16 @@ def test_only_a_large_scatter_counts_its_terms():
         for n in (TERMS, 1000)
     )
     assert ("sums: f64" in many, "sums: f64" in few) == (True, False)
+
+
+@pytest.mark.parametrize("period", [1, 2, 16, 61, 128, 2048])
+def test_a_sample_finds_a_long_sum_whatever_its_period(gpu_target, period):
+    """Every other stretch of so many narrow rows meets in the first cell."""
+    terms, cells = 1_100_000, 50_000
+    p = np.arange(terms, dtype=np.int32)
+    I = np.where(p // period % 2 == 1, 0, 1 + p % (cells - 1))
+    f = insum.compile("Y[I[p],n] += X[p,n]", target=gpu_target)
+    tensors = {"Y": (cells, 2), "I": I, "X": np.full((terms, 2), 0.1, np.float32)}
+    assert "counts[" in f.explain(**tensors)
+    expected = np.bincount(I) * float(np.float32(0.1))
+    np.testing.assert_allclose(f(**tensors)[:, 1], expected, rtol=1e-6)

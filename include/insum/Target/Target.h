@@ -60,6 +60,7 @@ struct Target {
   bool isGpu() const { return capability > 0; }
   bool hasVectorAtomics() const { return capability >= 90; }
   bool canOverlapLaunches() const { return capability >= 90; }
+  bool hasTallF64Products() const { return capability >= 90; }
   bool hasOrderedMetadata() const { return ptx >= 85; }
   bool hasWarpgroups() const { return name == "sm_90a"; }
   const Rates &getRates() const;

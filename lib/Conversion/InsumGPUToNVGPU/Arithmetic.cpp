@@ -203,17 +203,25 @@ void Distributor::emitPairwise(ReduceOp op) {
     for (unsigned level = 0; level < levels; ++level) {
       int64_t bit = int64_t(1) << (thread ? level : levels - 1 - level),
               lane = 1;
-      while (lane < kWarpSize && whole.getThreadMap(axis)(lane) != bit)
+      int64_t team = whole.getLayout().getNumThreads();
+      while (lane < team && whole.getThreadMap(axis)(lane) != bit)
         lane *= 2;
+      Values others;
+      if (lane >= kWarpSize && lane < team)
+        others = exchangeWithWarp(
+            op, llvm::to_vector(llvm::make_second_range(parts)), lane);
       bool isInVector = whole.getLayout().getVector() == int64_t(axis) &&
                         bit < whole.getWidth();
       std::map<Coordinates, Value> next;
-      for (const auto &[position, part] : parts) {
+      for (auto [number, each] : llvm::enumerate(parts)) {
+        const auto &[position, part] = each;
         Value value = part;
         if (isInVector) {
           Value first = takeHalf(part, 0);
           value = combine(first, takeHalf(part, 1));
-        } else if (lane < kWarpSize) {
+        } else if (!others.empty()) {
+          value = combine(part, others[number]);
+        } else if (lane < team) {
           value = combine(part, shuffleInTeam(whole, part, b.index(lane),
                                               /*butterfly=*/true));
         }

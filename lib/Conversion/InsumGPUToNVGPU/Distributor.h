@@ -110,6 +110,8 @@ private:
   void emitStore(SharedStoreOp op);
   LogicalResult emitCopy(SharedStoreOp op);
   LogicalResult emitMerge(MergeOp op);
+  /// The registers of the thread whose number differs in this bit.
+  Values exchangeWithWarp(Operation *op, ValueRange registers, int64_t bit);
 
   // Matmul.cpp
   /// The layout with these lanes, in which warps are as in the accumulator.

@@ -1,5 +1,6 @@
 //===- GlobalMemory.cpp - A thread's part of gathers and scatters ---------===//
 
+#include "Dialect/InsumGPU/Utils/Shuffle.h"
 #include "Distributor.h"
 #include <map>
 
@@ -243,17 +244,27 @@ Values Distributor::addUpNeighbours(ScatterOp op, Tile &tile, int64_t axis,
           b.compare(arith::CmpIPredicate::ne, row, fromLane(row, -1)));
     }
     firsts.push_back(first);
-    // Whether the lanes added so far reach the last one with this cell.
-    Value ended = fromLane(arith::ExtUIOp::create(b, b.getI32Type(), first), 1);
-    ended = b.select(b.equal(lane, lanes.count - 1), b.i32(1), ended);
-    Value &total = tile.at(at);
-    for (int64_t distance = 1; distance < lanes.count; distance *= 2) {
-      Value done = b.less(b.i32(0), ended);
-      total = b.select(done, total,
-                       createCombination(b, b.getLoc(), op.getCombiner(), total,
-                                         fromLane(total, distance)));
-      ended = arith::OrIOp::create(b, ended, fromLane(ended, distance));
-    }
+    auto addUp = [&] {
+      // Whether the lanes added so far reach the last one with this cell.
+      Value ended =
+          fromLane(arith::ExtUIOp::create(b, b.getI32Type(), first), 1);
+      ended = b.select(b.equal(lane, lanes.count - 1), b.i32(1), ended);
+      Value total = tile.at(at);
+      for (int64_t distance = 1; distance < lanes.count; distance *= 2) {
+        Value done = b.less(b.i32(0), ended);
+        total = b.select(done, total,
+                         createCombination(b, b.getLoc(), op.getCombiner(),
+                                           total, fromLane(total, distance)));
+        ended = arith::OrIOp::create(b, ended, fromLane(ended, distance));
+      }
+      return Values{total};
+    };
+    // Mostly no neighbours share a cell, which a whole warp can tell at once.
+    Value anyShares = converged
+                          ? voteAny(b, b.compare(arith::CmpIPredicate::eq,
+                                                 first, b.zero(b.getI1Type())))
+                          : Value();
+    tile.at(at) = b.when(anyShares, tile.at(at), addUp)[0];
   }
   return firsts;
 }

@@ -109,6 +109,29 @@ LogicalResult Distributor::emitCopy(SharedStoreOp op) {
   return success();
 }
 
+Values Distributor::exchangeWithWarp(Operation *op, ValueRange registers,
+                                     int64_t bit) {
+  int64_t threads = kernel.schedule.getThreads(),
+          width = b.getWidth(registers[0]);
+  Value shared = allocateShared(
+      b, getElementTypeOrSelf(registers[0]), registers.size() * threads * width,
+      std::max(kChunkBytes, width * getBytes(registers[0].getType())));
+  auto locate = [&](Value owner, size_t number) {
+    return b.mul(b.add(owner, number * threads), width);
+  };
+  // Those of an earlier step may still be being read.
+  if (op->getParentOfType<scf::ForOp>())
+    gpu::BarrierOp::create(b);
+  for (auto [number, each] : llvm::enumerate(registers))
+    storePiece(b, each, shared, locate(thread, number));
+  gpu::BarrierOp::create(b);
+  Value other = arith::XOrIOp::create(b, thread, b.index(bit));
+  return llvm::map_to_vector<6>(
+      llvm::seq(registers.size()), [&](size_t number) {
+        return loadPiece(b, shared, locate(other, number), width);
+      });
+}
+
 /// Shared memory has a row for each register, in pieces of at most 16 bytes.
 LogicalResult Distributor::emitMerge(MergeOp op) {
   if (!thread || kernel.schedule.getProducers() > 0 ||

@@ -30,15 +30,20 @@ Values Distributor::loadFragments(MatmulOp op, bool isLeft, int64_t depth) {
   Values fragments;
   for (int64_t first : createTile(op).distribution->getStarts(free)) {
     if (op.getElementType().isF64()) {
-      Value at =
-          locate(
-              matrix,
-              withLanes(op, {{k, 1}, {k, 2}, {free, 1}, {free, 2}, {free, 4}}),
-              getTileShape(matrix))
-              .at(getCoordinates(op, first, first, depth));
-      fragments.push_back(vector::BroadcastOp::create(
-          b, VectorType::get({1, 1}, op.getElementType()),
-          memref::LoadOp::create(b, getBuffer(matrix), at)));
+      SharedOffsets offsets = locate(
+          matrix,
+          withLanes(op, {{k, 1}, {k, 2}, {free, 1}, {free, 2}, {free, 4}}),
+          getTileShape(matrix));
+      Values rows;
+      for (int64_t row = first; row < first + (isLeft ? 16 : 8); row += 8)
+        if (!isLeft || first % 16 == 0)
+          rows.push_back(vector::BroadcastOp::create(
+              b, VectorType::get(1, op.getElementType()),
+              memref::LoadOp::create(
+                  b, getBuffer(matrix),
+                  offsets.at(getCoordinates(op, row, row, depth)))));
+      if (!rows.empty())
+        fragments.push_back(stack(b, rows));
     } else if (first % 16 == 0 && isLeft) {
       fragments.push_back(loadFragment(op, isLeft, first, depth));
     } else if (first % 16 == 0) {
@@ -57,8 +62,6 @@ void Distributor::multiplyInWarps(MatmulOp op) {
   Type element = op.getElementType();
   bool sparse = bool(op.getBitmap());
   std::array<int64_t, 3> shape = {16, 8, (32 << sparse) / getBytes(element)};
-  if (element.isF64())
-    shape[0] = 8;
   // An instruction's sums are a register for each eight of its rows.
   size_t height = shape[0] / 8;
   auto getRegister = [&](size_t instruction, size_t half) {

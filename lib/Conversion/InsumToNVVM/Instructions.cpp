@@ -215,6 +215,65 @@ struct LowerMma : ConvertOpToLLVMPattern<Op> {
   bool ordered;
 };
 
+/// NVVM has only m8n8k4 in f64, which runs at half the rate of m16n8k4 on a GPU
+/// that has both.
+struct LowerF64Mma : ConvertOpToLLVMPattern<nvgpu::MmaSyncOp> {
+  LowerF64Mma(const LLVMTypeConverter &converter, const Target &target)
+      : ConvertOpToLLVMPattern(converter, /*benefit=*/2),
+        isWhole(target.hasTallF64Products()) {}
+
+  LogicalResult
+  matchAndRewrite(nvgpu::MmaSyncOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Type f64 = op.getType().getElementType();
+    if (!f64.isF64() ||
+        op.getMmaShapeAsArray() != std::array<int64_t, 3>{16, 8, 4})
+      return rewriter.notifyMatchFailure(op, "a form that is left to upstream");
+    ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+    auto getColumn = [&](int64_t column) -> Value {
+      return LLVM::ConstantOp::create(b, b.getI32Type(), column);
+    };
+    auto get = [&](Value matrix, int64_t row, int64_t column = 0) -> Value {
+      return LLVM::ExtractElementOp::create(
+          b, LLVM::ExtractValueOp::create(b, matrix, row), getColumn(column));
+    };
+    auto getType = [&](size_t count) {
+      return LLVM::LLVMStructType::getLiteral(b.getContext(),
+                                              SmallVector<Type>(count, f64));
+    };
+    Value left = adaptor.getMatrixA(), right = get(adaptor.getMatrixB(), 0),
+          sums = adaptor.getMatrixC(), product;
+    if (isWhole)
+      product = LLVM::CallIntrinsicOp::create(
+                    b, getType(4),
+                    b.getStringAttr("llvm.nvvm.mma.m16n8k4.row.col.f64"),
+                    ValueRange{get(left, 0), get(left, 1), right, get(sums, 0),
+                               get(sums, 0, 1), get(sums, 1), get(sums, 1, 1)})
+                    .getResult(0);
+    for (int64_t half : {0, 1}) {
+      if (!isWhole)
+        product = NVVM::MmaOp::create(
+            b, getType(2), ValueRange(get(left, half)), ValueRange(right),
+            ValueRange{get(sums, half), get(sums, half, 1)},
+            ArrayRef<int64_t>{8, 8, 4}, std::nullopt, std::nullopt,
+            std::array{NVVM::MMATypes::f64, NVVM::MMATypes::f64},
+            std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+      Value row = LLVM::ExtractValueOp::create(b, sums, half);
+      for (int64_t column : {0, 1})
+        row = LLVM::InsertElementOp::create(
+            b, row,
+            LLVM::ExtractValueOp::create(b, product,
+                                         (isWhole ? 2 * half : 0) + column),
+            getColumn(column));
+      sums = LLVM::InsertValueOp::create(b, sums, row, half);
+    }
+    rewriter.replaceOp(op, sums);
+    return success();
+  }
+
+  bool isWhole;
+};
+
 struct LowerSparseWgmma : ConvertOpToLLVMPattern<SparseWgmmaOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
 
@@ -285,7 +344,7 @@ struct LowerSettle : ConvertOpToLLVMPattern<SettleOp> {
 void populateInstructionPatterns(const LLVMTypeConverter &converter,
                                  RewritePatternSet &patterns,
                                  const Target &target) {
-  patterns.add<LowerAtomicAdd, LowerMma<nvgpu::MmaSyncOp>,
+  patterns.add<LowerAtomicAdd, LowerF64Mma, LowerMma<nvgpu::MmaSyncOp>,
                LowerMma<nvgpu::MmaSparseSyncOp>>(converter, target);
   patterns
       .add<LowerAtomicExtreme, LowerSparseWgmma, LowerHeldWgmma, LowerSettle>(

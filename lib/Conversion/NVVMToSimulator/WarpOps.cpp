@@ -111,6 +111,26 @@ static LogicalResult lowerMma(NVVM::MmaOp op, Emitter &b) {
       LLVM::LoadOp::create(b, op.getType(), registers)->getResults());
 }
 
+/// m16n8k4 in f64 is m8n8k4 for each half of A and C.
+static LogicalResult lowerTallMma(LLVM::CallIntrinsicOp op, Emitter &b) {
+  if (op.getIntrin() != "llvm.nvvm.mma.m16n8k4.row.col.f64")
+    return b.unsupported() << " for " << op.getIntrin();
+  ValueRange given = op.getArgs();
+  Value sums = LLVM::PoisonOp::create(b, op.getType(0));
+  for (int64_t half : {0, 1}) {
+    Value registers = b.spill(
+        {given[half], given[2], given[3 + 2 * half], given[4 + 2 * half]});
+    b.call(INSUM_SIM(Mma), {b.i32(sim::MmaType::F64), registers, b.site()});
+    Value pair = LLVM::LoadOp::create(
+        b, LLVM::LLVMArrayType::get(b.getF64Type(), 2), registers);
+    for (int64_t column : {0, 1})
+      sums = LLVM::InsertValueOp::create(
+          b, sums, LLVM::ExtractValueOp::create(b, pair, column),
+          2 * half + column);
+  }
+  return b.replaceWith(sums);
+}
+
 static LogicalResult lowerSparseMma(NVVM::MmaSpOp op, Emitter &b) {
   using NVVM::MMATypes;
   std::optional<MMATypes> type = op.getMultiplicandAPtxType();
@@ -135,5 +155,6 @@ void mlir::insum::simulator::populateWarpLowerings(Lowerings &lowerings) {
   lowerings.add(lowerWarpBarrier);
   lowerings.add(lowerLoadMatrix);
   lowerings.add(lowerMma);
+  lowerings.add(lowerTallMma);
   lowerings.add(lowerSparseMma);
 }

@@ -38,15 +38,28 @@ struct List {
   /// For each position, its row and its place in that.
   int32_t *keys, *ranks;
   int32_t *groupRows, *positions, *shared;
+  /// If the list is a matrix of this width, `positions` has its first index and
+  /// `places` its second.
+  int32_t *places;
+  uint32_t width;
+
+  void setPosition(int64_t group, int32_t at) const {
+    positions[group] = places && at >= 0 ? int32_t(at / width) : at;
+    if (places)
+      places[group] = at >= 0 ? int32_t(at % width) : at;
+  }
 };
 
 /// For each position.
 struct CountList : List {
   void operator()(int64_t at) const {
-    int64_t value = values.get(0, at);
+    int64_t line = places ? uint32_t(at) / width : 0, place = at - line * width;
+    int64_t value = values.get(line, place);
     bool isGood = value >= 0 && value < numRows;
     if (!isGood && !(padded && value == -1) && *status == 0)
-      *status = report + at;
+      *status = report +
+                (line << (63 - __builtin_clzll(2 * uint64_t(width) - 1))) +
+                place;
     int32_t key = keys[at] = isGood ? int32_t(value) : numRows;
     ranks[at] = takeTicket(rows[key].count, key);
   }
@@ -126,7 +139,7 @@ struct LayRows : List {
       int64_t end = row.start + getLength(at);
       if (complete && row.count == 0) {
         groupRows[row.start] = int32_t(first + at);
-        positions[row.start] = -1;
+        setPosition(row.start, -1);
       }
       if (isShort(at)) {
         int32_t *run =
@@ -162,14 +175,14 @@ struct PlaceList : List {
       *one = 1;
     if (at >= totals[kGroups]) {
       groupRows[at] = 0;
-      positions[at] = -1;
+      setPosition(at, -1);
     }
     if (at >= count || keys[at] == numRows)
       return;
     int32_t key = keys[at], rank = ranks[at];
     Row row = rows[key];
     int32_t group = row.start + rank, first = group & -4;
-    positions[group] = int32_t(at);
+    setPosition(group, int32_t(at));
     // Each store takes a sector of its own, so one serves four groups if it
     // can.
     if (first < row.start || first + 4 > row.start + row.count)

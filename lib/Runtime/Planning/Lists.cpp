@@ -26,7 +26,8 @@ static int64_t boundRuns(const Cutting &cutting, int64_t count, int64_t rows,
 
 Plan planList(const RowList &given, const Format &format,
               const InsumQueue &queue, Array *one) {
-  int64_t count = given.values.shape[0], rows = given.rows;
+  int64_t count = countElements(given.values.shape), rows = given.rows;
+  bool isMatrix = given.values.getRank() == 2;
   int device = given.values.device;
   if (!canPlanList(count, rows, device))
     fail("cannot sort ", count, " index values into ", rows, " rows here");
@@ -49,6 +50,7 @@ Plan planList(const RowList &given, const Format &format,
     kRanks,
     kGroups,
     kSlots,
+    kPlaces,
     kOne
   };
   std::vector<Array> arrays =
@@ -61,6 +63,7 @@ Plan planList(const RowList &given, const Format &format,
                    {DType::I32, {count}},
                    {DType::I32, {groups}},
                    {DType::I32, {groups, 1}},
+                   {DType::I32, {isMatrix ? groups : 0, 1}},
                    {DType::I8, {1}}});
   auto get = [&](int number) { return arrays[number].as<int32_t>(); };
   runner.clear(get(kRows), get(kKeys) - get(kRows));
@@ -76,7 +79,9 @@ Plan planList(const RowList &given, const Format &format,
             get(kRanks),
             get(kGroups),
             get(kSlots),
-            get(kShared)};
+            get(kShared),
+            isMatrix ? get(kPlaces) : nullptr,
+            uint32_t(given.values.shape.back())};
   runner.run(count, CountList{list, getIntegers(given.values), given.padded,
                               given.status, given.report});
   if (given.stable && rows > 0)
@@ -88,7 +93,7 @@ Plan planList(const RowList &given, const Format &format,
   runner.run(groups, PlaceList{list, arrays[kOne].as<int8_t>()});
   if (one)
     *one = arrays[kOne];
-  return {{arrays[kGroups], arrays[kSlots]},
+  return {{arrays.begin() + kGroups, arrays.begin() + kPlaces + isMatrix},
           arrays[kRuns],
           arrays[kShared],
           arrays[kMerges],

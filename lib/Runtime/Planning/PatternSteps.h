@@ -111,7 +111,8 @@ struct Summarize {
 };
 
 /// For a team to each tile. It writes the tile's total to `offsets`, or else
-/// turns each value into the sum of its offset and those before it.
+/// turns each value into the sum of all those before it. The totals are
+/// scanned in between, unless they are `few`.
 struct ScanTiles {
   static constexpr int64_t kShare = 8, kTile = kShare * kTeamSize;
   using Shared = TeamScan;
@@ -124,6 +125,16 @@ struct ScanTiles {
         sum += own[at] = first + at < count ? values[first + at] : 0;
       return sum;
     };
+    int64_t offset = offsets && !onlyTotals && !few ? offsets[tile] : 0;
+    if (offsets && !onlyTotals && few) {
+      scan.run([&](int thread) {
+        int64_t sum = 0;
+        for (int64_t at = thread; at < tile; at += kTeamSize)
+          sum += offsets[at];
+        return sum;
+      });
+      offset = scan.getTotal();
+    }
     scan.run([&](int thread) {
       int64_t own[kShare];
       return load(thread, own);
@@ -135,7 +146,7 @@ struct ScanTiles {
         return;
       }
       int64_t first = tile * kTile + thread * kShare, own[kShare];
-      int64_t sum = scan.getBefore(thread) + (offsets ? offsets[tile] : 0);
+      int64_t sum = scan.getBefore(thread) + offset;
       load(thread, own);
       for (int at = 0; at < kShare; sum += own[at++])
         if (first + at < count)
@@ -144,7 +155,7 @@ struct ScanTiles {
   }
 
   int64_t *values, count, *offsets;
-  bool onlyTotals;
+  bool onlyTotals, few;
 };
 
 /// For each chunk: one pass of a stable radix sort. It counts the chunk's keys

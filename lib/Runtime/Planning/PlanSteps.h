@@ -86,12 +86,14 @@ struct CountGroups : RowSequence {
   int64_t *groups;
 };
 
-/// For each group.
+/// For each group that there is room for.
 struct FillGroups : RowSequence {
   void operator()(int64_t group) const {
     int64_t place = findFirst(entries.lengths[mode], [&](int64_t each) {
       return groupStarts[each + 1] > group;
     });
+    if (place == entries.lengths[mode])
+      return;
     int64_t row = getRow(place);
     coordinates[mode][group] = int32_t(row);
     int64_t at = starts[row] + (group - groupStarts[place]) * size;
@@ -114,7 +116,7 @@ struct FillGroups : RowSequence {
 };
 
 /// For each chunk of rows, which no run crosses. It counts the chunk's part of
-/// each list, or once those counts are scanned, writes it.
+/// each list, or once those counts are scanned, writes it and its total.
 struct ListRuns : RowSequence {
   enum { kRuns, kShared, kMerges, kLists };
 
@@ -122,6 +124,10 @@ struct ListRuns : RowSequence {
     int64_t chunks = (rows + chunkRows - 1) / chunkRows, next[kLists] = {};
     for (int list = 0; list < kLists && runs; ++list)
       next[list] = counts[list * chunks + chunk] - counts[list * chunks];
+    for (int list = 0; list < kLists && runs && chunk == 0; ++list)
+      totals[list] = counts[(list + 1) * chunks] - counts[list * chunks];
+    if (!runs && chunk == 0)
+      counts[kLists * chunks] = 0;
     auto add = [](int32_t *table, int64_t at, int64_t begin, int64_t end,
                   int64_t slot) {
       if (!table)
@@ -171,63 +177,65 @@ struct ListRuns : RowSequence {
   int64_t rows, chunkRows;
   Cutting cutting;
   bool ordered;
-  int64_t *counts;
+  int64_t *counts, *totals;
   int32_t *runs, *ranks, *shared, *merges;
-};
-
-/// For each list, and one more for the groups.
-struct TakeTotals {
-  void operator()(int64_t list) const {
-    totals[list] = list == ListRuns::kLists
-                       ? *groups
-                       : counts[(list + 1) * chunks] - counts[list * chunks];
-  }
-
-  const int64_t *counts, *groups;
-  int64_t chunks, *totals;
 };
 
 /// For a team to each tile of runs: a stable counting sort by rank. It counts
 /// the tile's runs of each rank, or once those counts are scanned, moves them.
-/// The table has empty runs after the `count` that are listed.
+/// Empty runs fill the last gang.
 struct RankRuns {
-  static constexpr int kTile = 4 * kTeamSize;
+  /// One thread goes through each strip.
+  static constexpr int kStrips = 32, kStrip = 32, kTile = kStrips * kStrip;
   static_assert(Cutting::kLastRank < kTeamSize);
   struct Shared {
-    uint8_t ranks[kTile];
-    int32_t places[kTile];
+    /// Each run's rank, and its place among those with that rank in its strip.
+    uint8_t ranks[kTile], places[kTile];
+    int32_t starts[kStrips][kTeamSize];
   };
 
   void operator()(int64_t tile, Shared &team) const {
-    int64_t first = tile * kTile, tiles = (count + kTile - 1) / kTile;
+    int64_t first = tile * kTile, count = *total;
     int used = int(getLeast(kTile, count - first));
     together([&](int thread) {
       for (int at = thread; at < used; at += kTeamSize)
         team.ranks[at] = uint8_t(ranks[first + at]);
+      for (auto &strip : team.starts)
+        strip[thread] = 0;
+    });
+    together([&](int strip) {
+      for (int at = strip * kStrip; at < getLeast(used, (strip + 1) * kStrip);
+           ++at)
+        team.places[at] = uint8_t(team.starts[strip][team.ranks[at]]++);
     });
     together([&](int rank) {
       int64_t &cell = counts[rank * tiles + tile];
       int32_t next = table ? int32_t(cell) : 0;
-      for (int at = 0; at < used; ++at)
-        if (team.ranks[at] == rank)
-          team.places[at] = next++;
+      for (auto &strip : team.starts) {
+        next += strip[rank];
+        strip[rank] = next - strip[rank];
+      }
       if (!table)
         cell = next;
     });
     together([&](int thread) {
       for (int field = 0; field < 3 && table; ++field) {
         for (int at = thread; at < used; at += kTeamSize)
-          table[3 * int64_t(team.places[at]) + field] =
-              listed[3 * (first + at) + field];
-        for (int64_t at = count + thread; at < length && tile == 0;
-             at += kTeamSize)
+          table[3 * int64_t(team.starts[at / kStrip][team.ranks[at]] +
+                            team.places[at]) +
+                field] = listed[3 * (first + at) + field];
+        for (int64_t at = count + thread;
+             at < cutting.countRuns(count) && tile == 0; at += kTeamSize)
           table[3 * at + field] = -(field == 2);
       }
     });
   }
 
   const int32_t *listed, *ranks;
-  int64_t count, length, *counts;
+  Cutting cutting;
+  int64_t tiles;
+  const int64_t *total;
+  int64_t *counts;
   int32_t *table;
 };
 

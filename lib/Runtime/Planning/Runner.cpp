@@ -126,9 +126,11 @@ void Runner::scan(int64_t *values, int64_t count) {
   if (tiles > 1) {
     offsets = allocate<int64_t>(tiles);
     run(tiles, ScanTiles{values, count, offsets, /*onlyTotals=*/true});
-    scan(offsets, tiles);
   }
-  run(tiles, ScanTiles{values, count, offsets, /*onlyTotals=*/false});
+  bool few = tiles <= ScanTiles::kTile;
+  if (!few)
+    scan(offsets, tiles);
+  run(tiles, ScanTiles{values, count, offsets, /*onlyTotals=*/false, few});
 }
 
 void Runner::readBytes(void *from, void *to, int64_t bytes) {

@@ -16,7 +16,7 @@
   F(CopyCoordinates) F(Tally) F(Summarize) F(ScanTiles) F(SortDigit)           \
   F(FindStarts) F(CountGroups) F(FillGroups) F(ListRuns) F(CountPairs)         \
   F(FindFirsts) F(UniteShortRows) F(UniteLongRows) F(PickSamples)              \
-  F(MarkCells) F(CountCells) F(RankRuns)  F(ExpandPointers) F(TakeTotals)      \
+  F(MarkCells) F(CountCells) F(RankRuns)  F(ExpandPointers)                    \
   F(EnterVoxels) F(FindVoxels) F(WeighVoxels) F(CountList) F(RankList)         \
   F(LayRows) F(PlaceList) F(CutSorted) F(FillSlots) F(MarkBlocks) F(FindCells) \
   F(ExpandBlocks) F(MoveCells) F(Vote) F(InvertOrder) F(SampleEdges)           \

@@ -96,9 +96,10 @@ struct CountCells : Survey {
         counts[across] +=
             __builtin_popcount(words[own] >> (column % 32 >> across << across)
                                                  << (32 - (1 << across)));
-      for (int word = 0; word < kSide / 32; ++word)
-        for (int across = word / 2 == own / 2 ? 6 : 7; across < 8; ++across)
-          counts[across] += __builtin_popcount(words[word]);
+      for (int word = 0; word < kSide / 32; ++word) {
+        counts[6] += word / 2 == own / 2 ? __builtin_popcount(words[word]) : 0;
+        counts[7] += __builtin_popcount(words[word]);
+      }
     }
     for (int across = 0; across < 8; ++across)
       sample.counts[down][across] = uint16_t(counts[across]);

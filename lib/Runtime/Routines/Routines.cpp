@@ -152,7 +152,9 @@ static Data findIncidence(const Request &request, const Data &operands,
   Format format = Format::parse(request.text);
   Array one;
   auto plan = std::make_shared<Plan>(planList(list, format, site.queue, &one));
-  Data fields = listFields(format, {rows, values.shape[0]}, plan, one);
+  Shape modes = values.shape;
+  modes.insert(modes.begin(), rows);
+  Data fields = listFields(format, modes, plan, one);
   if (list.lasts)
     sorts->made.push_back({request, values, rows, fields});
   return fields;

@@ -8,8 +8,8 @@
 // which is one kernel that gathers each row once. Of two dense matrices, B
 // takes the blocks, as B[k,y,n,z], so that each part lies beside its index.
 //
-// A CPU takes other large products in one kernel too, as it would shuffle the
-// parts apart in each of four. Where blocks would serve few terms, each term
+// Other large products are one kernel too, as each of four would read both
+// parts for the sake of one. Where blocks would serve few terms, each term
 // works out its part z from the factors themselves.
 //
 //===----------------------------------------------------------------------===//
@@ -109,17 +109,17 @@ static std::optional<Subscript> findContracted(Decomposition &work,
 }
 
 namespace {
-enum class OnCores { FourProducts, Terms, Blocks };
+enum class Form { FourProducts, Terms, Blocks };
 } // namespace
 
-/// How a CPU takes two dense factors. For blocks, `right` becomes the smaller.
-static OnCores chooseOnCores(Decomposition &work, Access &left, Access &right) {
+/// How to take two dense factors. For blocks, `right` becomes the smaller.
+static Form chooseForm(Decomposition &work, Access &left, Access &right) {
   constexpr double kFewestTerms = 1 << 12, kFewestUses = 8;
   const Access &output = work.statement.output;
   Subscripts all;
   for (const Access &access : {output, left, right}) {
     if (!hasPlainModes(access, access.subscripts.size()))
-      return OnCores::FourProducts;
+      return Form::FourProducts;
     for (Subscript each : access.subscripts)
       if (!llvm::is_contained(all, each))
         all.push_back(each);
@@ -130,10 +130,10 @@ static OnCores chooseOnCores(Decomposition &work, Access &left, Access &right) {
        work.getShape(all)},
       [sums](const std::vector<double> &sizes) {
         if (sizes[2] < kFewestTerms)
-          return std::pair(OnCores::FourProducts, false);
+          return std::pair(Form::FourProducts, false);
         if (!sums || sizes[2] < kFewestUses * std::min(sizes[0], sizes[1]))
-          return std::pair(OnCores::Terms, false);
-        return std::pair(OnCores::Blocks, sizes[0] < sizes[1]);
+          return std::pair(Form::Terms, false);
+        return std::pair(Form::Blocks, sizes[0] < sizes[1]);
       });
   if (swaps)
     std::swap(left, right);
@@ -165,8 +165,7 @@ bool multiplyComplexMatrix(Decomposition &work) {
   DType type = work.getType(statement.output);
   if (!isComplex(type) || body.kind != Term::Product ||
       !body.isPlainProduct() || body.operands.size() != 2 ||
-      !statement.lookups.empty() || !statement.affines.empty() ||
-      (work.isForGradient && work.target.isGpu()))
+      !statement.lookups.empty() || !statement.affines.empty())
     return false;
   // The one is read as pairs, and the other becomes blocks.
   Access paired = body.operands[0].access, blocked = body.operands[1].access;
@@ -178,18 +177,17 @@ bool multiplyComplexMatrix(Decomposition &work) {
   std::optional<Subscript> k = work.isSparse(blocked)
                                    ? std::nullopt
                                    : findContracted(work, paired, blocked);
-  OnCores way = OnCores::Blocks;
+  Form way = Form::Blocks;
   if (work.isSparse(blocked)) {
     if (!work.getDenseAxes(blocked).empty() ||
         !hasPlainModes(blocked, blocked.subscripts.size()))
       return false;
   } else if (!k) {
-    way = work.target.isGpu() ? OnCores::FourProducts
-                              : chooseOnCores(work, paired, blocked);
+    way = chooseForm(work, paired, blocked);
   }
-  if (way == OnCores::FourProducts)
+  if (way == Form::FourProducts)
     return false;
-  if (way == OnCores::Terms) {
+  if (way == Form::Terms) {
     Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
     emitParts(work, {body.scale, {multiplyParts(work, paired, blocked, z)}}, z);
     return true;

@@ -64,8 +64,8 @@ std::optional<unsigned> Matcher::findMatrix(Value scalar, unsigned along) {
 }
 
 bool Matcher::matchScore(AcrossOp across) {
-  if (across.getIndices().size() != 1 || !isFeature(across.getIndices()[0]) ||
-      !across.getType().isF32())
+  if (across.getMax() || across.getIndices().size() != 1 ||
+      !isFeature(across.getIndices()[0]) || !across.getType().isF32())
     return false;
   Chain::Product score;
   score.feature = across.getIndices()[0];

@@ -84,7 +84,9 @@ size_t Tape::translate(Operation *op) {
     });
   if (isa<IncidenceOp>(op))
     return append(operands, [](const Data &parts, const Site &) {
-      return withShape({parts[1].number, parts[0].array.shape[0]});
+      Shape shape = parts[0].array.shape;
+      shape.insert(shape.begin(), parts[1].number);
+      return withShape(shape);
     });
   // No index value is at hand, so their number serves as an estimate.
   if (isa<BoundOp>(op))

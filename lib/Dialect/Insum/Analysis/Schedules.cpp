@@ -93,6 +93,15 @@ int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
   return innermost;
 }
 
+int64_t findSpreadIndex(const Accesses &accesses, ScheduleAttr schedule) {
+  IndexSet reduced = accesses.getReduced();
+  for (unsigned index : reduced.set_bits())
+    if (schedule.getSpread() > 0 &&
+        schedule.getRun()[index] > schedule.getTile()[index])
+      return index;
+  return -1;
+}
+
 static LogicalResult verifyChain(IndirectEinsumOp op, const Accesses &accesses,
                                  Writes writes) {
   std::optional<Chain> chain = Chain::of(op, accesses);
@@ -206,9 +215,12 @@ static LogicalResult verifyFused(IndirectEinsumOp op, const Accesses &accesses,
       return op.emitError("expected a tile that holds all of index ")
              << index << ", as an insum.across sums over it";
   if (op.isWide() &&
-      (op.getGang() > 0 || schedule.getLayout().getTeamSize() > 32))
+      (op.getGang() > 0 ||
+       (schedule.getLayout().getTeamSize() > 32 &&
+        (op.getRuns() || op.getNumSums() > 1 || schedule.isStaged()))))
     return op.emitError("expected, for several sums or an insum.across, a team "
-                        "within a warp and no gang");
+                        "within a warp and no gang, or a thread block with one "
+                        "sum, no runs and one stage");
   if (op.getFinishBlock() &&
       ((writes != Writes::Once && writes != Writes::Runs) ||
        !schedule.getUnroll().empty() ||
@@ -239,6 +251,12 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
     return op.emitError("expected a schedule of lanes with ")
            << gang << " teams to a thread block, as the runs are in gangs; a "
            << "format without a gang suits any schedule";
+  if (ArrayRef<int64_t> tables = schedule.getTables();
+      !tables.empty() && (tables.size() != accesses.all.size() ||
+                          op.getRuns() || !schedule.getUnroll().empty()))
+    return op.emitError("expected tables for each of the ")
+           << accesses.all.size()
+           << " tensors, with no runs and nothing unrolled";
   if (op.getCombiner() != Combiner::Check &&
       failed(verifyFused(op, accesses, writes)))
     return failure();

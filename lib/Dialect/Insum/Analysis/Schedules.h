@@ -7,6 +7,9 @@
 
 namespace mlir::insum {
 
+/// The terms of an insum.across that a warp, and a thread block, may hold.
+constexpr int64_t kMostHeldByWarp = 512, kMostHeldByBlock = 8192;
+
 /// How the workers of a scheduled op meet in the output.
 enum class Writes {
   /// Each cell is written once, or only ever with zero.
@@ -39,6 +42,10 @@ bool needsLoop(const Accesses &accesses, unsigned index, int64_t tile);
 /// reduced index that needs a loop, else the segment, which may be -1.
 int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
                          int64_t segment);
+
+/// The sum whose runs a call shortens, by up to so many times, or -1.
+int64_t findSpreadIndex(const Accesses &accesses, ScheduleAttr schedule);
+constexpr int64_t kMostSpreading = 4;
 
 /// Estimates for the rows of a sparse factor, which are the coordinates of its
 /// grouped mode. They count entries or blocks, and are 0 if unknown.
@@ -83,6 +90,9 @@ struct Problem {
   double instructions = 1;
   /// The sums that each cell has.
   int64_t sums = 1;
+  /// The most elements of each dense operand that is small and is gathered or
+  /// scattered.
+  DenseMap<Value, int64_t> tables{};
 };
 
 struct Candidate {

@@ -118,12 +118,52 @@ static ScheduleAttr addCopies(const Problem &problem, ScheduleAttr schedule) {
              : schedule;
 }
 
+/// The schedule with each table in shared memory that lowers its cost, or null
+/// if none does.
+static ScheduleAttr addTables(const Problem &problem, ScheduleAttr schedule) {
+  constexpr int64_t kThreads = 512, kMostBytes = 48 << 10, kMostRegisters = 64;
+  const Accesses &accesses = problem.accesses;
+  if (problem.tables.empty() || schedule.getFamily() != Family::Lanes ||
+      schedule.getLayout().getTeamSize() > 32 ||
+      !schedule.getUnroll().empty() || problem.wide || problem.clear ||
+      countRegisters(problem, schedule) > kMostRegisters)
+    return nullptr;
+  Draft draft(schedule);
+  draft.threads = kThreads;
+  draft.tables.assign(accesses.all.size(), 0);
+  ScheduleAttr best;
+  double least = KernelCost::of(problem, schedule).getSeconds(problem.target);
+  int64_t room = kMostBytes;
+  for (size_t at = accesses.all.size(); at-- > 0;) {
+    const Access &access = accesses.all[at];
+    bool isOutput = &access == &accesses.getOutput();
+    int64_t elements = problem.tables.lookup(access.value),
+            bytes =
+                elements * getBytes(isOutput ? problem.sum : Type(access.type));
+    if (elements == 0 || bytes > room || (isOutput && problem.deterministic))
+      continue;
+    draft.tables[at] = elements;
+    if (double seconds =
+            KernelCost::of(problem, draft.get()).getSeconds(problem.target);
+        seconds < least) {
+      least = seconds;
+      best = draft.get();
+      room -= isOutput ? std::max<int64_t>(bytes, 32 << 10) : bytes;
+    } else {
+      draft.tables[at] = 0;
+    }
+  }
+  return best;
+}
+
 static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   SmallVector<Candidate> all;
-  for (const Outline &outline : listOutlines(problem)) {
-    ScheduleAttr schedule = Chooser(problem, outline, cells).choose();
-    if (schedule)
-      schedule = addCopies(problem, enlargeBlocks(problem, schedule));
+  SmallVector<ScheduleAttr> schedules;
+  for (const Outline &outline : listOutlines(problem))
+    if (ScheduleAttr schedule = Chooser(problem, outline, cells).choose())
+      schedules.append({addCopies(problem, enlargeBlocks(problem, schedule)),
+                        addTables(problem, schedule)});
+  for (ScheduleAttr schedule : schedules) {
     if (!schedule ||
         (!all.empty() && countRegisters(problem, schedule) > 256) ||
         llvm::any_of(all, [&](const Candidate &known) {

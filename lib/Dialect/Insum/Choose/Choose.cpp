@@ -73,6 +73,8 @@ struct Choosing {
   bool plainFormats = false;
   /// As in the sparse factor's storage.
   bool isInPlace = false;
+  /// As in a Problem.
+  DenseMap<Value, int64_t> tables{};
   SmallVector<Candidate> candidates;
   /// The ops that the kernel's finish has had to become.
   SmallVector<EinsumOp> finishes;
@@ -272,6 +274,9 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
     return failure();
   bool adds = !isExtreme(op.getCombiner());
   Problem problem = pose(op, merges->apply(plain), target);
+  problem.tables = choosing.tables;
+  if (!adds)
+    problem.tables.erase(op.getOutput());
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
   if (sparse)
@@ -366,8 +371,9 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                                     SparseFormat open, Oracle &oracle,
                                     bool mayCopy = true,
                                     const ::insum::Storage &storage = {}) {
-  op.setStatisticsAttr(measureStatistics(
-      op, sparse, open.block, storage.isUnplanned || open.loose, oracle));
+  Measured measured = measureStatistics(
+      op, sparse, open.block, storage.isUnplanned || open.loose, oracle);
+  op.setStatisticsAttr(measured.statistics);
   ::insum::Guard hasStatistics = std::move(oracle.guards.back());
   oracle.guards.pop_back();
   // Tensor cores read a matrix either way round.
@@ -395,7 +401,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
     if (!schedule.empty())
       op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
   }
-  Choosing choosing{oracle.target, /*plainFormats=*/false, storage.isInPlace};
+  Choosing choosing{oracle.target, /*plainFormats=*/false, storage.isInPlace,
+                    measured.tables};
   FailureOr<SparseFormat> format = chooseKernel(op, sparse, open, choosing);
   if (failed(format))
     return failure();

@@ -20,7 +20,32 @@ void Chooser::holdIndices() {
   }
 }
 
+/// A thread block holds a row that is too long for a warp, as in a norm or a
+/// softmax, so that it is read once.
+void Chooser::chooseBlockForRow() {
+  constexpr int64_t kMostThreads = 512, kLoads = 2;
+  IndexSet excluded(accesses.getNumIndices(), true);
+  excluded.reset(accesses.held[0]);
+  chooseVector(excluded);
+  if (widest)
+    width = std::max<int64_t>(
+        1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
+               getBytes(widest->type));
+  threads = lanes[vector] = std::clamp<int64_t>(
+      roundUp(double(getExtent(vector)) / double(kLoads * width)), 64,
+      kMostThreads);
+  holdIndices();
+  IndexSet parallel = problem.deterministic ? direct : direct | scattered;
+  for (unsigned index : parallel.set_bits())
+    run[index] = tile[index];
+  splitReduction(
+      double(problem.target.units) * kResidentLanes / double(threads), 16);
+}
+
 void Chooser::chooseWideLanes() {
+  if (accesses.held.size() == 1 && !problem.hasRuns && problem.sums == 1 &&
+      getExtent(accesses.held[0]) > kMostHeldByWarp)
+    return chooseBlockForRow();
   threads = 128;
   IndexSet excluded(accesses.getNumIndices());
   if (problem.hasRuns || !accesses.held.empty() || problem.deterministic)

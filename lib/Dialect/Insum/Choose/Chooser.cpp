@@ -210,8 +210,13 @@ void Chooser::splitReduction(double wanted, int64_t shortest) {
   int64_t length =
       std::max<int64_t>(roundUp(getExtent(longest) * countWorkers() / wanted),
                         llvm::alignTo(roundUp(least), tile[longest]));
-  if ((outline.fill ? 2 : 4) * length <= getExtent(longest))
-    run[longest] = length;
+  if ((outline.fill ? 2 : 4) * length > getExtent(longest))
+    return;
+  run[longest] = length;
+  // Only a few such workers share a multiprocessor, so one more is a large
+  // step.
+  if (family == Family::Tiles || stages > 1)
+    spread = problem.target.units;
 }
 
 /// Whether to go through the gathered operand in slices of one cache line. That
@@ -471,7 +476,8 @@ ScheduleAttr Chooser::getSchedule() const {
   return ScheduleAttr::get(context, family, run, tile,
                            LayoutAttr::get(context, lanes, vector, width),
                            segment, fetch, threads, stages, producers,
-                           accesses.unrolled, band, persistent, /*copies=*/1);
+                           accesses.unrolled, band, persistent, /*copies=*/1,
+                           spread, /*tables=*/{});
 }
 
 } // namespace mlir::insum

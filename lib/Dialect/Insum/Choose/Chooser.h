@@ -63,6 +63,7 @@ private:
   void chooseLanes();
   bool chooseStagedLanes();
   void chooseWideLanes();
+  void chooseBlockForRow();
   void chooseChain(const Chain &chain);
   /// Makes the tile of each index that an insum.across sums over whole.
   void holdIndices();
@@ -103,7 +104,7 @@ private:
   Family family = Family::Lanes;
   SmallVector<int64_t> run, tile, lanes, fetch;
   int64_t vector = -1, width = 1, segment = -1, threads = 1, stages = 1,
-          producers = 0, band = 1;
+          producers = 0, band = 1, spread = 0;
   bool persistent = false;
 };
 

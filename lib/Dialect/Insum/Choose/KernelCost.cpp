@@ -8,6 +8,7 @@
 
 #include "KernelCost.h"
 #include "Chooser.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::insum {
@@ -19,6 +20,8 @@ static constexpr double kMostLanes = 2048;
 static constexpr double kStepsCached = 8;
 /// How often an index tensor is taken to name each row.
 static constexpr double kUsesOfRow = 8;
+/// The cycles of shared memory for a warp's random words, and for its atomics.
+static constexpr double kTurnsAtBank = 3.5, kTurnsOfAtomic = 12;
 
 namespace {
 /// So many values of each index.
@@ -57,6 +60,9 @@ private:
     addBytes(tensor, sectors);
   }
   void countOutput(double sectorsOfWrite);
+  /// The sectors that all thread blocks move to or from a table, or 0 for any
+  /// other operand.
+  double countTable(const Access &access) const;
   void countLanes();
   void countTiles();
   bool countParts(double steps);
@@ -144,6 +150,17 @@ Counter::Counter(const Problem &problem, ScheduleAttr schedule)
     stepsOfWorker *= std::ceil(run / size);
     pieces *= reduced[index] ? std::ceil(extent / run) : 1;
   }
+  if (int64_t index = findSpreadIndex(accesses, schedule); index >= 0) {
+    double own = std::ceil(extents[index] / runs[index]),
+           wave = schedule.getSpread();
+    double growth = std::min<double>(
+        kMostSpreading,
+        std::floor(std::ceil(workers / wave) * wave / workers * own) / own);
+    runs[index] /= growth;
+    stepsOfWorker = std::ceil(stepsOfWorker / growth);
+    workers = std::round(workers * growth);
+    pieces *= growth;
+  }
 }
 
 /// How many such boxes cover these indices.
@@ -175,9 +192,20 @@ void Counter::addBytes(const Footprint &tensor, double sectors) {
   cost.bytes += once + (moved - once) * misses * (tensor.isStrewn ? 1.5 : 0.5);
 }
 
+double Counter::countTable(const Access &access) const {
+  if (schedule.getTables().empty())
+    return 0;
+  return std::min<double>(cost.blocks,
+                          kBlocksWithTables * problem.target.units) *
+         std::ceil(double(schedule.getTables()[&access - accesses.all.data()] *
+                          getBytes(access.type)) /
+                   kSector);
+}
+
 void Counter::countOutput(double sectorsOfWrite) {
   const Access &output = accesses.getOutput();
-  double sectors = countWrites() * sectorsOfWrite;
+  double sectors = countTable(output) > 0 ? countTable(output)
+                                          : countWrites() * sectorsOfWrite;
   Footprint cells(problem, output);
   addBytes(cells, sectors);
   IndexSet scattered = accesses.getScattered();
@@ -268,10 +296,19 @@ void Counter::countLanes() {
       moving.reset(loop);
     double loads = countSteps(tile, moving) / teamsOfWarp *
                    countInstructions(access, tensor);
-    cost.lines += loads * tensor.countGranules(touched, kLine, next, gap);
+    double lines = tensor.countGranules(touched, kLine, next, gap),
+           table = countTable(access);
+    // Lanes take turns at a bank, as they would at a line.
+    if (table > 0)
+      lines = std::min(
+          lines, kTurnsAtBank *
+                     std::max(1.0, tensor.countGranules(touched, 4, next, gap) /
+                                       kWarp));
+    cost.lines += loads * lines;
     cost.instructions += loads * (tensor.isGathered ? 4 : 2);
-    addReads(tensor, countSteps(ofBlock, moving) *
-                         tensor.countGranules(cached, kSector));
+    addReads(tensor, table > 0 ? table
+                               : countSteps(ofBlock, moving) *
+                                     tensor.countGranules(cached, kSector));
     cost.loads += loads * teamsOfWarp / workers * waves;
   }
   double terms = llvm::product_of(tile) / team;
@@ -287,7 +324,10 @@ void Counter::countLanes() {
   double writes = countWrites() / teamsOfWarp;
   double shuffles = vector >= 0 && reduced[vector] ? std::log2(team) : 0;
   cost.lines +=
-      writes * stores * output.countGranules(touched, kLine, next, gap);
+      writes * stores *
+      (countTable(accesses.getOutput()) > 0
+           ? kTurnsOfAtomic * (vector >= 0 && !reduced[vector] ? width : 1)
+           : output.countGranules(touched, kLine, next, gap));
   cost.instructions +=
       writes * stores * (4 + 3 * shuffles) + 40 * workers / teamsOfWarp;
   countOutput(stores * output.countGranules(touched, kSector, next, gap) /
@@ -342,7 +382,10 @@ void Counter::countTiles() {
   double terms = steps * llvm::product_of(tile), resident = 2;
   if (schedule.getFamily() == Family::Tiles) {
     if (!countParts(steps))
-      cost.matrixTerms = terms * (elementBytes == 8 ? 8 : elementBytes / 2) *
+      cost.matrixTerms = terms *
+                         (elementBytes < 8 ? elementBytes / 2
+                          : problem.target.hasTallF64Products() ? 4
+                                                                : 8) *
                          (schedule.getProducers() > 0 ? 1 : 2);
   } else {
     // FMAs issue faster than the usual mix, and each lane reads the sides of

@@ -31,6 +31,9 @@ static constexpr double kTermsOnTensorCores = 64;
 /// The terms of one write of a scatter, from which on its rows count as wide.
 static constexpr double kWideRow = 16;
 
+/// The writes to a cell, on average, from which on some are likely to be long.
+static constexpr double kCrowded = 1 << 14;
+
 /// How many times a scatter writes, and the terms of each time.
 static std::pair<double, double> measureScatter(const Accesses &accesses,
                                                 ScheduleAttr schedule) {
@@ -47,7 +50,7 @@ static std::pair<double, double> measureScatter(const Accesses &accesses,
 /// The most writes that a scatter may make in f32 without a check. That takes a
 /// pass over the output, and for wide rows on a GPU, several launches.
 static double limitWrites(const Accesses &accesses, ScheduleAttr schedule) {
-  constexpr double kMostIdleTargets = 16, kCrowded = 1 << 14;
+  constexpr double kMostIdleTargets = 16;
   auto [writes, terms] = measureScatter(accesses, schedule);
   double targets = accesses.targets;
   bool isCheap = targets <= kMostIdleTargets * writes &&
@@ -59,8 +62,13 @@ static double limitWrites(const Accesses &accesses, ScheduleAttr schedule) {
 
 bool shouldCountCollisions(const Accesses &accesses, ScheduleAttr schedule) {
   auto [writes, terms] = measureScatter(accesses, schedule);
-  return accesses.guards.empty() && terms >= kWideRow &&
-         writes > limitWrites(accesses, schedule);
+  if (!accesses.guards.empty())
+    return false;
+  if (terms >= kWideRow)
+    return writes > limitWrites(accesses, schedule);
+  // In f64, a narrow row would lose only its vector atomics.
+  return schedule.isForGpu() && terms > 1 && writes > kMostCollisions &&
+         writes < kCrowded * double(accesses.targets);
 }
 
 bool isTooLongForF32(const Problem &problem, ScheduleAttr schedule,

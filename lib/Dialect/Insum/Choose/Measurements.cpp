@@ -2,6 +2,7 @@
 
 #include "Measurements.h"
 #include "Storage.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -64,9 +65,13 @@ static Shape chooseBits(const Accesses &accesses,
 
 /// Nothing has counted a list's rows, so one may have all its positions.
 static ::insum::PatternStatistics assumeIncidence(const Shape &shape) {
-  return {{std::min(shape[0], shape[1]), shape[1]},
-          Shape(2 * StatisticsAttr::kGroupSizes, shape[1]),
-          {shape[1], 1}};
+  int64_t positions = ::insum::countElements({shape.begin() + 1, shape.end()});
+  ::insum::PatternStatistics counts{
+      shape, Shape(shape.size() * StatisticsAttr::kGroupSizes, positions),
+      Shape(shape.size(), 1)};
+  counts.occupied[0] = std::min(shape[0], positions);
+  counts.longest[0] = positions;
+  return counts;
 }
 
 /// The same for a new pattern, which is grouped by `mode`. The host knows the
@@ -92,9 +97,23 @@ static ::insum::PatternStatistics assumeNew(::insum::SharedPattern &pattern,
   return counts;
 }
 
-StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
-                                 const Shape &block, bool isUncounted,
-                                 Oracle &oracle) {
+/// The most elements of each operand that could be a table, or else 0. `most`
+/// bounds those. Few terms would not pay for filling one.
+static Shape measureTables(const Data &operands, const Shape &most,
+                           const Shape &extents) {
+  constexpr double kFewestTerms = 1 << 20;
+  Shape tables(most.size());
+  for (auto [at, table] : llvm::enumerate(tables))
+    if (most[at] > 0 && llvm::product_of(extents, 1.0) >= kFewestTerms)
+      if (int64_t count = ::insum::countElements(operands[at].array.shape);
+          count <= most[at])
+        table = llvm::PowerOf2Ceil(count);
+  return tables;
+}
+
+Measured measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
+                           const Shape &block, bool isUncounted,
+                           Oracle &oracle) {
   Accesses accesses(op);
   int fine = isUncounted ? kRoughBits : kFineBits;
   int64_t mode = sparse ? chooseMode(accesses, accesses.all[*sparse]) : 0;
@@ -104,6 +123,15 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
        llvm::enumerate(accesses.getOutput().subscripts))
     if (subscript.tensor >= 0)
       scattered.push_back(axis);
+  constexpr int64_t kBytesOfTable = 32 << 10;
+  Shape most;
+  for (const Access &access : accesses.all)
+    most.push_back(
+        onGpu && !sparse &&
+                llvm::any_of(access.subscripts,
+                             [](Subscript each) { return each.tensor >= 0; })
+            ? kBytesOfTable / getBytes(access.type)
+            : 0);
   auto measure = [=, getExtents = Extents(accesses)](const Data &operands) {
     Shape extents = getExtents(operands);
     for (auto [extent, kept] : llvm::zip_equal(extents, bits))
@@ -125,12 +153,17 @@ StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
     for (int64_t &count : counts.longest)
       count = coarsen(count, block.empty() || isUncounted ? 2 : 4);
     return std::tuple(extents, counts.occupied, counts.groups, counts.longest,
-                      coarsen(targets, 1));
+                      coarsen(targets, 1),
+                      measureTables(operands, most, extents));
   };
-  auto [extents, occupied, groups, longest, targets] =
+  auto [extents, occupied, groups, longest, targets, tables] =
       oracle.ask(listValues(accesses), measure);
-  return StatisticsAttr::get(op.getContext(), extents, occupied, groups,
-                             longest, targets);
+  Measured measured{StatisticsAttr::get(op.getContext(), extents, occupied,
+                                        groups, longest, targets)};
+  for (auto [access, table] : llvm::zip_equal(accesses.all, tables))
+    if (table > 0)
+      measured.tables[access.value] = table;
+  return measured;
 }
 
 std::string describePlan(StringRef name, ::insum::SharedPattern &pattern,

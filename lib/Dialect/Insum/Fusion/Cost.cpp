@@ -231,7 +231,7 @@ bool Estimate::hasProductAtEachPosition() {
         });
       });
   return sides.size() == 2 && llvm::all_of(sides, [&](Ref load) {
-           return load->uses(list->operands[0]);
+           return list->operands.size() == 1 && load->uses(list->operands[0]);
          });
 }
 
@@ -259,20 +259,29 @@ double Estimate::getIdleness() {
 
 /// What a scatter costs for having no rows that workers own.
 double Estimate::estimateCollisions(Ref list) {
-  double positions = getExtent(list->operands[0]);
+  double positions = countPoints(list->operands);
   Type sum = kernel.terms[0]->type;
   if (kernel.isDeterministic() && kernel.isSum() && !sum.isInteger())
     return kSerial * positions;
   double row = getBytes(sum);
   for (Ref subscript : kernel.getCell())
     row *= subscript == list ? 1 : getExtent(subscript);
+  const Output &output = kernel.outputs[0];
+  double bytes = lengths.estimateBytes(output.result), rounding = 0;
+  // Narrower cells are summed in a workspace, which is set and then read.
+  if (double growth =
+          double(getBytes(sum)) / double(getBytes(output.result.getType()));
+      growth > 1) {
+    bytes *= growth;
+    rounding = 2 * (output.blank ? bytes : std::min(bytes, positions * row));
+  }
   // With a sum at each position, the list is grouped already, or the atomics
   // are the lesser part.
-  if (summed.size() > 1 && !hasProductAtEachPosition())
+  if (summed.size() > list->operands.size() && !hasProductAtEachPosition())
     return 0;
-  bool isCached = lengths.estimateBytes(kernel.outputs[0].result) <=
-                  double(target.cacheBytes);
-  return (isCached ? kAtomic : kFarAtomic) * positions * row;
+  return rounding +
+         (bytes <= double(target.cacheBytes) ? kAtomic : kFarAtomic) *
+             positions * row;
 }
 
 double Estimate::getTotal() {

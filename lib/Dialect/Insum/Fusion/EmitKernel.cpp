@@ -1,5 +1,6 @@
 //===- EmitKernel.cpp - From the nodes of a kernel to its einsum ----------===//
 
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Lists.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
@@ -24,12 +25,13 @@ class HeldBinder {
 public:
   HeldBinder(const Kernel &kernel, Graph &graph) : graph(graph) {
     RefSet summed = kernel.getSummed(), nodes = kernel.listNodes();
-    Ref entry = kernel.findEntries().index;
+    Entries entries = kernel.findEntries();
     // Padding along an index would drop terms from what is summed across it.
     RefSet padded = listNodes(kernel.listPadded().getArrayRef());
     // An op does not sum again along a held index that its term has lost.
     for (Ref index : kernel.getIndices())
-      if (index != entry && !padded.contains(index) &&
+      if (index != entries.index && index != entries.second &&
+          !padded.contains(index) &&
           (!summed.contains(index) || llvm::all_of(kernel.terms, [&](Ref term) {
             return term->uses(index);
           })))
@@ -70,7 +72,8 @@ Ref HeldBinder::bind(Ref node) {
           graph.addIndex(held->name, -1, held->extent), innermost);
     indices.push_back(found->first);
   }
-  Ref result = graph.sumAcrossOwn(indices, bind(graph.open(node, indices)));
+  Ref result = graph.sumAcrossOwn(indices, bind(graph.open(node, indices)),
+                                  node->number);
   return done[node] = result;
 }
 
@@ -81,6 +84,34 @@ Kernel bindHeld(Kernel kernel, Graph &graph) {
   for (Output &output : kernel.outputs)
     output.value = binder.bind(output.value);
   return kernel;
+}
+
+bool canHoldRows(const Kernel &kernel, Graph &graph) {
+  auto isRow = [](Ref node) {
+    double held = 1;
+    if (node->kind == Node::Across)
+      for (Ref index : ArrayRef(node->operands).drop_front())
+        held *= double(index->extent);
+    return node->kind == Node::Across &&
+           (node->number || held > kMostHeldByWarp);
+  };
+  if (llvm::none_of(kernel.listNodes(), isRow))
+    return true;
+  RefSet nodes = bindHeld(kernel, graph).listNodes(), held;
+  for (Ref node : nodes)
+    if (node->kind == Node::Across)
+      held.insert_range(ArrayRef(node->operands).drop_front());
+  if (held.size() != 1 || !kernel.getIndices().contains(held[0]) ||
+      kernel.terms.size() > 1 || kernel.findEntries().index ||
+      !arePlain(kernel.getCell()))
+    return false;
+  return llvm::all_of(nodes, [&](Ref node) {
+    if (node->kind != Node::Load || !node->uses(held[0]))
+      return true;
+    int64_t axis = getContiguousAxis(
+        {node->tensor, cast<ShapedType>(node->tensor.getType())});
+    return axis >= 0 && node->operands[axis] == held[0];
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -247,7 +278,7 @@ void Emitter::planList() {
   for (Ref node : kernel.listNodes()) {
     if (findMode(node, entries) == 0)
       subscripts[node] = row;
-    else if (node->kind == Node::Index && node != entries.index)
+    else if (node->kind == Node::Index && !list->uses(node))
       getSubscript(node);
   }
   sparse = {incidence,
@@ -255,6 +286,8 @@ void Emitter::planList() {
             {row, getSubscript(entries.index)},
             FactsAttr::getEmpty(b.getContext()),
             b.getStringAttr(list->name.getValue() + "_")};
+  if (entries.second)
+    sparse->subscripts.push_back(getSubscript(entries.second));
 }
 
 Subscript Emitter::getSubscript(Ref node) {
@@ -325,8 +358,8 @@ SmallVector<Value> Emitter::compute(OpBuilder &builder, ArrayRef<Ref> roots,
     auto indices =
         llvm::map_to_vector(ArrayRef(node->operands).drop_front(),
                             [&](Ref index) { return subscripts[index].index; });
-    values[node] =
-        AcrossOp::create(builder, b.getLoc(), node->type, indices, operands[0]);
+    values[node] = AcrossOp::create(builder, b.getLoc(), node->type, indices,
+                                    operands[0], node->number != 0);
   }
   return llvm::map_to_vector<6>(roots, [&](Ref root) { return values[root]; });
 }

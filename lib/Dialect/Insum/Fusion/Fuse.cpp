@@ -8,8 +8,9 @@
 // Its gradients show where one move at a time fails. The scores, the weights
 // and their gradients each have several readers, so none pays to compute again
 // while the others are in memory. A second search therefore starts by keeping
-// nothing for each entry, and the cheaper outcome is taken. Both are tried
-// again with the edge lists sorted, which lets their scatters share and finish.
+// nothing for each entry, and a third by computing the sums of dense rows where
+// they are read. The cheapest outcome is taken. All are tried again with the
+// edge lists sorted, which lets their scatters share and finish.
 //
 //===----------------------------------------------------------------------===//
 
@@ -24,6 +25,7 @@
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include <list>
 #include <set>
 
@@ -78,7 +80,7 @@ private:
   }
   double getTotalCost();
   void search();
-  void searchBothWays();
+  void searchEachWay();
   bool findLists();
   void dropSorts();
   bool tryInlining(Step &producer);
@@ -103,6 +105,9 @@ private:
   size_t versions = 0;
   /// Whether what grows with the entries is inlined at any cost.
   bool isFrugal = false;
+  /// Whether workers take whole rows of dense tensors, however long, so that a
+  /// norm or a softmax reads its rows once.
+  bool holdsRows = false;
   /// The versions of the steps in each move that has been weighed.
   std::set<std::vector<size_t>> tried;
   DenseSet<Operation *> lifted;
@@ -176,6 +181,8 @@ bool Fuser::fits(const Kernel &kernel) {
                (index->kind == Node::Index && lengths.isZero(index->number));
       }))
     return false;
+  if (holdsRows && !canHoldRows(kernel, graph))
+    return false;
   RefSet nodes = kernel.listNodes();
   size_t loads =
       llvm::count_if(nodes, [](Ref node) { return node->kind == Node::Load; });
@@ -245,7 +252,8 @@ bool Fuser::tryInlining(Step &producer) {
     return false;
   std::vector<Kernel> fused;
   for (Step *consumer : consumers) {
-    std::optional<Kernel> made = inlineInto(producer, *consumer, graph);
+    std::optional<Kernel> made =
+        inlineInto(producer, *consumer, graph, holdsRows);
     if (!made || !fits(*made) || consumer->phase != producer.phase ||
         (consumers.size() > 1 && consumer->outputs[0].start == output.result))
       return false;
@@ -363,25 +371,37 @@ void Fuser::search() {
   };
   // Sharing comes before a sum is inlined, so that it is computed in few
   // kernels.
-  while (tryAnyInlining(/*sums=*/false) || tryAnyPair(/*finishes=*/false) ||
-         tryAnyPair(/*finishes=*/true) || tryAnyInlining(/*sums=*/true))
+  while (tryAnyInlining(/*sums=*/false) ||
+         (holdsRows && tryAnyInlining(/*sums=*/true)) ||
+         tryAnyPair(/*finishes=*/false) || tryAnyPair(/*finishes=*/true) ||
+         tryAnyInlining(/*sums=*/true))
     ;
 }
 
-void Fuser::searchBothWays() {
-  isFrugal = false;
-  std::list<Step> other = kernels;
+void Fuser::searchEachWay() {
+  const std::list<Step> start = kernels;
   search();
-  if (llvm::any_of(kernels, [&](const Step &kernel) {
-        return isBulky(kernel.outputs[0]);
-      })) {
+  auto searchAgain = [&](bool &way) {
+    llvm::SaveAndRestore chosen(way, true);
     double cost = getTotalCost();
-    kernels.swap(other);
-    isFrugal = true;
+    std::list<Step> best = std::exchange(kernels, start);
     search();
     if (getTotalCost() >= cost)
-      kernels.swap(other);
-  }
+      kernels.swap(best);
+  };
+  if (llvm::any_of(kernels, [&](const Step &kernel) {
+        return isBulky(kernel.outputs[0]);
+      }))
+    searchAgain(isFrugal);
+  if (target.isGpu() && llvm::any_of(kernels, [&](const Step &kernel) {
+        RefSet summed = kernel.getSummed();
+        return summed.size() == 1 && summed[0]->extent > 0 &&
+               !kernel.findEntries().index &&
+               llvm::any_of(kernel.outputs, [&](const Output &output) {
+                 return !listConsumers(output.result).empty();
+               });
+      }))
+    searchAgain(holdsRows);
 }
 
 bool Fuser::findLists() {
@@ -477,14 +497,14 @@ void Fuser::run() {
   size_t steps = countSteps();
   bool hasLists = maySort && findLists();
   std::list<Step> other = kernels;
-  searchBothWays();
+  searchEachWay();
   if (hasLists) {
     double cost = getTotalCost();
     kernels.swap(other);
     for (Step &kernel : kernels)
       if (Ref list = findList(kernel); list && !kernel.findEntries().index)
         kernel.isSorted = lists.contains(list->tensor);
-    searchBothWays();
+    searchEachWay();
     dropSorts();
     if (getTotalCost() >= cost)
       kernels.swap(other);

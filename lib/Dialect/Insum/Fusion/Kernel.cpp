@@ -8,7 +8,10 @@ namespace mlir::insum::fusion {
 
 int64_t findMode(Ref node, const Entries &entries) {
   if (entries.index && node->tensor == entries.pattern)
-    return node->operands[0] == entries.index ? 0 : -1;
+    return node->operands[0] == entries.index &&
+                   (!entries.second || node->operands[1] == entries.second)
+               ? 0
+               : -1;
   auto list =
       node->tensor ? node->tensor.getDefiningOp<CoordinatesOp>() : nullptr;
   return list && list.getPattern() == entries.pattern &&
@@ -69,7 +72,8 @@ RefSet Kernel::getSummed() const {
 
 Entries Kernel::findEntries() const {
   if (Ref list = isSorted ? findList(*this) : nullptr)
-    return {list->operands[0], list->tensor};
+    return {list->operands[0], list->tensor,
+            list->operands.size() > 1 ? list->operands[1] : nullptr};
   RefSet summed = getSummed();
   for (Ref node : listNodes())
     if (auto list = node->tensor ? node->tensor.getDefiningOp<CoordinatesOp>()

@@ -35,6 +35,8 @@ struct Entries {
   Ref index = nullptr;
   /// Or the index tensor by which it is sorted.
   Value pattern;
+  /// The second index of such a tensor, if it has one.
+  Ref second = nullptr;
 };
 
 struct Kernel {
@@ -104,6 +106,9 @@ std::optional<Kernel> liftKernel(EinsumOp op, Graph &graph, Lengths &lengths);
 /// Puts each Across over indices of the kernel, if it has some that are as
 /// long, so that the same lanes serve both.
 Kernel bindHeld(Kernel kernel, Graph &graph);
+/// Whether any long sum and any maximum within its terms is along one of its
+/// own indices, which a GPU's worker can then take whole.
+bool canHoldRows(const Kernel &kernel, Graph &graph);
 /// Old results, each with the value that is to take its place.
 using Results = SmallVector<std::pair<Value, Value>>;
 /// Builds its op after the last of those that it stands for.

@@ -11,6 +11,7 @@
 
 #include "Lists.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Runtime/Device.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -21,10 +22,12 @@ Ref findList(const Kernel &kernel) {
   Refs others = kernel.getCell();
   auto *found =
       llvm::find_if(others, [](Ref each) { return each->kind == Node::Load; });
-  if (found == others.end() || (*found)->operands.size() != 1)
+  if (found == others.end() || (*found)->operands.empty() ||
+      (*found)->operands.size() > 2)
     return nullptr;
   Ref list = *found;
-  *found = list->operands[0];
+  others.erase(found);
+  others.append(list->operands);
   // `=` leaves the rows that the list lacks, which a plan would address.
   bool addresses =
       kernel.combiner == Combiner::Mean ||
@@ -71,7 +74,8 @@ bool canSort(Value list, ArrayRef<const Kernel *> kernels, Lengths &lengths,
     return false;
   return oracle->ask(tensors, [axes](const ::insum::Data &found) {
     auto measure = [&](size_t at) { return found[at].array.shape[axes[at]]; };
-    return ::insum::canPlanList(measure(0), measure(1), /*device=*/0) &&
+    return ::insum::canPlanList(::insum::countElements(found[0].array.shape),
+                                measure(1), /*device=*/0) &&
            llvm::all_of(llvm::seq<size_t>(1, axes.size()),
                         [&](size_t at) { return measure(at) == measure(1); });
   });
@@ -88,8 +92,9 @@ double estimateSorting(const Kernel &kernel, Lengths &lengths) {
   // Four launches that each wait for the last, and the sectors of a position.
   constexpr double kFixed = 4e7, kPosition = 200, kRow = 64;
   const Output &output = kernel.outputs[0];
+  Value list = findList(kernel)->tensor;
   double positions =
-      lengths.estimate(lengths.ofAxis(findList(kernel)->tensor, 0));
+      lengths.estimateBytes(list) / double(getBytes(list.getType()));
   double rows = lengths.estimate(
       lengths.ofAxis(output.start, findRowAxis(kernel, output)));
   return (kFixed + kPosition * positions) * (kernel.isDeterministic() ? 6 : 1) +
@@ -112,8 +117,9 @@ Value getIncidence(const Kernel &kernel, OpBuilder &builder) {
                            findRowAxis(kernel, output)));
   SparseFormat format{
       {},
-      RankedTensorType::get({ShapedType::kDynamic, ShapedType::kDynamic},
-                            builder.getI8Type())};
+      RankedTensorType::get(
+          SmallVector<int64_t>(1 + list->operands.size(), ShapedType::kDynamic),
+          builder.getI8Type())};
   format.uniform = format.loose = true;
   return IncidenceOp::create(builder, loc, format.getType(), list->tensor, rows,
                              list->facts.getPadded(), kernel.isDeterministic());

@@ -2,6 +2,7 @@
 
 #include "Moves.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
@@ -13,9 +14,6 @@
 #include "llvm/ADT/SetOperations.h"
 
 namespace mlir::insum::fusion {
-
-/// The terms of a sum that a worker may hold in one step.
-static constexpr int64_t kMostHeld = 512;
 
 using Replacements = DenseMap<Ref, Ref>;
 
@@ -54,15 +52,20 @@ static bool continues(const Kernel &later, const Kernel &earlier) {
 
 /// What a kernel gives or adds to one cell, without a loop, where no padding
 /// drops its term.
-static Ref getElement(const Kernel &kernel, Graph &graph) {
+static Ref getElement(const Kernel &kernel, Graph &graph,
+                      bool holdsRows = false) {
+  int64_t most = holdsRows ? kMostHeldByBlock : kMostHeldByWarp;
+  bool isMax = holdsRows && kernel.isDetached() && kernel.guards.empty() &&
+               kernel.listPadded().empty() && kernel.outputs[0].blank;
   const Output &output = kernel.outputs[0];
   RefSet summed = kernel.getSummed();
   int64_t held = 1;
   for (Ref index : summed)
-    held = index->extent > 0 ? std::min(held * index->extent, kMostHeld + 1)
-                             : kMostHeld + 1;
-  if (kernel.outputs.size() > 1 || !kernel.isSum() || !arePlain(output.cell) ||
-      !llvm::all_of(kernel.guards, marksPadding) || held > kMostHeld)
+    held =
+        index->extent > 0 ? std::min(held * index->extent, most + 1) : most + 1;
+  if (kernel.outputs.size() > 1 || (!kernel.isSum() && !isMax) ||
+      !arePlain(output.cell) || !llvm::all_of(kernel.guards, marksPadding) ||
+      held > most)
     return nullptr;
   for (Ref term : kernel.terms)
     if (!llvm::all_of(summed, [&](Ref index) { return term->uses(index); }))
@@ -70,7 +73,9 @@ static Ref getElement(const Kernel &kernel, Graph &graph) {
   return graph.rewrite(output.value, [&](Ref node) -> Ref {
     if (node->kind != Node::Total)
       return nullptr;
-    return graph.sumProduct(summed.getArrayRef(), kernel.terms[node->number]);
+    Ref term = kernel.terms[node->number];
+    return isMax ? graph.sumAcross(summed.getArrayRef(), term, /*isMax=*/true)
+                 : graph.sumProduct(summed.getArrayRef(), term);
   });
 }
 
@@ -141,8 +146,8 @@ static Ref cancelTotals(Ref node, Graph &graph) {
 }
 
 std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
-                                 Graph &graph) {
-  Ref element = getElement(producer, graph);
+                                 Graph &graph, bool holdsRows) {
+  Ref element = getElement(producer, graph, holdsRows);
   if (!element)
     return std::nullopt;
   // The gradient of an extreme needs the same bits as the extreme had, and a

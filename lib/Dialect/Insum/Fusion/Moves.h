@@ -17,9 +17,10 @@ namespace mlir::insum::fusion {
 std::optional<Kernel> holdSum(Kernel kernel, Graph &graph);
 
 /// `consumer`, which now computes each element of `producer` where it read
-/// that.
+/// that. If it `holdsRows`, that may be a long sum or a softmax's maximum,
+/// which only a kernel that passes `canHoldRows` can take.
 std::optional<Kernel> inlineInto(const Kernel &producer, Kernel consumer,
-                                 Graph &graph);
+                                 Graph &graph, bool holdsRows);
 
 /// `producer`, with the elementwise `consumer` of its sums as a further output.
 std::optional<Kernel> finishWith(Kernel producer, Kernel consumer,

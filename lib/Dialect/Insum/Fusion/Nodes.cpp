@@ -91,10 +91,10 @@ Ref Graph::getTotal(int64_t number, Type type) {
   return intern({Node::Total, number, {}, type});
 }
 
-Ref Graph::sumAcrossOwn(ArrayRef<Ref> indices, Ref body) {
+Ref Graph::sumAcrossOwn(ArrayRef<Ref> indices, Ref body, bool isMax) {
   Refs operands = {body};
   operands.append(indices.begin(), indices.end());
-  return intern({Node::Across, 0, operands, body->type});
+  return intern({Node::Across, isMax, operands, body->type});
 }
 
 /// Parts a product into the factors that have some of the indices, and the
@@ -125,7 +125,7 @@ Ref Graph::sumProduct(ArrayRef<Ref> indices, Ref body) {
                          sumAcross(indices, product), times);
 }
 
-Ref Graph::sumAcross(ArrayRef<Ref> indices, Ref body) {
+Ref Graph::sumAcross(ArrayRef<Ref> indices, Ref body, bool isMax) {
   int64_t level = 0;
   for (Ref node : listNodes(body))
     if (node->kind == Node::Held)
@@ -133,17 +133,17 @@ Ref Graph::sumAcross(ArrayRef<Ref> indices, Ref body) {
   DenseMap<Ref, Ref> replacements;
   Refs held;
   for (Ref index : indices) {
-    if (!body->uses(index))
-      body = multiply(body, getNumber(body->type, double(index->extent)));
-    else
+    if (body->uses(index))
       held.push_back(
           replacements[index] = intern(
               {Node::Held, ++level, {}, {}, index->extent, index->name}));
+    else if (!isMax)
+      body = multiply(body, getNumber(body->type, double(index->extent)));
   }
   if (held.empty())
     return body;
   // The new indices are above any that an inner sum binds, so none is captured.
-  return sumAcrossOwn(held, rename(body, replacements));
+  return sumAcrossOwn(held, rename(body, replacements), isMax);
 }
 
 Ref Graph::open(Ref across, ArrayRef<Ref> indices) {
@@ -187,7 +187,8 @@ Ref Graph::rewrite(Ref root, Rule rule, DenseMap<Ref, Ref> &done) {
     Refs indices;
     for (Ref held : ArrayRef(root->operands).drop_front())
       indices.push_back(addIndex(held->name, -1, held->extent));
-    result = sumAcross(indices, rewrite(open(root, indices), rule, done));
+    result = sumAcross(indices, rewrite(open(root, indices), rule, done),
+                       root->number);
   } else {
     result =
         rebuild(root, llvm::map_to_vector<6>(root->operands, [&](Ref operand) {

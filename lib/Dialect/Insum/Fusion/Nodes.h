@@ -33,7 +33,8 @@ struct Node {
     Load,
     /// An elementwise op like `model`, or a constant.
     Scalar,
-    /// The first operand, summed over the others.
+    /// The first operand, summed over the others, or if `number` is 1, its
+    /// largest value.
     Across,
     /// What the kernel's term with the `number` adds up to.
     Total,
@@ -70,13 +71,13 @@ public:
   Ref getScalar(Operation *model, Refs operands);
   Ref getTotal(int64_t number, Type type);
   /// Expects indices with static extents.
-  Ref sumAcross(ArrayRef<Ref> indices, Ref body);
+  Ref sumAcross(ArrayRef<Ref> indices, Ref body, bool isMax = false);
   /// The same, with the factors that lack those indices taken out of the sum.
   Ref sumProduct(ArrayRef<Ref> indices, Ref body);
   /// The body of an Across, with these in place of the indices that it binds.
   Ref open(Ref across, ArrayRef<Ref> indices);
   /// As an Across, but over indices that the kernel may also use outside it.
-  Ref sumAcrossOwn(ArrayRef<Ref> indices, Ref body);
+  Ref sumAcrossOwn(ArrayRef<Ref> indices, Ref body, bool isMax);
 
   /// What `create` builds from the operands, with ordinary ops.
   Ref build(ArrayRef<Ref> operands,

@@ -89,13 +89,14 @@ LogicalResult AssembleOp::verify() {
 
 LogicalResult IncidenceOp::verify() {
   SparseFormat format = *SparseFormat::of(getType());
-  if (format.tensor.getRank() != 2 || !format.uniform || !format.loose ||
+  if (format.tensor.getRank() != 1 + getList().getType().getRank() ||
+      !format.uniform || !format.loose ||
       !format.tensor.getElementType().isInteger(8) || format.bits != 32 ||
       (format.isChosen() &&
        (format.group != 1 || format.mode != 0 || format.run == 0)))
-    return emitOpError(
-        "expected a matrix of i8 that is uniform and loose, with "
-        "groups of one in mode 0, runs, and 32 bits");
+    return emitOpError("expected a tensor of i8 that is uniform and loose, "
+                       "with one more axis than the list, "
+                       "groups of one in mode 0, runs, and 32 bits");
   return success();
 }
 

@@ -6,6 +6,7 @@
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::insum {
 #define GEN_PASS_DEF_APPLYFORMATSPASS
@@ -105,6 +106,26 @@ static LogicalResult rewrite(EinsumOp op) {
   return success();
 }
 
+static void checkTables(IndirectEinsumOp op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  if (!schedule || schedule.getTables().empty())
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Accesses accesses(op);
+  for (auto [access, size] : llvm::zip(accesses.all, schedule.getTables())) {
+    if (size == 0)
+      continue;
+    Value count = arith::ConstantIndexOp::create(b, 1),
+          most = arith::ConstantIndexOp::create(b, size);
+    for (int64_t axis : llvm::seq(access.type.getRank()))
+      count = b.createOrFold<arith::MulIOp>(
+          count, linalg::createOrFoldDimOp(b, b.getLoc(), access.value, axis));
+    RequireLengthOp::create(
+        b, arith::MaxUIOp::create(b, count, most), most,
+        ("the table '" + access.name.getValue() + "' in shared memory").str());
+  }
+}
+
 /// Replaces each sparse argument by its parts, packed at the function's start.
 static LogicalResult expandArguments(func::FuncOp function) {
   for (unsigned position :
@@ -157,6 +178,7 @@ struct ApplyFormatsPass : impl::ApplyFormatsPassBase<ApplyFormatsPass> {
     if (module.walk([](EinsumOp op) -> WalkResult { return rewrite(op); })
             .wasInterrupted())
       return signalPassFailure();
+    module.walk(checkTables);
     module.walk([](UnpackOp op) {
       if (auto pack = op.getSource().getDefiningOp<PackOp>()) {
         op.replaceAllUsesWith(pack.getOperands());

@@ -86,7 +86,7 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
         slot = read(2);
       continue;
     }
-    Value length = constant(schedule.getRun()[index]);
+    Value length = lengths[index];
     begins[index] = b.createOrFold<arith::MulIOp>(number, length);
     ends[index] = b.createOrFold<arith::MinSIOp>(
         b.createOrFold<arith::AddIOp>(begins[index], length), ends[index]);
@@ -103,12 +103,53 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
   return window;
 }
 
+/// Cuts a sum into more `pieces`, of even length, as long as no wave is added.
+/// Gives the new number of workers.
+Value LoopBuilder::spreadSum(unsigned index, Value workers, Value &pieces) {
+  auto times = [&](Value left, Value right) {
+    return b.createOrFold<arith::MulIOp>(left, right);
+  };
+  auto atLeastOne = [&](Value count) {
+    return b.createOrFold<arith::MaxUIOp>(count, constant(1));
+  };
+  auto divideUp = [&](Value left, Value right) {
+    return b.createOrFold<arith::CeilDivUIOp>(left, atLeastOne(right));
+  };
+  auto alignUp = [&](Value count, int64_t step) {
+    return times(divideUp(count, constant(step)), constant(step));
+  };
+  Value tiles = divideUp(workers, pieces);
+  Value most = b.createOrFold<arith::MinUIOp>(
+      b.createOrFold<arith::DivUIOp>(alignUp(workers, schedule.getSpread()),
+                                     atLeastOne(tiles)),
+      times(pieces, constant(kMostSpreading)));
+  lengths[index] =
+      alignUp(divideUp(ends[index], most), schedule.getTile()[index]);
+  pieces = divideUp(ends[index], lengths[index]);
+  return times(tiles, pieces);
+}
+
+/// One of each `share` workers, which no period in the data can keep in step
+/// with.
+Value LoopBuilder::pickWorker(int64_t share, Value workers) {
+  constexpr int64_t kGoldenRatio = 0x9e3779b9;
+  Value hash = arith::MulIOp::create(b, workerNumber, constant(kGoldenRatio));
+  Value place = arith::RemUIOp::create(
+      b, arith::ShRUIOp::create(b, hash, constant(24)), constant(share));
+  return arith::MinUIOp::create(
+      b,
+      arith::AddIOp::create(
+          b, arith::MulIOp::create(b, workerNumber, constant(share)), place),
+      arith::SubIOp::create(b, workers, constant(1)));
+}
+
 Window LoopBuilder::enterWorker() {
   Values counts;
   Value workers = constant(1);
   for (auto [index, length] : llvm::enumerate(schedule.getRun())) {
     ends.push_back(getExtent(index));
     Value count = constant(1);
+    lengths.push_back(constant(length));
     if (writes == Writes::Runs && index == 0)
       count = b.createOrFold<memref::DimOp>(op.getRuns(), 0);
     else if (length > 0)
@@ -116,15 +157,24 @@ Window LoopBuilder::enterWorker() {
     counts.push_back(count);
     workers = b.createOrFold<arith::MulIOp>(count, workers);
   }
+  if (int64_t index = findSpreadIndex(accesses, schedule);
+      index >= 0 && writes != Writes::Runs)
+    workers = spreadSum(index, workers, counts[index]);
+  auto sampling = op->getAttrOfType<IntegerAttr>(kSampledAttrName);
+  Value started = sampling ? b.createOrFold<arith::CeilDivUIOp>(
+                                 workers, constant(sampling.getInt()))
+                           : workers;
   auto forall =
-      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(workers), ValueRange(),
+      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(started), ValueRange(),
                             b.getArrayAttr(b.getAttr<WorkersAttr>()));
   forall->setAttr(kScheduleAttrName, schedule);
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
   workerNumber = forall.getInductionVar(0);
-  Window window = assignRuns(workerNumber, workers, counts);
+  Window window = assignRuns(sampling ? pickWorker(sampling.getInt(), workers)
+                                      : workerNumber,
+                             workers, counts);
   if (writes == Writes::Runs && op->hasAttr(kLooseAttrName))
     b.setInsertionPoint(
         scf::IfOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult,

@@ -48,6 +48,8 @@ private:
   Value constant(int64_t value);
   Value getExtent(unsigned index);
   Value takeRun(Value &worker, Value runs, Value workers);
+  Value spreadSum(unsigned index, Value workers, Value &pieces);
+  Value pickWorker(int64_t share, Value workers);
   Window assignRuns(Value worker, Value workers, ArrayRef<Value> counts);
   bool isMasked(const Window &window, unsigned index) const;
   Values loop(const Window &window, unsigned index, ValueRange carried,
@@ -59,7 +61,7 @@ private:
   ScheduleAttr schedule;
   Writes writes;
   TermBuilder &terms;
-  Values begins, ends;
+  Values begins, ends, lengths;
   Value slot, workerNumber, runNumber;
 };
 

@@ -42,10 +42,13 @@ Value TermBuilder::sumAcross(Window &window, AcrossOp across, Tiles &known) {
         isSubset(own, accesses.getIndices(across.getSource())))
       tiles.push_back(createMaskTile(window, mask));
   Type type = across.getType();
+  Combiner combiner = across.getMax() ? Combiner::Max : Combiner::Add;
+  double start = across.getMax() ? getIdentity(combiner) : -0.0;
   if (tiles.size() > 1 || whole != getShape(source))
     source = map(tiles, whole, type, [&](ValueRange elements) {
-      return applyMasks(elements[0], elements.drop_front(),
-                        createNumber(b, b.getLoc(), type, 0));
+      return applyMasks(
+          elements[0], elements.drop_front(),
+          createNumber(b, b.getLoc(), type, across.getMax() ? start : 0));
     });
   llvm::SaveAndRestore own(sum, type);
   for (int64_t index : across.getIndices()) {
@@ -53,8 +56,8 @@ Value TermBuilder::sumAcross(Window &window, AcrossOp across, Tiles &known) {
       continue;
     source = sumInto(
         source,
-        createNumber(b, b.getLoc(), RankedTensorType::get(whole, type), -0.0),
-        Combiner::Add);
+        createNumber(b, b.getLoc(), RankedTensorType::get(whole, type), start),
+        combiner);
     source.getDefiningOp()->setAttr(kPairwiseAttrName, b.getUnitAttr());
   }
   return source;

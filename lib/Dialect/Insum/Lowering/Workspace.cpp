@@ -366,22 +366,31 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   accesses.all.push_back(counts);
   accesses.all.back().subscripts = cells;
   accesses.prune();
-  createProduct(builder, loc, accesses, Combiner::Add, builder.getF32Type())
-      .getStatusMutable()
-      .assign(status);
+  // Counting every term would cost as much as adding a narrow row. A cell at
+  // the limit still has thousands of its terms in the sample.
+  int64_t sampling = op.getScheduleAttr().isForGpu() ? 16 : 1;
+  if (!accesses.estimates.empty())
+    if (int64_t &most = *llvm::max_element(accesses.estimates); most > sampling)
+      most /= sampling;
+  IndirectEinsumOp count = createProduct(builder, loc, accesses, Combiner::Add,
+                                         builder.getF32Type());
+  count.getStatusMutable().assign(status);
+  if (sampling > 1)
+    count->setAttr(kSampledAttrName, builder.getI64IntegerAttr(sampling));
 
   Access flag = takeWorkspace(op, builder.getI32Type(), {}, {});
   flag.name = builder.getStringAttr("long");
   fill(loc, flag, whole, -1);
-  createStatement(builder, loc, getCopy(whole, counts, flag), Combiner::Max,
-                  [&](ValueRange count) -> Value {
-                    Value isShort = arith::CmpFOp::create(
-                        builder, loc, arith::CmpFPredicate::OLE, count[0],
-                        createNumber(builder, loc, count[0].getType(),
-                                     ::insum::kMostAdditions));
-                    return arith::ExtSIOp::create(
-                        builder, loc, builder.getI32Type(), isShort);
-                  });
+  createStatement(
+      builder, loc, getCopy(whole, counts, flag), Combiner::Max,
+      [&](ValueRange count) -> Value {
+        Value isShort = arith::CmpFOp::create(
+            builder, loc, arith::CmpFPredicate::OLE, count[0],
+            createNumber(builder, loc, count[0].getType(),
+                         ::insum::kMostAdditions / double(sampling)));
+        return arith::ExtSIOp::create(builder, loc, builder.getI32Type(),
+                                      isShort);
+      });
   flag.facts = FactsAttr::getEmpty(op.getContext()).withInBounds();
   return flag;
 }

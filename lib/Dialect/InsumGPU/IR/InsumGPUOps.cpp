@@ -87,7 +87,8 @@ LogicalResult ReduceOp::verify() {
       bool(layout) != bool(getLayout(getResult())))
     return emitOpError("expected an accumulator that broadcasts to the source");
   if (layout &&
-      (!holdsReducedAxes(Distribution(getSource()), shape, kWarpSize) ||
+      ((!getPairwise() &&
+        !holdsReducedAxes(Distribution(getSource()), shape, kWarpSize)) ||
        !Distribution(shape, layout).isLike(Distribution(getResult()))))
     return emitOpError("expected no reduction across warps, and layouts that "
                        "agree along the other axes");

@@ -236,7 +236,9 @@ void LayoutAssigner::wantOperands(Operation *op, LinearLayoutAttr layout) {
                ((isa<ContractOp>(op) && !isAccumulator && kernel.isBlock()) ||
                 comesFromRing(op, tile))) {
       wantStaged(use, layout);
-    } else if (isa<ReduceOp>(op) && use.getOperandNumber() == 0) {
+    } else if (auto sum = dyn_cast<ReduceOp>(op);
+               sum && use.getOperandNumber() == 0 &&
+               (onTensorCores || !sum.getPairwise())) {
       // Each warp gets all that it must combine.
       SmallVector<ThreadBit> bits(layout.getThreads());
       for (ThreadBit &bit :

@@ -161,9 +161,18 @@ void KernelBuilder::emitWorkers(const IRMapping &scalars, int64_t teams,
   };
   int64_t team = schedule.getLayout().getTeamSize();
   if (teams > 1)
-    return emitIfAny(b.add(b.mul(block, teams),
-                           team == kWarpSize ? createWarpId(b)
-                                             : b.div(createThreadId(b), team)));
+    block = b.add(b.mul(block, teams), team == kWarpSize
+                                           ? createWarpId(b)
+                                           : b.div(createThreadId(b), team));
+  if (!schedule.getTables().empty()) {
+    b.loop(block, scalars.lookup(count),
+           b.mul(gpu::GridDimOp::create(b, gpu::Dimension::x), teams), {},
+           [&](Value number, ValueRange) {
+             emitWorker(scalars, number);
+             return Values();
+           });
+    return;
+  }
   if (!schedule.getPersistent())
     return emitIfAny(block);
   // Workers come by falling length, so the blocks take them back and forth.
@@ -194,7 +203,7 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   bool ragged = team < threads &&
                 !workers.walk([](MergeOp) { return WalkResult::interrupt(); })
                      .wasInterrupted();
-  ragged |= schedule.getPersistent();
+  ragged |= schedule.getPersistent() || !schedule.getTables().empty();
   if (ragged)
     captures.add(count);
   Values operands(captures.arguments.getArrayRef());
@@ -238,6 +247,8 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   if (schedule.getPersistent())
     launch->setAttr(kResidentAttrName,
                     kernel->getAttr(NVVM::NVVMDialect::getMinctasmAttrName()));
+  if (!schedule.getTables().empty())
+    launch->setAttr(kResidentAttrName, b.getI32IntegerAttr(kBlocksWithTables));
   if (early)
     overlapWithLastLaunch(launch);
   return success();

@@ -68,10 +68,15 @@ void Addressing::widen(int64_t axis, int64_t most) {
       AffineMapAttr::get(AffineMap::getPermutationMap(order, b.getContext())));
 }
 
+bool Addressing::hasWideAtomics(Combiner combiner) const {
+  auto type = cast<MemRefType>(buffer.getType());
+  return onGpu && combiner == Combiner::Add &&
+         !type.getElementType().isInteger() &&
+         !gpu::GPUDialect::hasWorkgroupMemoryAddressSpace(type);
+}
+
 int64_t Addressing::getWidest(ScatterOp op) const {
-  bool hasWideAtomics = onGpu && op.getCombiner() == Combiner::Add &&
-                        !getElementTypeOrSelf(buffer).isInteger();
-  return !op.getAtomic() ? INT64_MAX : hasWideAtomics ? 4 : 1;
+  return !op.getAtomic() ? INT64_MAX : hasWideAtomics(op.getCombiner()) ? 4 : 1;
 }
 
 void Addressing::widen(ScatterOp op, int64_t axis, int64_t most) {
@@ -273,7 +278,7 @@ static Value differInBits(Emit &b, Value left, Value right) {
 void Addressing::writeAtomically(Combiner combiner, const Site &site,
                                  Value sums) {
   Values place = getPlace(site);
-  if (combiner == Combiner::Add && onGpu && !sums.getType().isInteger()) {
+  if (hasWideAtomics(combiner)) {
     if (width == 1)
       sums = vector::BroadcastOp::create(b, VectorType::get(1, sums.getType()),
                                          sums);

@@ -70,6 +70,7 @@ private:
   Value countExisting(const Site &site, ValueRange place);
   Value getMask(const Site &site, ValueRange place);
   Value load(const Site &site, ValueRange place);
+  bool hasWideAtomics(Combiner combiner) const;
   void writeAtomically(Combiner combiner, const Site &site, Value sums);
   llvm::Align getAlignment() const;
   llvm::MaybeAlign getElementAlignment() const;

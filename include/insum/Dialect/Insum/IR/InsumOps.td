@@ -346,7 +346,8 @@ def Insum_AcrossOp
     one step. The rest of the term may use them too, so a score summed over `d`
     can weigh a row that has `d`. An index on which the term then no longer
     depends is not summed a second time. The order of the additions depends on no
-    schedule, so a score that two kernels compute has the same bits in both.
+    schedule, so a score that two kernels compute has the same bits in both. With
+    `max`, it gives the largest value instead.
 
     ```mlir
     %r = insum.einsum assign ins(%X : tensor<?x32xf32>) outs(%Y : tensor<?x32xf32>)
@@ -359,9 +360,10 @@ def Insum_AcrossOp
     ```
   }];
   let arguments = (ins DenseI64ArrayAttr:$indices,
-                       AnyTypeOf<Insum_Sums>:$source);
+                       AnyTypeOf<Insum_Sums>:$source, UnitAttr:$max);
   let results = (outs AnyTypeOf<Insum_Sums>:$result);
-  let assemblyFormat = "$indices $source attr-dict `:` type($source)";
+  let assemblyFormat =
+      "(`max` $max^)? $indices $source attr-dict `:` type($source)";
   let hasVerifier = 0;
 }
 

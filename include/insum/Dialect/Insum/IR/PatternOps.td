@@ -88,7 +88,8 @@ def Insum_IncidenceOp : Insum_RuntimeOp<"incidence"> {
   let description = [{
     It gives the rows of a scatter to workers. Every call sorts the list again, on
     its own stream and with no wait. Every value is 1, and the format is
-    `loose`, with groups of one in mode 0, and runs.
+    `loose`, with groups of one in mode 0, and runs. A list of two axes gives an
+    entry at each (list[b,s], b, s).
 
     A value outside the `rows` has no entry, and is reported as an einsum would
     report it, unless it is -1 and the list is `padded`. The entries of a row are in
@@ -99,8 +100,8 @@ def Insum_IncidenceOp : Insum_RuntimeOp<"incidence"> {
         -> !insum.group_coo<tensor<?x?xi8>, uniform = true, loose = true>
     ```
   }];
-  let arguments = (ins Insum_Positions:$list, Index:$rows, UnitAttr:$padded,
-                       UnitAttr:$stable);
+  let arguments = (ins TensorRankOf<Insum_Integers, [1, 2]>:$list, Index:$rows,
+                       UnitAttr:$padded, UnitAttr:$stable);
   let results = (outs Insum_GroupCOOType:$result);
 }
 

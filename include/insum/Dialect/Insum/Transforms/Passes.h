@@ -50,6 +50,15 @@ constexpr llvm::StringLiteral kLooseAttrName = "insum.loose";
 /// On an indirect einsum whose terms of one cell are equal, and which stores
 /// one.
 constexpr llvm::StringLiteral kIdempotentAttrName = "insum.idempotent";
+/// On a statement that only estimates a count: one in so many of its workers
+/// runs.
+constexpr llvm::StringLiteral kSampledAttrName = "insum.sampled";
+/// On a gather or a scatter whose buffer is held in shared memory: the most
+/// elements that it has.
+constexpr llvm::StringLiteral kTableAttrName = "insum.table";
+/// The thread blocks with tables that a multiprocessor gets. They come out even
+/// if it holds two or three at once.
+constexpr int kBlocksWithTables = 6;
 /// Marks a loop of a worker whose steps past its end would change nothing.
 constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";
 /// On a launch whose kernel works with any number of blocks: how many are

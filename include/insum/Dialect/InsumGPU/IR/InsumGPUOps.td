@@ -74,10 +74,10 @@ def InsumGPU_ReduceOp : InsumGPU_Op<"reduce", [
     SameOperandsAndResultElementType]> {
   let summary = "Combines a tile along the axes where the accumulator has size 1";
   let description = [{
-    The combiner is `add`, `max` or `min`. One warp must hold those axes whole,
-    and the layouts must agree along the others. With `pairwise`, the elements
-    along an axis meet in a binary tree that no layout changes, so equal
-    elements give equal bits in any kernel for one target.
+    The combiner is `add`, `max` or `min`. The layouts must agree along the other
+    axes. With `pairwise`, the elements along an axis meet in a binary tree that
+    no layout changes, so equal elements give equal bits in any kernel for one
+    target. Without it, one warp must hold those axes whole.
 
     ```mlir
     %r = insum_gpu.reduce max %x into %m : tensor<8x64xf32> -> tensor<8x1xf32>

@@ -33,6 +33,16 @@ def OutlineKernelsPass : InsumGPU_Pass<"insum-outline-kernels"> {
                            "::mlir::NVVM::NVVMDialect"];
 }
 
+def HoldTablesPass : InsumGPU_Pass<"insum-hold-tables"> {
+  let summary = "Keep a kernel's small gathered and scattered tensors on chip";
+  let description = [{
+    Expects what `convert-vector-to-insum-gpu` leaves, and takes the gathers and
+    scatters that are marked `insum.table`. A thread block copies what it gathers
+    to shared memory before its first worker. It scatters into zeros there, and
+    after its last worker adds those to the output.
+  }];
+}
+
 def AssignLayoutsPass : InsumGPU_Pass<"insum-assign-layouts"> {
   let summary = "Give each tile of a kernel its layout in registers";
   let description = [{
