@@ -83,7 +83,7 @@ func.func @expression_alone(%x: tensor<4xf32>) {
 // -----
 
 func.func @incidence_with_values(%T: tensor<?xi32>, %n: index) {
-  // expected-error @below {{expected a matrix of i8 that is uniform and loose}}
+  // expected-error @below {{expected a tensor of i8 that is uniform and loose}}
   %I = insum.incidence(%T, %n) : (tensor<?xi32>, index) -> !insum.group_coo<tensor<?x?xf32>>
   return
 }

@@ -107,6 +107,11 @@ def test_sizes(gpu_target, device, side, depth, arch):
     assert "no temporary in memory" in text
 
 
+@pytest.mark.parametrize("depth", [64, 256])
+def test_small_blocks_in_bf16(gpu_target, device, depth):
+    check_attention(gpu_target, device, 96, 32, depth, dtype=torch.bfloat16)
+
+
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("varied", [False, True])
 def test_scores(gpu_target, device, score, varied):

@@ -118,7 +118,8 @@ def test_colliding_terms_go_to_private_copies(gpu_target, combiner, width):
     axis = ",n" * len(width)
     text = f"c[I[p]{axis}] {combiner} w[p{axis}]"
     start = torch.randn(21, *width)
-    assert "copies = " in explain(text, c=start, I=index, w=w)
+    wanted = "table = " if combiner == "+=" and not width else "copies = "
+    assert wanted in explain(text, c=start, I=index, w=w)
     expected = start.double().index_add(0, index, w.double())
     if combiner == "max=":
         cells = index.view(-1, *[1] * len(width)).expand_as(w)
@@ -208,3 +209,68 @@ def test_a_length_that_keeps_changing_stops_compiling(target, text, formula):
         assert_close(f(q=q, K=K), formula(q.double(), K.double()))
         counts.append(f.costs.compilations)
     assert counts[2] == counts[-1]
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.float32, torch.float64, torch.int64]
+)
+@pytest.mark.parametrize("shape", [(1, 401, 513), (3, 40, 2000), (7, 128, 256)])
+def test_a_transposition_passes_through_shared_memory(gpu_target, shape, dtype):
+    text = "y[b,j,i] = x[b,i,j] * g[j]"
+    large = {
+        "x": torch.empty(2, 4096, 4096, dtype=dtype),
+        "g": torch.empty(4096, dtype=dtype),
+    }
+    schedule = explain(text, **large).split("schedule: ")[1].splitlines()[0]
+    x, g = torch.randint(-9, 9, shape).to(dtype), torch.randint(9, shape[-1:]).to(dtype)
+    f = insum.compile(text, target=gpu_target, schedule=schedule)
+    assert "st.shared" in f.emit("ptx", x=x, g=g)
+    assert torch.equal(f(x=x, g=g), (x * g).mT)
+
+
+@pytest.mark.parametrize("depth", [1, 1000, 9001, 16_384])
+@pytest.mark.parametrize("rows", [0, 16, 70])
+def test_a_spread_sum_takes_each_term_once(gpu_target, rows, depth):
+    A, B = (torch.randint(-3, 4, x).half() for x in ((rows, depth), (depth, 24)))
+    schedule = (
+        "#insum.schedule<family = tiles, run = [32, 32, 2048], tile = [32, 32, 32], "
+        "layout = <lanes = [2, 1, 1]>, threads = 64, stages = 3, spread = 22>"
+    )
+    f = insum.compile(
+        "C[i,n] = A[i,k] * B[k,n]",
+        target=gpu_target,
+        schedule=schedule,
+        out_dtype="f32",
+    )
+    assert torch.equal(f(A=A, B=B), A.float() @ B.float())
+
+
+@pytest.mark.parametrize("transposed", ["", "A", "B"])
+@pytest.mark.parametrize(
+    "shape", [(20, 70, 300), (300, 20, 70), (5000, 3, 2), (1, 1, 9000)]
+)
+def test_a_complex_product_is_one_real_one_with_its_gradients(
+    gpu_target, shape, transposed
+):
+    rows, depth, columns = shape
+    A, B, seed = (
+        torch.randn(x, dtype=torch.complex64)
+        for x in ((rows, depth), (depth, columns), (rows, columns))
+    )
+    A, B = (
+        x.T.contiguous().T if name == transposed else x
+        for name, x in zip("AB", (A, B), strict=True)
+    )
+    leaves, text = (A.requires_grad_(), B.requires_grad_()), "C[i,n] = A[i,k] * B[k,n]"
+    assert "kernel: C_parts[" in explain(text, A=A.detach(), B=B.detach())
+    found, expected = (
+        insum.compile(text, target=gpu_target)(A=A, B=B),
+        A.cdouble() @ B.cdouble(),
+    )
+    assert_close(found.detach(), expected.detach())
+    for pair in zip(
+        torch.autograd.grad(found, leaves, seed),
+        torch.autograd.grad(expected, leaves, seed.cdouble()),
+        strict=True,
+    ):
+        assert_close(*pair)

@@ -13,8 +13,8 @@ PROGRAMS = {
     ),
     "y[t,d] = softmax[d](x[t,d] * g[d])": lambda x, g: (x * g).softmax(-1),
     "y[t,d] = x[t,d] * g[d] - logsumexp[c](x[t,c] * g[c])": lambda x, g: (
-        (x * g).log_softmax(-1)
-    ),
+        x * g
+    ).log_softmax(-1),
     "m[t] = mean[c](x[t,c]);"
     "y[t,d] = (x[t,d] - m[t]) * g[d] * rsqrt(mean[c]((x[t,c] - m[t]) ** 2) + 1e-5)": (
         lambda x, g: functional.layer_norm(x, g.shape, g)
@@ -46,11 +46,19 @@ def test_it_is_one_kernel_with_pytorchs_result_and_gradients(gpu_target, text, w
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [100, 3000])
-def test_scores_that_are_huge_or_not_finite_mean_what_they_do_in_pytorch(gpu_target, width, dtype):
+def test_scores_that_are_huge_or_not_finite_mean_what_they_do_in_pytorch(
+    gpu_target, width, dtype
+):
     torch.manual_seed(0)
     x = torch.randn(6, width, dtype=dtype)
     x[0] -= 1e4
-    x[1, -1], x[2, 7], x[3, 1:], x[4], x[5, 50] = 1e30, torch.nan, -torch.inf, -torch.inf, torch.inf
+    x[1, -1], x[2, 7], x[3, 1:], x[4], x[5, 50] = (
+        1e30,
+        torch.nan,
+        -torch.inf,
+        -torch.inf,
+        torch.inf,
+    )
     found = insum.compile(SOFTMAX, target=gpu_target)(x=x)
     torch.testing.assert_close(found, x.softmax(-1), equal_nan=True)
 

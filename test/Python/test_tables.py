@@ -1,4 +1,4 @@
-"""Small tensors that a GPU gathers from, or adds to, in shared memory."""
+"""A GPU adds up a scatter into few cells in shared memory."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,10 @@ import insum
 rng = np.random.default_rng(0)
 
 
-def with_tables(tables, run="[64]", lanes="[32]"):
+def with_table(cells, run="[64]", lanes="[32]"):
     return (
         f"#insum.schedule<family = lanes, run = {run}, tile = {run}, layout = "
-        f"<lanes = {lanes}, vector = 0>, threads = 128, tables = {tables}>"
+        f"<lanes = {lanes}, vector = 0>, threads = 128, table = {cells}>"
     )
 
 
@@ -26,13 +26,13 @@ def test_a_histogram_adds_to_what_its_output_held(gpu_target, bins, order, dtype
     I, w = order(rng.integers(bins, size=5001)), rng.integers(-9, 9, 5001).astype(dtype)
     c = rng.integers(9, size=bins).astype(dtype)
     expected = c + np.bincount(I, w, bins)
-    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_tables([0, 0, 1024]))
+    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_table(1024))
     np.testing.assert_array_equal(f(c=c, I=I, w=w), expected)
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_rows_are_gathered_from_a_table_and_added_to_another(gpu_target, dtype, order):
+def test_rows_are_added_to_a_table(gpu_target, dtype, order):
     I, J = rng.integers(-1, 11, 900), rng.integers(40, size=900)
     T = rng.integers(-3, 4, (40, 6)).astype(dtype, order=order)
     expected = np.zeros((11, 6))
@@ -41,41 +41,48 @@ def test_rows_are_gathered_from_a_table_and_added_to_another(gpu_target, dtype, 
         "C[I[p],d] += T[J[p],d]",
         target=gpu_target,
         padding=-1,
-        schedule=with_tables([0, 0, 256, 128], "[8, 8]", "[8, 2]"),
+        schedule=with_table(66, "[8, 8]", "[8, 2]"),
     )
     np.testing.assert_array_equal(f(C=(11, 6), I=I, J=J, T=T), expected)
 
 
 def test_an_untouched_cell_keeps_its_sign(gpu_target):
-    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_tables([0, 0, 4]))
+    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_table(4))
     c = f(c=np.array([-0.0, 0.0]), I=np.ones(9, int), w=np.ones(9))
     assert np.signbit(c[0]) and c[1] == 9
 
 
-def test_a_bad_index_into_a_table_is_reported(gpu_target):
-    f = insum.compile("y[p] = T[I[p]]", target=gpu_target, schedule=with_tables([0, 8, 0]))
-    with pytest.raises(insum.Error, match=r"I\[2\]"):
-        f(T=np.ones(5), I=np.array([0, 4, 5]))
-
-
 def test_a_table_that_is_too_large_for_its_schedule_is_refused(gpu_target):
-    f = insum.compile("y[p] = T[I[p]]", target=gpu_target, schedule=with_tables([0, 8, 0]))
-    with pytest.raises(insum.Error, match="table 'T' in shared memory.* 8, found 9"):
-        f(T=np.ones(9), I=np.array([0, 4, 5]))
+    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_table(8))
+    with pytest.raises(insum.Error, match=r"table of sums .* 8, found 9"):
+        f(c=(9,), w=np.ones(3), I=np.array([0, 4, 5]))
 
 
-def test_only_small_tensors_with_many_terms_become_tables():
-    def has_tables(terms, bins):
+def test_a_bad_index_into_a_table_is_reported(gpu_target):
+    f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_table(8))
+    with pytest.raises(insum.Error, match=r"I\[2\]"):
+        f(c=(5,), w=np.ones(3), I=np.array([0, 4, 5]))
+
+
+def test_an_output_that_outgrows_its_table_is_chosen_for_again(gpu_target):
+    f = insum.compile("c[I[p]] += w[p]", target=gpu_target)
+    for bins in 64, 65, 20_000:
+        tensors = {
+            "c": (bins,),
+            "I": rng.integers(bins, size=1 << 19),
+            "w": np.ones(1 << 19, np.int32),
+        }
+        assert ("table = " in f.explain(**tensors)) == (bins < 100)
+        np.testing.assert_array_equal(
+            f(**tensors), np.bincount(tensors["I"], minlength=bins)
+        )
+
+
+def test_only_a_small_output_with_many_terms_gets_a_table():
+    def has_table(terms, bins):
         I, w = np.zeros(terms, np.int32), np.ones(terms, np.float32)
-        return "tables = " in explain("c[I[p]] += w[p]", c=(bins,), I=I, w=w)
+        return "table = " in explain("c[I[p]] += w[p]", c=(bins,), I=I, w=w)
 
-    assert has_tables(1 << 23, 300)
-    assert not has_tables(1 << 23, 300_000)
-    assert not has_tables(1 << 12, 300)
-
-
-def test_a_table_that_grows_between_calls_is_chosen_again(gpu_target):
-    f = insum.compile("y[p] = T[I[p]]", target=gpu_target)
-    for size in 3000, 4097, 20_000:
-        T, I = rng.random(size, np.float32), rng.integers(size, size=1 << 20)
-        np.testing.assert_array_equal(f(T=T, I=I), T[I])
+    assert has_table(1 << 23, 300)
+    assert not has_table(1 << 23, 300_000)
+    assert not has_table(1 << 12, 300)

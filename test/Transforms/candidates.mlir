@@ -51,10 +51,18 @@ func.func @colliding_terms_get_copies(%I: tensor<?xi32>, %w: tensor<?xf32>, %c: 
 }
 
 // CHECK-LABEL: @lanes_follow_both_axes_of_a_transposition
-// CHECK: lanes = [{{4, 8|8, 4}}]
+// CHECK: tile = [64, 64], layout = <lanes = [16, 16], vector = 1, width = 4>, threads = 256
 !large = tensor<4096x4096xf32>
 func.func @lanes_follow_both_axes_of_a_transposition(%X: !large, %Y: !large) -> !large {
   %r = insum.einsum assign ins(%X : !large) outs(%Y : !large)
       maps [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>] {facts = [#aligned, #aligned]}
   return %r : !large
+}
+
+// CHECK-LABEL: @a_warp_shares_a_long_sum_of_short_rows
+// CHECK: lanes = [1, 32]
+func.func @a_warp_shares_a_long_sum_of_short_rows(%X: tensor<4000000x4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  %r = insum.einsum add ins(%X : tensor<4000000x4xf32>) outs(%y : tensor<4xf32>)
+      maps [affine_map<(d, p) -> (p, d)>, affine_map<(d, p) -> (d)>] {facts = [#aligned, #aligned]}
+  return %r : tensor<4xf32>
 }

@@ -6,7 +6,8 @@
 //     C[i,n] = A[i,k] * B[k,n]    is    C[i,n,z] = A[i,k,y,z] * B[k,n,y]
 //
 // which is one kernel that gathers each row once. Of two dense matrices, B
-// takes the blocks, as B[k,y,n,z], so that each part lies beside its index.
+// takes the blocks, as B[k,y,n,z], so that each part lies beside its index. If
+// B is larger than C, the four sums of each cell take less memory than that.
 //
 // Other large products are one kernel too, as each of four would read both
 // parts for the sake of one. Where blocks would serve few terms, each term
@@ -14,6 +15,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Steps.h"
 
 namespace mlir::insum::algebra {
@@ -159,6 +161,71 @@ static void emitParts(Decomposition &work, const Product &product,
   result->value = sums->value;
 }
 
+/// Whether an operand's last axis has gaps between its numbers.
+static bool isStrided(Decomposition &work, const Access &access) {
+  const Buffer &buffer = work.getBuffer(access);
+  StridedLayoutAttr layout = findLayout(buffer->value);
+  return layout && buffer->shape.size() > 1 &&
+         layout.getStrides()[buffer->shape.size() - 1] != 2;
+}
+
+/// An operand's pairs along `y`. They are copied, unless they lie in the order
+/// of their `last` subscripts.
+static Access readPairs(Decomposition &work, const Access &complex, Subscript y,
+                        const Subscripts &last) {
+  Access pairs = work.addDense(work.getName(complex) + "_parts",
+                               getPairs(work, work.getBuffer(complex)),
+                               moveToEnd(complex.subscripts, {y}));
+  Subscripts cells = moveToEnd(pairs.subscripts, last);
+  if (last.empty() || (cells == pairs.subscripts && !isStrided(work, complex)))
+    return pairs;
+  Access copy = work.addDense(
+      work.nameTemporary(),
+      work.allocate(work.accumulator, work.getShape(cells)), cells);
+  work.emit(copy, Statement::Assign, {1, {pairs}}, /*fresh=*/true)
+      ->setAttr(kRelaidAttrName, work.b.getUnitAttr());
+  return copy;
+}
+
+/// Multiplies each part of one matrix by each of the other, in one real
+/// product, and then combines the four sums of each cell.
+static void multiplyThenCombine(Decomposition &work, const Number &scale,
+                                const Access &left, const Access &right,
+                                Subscript k) {
+  Subscript w = work.addIndex("w", work.b.getIndexAttr(2)),
+            y = work.addIndex("y", work.b.getIndexAttr(2)),
+            z = work.addIndex("z", work.b.getIndexAttr(2));
+  const Subscripts &output = work.statement.output.subscripts;
+  Subscript n = output.back();
+  Subscripts cells = moveToEnd(output, {w, n, y}), order = {k};
+  for (Subscript each : output)
+    if (!llvm::is_contained(right.subscripts, each))
+      order.push_back(each);
+  order.push_back(w);
+  Access sums = work.addDense(
+      work.nameTemporary(),
+      work.allocate(work.accumulator, work.getShape(cells)), cells);
+  work.emit(
+      sums, Statement::Assign,
+      {1, {readPairs(work, left, w, order), readPairs(work, right, y, {n, y})}},
+      /*fresh=*/true);
+
+  Access parts = countParts(work, w);
+  Term zero = Term::multiply(0), sum = Term::of(sums), first = Term::of(parts);
+  auto choose = [&](Term part, Term other, Term ifDifferent, Term otherwise) {
+    return Term::call(
+        Builtin::Where,
+        {Term::call(Builtin::Different, {std::move(part), std::move(other)}),
+         std::move(ifDifferent), std::move(otherwise)});
+  };
+  Term part = Term::of({parts.tensor, {z}});
+  Term term = choose(
+      first, Term::of({parts.tensor, {y}}), choose(part, zero, sum, zero),
+      choose(part, zero, zero,
+             choose(first, zero, Term::multiply(-1, {sum}), sum)));
+  emitParts(work, {scale, {work.addBracket(term)}}, z);
+}
+
 bool multiplyComplexMatrix(Decomposition &work) {
   const Statement &statement = work.statement;
   const Term &body = statement.term.getBody();
@@ -193,25 +260,29 @@ bool multiplyComplexMatrix(Decomposition &work) {
     return true;
   }
 
+  if (k && work.decide({work.getShape(statement.output.subscripts),
+                        work.getShape(blocked.subscripts)},
+                       [](const std::vector<double> &sizes) {
+                         return sizes[0] < sizes[1];
+                       })) {
+    multiplyThenCombine(work, body.scale, paired, blocked, *k);
+    return true;
+  }
+
   Subscript y = work.addIndex("y", work.b.getIndexAttr(2));
   Subscript z = work.addIndex("z", work.b.getIndexAttr(2));
   std::string name = work.getName(blocked);
-  paired = work.addDense(work.getName(paired) + "_parts",
-                         getPairs(work, work.getBuffer(paired)),
-                         moveToEnd(paired.subscripts, {y}));
+  bool gathersRows = work.isSparse(blocked) && isStrided(work, paired) &&
+                     hasPlainModes(paired, paired.subscripts.size());
+  paired = readPairs(work, paired, y,
+                     k             ? Subscripts{*k, y}
+                     : gathersRows ? Subscripts{y}
+                                   : Subscripts());
   if (k) {
     Subscripts cells = moveToEnd(
         blocked.subscripts, {*k, y, statement.output.subscripts.back(), z});
     blocked = work.addDense(name + "_blocks",
                             makeBlocks(work, blocked, cells, y, z), cells);
-    if (cells = moveToEnd(paired.subscripts, {*k, y});
-        cells != paired.subscripts) {
-      Access copy = work.addDense(
-          work.nameTemporary(),
-          work.allocate(work.accumulator, work.getShape(cells)), cells);
-      work.emit(copy, Statement::Assign, {1, {paired}}, /*fresh=*/true);
-      paired = copy;
-    }
   } else if (!work.isSparse(blocked)) {
     Subscripts cells = moveToEnd(blocked.subscripts, {y, z});
     blocked = work.addDense(name + "_blocks",

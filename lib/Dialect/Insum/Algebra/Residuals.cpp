@@ -1,12 +1,14 @@
 //===- Residuals.cpp - What a gradient takes from the forward pass --------===//
 //
 // A sum is kept, as it took a pass over many terms. Elementwise work is done
-// again, and so is what would take more memory than the operands do.
+// again, and so is what would take more memory than the operands do, and the
+// sum of a row that a GPU holds anyway.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Residuals.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
@@ -43,6 +45,31 @@ bool canBePassed(Value value) {
 static bool holdsSums(Value value) {
   auto op = value.getDefiningOp<EinsumOp>();
   return op && (!Accesses(op).getDirect().all() || holdsSums(op.getOutput()));
+}
+
+/// Whether it sums along the rows of tensors that are like a result, as in a
+/// norm or a softmax.
+static bool sumsRows(EinsumOp op, ValueRange results) {
+  Accesses accesses(op);
+  IndexSet reduced = accesses.getReduced();
+  if (reduced.count() != 1 || accesses.numTensors > 0)
+    return false;
+  int64_t index = reduced.find_first(),
+          extent = accesses.getStaticExtent(index);
+  return extent > 0 && extent <= kMostHeldByBlock &&
+         llvm::all_of(accesses.getFactors(),
+                      [&](const Access &factor) {
+                        IndexSet own = accesses.getIndices(factor);
+                        return isa<TensorType>(factor.value.getType()) &&
+                               (!own[index] ||
+                                (getContiguousIndex(factor) == index &&
+                                 (own.all() || own.count() == 1)));
+                      }) &&
+         llvm::any_of(results, [&](Value result) {
+           auto type = dyn_cast<RankedTensorType>(result.getType());
+           return type && type.getRank() == accesses.getNumIndices() &&
+                  type.getShape().back() == extent;
+         });
 }
 
 static bool isWorthKeeping(Value value, ValueRange operands, Oracle *oracle) {
@@ -85,13 +112,16 @@ SmallVector<Value> findResiduals(func::FuncOp function,
   SetVector<Value> needed;
   ValueRange results = function.front().getTerminator()->getOperands();
   needed.insert(results.begin(), results.end());
+  auto outputs = llvm::to_vector(llvm::make_first_range(saved));
   DenseSet<Value> kept;
   for (size_t next = 0; next < needed.size(); ++next) {
     Value value = needed[next];
     Operation *op = value.getDefiningOp();
     if (!op || saved.contains(value))
       continue;
-    if (forward.contains(op) &&
+    bool isHeld = oracle && oracle->target.isGpu() && isa<EinsumOp>(op) &&
+                  sumsRows(cast<EinsumOp>(op), outputs);
+    if (forward.contains(op) && !isHeld &&
         isWorthKeeping(value, function.getArguments().take_front(operands),
                        oracle))
       kept.insert(value);

@@ -22,6 +22,8 @@ bool isPassedWhole(Value argument);
 
 /// The strides that a tensor's buffer will have, or null if it is row-major.
 StridedLayoutAttr findLayout(Value tensor);
+/// Marks a copy that is made for the sake of its layout, so fusion leaves it.
+constexpr llvm::StringLiteral kRelaidAttrName = "insum.relaid";
 /// The last axis of a tensor that will have the stride 1, or -1.
 int64_t findContiguousAxis(Value tensor);
 

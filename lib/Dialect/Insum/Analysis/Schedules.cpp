@@ -251,12 +251,10 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
     return op.emitError("expected a schedule of lanes with ")
            << gang << " teams to a thread block, as the runs are in gangs; a "
            << "format without a gang suits any schedule";
-  if (ArrayRef<int64_t> tables = schedule.getTables();
-      !tables.empty() && (tables.size() != accesses.all.size() ||
-                          op.getRuns() || !schedule.getUnroll().empty()))
-    return op.emitError("expected tables for each of the ")
-           << accesses.all.size()
-           << " tensors, with no runs and nothing unrolled";
+  if (schedule.getTable() > 0 && op.getCombiner() != Combiner::Check &&
+      (writes != Writes::Atomic || op.getRuns() || isExtreme(op.getCombiner())))
+    return op.emitError("expected a table only for sums that are added "
+                        "atomically, with no runs");
   if (op.getCombiner() != Combiner::Check &&
       failed(verifyFused(op, accesses, writes)))
     return failure();

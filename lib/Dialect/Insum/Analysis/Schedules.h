@@ -90,9 +90,9 @@ struct Problem {
   double instructions = 1;
   /// The sums that each cell has.
   int64_t sums = 1;
-  /// The most elements of each dense operand that is small and is gathered or
-  /// scattered.
-  DenseMap<Value, int64_t> tables{};
+  /// The most cells that the output of a scatter can have, or 0 if nothing
+  /// bounds them or they are not added to.
+  double cells = 0;
 };
 
 struct Candidate {

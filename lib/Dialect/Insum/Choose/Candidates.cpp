@@ -33,7 +33,7 @@ static SmallVector<Outline> listOutlines(const Problem &problem) {
           outlines.push_back({/*allowsTensorCores=*/false, vector, {}, across});
     return outlines;
   }
-  for (double fill : {0.0, 1.0, 4.0}) {
+  for (double fill : {0.0, 0.25, 1.0, 4.0}) {
     outlines.push_back({/*allowsTensorCores=*/true, -1, fill});
     for (int64_t vector : llvm::seq(problem.accesses.getNumIndices()))
       outlines.push_back({/*allowsTensorCores=*/false, vector, fill});
@@ -78,8 +78,9 @@ static ScheduleAttr enlargeBlocks(const Problem &problem,
   constexpr double kSecondsOfBlock = 6e-10, kLargestShare = 0.15;
   constexpr int64_t kMostThreads = 512, kFewRegisters = 32;
   if (!problem.target.isGpu() || schedule.getFamily() != Family::Lanes ||
-      schedule.isStaged() || !schedule.getUnroll().empty() || problem.hasRuns ||
-      problem.wide || countRegisters(problem, schedule) > kFewRegisters)
+      schedule.getLayout().getTeamSize() > 32 ||
+      !schedule.getUnroll().empty() || problem.hasRuns || problem.wide ||
+      countRegisters(problem, schedule) > kFewRegisters)
     return schedule;
   KernelCost cost = KernelCost::of(problem, schedule);
   // A fill is not measured, and gains nothing from small blocks.
@@ -118,42 +119,21 @@ static ScheduleAttr addCopies(const Problem &problem, ScheduleAttr schedule) {
              : schedule;
 }
 
-/// The schedule with each table in shared memory that lowers its cost, or null
-/// if none does.
-static ScheduleAttr addTables(const Problem &problem, ScheduleAttr schedule) {
-  constexpr int64_t kThreads = 512, kMostBytes = 48 << 10, kMostRegisters = 64;
-  const Accesses &accesses = problem.accesses;
-  if (problem.tables.empty() || schedule.getFamily() != Family::Lanes ||
+/// The same scatter with its sums in shared memory, or null if they do not fit.
+static ScheduleAttr addTable(const Problem &problem, ScheduleAttr schedule) {
+  constexpr int64_t kThreads = 512, kMostBytes = 32 << 10, kMostRegisters = 64;
+  if (problem.cells == 0 ||
+      problem.cells * double(getBytes(problem.sum)) > kMostBytes ||
+      schedule.getFamily() != Family::Lanes ||
       schedule.getLayout().getTeamSize() > 32 ||
-      !schedule.getUnroll().empty() || problem.wide || problem.clear ||
+      !schedule.getUnroll().empty() || problem.wide ||
+      KernelCost::of(problem, schedule).atomics == 0 ||
       countRegisters(problem, schedule) > kMostRegisters)
     return nullptr;
   Draft draft(schedule);
   draft.threads = kThreads;
-  draft.tables.assign(accesses.all.size(), 0);
-  ScheduleAttr best;
-  double least = KernelCost::of(problem, schedule).getSeconds(problem.target);
-  int64_t room = kMostBytes;
-  for (size_t at = accesses.all.size(); at-- > 0;) {
-    const Access &access = accesses.all[at];
-    bool isOutput = &access == &accesses.getOutput();
-    int64_t elements = problem.tables.lookup(access.value),
-            bytes =
-                elements * getBytes(isOutput ? problem.sum : Type(access.type));
-    if (elements == 0 || bytes > room || (isOutput && problem.deterministic))
-      continue;
-    draft.tables[at] = elements;
-    if (double seconds =
-            KernelCost::of(problem, draft.get()).getSeconds(problem.target);
-        seconds < least) {
-      least = seconds;
-      best = draft.get();
-      room -= isOutput ? std::max<int64_t>(bytes, 32 << 10) : bytes;
-    } else {
-      draft.tables[at] = 0;
-    }
-  }
-  return best;
+  draft.table = int64_t(problem.cells);
+  return draft.get();
 }
 
 static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
@@ -162,7 +142,7 @@ static SmallVector<Candidate> rank(const Problem &problem, int64_t cells) {
   for (const Outline &outline : listOutlines(problem))
     if (ScheduleAttr schedule = Chooser(problem, outline, cells).choose())
       schedules.append({addCopies(problem, enlargeBlocks(problem, schedule)),
-                        addTables(problem, schedule)});
+                        addTable(problem, schedule)});
   for (ScheduleAttr schedule : schedules) {
     if (!schedule ||
         (!all.empty() && countRegisters(problem, schedule) > 256) ||

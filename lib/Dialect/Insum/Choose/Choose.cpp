@@ -73,8 +73,8 @@ struct Choosing {
   bool plainFormats = false;
   /// As in the sparse factor's storage.
   bool isInPlace = false;
-  /// As in a Problem.
-  DenseMap<Value, int64_t> tables{};
+  /// Whether guards keep the operands within the statistics.
+  bool isMeasured = false;
   SmallVector<Candidate> candidates;
   /// The ops that the kernel's finish has had to become.
   SmallVector<EinsumOp> finishes;
@@ -261,6 +261,16 @@ static double estimate(EinsumOp op, const Accesses &accesses,
   return choosing.candidates[0].seconds;
 }
 
+static double boundCells(const Accesses &accesses) {
+  const Access &output = accesses.getOutput();
+  double cells = output.facts.getLonger().empty() ? accesses.targets : 0;
+  for (const Subscript &subscript : output.subscripts)
+    if (subscript.tensor < 0)
+      cells *=
+          subscript.isPlainIndex() ? accesses.getEstimate(subscript.index) : 0;
+  return cells;
+}
+
 /// Completes the format `open` of the sparse factor, if there is one, and gives
 /// that. May replace the op.
 static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
@@ -274,9 +284,8 @@ static FailureOr<SparseFormat> chooseKernel(EinsumOp &op,
     return failure();
   bool adds = !isExtreme(op.getCombiner());
   Problem problem = pose(op, merges->apply(plain), target);
-  problem.tables = choosing.tables;
-  if (!adds)
-    problem.tables.erase(op.getOutput());
+  if (choosing.isMeasured && adds && !sparse)
+    problem.cells = boundCells(plain);
   ScheduleAttr given = op.getScheduleAttr();
   FailureOr<SparseFormat> format = SparseFormat();
   if (sparse)
@@ -371,9 +380,8 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
                                     SparseFormat open, Oracle &oracle,
                                     bool mayCopy = true,
                                     const ::insum::Storage &storage = {}) {
-  Measured measured = measureStatistics(
-      op, sparse, open.block, storage.isUnplanned || open.loose, oracle);
-  op.setStatisticsAttr(measured.statistics);
+  op.setStatisticsAttr(measureStatistics(
+      op, sparse, open.block, storage.isUnplanned || open.loose, oracle));
   ::insum::Guard hasStatistics = std::move(oracle.guards.back());
   oracle.guards.pop_back();
   // Tensor cores read a matrix either way round.
@@ -402,7 +410,7 @@ static LogicalResult chooseMeasured(EinsumOp op, std::optional<unsigned> sparse,
       op.setScheduleAttr(parseSchedule(schedule, op.getLoc()));
   }
   Choosing choosing{oracle.target, /*plainFormats=*/false, storage.isInPlace,
-                    measured.tables};
+                    /*isMeasured=*/true};
   FailureOr<SparseFormat> format = chooseKernel(op, sparse, open, choosing);
   if (failed(format))
     return failure();

@@ -72,7 +72,14 @@ void Chooser::chooseChain(const Chain &chain) {
   while (rows > 16 && countStages(room) < 2)
     rows /= 2;
   warpgroups &= rows >= 64;
-  lanes[chain.row] = rows / 16;
+  // Where the sums are few, a warp has room for 32 rows, and so reads each
+  // step's matrices from shared memory half as often.
+  lanes[chain.row] = !warpgroups && rows == 32 && columns == 32 &&
+                             chain.scores.size() > 1 &&
+                             chain.element.isBF16() && !hasPositions &&
+                             sums <= 64 && rowBytes <= 256
+                         ? 1
+                         : rows / 16;
   threads = 32 * lanes[chain.row];
   // Two warpgroups borrow registers from a third. Otherwise several blocks
   // share a multiprocessor, and hide each other's start and end.

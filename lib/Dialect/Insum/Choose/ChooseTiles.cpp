@@ -64,9 +64,12 @@ void Chooser::chooseWarps(const MatrixProduct &product) {
   auto countTiles = [&] {
     return countValues(~reduced) / double(tile[m] * tile[n]);
   };
-  while (
-      product.element.isF64() && !problem.hasRuns && tile[m] * tile[n] > 1024 &&
-      (tile[m] * tile[n] > 4096 || countTiles() < 16.0 * problem.target.units))
+  // Twice the rate needs larger tiles, to feed it from shared memory.
+  double wanted =
+      (problem.target.hasTallF64Products() ? 1.0 : 16.0) * problem.target.units;
+  while (product.element.isF64() && !problem.hasRuns &&
+         tile[m] * tile[n] > 1024 &&
+         (tile[m] * tile[n] > 4096 || countTiles() < wanted))
     tile[tile[m] > tile[n] ? m : n] /= 2;
   if (product.element.isF64() && !problem.hasRuns &&
       tile[m] * tile[n] == 1024) {
@@ -139,7 +142,12 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   bool holds = boxes && cut >= 16 && 4 * cut <= tile[n] &&
                tile[n] == getExtent(n) && lanes[m] == 8 && copies == 1 &&
                getBytes(product.element) == 2 && problem.rows.areEven();
-  persistent = lendsRegisters || holds ||
+  // With one block to a multiprocessor, no other hides its start and its end.
+  bool isAlone = boxes && !problem.hasRuns && accesses.numTensors == 0 &&
+                 getBytes(product.element) == 2 && copies == 1 &&
+                 tile[m] * tile[n] == most &&
+                 countValues(~reduced) > double(most * problem.target.units);
+  persistent = lendsRegisters || holds || isAlone ||
                (sparse && boxes && problem.rows.density > 0.9 &&
                 countTiles() > 2 * problem.target.units);
   if (lendsRegisters)
@@ -159,6 +167,9 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   // Blocks that share a multiprocessor hide each other's start and end.
   int64_t sums = tile[m] * tile[n] * 4 * copies;
   int64_t blocks = std::clamp<int64_t>((128 << 10) / sums, 1, boxes ? 4 : 2);
+  if (boxes && !problem.hasRuns)
+    blocks = std::clamp<int64_t>(std::ceil(countTiles() / problem.target.units),
+                                 1, blocks);
   int64_t bytes =
       ((tile[m] >> sparse) + tile[n]) * tile[k] * getBytes(product.element);
   bytes += sparse * tile[m] * tile[k] / 8 +

@@ -23,7 +23,7 @@ void Chooser::holdIndices() {
 /// A thread block holds a row that is too long for a warp, as in a norm or a
 /// softmax, so that it is read once.
 void Chooser::chooseBlockForRow() {
-  constexpr int64_t kMostThreads = 512, kLoads = 2;
+  constexpr int64_t kMostThreads = 512, kElements = 16;
   IndexSet excluded(accesses.getNumIndices(), true);
   excluded.reset(accesses.held[0]);
   chooseVector(excluded);
@@ -32,8 +32,7 @@ void Chooser::chooseBlockForRow() {
         1, std::min<int64_t>(widest->facts.getAlignment(), 16) /
                getBytes(widest->type));
   threads = lanes[vector] = std::clamp<int64_t>(
-      roundUp(double(getExtent(vector)) / double(kLoads * width)), 64,
-      kMostThreads);
+      roundUp(double(getExtent(vector)) / kElements), 64, kMostThreads);
   holdIndices();
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
@@ -69,6 +68,8 @@ void Chooser::chooseWideLanes() {
     room /= lanes[axis.index];
   }
   holdIndices();
+  if (!accesses.held.empty() && problem.sums == 1)
+    chooseReuse();
   chooseSegment();
 
   int64_t held = 1;

@@ -90,10 +90,41 @@ int64_t Chooser::chooseReuse() {
     if (IndexSet used = accesses.getIndices(tensor);
         !problem.hasRuns || !used[0] || hasBitmap(accesses))
       candidates.reset(used);
+  for (int64_t index : accesses.held)
+    candidates.reset(index);
   int last = candidates.find_last();
   if (last < 0 || lanes[last] > 1)
     return 1;
   return tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+}
+
+/// A thread block turns a square of some 16 KiB round in shared memory, so that
+/// it moves whole lines either way. It writes along the vector.
+bool Chooser::transposeInBlock(int64_t index) {
+  constexpr int64_t kShortestSide = 32, kThreads = 256;
+  const Access &output = accesses.getOutput();
+  int64_t written = getContiguousIndex(output);
+  if (scattered.any() || problem.conditional ||
+      accesses.getFactors().size() > 3 ||
+      (written != vector && written != index) ||
+      std::min(getExtent(index), getExtent(vector)) < kShortestSide ||
+      !accesses.late.empty() || llvm::product_of(tile) > tile[vector])
+    return false;
+  if (written == index)
+    std::swap(vector, index);
+  int64_t bytes = getBytes(output.type),
+          area = (16 << 10) / std::max<int64_t>(bytes, 4);
+  width = std::max<int64_t>(
+      1, std::min<int64_t>(output.facts.getAlignment(), 16) / bytes);
+  tile[vector] = std::min<int64_t>(
+      roundUp(getExtent(vector)),
+      area / std::min<int64_t>(roundUp(getExtent(index)), 64));
+  tile[index] = std::min(roundUp(getExtent(index)), area / tile[vector]);
+  threads = std::min(kThreads,
+                     tile[index] * tile[vector] / std::max<int64_t>(width, 8));
+  lanes[vector] = std::min<int64_t>(32, tile[vector] / width);
+  lanes[index] = threads / lanes[vector];
+  return true;
 }
 
 /// Gives a worker several values of the outline's other index. If some tensor
@@ -108,6 +139,8 @@ void Chooser::chooseAcross() {
                       return getContiguousIndex(access) == index &&
                              accesses.getIndices(access)[vector];
                     });
+  if (transposes && transposeInBlock(index))
+    return;
   tile[index] = std::min(roundUp(getExtent(index)),
                          transposes ? 4 * std::max<int64_t>(width, 2) : 4);
   if (!transposes)
@@ -144,13 +177,12 @@ void Chooser::chooseSegment() {
 /// Lets one coalesced load bring the subscripts of several steps.
 void Chooser::chooseFetch() {
   int64_t loop = getInnermostLoop(accesses, tile, segment);
-  if (loop < 0 || vector < 0 || loop == vector || hasBitmap(accesses) ||
-      llvm::none_of(
-          accesses.getTensors(),
-          [&](const Access &tensor) {
-            IndexSet used = accesses.getIndices(tensor);
-            return used[loop] && !used[vector];
-          }))
+  if (loop < 0 || vector < 0 || loop == vector || lanes[loop] > 1 ||
+      hasBitmap(accesses) ||
+      llvm::none_of(accesses.getTensors(), [&](const Access &tensor) {
+        IndexSet used = accesses.getIndices(tensor);
+        return used[loop] && !used[vector];
+      }))
     return;
   SmallVector<int64_t> sizes(tile.size(), 1);
   int64_t room = llvm::product_of(lanes);
@@ -261,6 +293,103 @@ void Chooser::fitGang() {
   lanes[vector] = team;
 }
 
+/// The lanes that the output's tiles would keep busy, in units of a full GPU.
+double Chooser::countWaves() const {
+  double count = llvm::product_of(lanes);
+  IndexSet parallel = direct | scattered;
+  for (unsigned index : parallel.set_bits())
+    count *= llvm::divideCeil(getExtent(index), tile[index]);
+  return count / kResidentLanes / problem.target.units;
+}
+
+/// With few outputs, the lanes that are left of a warp take what follows the
+/// vector in memory, and then share the longest sum. Shuffles then do what the
+/// atomics of small teams would.
+void Chooser::shareLongSum() {
+  int64_t room = 32 / llvm::product_of(lanes), longest = -1;
+  for (unsigned index : reduced.set_bits())
+    if (index != vector &&
+        (longest < 0 || getExtent(index) > getExtent(longest)))
+      longest = index;
+  // A team that gathers along the sum does better to fetch its subscripts.
+  if (longest < 0 || countWaves() * room > 1 ||
+      getExtent(longest) < 4 * room * tile[longest] ||
+      llvm::any_of(accesses.getTensors(), [&](const Access &tensor) {
+        return accesses.getIndices(tensor)[longest];
+      }))
+    return;
+  auto spreadOver = [&](int64_t index, int64_t count) {
+    lanes[index] *= count;
+    tile[index] *= count;
+    room /= count;
+  };
+  for (const Subscript &axis : llvm::reverse(
+           widest ? ArrayRef(widest->subscripts) : ArrayRef<Subscript>())) {
+    if (!axis.isPlainIndex() || axis.index == longest)
+      break;
+    if (axis.index != vector && direct[axis.index])
+      spreadOver(axis.index,
+                 std::min(room, roundUp(double(getExtent(axis.index)) /
+                                        tile[axis.index])));
+  }
+  spreadOver(longest, room);
+}
+
+/// Where a tensor is contiguous along another index than the vector, a lane
+/// takes a sector's worth of that, which other workers would each move again.
+void Chooser::fillSectors() {
+  for (const Access &access : accesses.all) {
+    int64_t index = getContiguousIndex(access);
+    if (vector < 0 || index < 0 || index == vector || reduced[index] ||
+        tile[index] > 1 || !accesses.getIndices(access)[vector] ||
+        lanes[vector] < 32 || (scattered[index] && problem.deterministic) ||
+        (reduced.none() && scattered.none()))
+      continue;
+    tile[index] = std::min(roundUp(getExtent(index)),
+                           std::min<int64_t>(4, 32 / getBytes(access.type)));
+    tile[vector] = lanes[vector] * width;
+    return;
+  }
+}
+
+/// A worker of one small step spends its life waiting for one load, or for a
+/// chain of them. So it takes several values of the output's longest index.
+void Chooser::widenShortWorkers() {
+  constexpr int64_t kMostBytes = 128, kMostValues = 4, kFewestWaves = 8;
+  int64_t bytes = 0, longest = -1, next = vector;
+  for (const Access &access :
+       ArrayRef(accesses.all).drop_front(accesses.numTensors)) {
+    int64_t own = getBytes(access.type);
+    IndexSet used = accesses.getIndices(access);
+    for (unsigned index : used.set_bits())
+      own *= tile[index] / lanes[index];
+    bytes = std::max(bytes, own);
+  }
+  auto countTiles = [&](int64_t index) {
+    return llvm::divideCeil(getExtent(index), tile[index]);
+  };
+  if (vector >= 0 && countTiles(vector) == 1)
+    next = -1;
+  for (int index = direct.find_last(); index >= 0;
+       index = direct.find_prev(index)) {
+    if (longest < 0 || countTiles(index) > countTiles(longest))
+      longest = index;
+    if (next < 0 && countTiles(index) > 1)
+      next = index;
+  }
+  if (longest < 0 || vector < 0 || reduced[vector] || scattered.any() ||
+      problem.conditional || countWaves() < kFewestWaves ||
+      (accesses.numTensors == 0 && bytes >= 16) ||
+      (longest != vector && tile[longest] > 1))
+    return;
+  // Neighbouring teams become one, so that each instruction stays contiguous.
+  int64_t room = longest == next ? 32 / llvm::product_of(lanes) : 1;
+  lanes[longest] *= room;
+  tile[longest] *= room * std::clamp<int64_t>(
+                              llvm::bit_floor<uint64_t>(kMostBytes / 2 / bytes),
+                              1, kMostValues);
+}
+
 void Chooser::chooseLanes() {
   threads = 128;
   IndexSet excluded(accesses.getNumIndices());
@@ -293,6 +422,13 @@ void Chooser::chooseLanes() {
     if (reduced[vector] && registers <= 64)
       lanes[vector] = std::clamp<int64_t>(registers / 4,
                                           std::min<int64_t>(registers, 8), 32);
+    // Lanes that shared a gathered row of a few values would each load and
+    // check its subscripts again.
+    bool isTiny = widest && width == 1 && registers <= 4 && reduced.any() &&
+                  scattered.none() && !problem.hasRuns &&
+                  accesses.numTensors > 0 && countValues(reduced) <= 4;
+    if (isTiny)
+      lanes[vector] = 1;
     if (problem.gang > 0)
       lanes[vector] = std::min(lanes[vector], 1024 / problem.gang);
     int64_t rounds = std::min<int64_t>(
@@ -316,7 +452,7 @@ void Chooser::chooseLanes() {
     if (direct[vector] && widest && accesses.numTensors > 0)
       rounds = std::clamp<int64_t>(rounds * width * getBytes(problem.sum) / 16,
                                    1, rounds);
-    budget /= llvm::bit_floor<uint64_t>(rounds);
+    budget /= isTiny ? 1 : llvm::bit_floor<uint64_t>(rounds);
   }
   spreadLanes();
   for (int index = reduced.find_last(); index >= 0;
@@ -332,6 +468,14 @@ void Chooser::chooseLanes() {
   if (chooseReuse() > 1 && problem.hasRuns)
     budget = std::max<int64_t>(1, budget / 2);
   chooseAcross();
+  if (!problem.hasRuns && problem.gang == 0 && !problem.clear)
+    fillSectors();
+  // Several elements to a lane are worth less than a full GPU.
+  while (!problem.hasRuns && problem.gang == 0 && vector >= 0 &&
+         direct[vector] && reduced.any() &&
+         tile[vector] % (2 * lanes[vector] * width) == 0 && countWaves() < 1 &&
+         getExtent(vector) > 8 * tile[vector])
+    tile[vector] /= 2;
   chooseSegment();
   bool loops = getInnermostLoop(accesses, tile, -1) >= 0;
   // A run of partial sums is one long chain of loads, with no gather to hold.
@@ -339,6 +483,10 @@ void Chooser::chooseLanes() {
                 reduced.none();
   if (segment >= 0 && !loops)
     tile[segment] = merges ? 2 * budget : budget;
+
+  if (!problem.hasRuns && problem.gang == 0 && segment < 0 &&
+      llvm::product_of(lanes) <= 32)
+    loops ? shareLongSum() : widenShortWorkers();
 
   double wanted =
       double(problem.target.units) * kResidentLanes / llvm::product_of(lanes);
@@ -477,7 +625,7 @@ ScheduleAttr Chooser::getSchedule() const {
                            LayoutAttr::get(context, lanes, vector, width),
                            segment, fetch, threads, stages, producers,
                            accesses.unrolled, band, persistent, /*copies=*/1,
-                           spread, /*tables=*/{});
+                           spread, /*table=*/0);
 }
 
 } // namespace mlir::insum

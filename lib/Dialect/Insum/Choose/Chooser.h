@@ -82,7 +82,12 @@ private:
   void fitGang();
   int64_t chooseReuse();
   void chooseAcross();
+  bool transposeInBlock(int64_t index);
   void spreadLanes();
+  double countWaves() const;
+  void fillSectors();
+  void shareLongSum();
+  void widenShortWorkers();
   void chooseSegment();
   void chooseFetch();
   void splitReduction(double wanted, int64_t shortest);

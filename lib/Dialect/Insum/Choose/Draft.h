@@ -12,10 +12,10 @@ struct Draft {
   explicit Draft(ScheduleAttr from)
       : from(from), run(from.getRun()), tile(from.getTile()),
         lanes(from.getLayout().getLanes()), fetch(from.getFetch()),
-        tables(from.getTables()), width(from.getLayout().getWidth()),
-        threads(from.getThreads()), stages(from.getStages()),
-        producers(from.getProducers()), band(from.getBand()),
-        copies(from.getCopies()), persistent(from.getPersistent()) {}
+        width(from.getLayout().getWidth()), threads(from.getThreads()),
+        stages(from.getStages()), producers(from.getProducers()),
+        band(from.getBand()), copies(from.getCopies()), table(from.getTable()),
+        persistent(from.getPersistent()) {}
 
   /// Keeps the run a whole number of tiles, and a fetch at least one.
   void setTile(unsigned index, int64_t size) {
@@ -47,13 +47,12 @@ struct Draft {
     return ScheduleAttr::getChecked(
         ignore, context, from.getFamily(), ArrayRef(run), ArrayRef(tile),
         layout, from.getSegment(), ArrayRef(fetch), threads, stages, producers,
-        from.getUnroll(), band, persistent, copies, from.getSpread(),
-        ArrayRef(tables));
+        from.getUnroll(), band, persistent, copies, from.getSpread(), table);
   }
 
   ScheduleAttr from;
-  SmallVector<int64_t> run, tile, lanes, fetch, tables;
-  int64_t width, threads, stages, producers, band, copies;
+  SmallVector<int64_t> run, tile, lanes, fetch;
+  int64_t width, threads, stages, producers, band, copies, table;
   bool persistent;
 };
 

@@ -20,8 +20,8 @@ static constexpr double kMostLanes = 2048;
 static constexpr double kStepsCached = 8;
 /// How often an index tensor is taken to name each row.
 static constexpr double kUsesOfRow = 8;
-/// The cycles of shared memory for a warp's random words, and for its atomics.
-static constexpr double kTurnsAtBank = 3.5, kTurnsOfAtomic = 12;
+/// The cycles that a warp's atomic takes in shared memory.
+static constexpr double kTurnsOfAtomic = 8;
 
 namespace {
 /// So many values of each index.
@@ -60,9 +60,6 @@ private:
     addBytes(tensor, sectors);
   }
   void countOutput(double sectorsOfWrite);
-  /// The sectors that all thread blocks move to or from a table, or 0 for any
-  /// other operand.
-  double countTable(const Access &access) const;
   void countLanes();
   void countTiles();
   bool countParts(double steps);
@@ -192,20 +189,14 @@ void Counter::addBytes(const Footprint &tensor, double sectors) {
   cost.bytes += once + (moved - once) * misses * (tensor.isStrewn ? 1.5 : 0.5);
 }
 
-double Counter::countTable(const Access &access) const {
-  if (schedule.getTables().empty())
-    return 0;
-  return std::min<double>(cost.blocks,
-                          kBlocksWithTables * problem.target.units) *
-         std::ceil(double(schedule.getTables()[&access - accesses.all.data()] *
-                          getBytes(access.type)) /
-                   kSector);
-}
-
 void Counter::countOutput(double sectorsOfWrite) {
   const Access &output = accesses.getOutput();
-  double sectors = countTable(output) > 0 ? countTable(output)
-                                          : countWrites() * sectorsOfWrite;
+  double sectors = countWrites() * sectorsOfWrite;
+  if (schedule.getTable() > 0)
+    sectors = std::min<double>(cost.blocks,
+                               kBlocksWithTables * problem.target.units) *
+              std::ceil(double(schedule.getTable() * getBytes(problem.sum)) /
+                        kSector);
   Footprint cells(problem, output);
   addBytes(cells, sectors);
   IndexSet scattered = accesses.getScattered();
@@ -296,20 +287,16 @@ void Counter::countLanes() {
       moving.reset(loop);
     double loads = countSteps(tile, moving) / teamsOfWarp *
                    countInstructions(access, tensor);
-    double lines = tensor.countGranules(touched, kLine, next, gap),
-           table = countTable(access);
-    // Lanes take turns at a bank, as they would at a line.
-    if (table > 0)
-      lines = std::min(
-          lines, kTurnsAtBank *
-                     std::max(1.0, tensor.countGranules(touched, 4, next, gap) /
-                                       kWarp));
-    cost.lines += loads * lines;
+    // A thread block reads each tile along its rows, whatever its lanes follow.
+    cost.lines +=
+        team > kWarp
+            ? countSteps(tile, moving) * tensor.countGranules(clip(tile), kLine)
+            : loads * tensor.countGranules(touched, kLine, next, gap);
     cost.instructions += loads * (tensor.isGathered ? 4 : 2);
-    addReads(tensor, table > 0 ? table
-                               : countSteps(ofBlock, moving) *
-                                     tensor.countGranules(cached, kSector));
-    cost.loads += loads * teamsOfWarp / workers * waves;
+    addReads(tensor, countSteps(ofBlock, moving) *
+                         tensor.countGranules(cached, kSector));
+    cost.loads +=
+        (team > kWarp ? stepsOfWorker : loads * teamsOfWarp / workers) * waves;
   }
   double terms = llvm::product_of(tile) / team;
   cost.instructions +=
@@ -322,16 +309,20 @@ void Counter::countLanes() {
   Footprint output(problem, accesses.getOutput());
   double stores = countInstructions(accesses.getOutput(), output);
   double writes = countWrites() / teamsOfWarp;
-  double shuffles = vector >= 0 && reduced[vector] ? std::log2(team) : 0;
+  double shuffles = 0;
+  for (unsigned index : reduced.set_bits())
+    shuffles += std::log2(layout.getLanes()[index]);
   cost.lines +=
       writes * stores *
-      (countTable(accesses.getOutput()) > 0
+      (schedule.getTable() > 0
            ? kTurnsOfAtomic * (vector >= 0 && !reduced[vector] ? width : 1)
            : output.countGranules(touched, kLine, next, gap));
   cost.instructions +=
       writes * stores * (4 + 3 * shuffles) + 40 * workers / teamsOfWarp;
-  countOutput(stores * output.countGranules(touched, kSector, next, gap) /
-              teamsOfWarp);
+  // Teams with pieces of one sum each take their own turn at its cell.
+  double turns = next >= 0 && reduced[next] ? teamsOfWarp : 1;
+  countOutput(stores * turns *
+              output.countGranules(touched, kSector, next, gap) / teamsOfWarp);
 
   cost.lines *= share;
   cost.instructions *= share;

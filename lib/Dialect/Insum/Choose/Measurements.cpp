@@ -2,7 +2,6 @@
 
 #include "Measurements.h"
 #include "Storage.h"
-#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Support/Error.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -97,23 +96,9 @@ static ::insum::PatternStatistics assumeNew(::insum::SharedPattern &pattern,
   return counts;
 }
 
-/// The most elements of each operand that could be a table, or else 0. `most`
-/// bounds those. Few terms would not pay for filling one.
-static Shape measureTables(const Data &operands, const Shape &most,
-                           const Shape &extents) {
-  constexpr double kFewestTerms = 1 << 20;
-  Shape tables(most.size());
-  for (auto [at, table] : llvm::enumerate(tables))
-    if (most[at] > 0 && llvm::product_of(extents, 1.0) >= kFewestTerms)
-      if (int64_t count = ::insum::countElements(operands[at].array.shape);
-          count <= most[at])
-        table = llvm::PowerOf2Ceil(count);
-  return tables;
-}
-
-Measured measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
-                           const Shape &block, bool isUncounted,
-                           Oracle &oracle) {
+StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
+                                 const Shape &block, bool isUncounted,
+                                 Oracle &oracle) {
   Accesses accesses(op);
   int fine = isUncounted ? kRoughBits : kFineBits;
   int64_t mode = sparse ? chooseMode(accesses, accesses.all[*sparse]) : 0;
@@ -123,15 +108,6 @@ Measured measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
        llvm::enumerate(accesses.getOutput().subscripts))
     if (subscript.tensor >= 0)
       scattered.push_back(axis);
-  constexpr int64_t kBytesOfTable = 32 << 10;
-  Shape most;
-  for (const Access &access : accesses.all)
-    most.push_back(
-        onGpu && !sparse &&
-                llvm::any_of(access.subscripts,
-                             [](Subscript each) { return each.tensor >= 0; })
-            ? kBytesOfTable / getBytes(access.type)
-            : 0);
   auto measure = [=, getExtents = Extents(accesses)](const Data &operands) {
     Shape extents = getExtents(operands);
     for (auto [extent, kept] : llvm::zip_equal(extents, bits))
@@ -153,17 +129,12 @@ Measured measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
     for (int64_t &count : counts.longest)
       count = coarsen(count, block.empty() || isUncounted ? 2 : 4);
     return std::tuple(extents, counts.occupied, counts.groups, counts.longest,
-                      coarsen(targets, 1),
-                      measureTables(operands, most, extents));
+                      coarsen(targets, 1));
   };
-  auto [extents, occupied, groups, longest, targets, tables] =
+  auto [extents, occupied, groups, longest, targets] =
       oracle.ask(listValues(accesses), measure);
-  Measured measured{StatisticsAttr::get(op.getContext(), extents, occupied,
-                                        groups, longest, targets)};
-  for (auto [access, table] : llvm::zip_equal(accesses.all, tables))
-    if (table > 0)
-      measured.tables[access.value] = table;
-  return measured;
+  return StatisticsAttr::get(op.getContext(), extents, occupied, groups,
+                             longest, targets);
 }
 
 std::string describePlan(StringRef name, ::insum::SharedPattern &pattern,

@@ -18,17 +18,12 @@ private:
   std::vector<std::pair<unsigned, unsigned>> axes;
 };
 
-struct Measured {
-  StatisticsAttr statistics;
-  /// As in a Problem.
-  DenseMap<Value, int64_t> tables{};
-};
 /// They are rounded, so that the graphs of one workload share their code. The
 /// sparse factor, if there is one, is counted in these blocks, unless it
 /// `isUncounted`. It asks the oracle one question.
-Measured measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
-                           const ::insum::Shape &block, bool isUncounted,
-                           Oracle &oracle);
+StatisticsAttr measureStatistics(EinsumOp op, std::optional<unsigned> sparse,
+                                 const ::insum::Shape &block, bool isUncounted,
+                                 Oracle &oracle);
 
 /// Lines for explain on the plan of a pattern.
 std::string describePlan(StringRef name, ::insum::SharedPattern &pattern,

@@ -6,10 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Insum/Analysis/Chain.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::insum::fusion {
 
@@ -253,8 +255,17 @@ double Estimate::getIdleness() {
   if (entries.index || kernel.terms.size() < 2)
     return 1;
   double cells = countPoints(kernel.getCell());
-  double lanes = target.isGpu() ? 256.0 * target.units / 32 : target.units;
-  return std::max(1.0, lanes / cells);
+  // A warp shares a cell's sum only if it can read along that.
+  bool isAlongRows = llvm::any_of(kernel.listNodes(), [&](Ref node) {
+    int64_t axis =
+        node->kind == Node::Load ? findContiguousAxis(node->tensor) : -1;
+    return axis >= 0 && summed.contains(node->operands[axis]) &&
+           !llvm::set_is_subset(node->free, summed);
+  });
+  double workers = !target.isGpu()
+                       ? target.units
+                       : 256.0 * target.units / (isAlongRows ? 32 : 1);
+  return std::max(1.0, workers / cells);
 }
 
 /// What a scatter costs for having no rows that workers own.

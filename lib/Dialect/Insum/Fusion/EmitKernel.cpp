@@ -105,7 +105,14 @@ bool canHoldRows(const Kernel &kernel, Graph &graph) {
       kernel.terms.size() > 1 || kernel.findEntries().index ||
       !arePlain(kernel.getCell()))
     return false;
+  // Each step of a further sum waits for the whole block, which a gather
+  // prolongs.
+  RefSet summed = kernel.getSummed();
+  summed.remove(held[0]);
   return llvm::all_of(nodes, [&](Ref node) {
+    if (node->kind == Node::Load && !summed.empty() &&
+        !arePlain(node->operands))
+      return false;
     if (node->kind != Node::Load || !node->uses(held[0]))
       return true;
     int64_t axis = getContiguousAxis(

@@ -16,7 +16,9 @@
 
 #include "Dialect/Insum/Algebra/Decompose.h"
 #include "Dialect/Insum/Algebra/Decomposition.h"
+#include "Dialect/Insum/Analysis/Chain.h"
 #include "Dialect/Insum/Analysis/Destination.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "Lists.h"
 #include "Moves.h"
 #include "Repeats.h"
@@ -69,6 +71,7 @@ private:
   bool dependsOn(Value value, const Step &kernel, DenseSet<Value> &seen);
   bool canJoin(const Step &first, const Step &second);
 
+  bool outgrowsChain(const Kernel &kernel);
   bool fits(const Kernel &kernel);
   double getCost(const Kernel &kernel) {
     return estimateCost(kernel, graph, lengths, target);
@@ -175,11 +178,28 @@ bool Fuser::canJoin(const Step &first, const Step &second) {
           (!isUsedOutside(start) && listConsumers(start).size() == 1));
 }
 
+/// Whether tensor cores could hold each of its sums, but not all together.
+bool Fuser::outgrowsChain(const Kernel &kernel) {
+  const Refs &cell = kernel.getCell();
+  if (cell.empty() || !kernel.isSum() || kernel.isSorted ||
+      getBytes(kernel.outputs[0].result.getType()) != 2)
+    return false;
+  int64_t features = cell.back()->extent;
+  int64_t sums = llvm::count_if(
+      kernel.terms, [&](Ref term) { return term->uses(cell.back()); });
+  Entries entries = kernel.findEntries();
+  return features > 0 && features <= Chain::kMostFeatures &&
+         sums * features > Chain::kMostFeatures &&
+         (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
+}
+
 bool Fuser::fits(const Kernel &kernel) {
   if (llvm::any_of(kernel.listUnshared(), [&](Ref index) {
         return index->extent == 0 ||
                (index->kind == Node::Index && lengths.isZero(index->number));
       }))
+    return false;
+  if (target.isGpu() && outgrowsChain(kernel))
     return false;
   if (holdsRows && !canHoldRows(kernel, graph))
     return false;
@@ -480,7 +500,9 @@ void Fuser::run() {
   size_t phase = 0;
   llvm::for_each(block.getOps<EinsumOp>(), unshareEmpties);
   for (EinsumOp op : llvm::to_vector(block.getOps<EinsumOp>())) {
-    std::optional<Kernel> kernel = liftKernel(op, graph, lengths);
+    std::optional<Kernel> kernel = op->removeAttr(kRelaidAttrName)
+                                       ? std::nullopt
+                                       : liftKernel(op, graph, lengths);
     // What stays as it is gets the same schedule in both functions.
     if (op->removeAttr(kRepeatedAttrName) && !op.getIns().empty()) {
       kernel = kernel ? holdSum(*kernel, graph) : kernel;

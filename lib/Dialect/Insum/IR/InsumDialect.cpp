@@ -185,15 +185,14 @@ ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
                      ArrayRef<int64_t> fetch, int64_t threads, int64_t stages,
                      int64_t producers, ArrayRef<int64_t> unroll, int64_t band,
                      bool persistent, int64_t copies, int64_t spread,
-                     ArrayRef<int64_t> tables) {
+                     int64_t table) {
   if (spread < 0 || spread > (1 << 20))
     return emitError() << "expected a spread of 0 to 2^20, found " << spread;
-  if (!tables.empty() &&
-      (family != Family::Lanes || copies != 1 || layout.getTeamSize() > 32 ||
-       *llvm::min_element(tables) < 0 ||
-       *llvm::max_element(tables) > (1 << 20)))
-    return emitError() << "expected tables of 0 to 2^20 elements, for teams of "
-                          "lanes within a warp, and one copy";
+  if (table < 0 || table > (1 << 20) ||
+      (table > 0 &&
+       (family != Family::Lanes || copies != 1 || layout.getTeamSize() > 32)))
+    return emitError() << "expected a table of at most 2^20 cells, for teams "
+                          "of lanes within a warp, and one copy";
   if (copies < 1 || copies > (family == Family::Lanes ? 4096 : 1))
     return emitError() << "expected one copy, or up to 4096 for lanes";
   ArrayRef<int64_t> lanes = layout.getLanes();
@@ -269,7 +268,7 @@ ScheduleAttr ScheduleAttr::withThreads(int64_t threads) const {
   return get(getContext(), getFamily(), getRun(), getTile(), getLayout(),
              getSegment(), getFetch(), threads, getStages(), getProducers(),
              getUnroll(), getBand(), getPersistent(), getCopies(), getSpread(),
-             getTables());
+             getTable());
 }
 
 //===----------------------------------------------------------------------===//

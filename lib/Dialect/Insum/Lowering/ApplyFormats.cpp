@@ -106,24 +106,19 @@ static LogicalResult rewrite(EinsumOp op) {
   return success();
 }
 
-static void checkTables(IndirectEinsumOp op) {
+static void checkTable(IndirectEinsumOp op) {
   ScheduleAttr schedule = op.getScheduleAttr();
-  if (!schedule || schedule.getTables().empty())
+  if (!schedule || schedule.getTable() == 0)
     return;
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  Accesses accesses(op);
-  for (auto [access, size] : llvm::zip(accesses.all, schedule.getTables())) {
-    if (size == 0)
-      continue;
-    Value count = arith::ConstantIndexOp::create(b, 1),
-          most = arith::ConstantIndexOp::create(b, size);
-    for (int64_t axis : llvm::seq(access.type.getRank()))
-      count = b.createOrFold<arith::MulIOp>(
-          count, linalg::createOrFoldDimOp(b, b.getLoc(), access.value, axis));
-    RequireLengthOp::create(
-        b, arith::MaxUIOp::create(b, count, most), most,
-        ("the table '" + access.name.getValue() + "' in shared memory").str());
-  }
+  Value cells = arith::ConstantIndexOp::create(b, 1),
+        most = arith::ConstantIndexOp::create(b, schedule.getTable());
+  for (int64_t axis :
+       llvm::seq(getShapedType(op.getOutput().getType()).getRank()))
+    cells = b.createOrFold<arith::MulIOp>(
+        cells, linalg::createOrFoldDimOp(b, b.getLoc(), op.getOutput(), axis));
+  RequireLengthOp::create(b, arith::MaxUIOp::create(b, cells, most), most,
+                          "the table of sums in shared memory");
 }
 
 /// Replaces each sparse argument by its parts, packed at the function's start.
@@ -178,7 +173,7 @@ struct ApplyFormatsPass : impl::ApplyFormatsPassBase<ApplyFormatsPass> {
     if (module.walk([](EinsumOp op) -> WalkResult { return rewrite(op); })
             .wasInterrupted())
       return signalPassFailure();
-    module.walk(checkTables);
+    module.walk(checkTable);
     module.walk([](UnpackOp op) {
       if (auto pack = op.getSource().getDefiningOp<PackOp>()) {
         op.replaceAllUsesWith(pack.getOperands());

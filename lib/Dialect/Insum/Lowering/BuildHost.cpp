@@ -112,7 +112,7 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
     return success();
   }
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() == 1 &&
-      op.getScheduleAttr().getTables().empty() && findClear(op))
+      op.getScheduleAttr().getTable() == 0 && findClear(op))
     host::startEarly(op, /*onlyAtomicsWait=*/true);
   host::dropRuns(op);
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() > 1)

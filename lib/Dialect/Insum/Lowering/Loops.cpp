@@ -41,6 +41,23 @@ Value LoopBuilder::takeRun(Value &worker, Value runs, Value workers) {
   return arith::DivUIOp::create(b, within, width);
 }
 
+/// Renumbers the tiles of a product so that they go along its shorter side
+/// first. The larger matrix then comes from memory once.
+Value LoopBuilder::takeShorterFirst(Value worker, Value columns, Value rows) {
+  Value within = arith::RemUIOp::create(
+      b, worker, arith::MulIOp::create(b, rows, columns));
+  Value turned = arith::AddIOp::create(
+      b,
+      arith::MulIOp::create(b, arith::RemUIOp::create(b, within, rows),
+                            columns),
+      arith::DivUIOp::create(b, within, rows));
+  return arith::SelectOp::create(
+      b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, rows, columns),
+      arith::AddIOp::create(b, arith::SubIOp::create(b, worker, within),
+                            turned),
+      worker);
+}
+
 /// Decodes the worker's number into its ranges, and returns its first window.
 Window LoopBuilder::assignRuns(Value worker, Value workers,
                                ArrayRef<Value> counts) {
@@ -63,6 +80,13 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
                   order.end());
   llvm::erase_if(order,
                  [&](unsigned index) { return isOneInteger(counts[index]); });
+
+  if (schedule.getFamily() == Family::Tiles && writes != Writes::Runs &&
+      order.size() > 1 &&
+      llvm::all_of(ArrayRef(order).take_front(2), [&](unsigned index) {
+        return schedule.getTile()[index] > 1 && !accesses.getReduced()[index];
+      }))
+    worker = takeShorterFirst(worker, counts[order[0]], counts[order[1]]);
 
   begins.assign(counts.size(), constant(0));
   for (unsigned index : order) {

@@ -49,6 +49,7 @@ private:
   Value getExtent(unsigned index);
   Value takeRun(Value &worker, Value runs, Value workers);
   Value spreadSum(unsigned index, Value workers, Value &pieces);
+  Value takeShorterFirst(Value worker, Value columns, Value rows);
   Value pickWorker(int64_t share, Value workers);
   Window assignRuns(Value worker, Value workers, ArrayRef<Value> counts);
   bool isMasked(const Window &window, unsigned index) const;

@@ -11,7 +11,6 @@
 #include "Terms.h"
 #include "Dialect/Insum/Analysis/Statements.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
-#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -82,12 +81,6 @@ SmallVector<Value> TermBuilder::describeAccess(
   return limits;
 }
 
-void TermBuilder::markTable(Operation *access, unsigned position) {
-  ArrayRef<int64_t> tables = op.getScheduleAttr().getTables();
-  if (!tables.empty() && tables[position] > 0)
-    access->setAttr(kTableAttrName, b.getI64IntegerAttr(tables[position]));
-}
-
 Value TermBuilder::gather(Window &window, unsigned position, ValueRange masks) {
   const Access &access = accesses.all[position];
   if (position >= accesses.numTensors && access.facts.getCounts() &&
@@ -144,10 +137,7 @@ Value TermBuilder::gatherStored(Window &window, unsigned position,
                                     check,
                                     check};
   Type type = RankedTensorType::get(getShape(window, used), element);
-  auto tile = GatherOp::create(b, TypeRange(type), operands, properties);
-  if (position + 1 < accesses.all.size())
-    markTable(tile, position);
-  return tile;
+  return GatherOp::create(b, TypeRange(type), operands, properties);
 }
 
 Value TermBuilder::getTile(Window &window, unsigned position) {
@@ -214,9 +204,7 @@ void TermBuilder::scatter(const Window &window, Value sums, Value buffer,
   llvm::append_range(operands, window.origin);
   llvm::append_range(operands, indices);
   llvm::append_range(operands, limits);
-  auto made = ScatterOp::create(b, TypeRange(), operands, properties);
-  if (atomic && combiner == Combiner::Add)
-    markTable(made, accesses.all.size() - 1);
+  ScatterOp::create(b, TypeRange(), operands, properties);
 }
 
 //===----------------------------------------------------------------------===//

@@ -165,7 +165,6 @@ private:
                           unsigned wide, ValueRange masks);
   Value createExpansion(Window &window, const MatrixProduct &product,
                         ValueRange masks);
-  void markTable(Operation *access, unsigned position);
   Value gather(Window &window, unsigned position, ValueRange masks);
   /// The elements as they are stored, with `access` for that at `position`.
   Value gatherStored(Window &window, unsigned position, const Access &access,

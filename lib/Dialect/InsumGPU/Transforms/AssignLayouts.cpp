@@ -9,6 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Coalescing.h"
+#include "Dialect/InsumGPU/Utils/Addressing.h"
 #include "Matmuls.h"
 #include "insum/Dialect/InsumGPU/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -30,6 +31,7 @@ public:
   LogicalResult run();
 
 private:
+  bool liesAcross(GatherOp op);
   LogicalResult findOwnLayouts();
   void layOutParts(MatmulOp op);
   bool inherit(Value tile, ValueRange sources);
@@ -112,11 +114,23 @@ void LayoutAssigner::layOutParts(MatmulOp op) {
   }
 }
 
+/// Whether a block's lanes would read this matrix against its rows. It is then
+/// read along them, and passes through shared memory.
+bool LayoutAssigner::liesAcross(GatherOp op) {
+  if (!kernel.isBlock() || onTensorCores || schedule.isStaged() ||
+      listAxes(op).size() != 2 || !Addressing::canCopyAsynchronously(op))
+    return false;
+  return planCopy(op, schedule.getThreads()).layout.getVector() !=
+         lanes.getVector();
+}
+
 LogicalResult LayoutAssigner::findOwnLayouts() {
   SmallVector<ContractOp> products;
   kernel.function.walk([&](Operation *op) {
     if (auto gather = dyn_cast<GatherOp>(op); gather && gather.getLayout())
       own[gather] = LinearLayoutAttr::of(*gather.getLayout());
+    else if (gather && liesAcross(gather))
+      own[gather] = planCopy(gather, schedule.getThreads()).layout;
     else if (auto product = dyn_cast<ContractOp>(op); product && onTensorCores)
       products.push_back(product);
     else if (isa<ContractOp, SliceOp, MergeOp>(op) && !onTensorCores)

@@ -164,7 +164,7 @@ void KernelBuilder::emitWorkers(const IRMapping &scalars, int64_t teams,
     block = b.add(b.mul(block, teams), team == kWarpSize
                                            ? createWarpId(b)
                                            : b.div(createThreadId(b), team));
-  if (!schedule.getTables().empty()) {
+  if (schedule.getTable() > 0) {
     b.loop(block, scalars.lookup(count),
            b.mul(gpu::GridDimOp::create(b, gpu::Dimension::x), teams), {},
            [&](Value number, ValueRange) {
@@ -203,7 +203,7 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   bool ragged = team < threads &&
                 !workers.walk([](MergeOp) { return WalkResult::interrupt(); })
                      .wasInterrupted();
-  ragged |= schedule.getPersistent() || !schedule.getTables().empty();
+  ragged |= schedule.getPersistent() || schedule.getTable() > 0;
   if (ragged)
     captures.add(count);
   Values operands(captures.arguments.getArrayRef());
@@ -247,7 +247,7 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   if (schedule.getPersistent())
     launch->setAttr(kResidentAttrName,
                     kernel->getAttr(NVVM::NVVMDialect::getMinctasmAttrName()));
-  if (!schedule.getTables().empty())
+  if (schedule.getTable() > 0)
     launch->setAttr(kResidentAttrName, b.getI32IntegerAttr(kBlocksWithTables));
   if (early)
     overlapWithLastLaunch(launch);

@@ -29,6 +29,9 @@ namespace mlir::insum {
 /// loads, and the fewest of those loads.
 static constexpr int64_t kMostCopies = 16, kMostRegisters = 32,
                          kFewestLoads = 8;
+/// Narrow copies are so many that their addresses would spill, if each were
+/// kept from step to step. They stay in a loop, with so many in its body.
+static constexpr int64_t kMostNarrowCopies = 4;
 
 namespace {
 /// Splits a store or a scatter, whose tile is its first operand.
@@ -43,6 +46,12 @@ public:
 private:
   void survey(Value source);
   void planParts();
+  bool copiesNarrowly() {
+    auto store = dyn_cast<SharedStoreOp>(op);
+    return store && store.getAsync() &&
+           layout.getWidth() * getBytes(tile.getType()) < 16 &&
+           smallest.getCount() >= kMostCopies;
+  }
   void emitBatch(ValueRange origin);
   void emitUnlessRare(TileCloner cloner, function_ref<void()> emitRare);
   void emitElements(ValueRange origin);
@@ -106,7 +115,7 @@ void Splitter::planParts() {
       llvm::divideCeil(layout.getWidth() * getBytes(tile.getType()), 4);
   int64_t most = !store ? kFewestLoads
                  : store.getAsync()
-                     ? kMostCopies
+                     ? (copiesNarrowly() ? kMostNarrowCopies : kMostCopies)
                      : std::max(kMostRegisters / words, kFewestLoads);
   grow(group, [&] { return smallest.within(group).getCount() < most; });
   grow(batch = group, [] { return true; });
@@ -137,16 +146,19 @@ void Splitter::emitUnlessRare(TileCloner cloner,
   emitRare();
 }
 
+static void keepLoopRolled(Value number) {
+  if (auto loop = dyn_cast<scf::ForOp>(number.getParentBlock()->getParentOp());
+      loop && number == loop.getInductionVar())
+    keepRolled(loop);
+}
+
 /// Takes a group an element to a lane at a time, which needs few registers.
 void Splitter::emitElements(ValueRange origin) {
   LinearLayoutAttr narrow = createCoalesced(b.getContext(), group.getShape(),
                                             kWarpSize, layout.getVector(), 1);
   WarpParts elements = *WarpParts::of(group.getShape(), narrow);
   b.repeat(elements.getCount(), [&](Value number) {
-    if (auto loop =
-            dyn_cast<scf::ForOp>(number.getParentBlock()->getParentOp());
-        loop && number == loop.getInductionVar())
-      keepRolled(loop);
+    keepLoopRolled(number);
     TileCloner cloner =
         TileCloner(b).at({Coordinates(elements.getShape()), narrow,
                           elements.getOrigin(b, number, origin)});
@@ -167,6 +179,8 @@ void Splitter::emitBatch(ValueRange origin) {
     rows.push_back((variesAlong(each, rowAxis) ? apart : alike).get(each));
   WarpParts groups = group.within(batch);
   b.repeat(groups.getCount(), [&](Value number) {
+    if (copiesNarrowly())
+      keepLoopRolled(number);
     Values offsets =
         groups.getOrigin(b, number, Values(origin.size(), b.index(0)));
     Values start = groups.getOrigin(b, number, origin);

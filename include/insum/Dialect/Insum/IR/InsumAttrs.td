@@ -218,10 +218,9 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
       turn, so that fewer atomics collide. A second kernel adds those up.
     - `spread`: the workers in a wave. Each call shortens the runs of the first
       split sum, by up to four times, so that its workers fill their last wave.
-    - `tables`: for each index tensor, factor and output, the most elements that
-      it may have, if thread blocks hold it in shared memory, or else 0. Only as
-      many blocks start as the GPU has room for. They add a table of sums to the
-      output once, at their end.
+    - `table`: each thread block adds up its part of a scatter in shared memory,
+      and adds that to the output at its end. The output may have at most so many
+      cells. Only a few blocks start for each multiprocessor.
 
     Constraints:
 
@@ -234,7 +233,7 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     6. Producers are 1, 2 or 4 warps. An unrolled index has tile 1 and run 0.
     7. The band is positive, and a persistent schedule has producers.
     8. There are 1 to 4,096 copies, and one unless the family is `lanes`.
-    9. Tables need teams within a warp, and one copy.
+    9. A table needs teams within a warp, and one copy.
 
     ```mlir
     #insum.schedule<family = lanes, run = [32, 0, 128], tile = [8, 1, 128],
@@ -255,12 +254,11 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
                         Insum_Flag<"">:$persistent,
                         DefaultValuedParameter<"int64_t", "1">:$copies,
                         DefaultValuedParameter<"int64_t", "0">:$spread,
-                        Insum_OptionalList<"">:$tables);
+                        DefaultValuedParameter<"int64_t", "0">:$table);
   let builders = [AttrBuilder<(ins "Family":$family, "ArrayRef<int64_t>":$run,
       "ArrayRef<int64_t>":$tile, "LayoutAttr":$layout, "int64_t":$threads), [{
     return $_get($_ctxt, family, run, tile, layout, -1, ArrayRef<int64_t>(),
-                 threads, 1, 0, ArrayRef<int64_t>(), 1, false, 1, 0,
-                 ArrayRef<int64_t>());
+                 threads, 1, 0, ArrayRef<int64_t>(), 1, false, 1, 0, 0);
   }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

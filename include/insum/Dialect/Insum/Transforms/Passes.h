@@ -53,11 +53,8 @@ constexpr llvm::StringLiteral kIdempotentAttrName = "insum.idempotent";
 /// On a statement that only estimates a count: one in so many of its workers
 /// runs.
 constexpr llvm::StringLiteral kSampledAttrName = "insum.sampled";
-/// On a gather or a scatter whose buffer is held in shared memory: the most
-/// elements that it has.
-constexpr llvm::StringLiteral kTableAttrName = "insum.table";
-/// The thread blocks with tables that a multiprocessor gets. They come out even
-/// if it holds two or three at once.
+/// The thread blocks with a table that a multiprocessor gets. They come out
+/// even if it holds two or three at once.
 constexpr int kBlocksWithTables = 6;
 /// Marks a loop of a worker whose steps past its end would change nothing.
 constexpr llvm::StringLiteral kMaskedAttrName = "insum.masked";

@@ -34,12 +34,11 @@ def OutlineKernelsPass : InsumGPU_Pass<"insum-outline-kernels"> {
 }
 
 def HoldTablesPass : InsumGPU_Pass<"insum-hold-tables"> {
-  let summary = "Keep a kernel's small gathered and scattered tensors on chip";
+  let summary = "Add up a scatter into few cells in shared memory";
   let description = [{
-    Expects what `convert-vector-to-insum-gpu` leaves, and takes the gathers and
-    scatters that are marked `insum.table`. A thread block copies what it gathers
-    to shared memory before its first worker. It scatters into zeros there, and
-    after its last worker adds those to the output.
+    Expects what `convert-vector-to-insum-gpu` leaves, and takes each kernel whose
+    schedule has a `table`. A thread block makes its atomic additions in shared
+    memory, and after its last worker adds the sums to the output.
   }];
 }
 
