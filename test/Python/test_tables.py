@@ -49,7 +49,8 @@ def test_rows_are_added_to_a_table(gpu_target, dtype, order):
 def test_an_untouched_cell_keeps_its_sign(gpu_target):
     f = insum.compile("c[I[p]] += w[p]", target=gpu_target, schedule=with_table(4))
     c = f(c=np.array([-0.0, 0.0]), I=np.ones(9, int), w=np.ones(9))
-    assert np.signbit(c[0]) and c[1] == 9
+    assert np.signbit(c[0])
+    assert c[1] == 9
 
 
 def test_a_table_that_is_too_large_for_its_schedule_is_refused(gpu_target):
