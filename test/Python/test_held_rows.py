@@ -63,6 +63,16 @@ def test_scores_that_are_huge_or_not_finite_mean_what_they_do_in_pytorch(
     torch.testing.assert_close(found, x.softmax(-1), equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [4097, 8191, 8192])
+@pytest.mark.parametrize("text", list(PROGRAMS)[1::2])
+def test_a_long_row_fits_the_least_shared_memory(text, width, dtype):
+    torch.manual_seed(0)
+    x, g = torch.randn(2, width, dtype=dtype), torch.randn(width, dtype=dtype)
+    found = insum.compile(text, target="sim", arch="sm_86")(x=x, g=g)
+    torch.testing.assert_close(found, PROGRAMS[text](x, g))
+
+
 @pytest.mark.parametrize("x", [torch.rand(3, 8193), torch.rand(1000, 3).T])
 def test_a_row_that_is_too_long_or_strided_takes_two_passes(gpu_target, x):
     assert count_kernels(SOFTMAX, x=x) > 1

@@ -111,12 +111,15 @@ def test_only_a_large_scatter_counts_its_terms():
     assert ("sums: f64" in many, "sums: f64" in few) == (True, False)
 
 
-@pytest.mark.parametrize("period", [1, 2, 16, 61, 128, 2048])
-def test_a_sample_finds_a_long_sum_whatever_its_period(gpu_target, period):
-    """Every other stretch of so many narrow rows meets in the first cell."""
+@pytest.mark.parametrize(
+    ("length", "period"),
+    [(1, 2), (2, 2), (16, 2), (61, 2), (128, 2), (2048, 2), (128, 9), (512, 9)],
+)
+def test_a_sample_finds_a_long_sum_whatever_its_period(gpu_target, length, period):
+    """In each period, one stretch of narrow rows meets in the first cell."""
     terms, cells = 1_100_000, 50_000
     p = np.arange(terms, dtype=np.int32)
-    I = np.where(p // period % 2 == 1, 0, 1 + p % (cells - 1))
+    I = np.where(p // length % period == 1, 0, 1 + p % (cells - 1))
     f = insum.compile("Y[I[p],n] += X[p,n]", target=gpu_target)
     tensors = {"Y": (cells, 2), "I": I, "X": np.full((terms, 2), 0.1, np.float32)}
     assert "counts[" in f.explain(**tensors)

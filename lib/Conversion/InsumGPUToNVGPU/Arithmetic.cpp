@@ -177,7 +177,6 @@ void Distributor::emitContraction(ContractOp op) {
   tiles[op] = {sums.distribution, sums.registers};
 }
 
-/// Combines registers, then the elements of a register, then lanes.
 /// Combines the elements whose positions differ in one bit, for each bit. A GPU
 /// starts with the lowest, which spares it shuffles, and a CPU with the
 /// highest.
@@ -198,6 +197,7 @@ void Distributor::emitPairwise(ReduceOp op) {
   std::map<Coordinates, Value> parts;
   for (const Coordinates &at : whole.getRegisters())
     parts[at] = source.at(at);
+  uint64_t combinedLanes = 0;
   for (auto [axis, size] : llvm::enumerate(whole.getShape())) {
     unsigned levels = variesAlong(op, axis) ? 0 : llvm::Log2_64_Ceil(size);
     for (unsigned level = 0; level < levels; ++level) {
@@ -209,7 +209,10 @@ void Distributor::emitPairwise(ReduceOp op) {
       Values others;
       if (lane >= kWarpSize && lane < team)
         others = exchangeWithWarp(
-            op, llvm::to_vector(llvm::make_second_range(parts)), lane);
+            op, llvm::to_vector(llvm::make_second_range(parts)), lane,
+            int64_t(1) << llvm::countr_one(combinedLanes));
+      if (lane < team)
+        combinedLanes |= lane;
       bool isInVector = whole.getLayout().getVector() == int64_t(axis) &&
                         bit < whole.getWidth();
       std::map<Coordinates, Value> next;
@@ -238,6 +241,7 @@ void Distributor::emitPairwise(ReduceOp op) {
   tiles[op] = {sums.distribution, sums.registers};
 }
 
+/// Combines registers, then the elements of a register, then lanes.
 void Distributor::emitReduction(ReduceOp op) {
   if (op.getPairwise())
     return emitPairwise(op);

@@ -110,8 +110,10 @@ private:
   void emitStore(SharedStoreOp op);
   LogicalResult emitCopy(SharedStoreOp op);
   LogicalResult emitMerge(MergeOp op);
-  /// The registers of the thread whose number differs in this bit.
-  Values exchangeWithWarp(Operation *op, ValueRange registers, int64_t bit);
+  /// The registers of the thread whose number differs in this bit. Each `alike`
+  /// consecutive threads hold the same values.
+  Values exchangeWithWarp(Operation *op, ValueRange registers, int64_t bit,
+                          int64_t alike);
 
   // Matmul.cpp
   /// The layout with these lanes, in which warps are as in the accumulator.

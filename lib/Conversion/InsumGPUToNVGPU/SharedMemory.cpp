@@ -110,20 +110,22 @@ LogicalResult Distributor::emitCopy(SharedStoreOp op) {
 }
 
 Values Distributor::exchangeWithWarp(Operation *op, ValueRange registers,
-                                     int64_t bit) {
-  int64_t threads = kernel.schedule.getThreads(),
+                                     int64_t bit, int64_t alike) {
+  int64_t threads = kernel.schedule.getThreads() / alike,
           width = b.getWidth(registers[0]);
   Value shared = allocateShared(
       b, getElementTypeOrSelf(registers[0]), registers.size() * threads * width,
       std::max(kChunkBytes, width * getBytes(registers[0].getType())));
   auto locate = [&](Value owner, size_t number) {
-    return b.mul(b.add(owner, number * threads), width);
+    return b.mul(b.add(b.div(owner, alike), number * threads), width);
   };
   // Those of an earlier step may still be being read.
   if (op->getParentOfType<scf::ForOp>())
     gpu::BarrierOp::create(b);
-  for (auto [number, each] : llvm::enumerate(registers))
-    storePiece(b, each, shared, locate(thread, number));
+  b.when(alike > 1 ? b.less(b.rem(thread, alike), b.index(1)) : Value(), [&] {
+    for (auto [number, each] : llvm::enumerate(registers))
+      storePiece(b, each, shared, locate(thread, number));
+  });
   gpu::BarrierOp::create(b);
   Value other = arith::XOrIOp::create(b, thread, b.index(bit));
   return llvm::map_to_vector<6>(

@@ -48,7 +48,8 @@ static bool holdsSums(Value value) {
 }
 
 /// Whether it sums along the rows of tensors that are like a result, as in a
-/// norm or a softmax.
+/// norm or a softmax. Fusion is then likely to hold those rows, and where
+/// `canHoldRows` or the cost refuses, the backward pass takes one more pass.
 static bool sumsRows(EinsumOp op, ValueRange results) {
   Accesses accesses(op);
   IndexSet reduced = accesses.getReduced();

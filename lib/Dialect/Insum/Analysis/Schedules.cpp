@@ -26,12 +26,12 @@ Writes classifyWrites(IndirectEinsumOp op, const Accesses &accesses) {
     return Writes::Runs;
   if (scattered.none())
     return Writes::Once;
-  bool spread = llvm::any_of(scattered.set_bits(), [&](unsigned index) {
+  bool collides = llvm::any_of(scattered.set_bits(), [&](unsigned index) {
     return isSplit(index) || schedule.getLayout().getLanes()[index] > 1 ||
            (schedule.getFamily() == Family::Tiles &&
             schedule.getTile()[index] > 1);
   });
-  return spread ? Writes::Atomic : Writes::Serial;
+  return collides ? Writes::Atomic : Writes::Serial;
 }
 
 bool hasHoles(const Accesses &accesses) {

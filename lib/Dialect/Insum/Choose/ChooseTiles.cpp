@@ -142,12 +142,7 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   bool holds = boxes && cut >= 16 && 4 * cut <= tile[n] &&
                tile[n] == getExtent(n) && lanes[m] == 8 && copies == 1 &&
                getBytes(product.element) == 2 && problem.rows.areEven();
-  // With one block to a multiprocessor, no other hides its start and its end.
-  bool isAlone = boxes && !problem.hasRuns && accesses.numTensors == 0 &&
-                 getBytes(product.element) == 2 && copies == 1 &&
-                 tile[m] * tile[n] == most &&
-                 countValues(~reduced) > double(most * problem.target.units);
-  persistent = lendsRegisters || holds || isAlone ||
+  persistent = lendsRegisters || holds ||
                (sparse && boxes && problem.rows.density > 0.9 &&
                 countTiles() > 2 * problem.target.units);
   if (lendsRegisters)

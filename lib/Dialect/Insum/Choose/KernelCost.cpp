@@ -8,6 +8,7 @@
 
 #include "KernelCost.h"
 #include "Chooser.h"
+#include "Dialect/Insum/Analysis/Requests.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -83,7 +84,15 @@ Footprint::Footprint(const Problem &problem, const Access &access)
       bytes(elementBytes) {
   const Accesses &accesses = problem.accesses;
   SmallVector<int64_t> axes(llvm::reverse(llvm::seq(access.type.getRank())));
-  // The axes before a transposed one are taken to follow it in memory.
+  // Axes of unknown stride are taken to follow the others in memory.
+  if (auto layout = access.value ? findLayout(access.value) : nullptr)
+    llvm::sort(axes, [&](int64_t left, int64_t right) {
+      auto rank = [&](int64_t axis) {
+        int64_t stride = layout.getStrides()[axis];
+        return std::pair(stride > 0 ? stride : INT64_MAX, -axis);
+      };
+      return rank(left) < rank(right);
+    });
   auto *first = llvm::find(axes, getContiguousAxis(access));
   if (first != axes.end())
     std::rotate(axes.begin(), first, first + 1);

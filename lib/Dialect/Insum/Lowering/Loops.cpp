@@ -153,13 +153,14 @@ Value LoopBuilder::spreadSum(unsigned index, Value workers, Value &pieces) {
   return times(tiles, pieces);
 }
 
-/// One of each `share` workers, which no period in the data can keep in step
-/// with.
+/// One of each `share` workers, a power of two. Fibonacci hashing spreads the
+/// places evenly over the phases of any short period in the data.
 Value LoopBuilder::pickWorker(int64_t share, Value workers) {
   constexpr int64_t kGoldenRatio = 0x9e3779b9;
   Value hash = arith::MulIOp::create(b, workerNumber, constant(kGoldenRatio));
   Value place = arith::RemUIOp::create(
-      b, arith::ShRUIOp::create(b, hash, constant(24)), constant(share));
+      b, arith::ShRUIOp::create(b, hash, constant(32 - llvm::Log2_64(share))),
+      constant(share));
   return arith::MinUIOp::create(
       b,
       arith::AddIOp::create(

@@ -369,6 +369,7 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   // Counting every term would cost as much as adding a narrow row. A cell at
   // the limit still has thousands of its terms in the sample.
   int64_t sampling = op.getScheduleAttr().isForGpu() ? 16 : 1;
+  // The schedule should fill the GPU with the workers that do run.
   if (!accesses.estimates.empty())
     if (int64_t &most = *llvm::max_element(accesses.estimates); most > sampling)
       most /= sampling;
