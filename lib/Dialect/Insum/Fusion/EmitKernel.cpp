@@ -73,7 +73,7 @@ Ref HeldBinder::bind(Ref node) {
     indices.push_back(found->first);
   }
   Ref result = graph.sumAcrossOwn(indices, bind(graph.open(node, indices)),
-                                  node->number);
+                                  node->isMax());
   return done[node] = result;
 }
 
@@ -93,7 +93,7 @@ bool canHoldRows(const Kernel &kernel, Graph &graph) {
       for (Ref index : ArrayRef(node->operands).drop_front())
         held *= double(index->extent);
     return node->kind == Node::Across &&
-           (node->number || held > kMostHeldByWarp);
+           (node->isMax() || held > kMostHeldByWarp);
   };
   if (llvm::none_of(kernel.listNodes(), isRow))
     return true;
@@ -366,7 +366,7 @@ SmallVector<Value> Emitter::compute(OpBuilder &builder, ArrayRef<Ref> roots,
         llvm::map_to_vector(ArrayRef(node->operands).drop_front(),
                             [&](Ref index) { return subscripts[index].index; });
     values[node] = AcrossOp::create(builder, b.getLoc(), node->type, indices,
-                                    operands[0], node->number != 0);
+                                    operands[0], node->isMax());
   }
   return llvm::map_to_vector<6>(roots, [&](Ref root) { return values[root]; });
 }

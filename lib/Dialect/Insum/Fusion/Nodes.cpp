@@ -188,7 +188,7 @@ Ref Graph::rewrite(Ref root, Rule rule, DenseMap<Ref, Ref> &done) {
     for (Ref held : ArrayRef(root->operands).drop_front())
       indices.push_back(addIndex(held->name, -1, held->extent));
     result = sumAcross(indices, rewrite(open(root, indices), rule, done),
-                       root->number);
+                       root->isMax());
   } else {
     result =
         rebuild(root, llvm::map_to_vector<6>(root->operands, [&](Ref operand) {

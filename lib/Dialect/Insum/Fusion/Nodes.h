@@ -57,6 +57,7 @@ struct Node {
     return isa_and_present<Op>(model);
   }
   bool uses(Ref index) const { return llvm::is_contained(free, index); }
+  bool isMax() const { return kind == Across && number == 1; }
 };
 
 class Graph {
