@@ -163,8 +163,10 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
                    totals};
   Shape most =
       boundLists(listing, groups, format.complete ? rows : rows - empty);
-  bool moves =
-      sorted.order || rowOrder || groups * format.group != sorted.count;
+  auto movesValues = [&](int64_t count) {
+    return sorted.order || rowOrder || count * format.group != sorted.count;
+  };
+  bool moves = movesValues(groups);
   enum { kSources = ListRuns::kLists, kGroups };
   std::vector<std::pair<DType, Shape>> types = {
       {DType::I32, {most[ListRuns::kRuns], 3}},
@@ -201,7 +203,7 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   plan.valueShape = {counts[0], format.group};
   for (size_t number = kGroups; number < arrays.size(); ++number)
     plan.coordinates.push_back(take(number, counts[0]));
-  if (moves)
+  if (movesValues(counts[0]))
     plan.sources = take(kSources, counts[0]);
   if (chunks > 0) {
     plan.runs =
