@@ -2,12 +2,14 @@
 
 #include "insum/Frontend/Program.h"
 #include "insum/Support/Error.h"
+#include <algorithm>
 #include <utility>
 
 namespace insum {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
+using Term = Statement::Term;
 using Axis = Program::Axis;
 
 static constexpr int64_t kUnknown = OperandType::kUnknown;
@@ -48,6 +50,58 @@ static bool isWrittenLater(const Program &program, size_t at) {
          &program.statements[at];
 }
 
+static bool includes(const Indices &all, const Indices &some) {
+  return std::includes(all.begin(), all.end(), some.begin(), some.end());
+}
+
+static bool meets(const Indices &left, const Indices &right) {
+  return std::find_first_of(left.begin(), left.end(), right.begin(),
+                            right.end()) != left.end();
+}
+
+/// Whether it sums over two factors, each with an index that the other lacks.
+static bool isMatrixProduct(const Statement &statement, const Term &sum) {
+  if (sum.kind != Term::Sum || sum.operands[0].kind != Term::Product)
+    return false;
+  std::vector<Indices> summed;
+  for (const Term &factor : sum.operands[0].operands)
+    if (Indices own = statement.getIndices(factor); meets(own, sum.indices))
+      summed.push_back(std::move(own));
+  for (const Indices &left : summed)
+    for (const Indices &right : summed)
+      if (!includes(left, right) && !includes(right, left))
+        return true;
+  return false;
+}
+
+/// A variance or a total may not fit in 16 bits, so temporaries are held in
+/// f32. The matrices that a matrix product takes or gives are a model's
+/// activations, which tensor cores need in its own type.
+static void widenTemporaries(const Program &program, ProgramTypes &types) {
+  std::vector<bool> isActivation(program.tensors.size());
+  for (size_t at = 0; at < program.statements.size(); ++at) {
+    const Statement &statement = program.statements[at];
+    statement.term.any([&](const Term &node) {
+      if (!isMatrixProduct(statement, node))
+        return false;
+      if (includes(statement.getIndices(statement.output),
+                   statement.getIndices(node)))
+        isActivation[program.numbers[at][0]] = true;
+      node.visit([&](const Access &factor) {
+        if (factor.subscripts.size() > 1 &&
+            meets(statement.getIndices(factor), node.indices))
+          isActivation[program.numbers[at][factor.tensor]] = true;
+      });
+      return false;
+    });
+  }
+  for (size_t tensor = program.numOperands; tensor < isActivation.size();
+       ++tensor)
+    if (DType &type = types.tensors[tensor].dtype;
+        isFloat(type) && getBytes(type) == 2 && !isActivation[tensor])
+      type = DType::F32;
+}
+
 ProgramTypes predict(const Program &given, std::vector<OperandType> inputs,
                      const std::vector<OutputRequest> &requests) {
   ProgramTypes types{std::move(inputs)};
@@ -81,6 +135,7 @@ ProgramTypes predict(const Program &given, std::vector<OperandType> inputs,
     program = arranged.get();
     types.arranged = std::move(arranged);
   }
+  widenTemporaries(given, types);
   return types;
 }
 

@@ -204,3 +204,34 @@ def test_what_is_refused_later():
         insum.einsum(LAYER, A=np.eye(2), x=np.ones(2), P=np.eye(2))
     with pytest.raises(insum.Error, match="z is complex"):
         insum.einsum("y[i] = exp(z[i])", z=np.ones(2, complex))
+
+
+def test_a_variance_in_16_bits_does_not_overflow(target):
+    X = (300 * np.random.default_rng(0).standard_normal((3, 40))).astype(np.float16)
+    W = np.eye(40, dtype=np.float16)
+    statistics = "m[i] = mean[k](X[i,k]); v[i] = mean[k]((X[i,k] - m[i]) ** 2); "
+    wide = X.astype(float)
+    expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
+    norm = "(X[i,k] - m[i]) * rsqrt(v[i])"
+    for last, more in (
+        (f"Y[i,k] = {norm}", {}),
+        (f"Y[i,n] = {norm} * W[k,n]", {"W": W}),
+        (f"N[i,k] = {norm}; Y[i,n] = N[i,k] * W[k,n]", {"W": W}),
+    ):
+        Y = insum.compile(statistics + last, target=target)(X=X, **more)
+        assert Y.dtype == np.float16
+        np.testing.assert_allclose(Y, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_a_total_in_16_bits_does_not_overflow(target):
+    f = insum.compile("n[T[e],h] += w[e,h]; p[e,h] = w[e,h] / n[T[e],h]", target=target)
+    p = f(T=np.zeros(64, np.int32), w=np.full((64, 2), 4096, np.float16))
+    assert p.dtype == np.float16 and (p == 1 / 64).all()
+
+
+def test_named_matrices_stay_on_tensor_cores():
+    f = insum.compile(
+        "H[i,n] = relu(X[i,k] * W[k,n]); Y[i,m] = H[i,n] * W[n,m]", arch="sm_90a"
+    )
+    X = np.ones((512, 512), np.float16)
+    assert f.explain(X=X, W=X).count("wgmma in f16,") == 2
