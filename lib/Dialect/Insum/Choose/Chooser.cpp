@@ -88,9 +88,12 @@ int64_t Chooser::chooseReuse() {
   for (int64_t index : accesses.held)
     candidates.reset(index);
   int last = candidates.find_last();
-  if (last < 0 || lanes[last] > 1)
+  if (last < 0)
     return 1;
-  return tile[last] = std::min<int64_t>(4, roundUp(getExtent(last)));
+  int64_t sums =
+      std::clamp<int64_t>(roundUp(getExtent(last)) / lanes[last], 1, 4);
+  tile[last] = lanes[last] * sums;
+  return sums;
 }
 
 void Chooser::chooseSegment() {
