@@ -13,6 +13,8 @@ from rounds import in_turns
 from statements import STATEMENTS, Statement
 from workload import Workload
 
+import insum
+
 
 def list_statements(aside: bool) -> list[Statement]:
     """Every third is kept aside: it is timed for the report, and guides no change."""
@@ -56,12 +58,13 @@ def require_same(work: Workload, ours: Callable[[], Any], peer: Any) -> None:
             )
 
 
-def measure(statement: Statement, device: str) -> Iterator[Result]:
-    def time(calls: list[Callable[[], Any]]) -> list[float]:
-        if device == "cpu":
-            return [1e6 * each for each in in_turns(*calls, pause=0.01)]
-        return [*map(gpu.microseconds, calls)]
+def _time(device: str, calls: list[Callable[[], Any]]) -> list[float]:
+    if device == "cpu":
+        return [1e6 * each for each in in_turns(*calls, pause=0.01)]
+    return [*map(gpu.microseconds, calls)]
 
+
+def measure(statement: Statement, device: str) -> Iterator[Result]:
     torch.compiler.reset()
     work = Workload(statement, device)
     peers = [work.bind(each, x) for each in statement.peers for x in (False, True)]
@@ -75,7 +78,7 @@ def measure(statement: Statement, device: str) -> Iterator[Result]:
             with contextlib.suppress(NotImplementedError):
                 run(peer)
                 calls.append(partial(run, peer))
-        spent, *others = time(calls)
+        spent, *others = _time(device, calls)
         plain = plain or spent
         details: dict[str, float | str] = {"over_plain": spent / plain}
         if device != "cpu" and not ending:
@@ -86,3 +89,13 @@ def measure(statement: Statement, device: str) -> Iterator[Result]:
 def run(device: str, aside: bool, data: Path | None) -> Iterator[Result]:
     for statement in list_statements(aside):
         yield from measure(statement, device)
+
+
+def against_tuner(_: Path | None) -> Iterator[Result]:
+    """Every statement forward, those kept aside too."""
+    for statement in STATEMENTS:
+        work = Workload(statement, "cuda")
+        tensors = work.tensors | work.sparse | {work.output: work.out}
+        tuned = partial(insum.compile(statement.text, tune=10), **tensors)
+        ours, peer = _time("cuda", [partial(work.f, **tensors), tuned])
+        yield Result(statement.name, "µs", ours, peer)

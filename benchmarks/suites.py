@@ -229,6 +229,12 @@ SUITES = {
         "densities",
         "the better of sparse and dense",
     ),
+    "generality-tuning": Suite(
+        "The default schedules of ordinary statements",
+        load("generality", "against_tuner"),
+        "what 10 s of tuning find",
+        needs_gpu=True,
+    ),
     **on_both("tuning", "The default schedule", "tuning", "what 10 s of tuning find"),
     "new": Suite(
         "A new CSR matrix in each call, f32, 128 columns",
