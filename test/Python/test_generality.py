@@ -1,5 +1,7 @@
 """The kernels that keep an unforeseen statement from being slow, and their numbers."""
 
+import os
+
 import pytest
 
 import insum
@@ -274,3 +276,17 @@ def test_a_complex_product_is_one_real_one_with_its_gradients(
         strict=True,
     ):
         assert_close(*pair)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64])
+@pytest.mark.parametrize("width", [(), (3,)])
+def test_the_threads_of_a_narrow_scatter_each_take_a_copy(dtype, width):
+    axis = ",n" * len(width)
+    f = insum.compile(f"c[I[p]{axis}] += w[p{axis}]", target="cpu", padding=-1)
+    for terms in 300_001, 299_000:
+        index = torch.randint(-1, 500, (terms,))
+        w, start = (torch.randint(-2, 3, (n, *width)) for n in (terms, 501))
+        tensors = {"c": start.to(dtype, copy=True), "I": index, "w": w.to(dtype)}
+        assert ("copies = " in f.explain(**tensors)) == (len(os.sched_getaffinity(0)) > 1)
+        expected = start.index_add(0, index[index >= 0], w[index >= 0])
+        assert torch.equal(f(**tensors), expected.to(dtype))

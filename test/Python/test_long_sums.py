@@ -115,7 +115,7 @@ def test_only_a_large_scatter_counts_its_terms():
     ("length", "period"),
     [(1, 2), (2, 2), (16, 2), (61, 2), (128, 2), (2048, 2), (128, 9), (512, 9)],
 )
-def test_a_sample_finds_a_long_sum_whatever_its_period(gpu_target, length, period):
+def test_a_long_sum_is_found_whatever_its_period(gpu_target, length, period):
     """In each period, one stretch of narrow rows meets in the first cell."""
     terms, cells = 1_100_000, 50_000
     p = np.arange(terms, dtype=np.int32)
@@ -125,3 +125,14 @@ def test_a_sample_finds_a_long_sum_whatever_its_period(gpu_target, length, perio
     assert "counts[" in f.explain(**tensors)
     expected = np.bincount(I) * float(np.float32(0.1))
     np.testing.assert_allclose(f(**tensors)[:, 1], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_long_sum_is_found_among_padding_wherever_its_terms_are(gpu_target, dtype):
+    terms, cells = 1_100_000, 50_000
+    I = np.random.default_rng(0).integers(-cells, cells, terms).clip(-1).astype(dtype)
+    I[-200_000:-130_000] = cells - 1
+    f = insum.compile("Y[I[p],n] += X[p,n]", target=gpu_target, padding=-1)
+    Y = f(Y=(cells, 2), I=I, X=np.full((terms, 2), 0.1, np.float32))
+    expected = np.bincount(I + 1)[1:] * float(np.float32(0.1))
+    np.testing.assert_allclose(Y[:, 1], expected, rtol=1e-6)

@@ -170,6 +170,19 @@ void setAccesses(EinsumOp op, const Accesses &accesses) {
     result.setType(output.getType());
 }
 
+void setAccesses(IndirectEinsumOp op, const Accesses &accesses) {
+  IndirectEinsumOp::Properties own{};
+  SmallVector<Value> operands = describe(accesses, Builder(op), own);
+  ValueRange rest = operands;
+  op.getIndicesMutable().assign(rest.take_front(accesses.numTensors));
+  rest = rest.drop_front(accesses.numTensors);
+  op.getInsMutable().assign(rest.drop_back(op.getOuts().size()));
+  op.getOutsMutable().assign(rest.take_back(op.getOuts().size()));
+  op.setMapsAttr(own.maps);
+  op.setFactsAttr(own.facts);
+  op.setNamesAttr(own.names);
+}
+
 EinsumOp replaceTerm(EinsumOp op, const Accesses &accesses,
                      function_ref<Value(OpBuilder &, ValueRange)> term) {
   return replaceTerms(op, accesses,

@@ -102,6 +102,16 @@ int64_t findSpreadIndex(const Accesses &accesses, ScheduleAttr schedule) {
   return -1;
 }
 
+int64_t findCopiedIndex(const Accesses &accesses, ScheduleAttr schedule) {
+  if (schedule.isForGpu() || schedule.getCopies() == 1)
+    return -1;
+  IndexSet split = ~accesses.getDirect();
+  for (auto [index, length] : llvm::enumerate(schedule.getRun()))
+    if (length == 0)
+      split.reset(index);
+  return split.count() == 1 ? split.find_first() : -1;
+}
+
 static LogicalResult verifyChain(IndirectEinsumOp op, const Accesses &accesses,
                                  Writes writes) {
   std::optional<Chain> chain = Chain::of(op, accesses);

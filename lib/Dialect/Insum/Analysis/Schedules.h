@@ -46,6 +46,9 @@ int64_t getInnermostLoop(const Accesses &accesses, ArrayRef<int64_t> tile,
 /// The sum whose runs a call shortens, by up to so many times, or -1.
 int64_t findSpreadIndex(const Accesses &accesses, ScheduleAttr schedule);
 constexpr int64_t kMostSpreading = 4;
+/// The index that has a piece for each of a CPU's copies of the output, or -1.
+/// It is the only split one that does not tell the output's cells apart.
+int64_t findCopiedIndex(const Accesses &accesses, ScheduleAttr schedule);
 
 /// Estimates for the rows of a sparse factor, which are the coordinates of its
 /// grouped mode. They count entries or blocks, and are 0 if unknown.

@@ -3,6 +3,7 @@
 #include "Statements.h"
 #include "insum/Dialect/Insum/IR/Bitmap.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Runtime/Request.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -92,7 +93,8 @@ Value createBound(ImplicitLocOpBuilder &b, IndirectEinsumOp op,
     bound = b.createOrFold<arith::MinSIOp>(
         b.createOrFold<arith::CeilDivUIOp>(length, scale), bound);
   };
-  for (const Access &access : accesses.all)
+  for (const Access &access :
+       ArrayRef(accesses.all).drop_back(op->hasAttr(kHashedAttrName)))
     for (auto [axis, subscript] : llvm::enumerate(access.subscripts))
       if (subscript.tensor == tensor)
         lower(subscript, b.createOrFold<memref::DimOp>(access.value, axis));

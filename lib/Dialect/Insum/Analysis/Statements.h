@@ -87,6 +87,7 @@ void dropUnusedFactors(EinsumOp op);
 
 /// Makes these the operands of `op`, with their maps, facts and names.
 void setAccesses(EinsumOp op, const Accesses &accesses);
+void setAccesses(IndirectEinsumOp op, const Accesses &accesses);
 
 /// Builds the op that has the term of `source`, over these accesses.
 IndirectEinsumOp createLike(OpBuilder &builder, EinsumOp source,

@@ -95,10 +95,47 @@ static ScheduleAttr enlargeBlocks(const Problem &problem,
   return draft.get();
 }
 
+/// Lets the threads that a scatter would leave idle share its terms, each with
+/// a copy of the output.
+static ScheduleAttr addCopiesOnCores(const Problem &problem,
+                                     ScheduleAttr schedule) {
+  // A copy must be cleared and added up, and its thread woken.
+  constexpr double kWritesToACell = 8, kFewestWrites = 1 << 15;
+  const Accesses &accesses = problem.accesses;
+  IndexSet scattered = accesses.getScattered();
+  if (problem.cells == 0 || problem.deterministic || problem.wide ||
+      !schedule.getUnroll().empty() || scattered.none() ||
+      !llvm::all_of(scattered.set_bits(), [&](unsigned index) {
+        return schedule.getRun()[index] == 0;
+      }))
+    return schedule;
+  double workers = 1, writes = 1;
+  unsigned longest = scattered.find_first();
+  for (auto [index, length] : llvm::enumerate(schedule.getRun())) {
+    int64_t extent = accesses.getEstimate(index);
+    workers *= length > 0 ? double(llvm::divideCeil(extent, length)) : 1;
+    writes *= scattered[index] ? double(extent) : 1;
+    if (scattered[index] && extent > accesses.getEstimate(longest))
+      longest = index;
+  }
+  Draft draft(schedule);
+  draft.copies = int64_t(std::min(
+      problem.target.units / workers,
+      writes / std::max(kFewestWrites, kWritesToACell * accesses.targets)));
+  if (draft.copies < 2)
+    return schedule;
+  draft.run[longest] = llvm::alignTo(
+      llvm::divideCeil(accesses.getEstimate(longest), draft.copies),
+      draft.tile[longest]);
+  return draft.get();
+}
+
 /// Gives a scatter enough copies of its output that their lines are no
 /// bottleneck.
 static ScheduleAttr addCopies(const Problem &problem, ScheduleAttr schedule) {
   constexpr double kMostCopies = 1024;
+  if (!schedule.isForGpu())
+    return addCopiesOnCores(problem, schedule);
   if (schedule.getFamily() != Family::Lanes || problem.accesses.targets == 0 ||
       problem.hasRuns || problem.conditional || problem.wide ||
       !schedule.getUnroll().empty() || problem.accesses.getScattered().none())

@@ -1,9 +1,11 @@
 //===- Choose.cpp - Formats and schedules, chosen together ----------------===//
 
+#include "ChooseCounting.h"
 #include "Copies.h"
 #include "Dialect/Insum/Analysis/Merges.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "Draft.h"
 #include "Finishes.h"
 #include "KernelCost.h"
 #include "Measurements.h"
@@ -536,6 +538,8 @@ static void choose(MultiplyOp op, const Target &target, Oracle *oracle) {
 }
 
 static void choose(IndirectEinsumOp op, const Target &target) {
+  if (op->hasAttr(kHashedAttrName) && !op.getScheduleAttr() && target.isGpu())
+    op.setScheduleAttr(chooseCounting(Accesses(op)));
   if (!suits(op.getScheduleAttr(), target))
     op.setScheduleAttr(
         chooseSchedule({Accesses(op),
@@ -551,6 +555,12 @@ static void choose(IndirectEinsumOp op, const Target &target) {
                         {},
                         op->hasAttr(kConditionalAttrName),
                         op.isWide()}));
+  // Even thread blocks that end at once take time, so a rare launch has few.
+  if (Draft draft(op.getScheduleAttr());
+      op->hasAttr(kConditionalAttrName) && draft.producers > 0) {
+    draft.persistent = true;
+    op.setScheduleAttr(draft.get());
+  }
 }
 
 namespace {

@@ -193,8 +193,8 @@ ScheduleAttr::verify(EmitError emitError, Family family, ArrayRef<int64_t> run,
        (family != Family::Lanes || copies != 1 || layout.getTeamSize() > 32)))
     return emitError() << "expected a table of at most 2^20 cells, for teams "
                           "of lanes within a warp, and one copy";
-  if (copies < 1 || copies > (family == Family::Lanes ? 4096 : 1))
-    return emitError() << "expected one copy, or up to 4096 for lanes";
+  if (copies < 1 || copies > (family == Family::Tiles ? 1 : 4096))
+    return emitError() << "expected 1 to 4096 copies, and 1 on tensor cores";
   ArrayRef<int64_t> lanes = layout.getLanes();
   if (run.size() != tile.size() || lanes.size() != tile.size() ||
       (!fetch.empty() && fetch.size() != tile.size()))

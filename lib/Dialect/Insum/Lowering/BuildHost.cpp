@@ -94,8 +94,12 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   bool replaces = isApart && !isExtreme(op.getCombiner()) &&
                   !op.getOverwrite() &&
                   (whole || (assigns && addressesEveryCell(accesses)));
-  if (replaces && whole)
+  std::optional<Access> repeats;
+  if (whole && collides && !mean && !op.getOverwrite())
+    repeats = gatherByInverse(op, accesses);
+  if (whole && (replaces || repeats))
     whole.erase();
+  Operation *before = op->getPrevNode(), *after = op->getNextNode();
   if (assigns && !replaces && !whole)
     createClear(builder, loc, accesses).getStatusMutable().assign(status);
   if (isSmall)
@@ -117,6 +121,12 @@ LogicalResult HostBuilder::expand(IndirectEinsumOp op) {
   host::dropRuns(op);
   if (writes == Writes::Atomic && op.getScheduleAttr().getCopies() > 1)
     prepareCopies(op, Accesses(op));
+  // The flag of long sums is set to -1 in any case.
+  for (Operation *next = after; repeats && next != before->getNextNode();)
+    if (auto step = dyn_cast<IndirectEinsumOp>(next = next->getPrevNode());
+        step && !step->hasAttr(kConditionalAttrName) &&
+        Accesses(step).getNumIndices() > 0)
+      host::makeConditional(step, *repeats);
   return success();
 }
 

@@ -49,8 +49,13 @@ private:
   Access countTerms(IndirectEinsumOp op, Accesses accesses);
   Access findLongSums(IndirectEinsumOp op, Accesses accesses);
   void redoLongSums(IndirectEinsumOp op, Accesses accesses);
-  void fill(Location loc, const Access &array, const Accesses &names,
-            double value);
+  std::pair<Access, Access> invert(IndirectEinsumOp op,
+                                   const Accesses &accesses, Access map,
+                                   unsigned index, Length rows);
+  std::optional<Access> gatherByInverse(IndirectEinsumOp op,
+                                        const Accesses &accesses);
+  IndirectEinsumOp fill(Location loc, const Access &array,
+                        const Accesses &names, double value);
   /// Lets what follows take the workspace from its start.
   void releaseWorkspace(Location loc);
   Access takeWorkspace(IndirectEinsumOp op, Type sum, ArrayRef<Length> lengths,
@@ -66,6 +71,8 @@ private:
 };
 
 bool hasUnchecked(IndirectEinsumOp op);
+/// Has `op` do nothing if `flag`, which has no axes, is negative.
+void makeConditional(IndirectEinsumOp op, const Access &flag);
 
 inline void dropRuns(IndirectEinsumOp op) {
   op.getRunsMutable().clear();

@@ -89,6 +89,7 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
     worker = takeShorterFirst(worker, counts[order[0]], counts[order[1]]);
 
   begins.assign(counts.size(), constant(0));
+  pieceNumbers = begins;
   for (unsigned index : order) {
     Value number = worker;
     bool fromTable = writes == Writes::Runs && index == 0;
@@ -110,6 +111,7 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
         slot = read(2);
       continue;
     }
+    pieceNumbers[index] = number;
     Value length = lengths[index];
     begins[index] = b.createOrFold<arith::MulIOp>(number, length);
     ends[index] = b.createOrFold<arith::MinSIOp>(
@@ -127,45 +129,36 @@ Window LoopBuilder::assignRuns(Value worker, Value workers,
   return window;
 }
 
-/// Cuts a sum into more `pieces`, of even length, as long as no wave is added.
-/// Gives the new number of workers.
-Value LoopBuilder::spreadSum(unsigned index, Value workers, Value &pieces) {
-  auto times = [&](Value left, Value right) {
-    return b.createOrFold<arith::MulIOp>(left, right);
-  };
-  auto atLeastOne = [&](Value count) {
-    return b.createOrFold<arith::MaxUIOp>(count, constant(1));
-  };
-  auto divideUp = [&](Value left, Value right) {
-    return b.createOrFold<arith::CeilDivUIOp>(left, atLeastOne(right));
-  };
-  auto alignUp = [&](Value count, int64_t step) {
-    return times(divideUp(count, constant(step)), constant(step));
-  };
+Value LoopBuilder::divideUp(Value left, Value right) {
+  return b.createOrFold<arith::CeilDivUIOp>(
+      left, b.createOrFold<arith::MaxUIOp>(right, constant(1)));
+}
+
+Value LoopBuilder::alignUp(Value count, int64_t step) {
+  return b.createOrFold<arith::MulIOp>(divideUp(count, constant(step)),
+                                       constant(step));
+}
+
+/// Cuts a sum into at `most` so many `pieces`, of even length. Gives the new
+/// number of workers.
+Value LoopBuilder::cutSum(unsigned index, Value most, Value workers,
+                          Value &pieces) {
   Value tiles = divideUp(workers, pieces);
-  Value most = b.createOrFold<arith::MinUIOp>(
-      b.createOrFold<arith::DivUIOp>(alignUp(workers, schedule.getSpread()),
-                                     atLeastOne(tiles)),
-      times(pieces, constant(kMostSpreading)));
   lengths[index] =
       alignUp(divideUp(ends[index], most), schedule.getTile()[index]);
   pieces = divideUp(ends[index], lengths[index]);
-  return times(tiles, pieces);
+  return b.createOrFold<arith::MulIOp>(tiles, pieces);
 }
 
-/// One of each `share` workers, a power of two. Fibonacci hashing spreads the
-/// places evenly over the phases of any short period in the data.
-Value LoopBuilder::pickWorker(int64_t share, Value workers) {
-  constexpr int64_t kGoldenRatio = 0x9e3779b9;
-  Value hash = arith::MulIOp::create(b, workerNumber, constant(kGoldenRatio));
-  Value place = arith::RemUIOp::create(
-      b, arith::ShRUIOp::create(b, hash, constant(32 - llvm::Log2_64(share))),
-      constant(share));
-  return arith::MinUIOp::create(
-      b,
-      arith::AddIOp::create(
-          b, arith::MulIOp::create(b, workerNumber, constant(share)), place),
-      arith::SubIOp::create(b, workers, constant(1)));
+/// As `cutSum`, into more pieces as long as no wave is added.
+Value LoopBuilder::spreadSum(unsigned index, Value workers, Value &pieces) {
+  Value tiles =
+      b.createOrFold<arith::MaxUIOp>(divideUp(workers, pieces), constant(1));
+  Value most = b.createOrFold<arith::MinUIOp>(
+      b.createOrFold<arith::DivUIOp>(alignUp(workers, schedule.getSpread()),
+                                     tiles),
+      b.createOrFold<arith::MulIOp>(pieces, constant(kMostSpreading)));
+  return cutSum(index, most, workers, pieces);
 }
 
 Window LoopBuilder::enterWorker() {
@@ -185,21 +178,18 @@ Window LoopBuilder::enterWorker() {
   if (int64_t index = findSpreadIndex(accesses, schedule);
       index >= 0 && writes != Writes::Runs)
     workers = spreadSum(index, workers, counts[index]);
-  auto sampling = op->getAttrOfType<IntegerAttr>(kSampledAttrName);
-  Value started = sampling ? b.createOrFold<arith::CeilDivUIOp>(
-                                 workers, constant(sampling.getInt()))
-                           : workers;
+  if (int64_t index = findCopiedIndex(accesses, schedule); index >= 0)
+    workers =
+        cutSum(index, constant(schedule.getCopies()), workers, counts[index]);
   auto forall =
-      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(started), ValueRange(),
+      scf::ForallOp::create(b, ArrayRef<OpFoldResult>(workers), ValueRange(),
                             b.getArrayAttr(b.getAttr<WorkersAttr>()));
   forall->setAttr(kScheduleAttrName, schedule);
   if (Attribute early = op->getAttr(kEarlyAttrName))
     forall->setAttr(kEarlyAttrName, early);
   b.setInsertionPointToStart(forall.getBody());
   workerNumber = forall.getInductionVar(0);
-  Window window = assignRuns(sampling ? pickWorker(sampling.getInt(), workers)
-                                      : workerNumber,
-                             workers, counts);
+  Window window = assignRuns(workerNumber, workers, counts);
   if (writes == Writes::Runs && op->hasAttr(kLooseAttrName))
     b.setInsertionPoint(
         scf::IfOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult,

@@ -25,6 +25,8 @@ public:
   Window enterWorker();
   /// Where this worker's range of `index` ends.
   Value getEnd(unsigned index) const { return ends[index]; }
+  /// The number of its range among those of `index`.
+  Value getPiece(unsigned index) const { return pieceNumbers[index]; }
   Value getWorker() const { return workerNumber; }
   /// Its place in the table of runs, and its slot there if rows may be shared.
   Value getRunNumber() const { return runNumber; }
@@ -48,9 +50,11 @@ private:
   Value constant(int64_t value);
   Value getExtent(unsigned index);
   Value takeRun(Value &worker, Value runs, Value workers);
+  Value divideUp(Value left, Value right);
+  Value alignUp(Value count, int64_t step);
+  Value cutSum(unsigned index, Value most, Value workers, Value &pieces);
   Value spreadSum(unsigned index, Value workers, Value &pieces);
   Value takeShorterFirst(Value worker, Value columns, Value rows);
-  Value pickWorker(int64_t share, Value workers);
   Window assignRuns(Value worker, Value workers, ArrayRef<Value> counts);
   bool isMasked(const Window &window, unsigned index) const;
   Values loop(const Window &window, unsigned index, ValueRange carried,
@@ -62,7 +66,7 @@ private:
   ScheduleAttr schedule;
   Writes writes;
   TermBuilder &terms;
-  Values begins, ends, lengths;
+  Values begins, ends, lengths, pieceNumbers;
   Value slot, workerNumber, runNumber;
 };
 

@@ -184,6 +184,28 @@ int64_t TermBuilder::countElements(const Window &window,
       getShape(window, accesses.getIndices(accesses.all[position])));
 }
 
+Value TermBuilder::findBuckets(Value rows) {
+  constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+  ShapedType type = getShapedType(rows.getType());
+  Type element = type.getElementType(), word = b.getI32Type();
+  int bits = llvm::Log2_64(accesses.getOutput().type.getDimSize(0));
+  return map(
+      rows, llvm::to_vector(type.getShape()), word,
+      [&](ValueRange row) -> Value {
+        auto number = [&](int32_t value) {
+          return arith::ConstantIntOp::create(b, word, value);
+        };
+        Value hash =
+            arith::MulIOp::create(b, convertNumber(b, b.getLoc(), row[0], word),
+                                  number(kGoldenRatio));
+        return arith::SelectOp::create(
+            b,
+            arith::CmpIOp::create(b, Predicate::slt, row[0],
+                                  createNumber(b, b.getLoc(), element, 0)),
+            number(-1), arith::ShRUIOp::create(b, hash, number(32 - bits)));
+      });
+}
+
 void TermBuilder::scatter(const Window &window, Value sums, Value buffer,
                           ArrayRef<Subscript> subscripts, ValueRange indices,
                           int64_t alignment, Combiner combiner, bool atomic) {

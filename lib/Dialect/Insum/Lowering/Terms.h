@@ -91,6 +91,10 @@ public:
   void scatter(const Window &window, Value sums, Value buffer,
                ArrayRef<Subscript> subscripts, ValueRange indices,
                int64_t alignment, Combiner combiner, bool atomic);
+  /// The output's bucket for each row, or -1 for a negative one.
+  Value findBuckets(Value rows);
+  /// The tile that a list of 0, 1, 2 and so on would give, with no load.
+  Value countPositions(Window &window, const Access &access);
 
   /// The index tensors that `subscripts` has at its top level, each once.
   static SmallVector<unsigned> getTensors(ArrayRef<Subscript> subscripts);
@@ -138,7 +142,6 @@ private:
   bool isScaled(const Chain &chain, const Chain::Product &own);
   void rescale(Value &weights, Value &total, Value &unit);
   Value findAnyTerm(Window &window, const Chain &chain);
-  Value countPositions(Window &window, const Access &access);
 
   // SoftmaxTerms.cpp
   Value createLowest();

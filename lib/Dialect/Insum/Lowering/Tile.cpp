@@ -159,6 +159,8 @@ Values WorkerBuilder::mendHoles(const Window &window, Value sums) {
 }
 
 Values WorkerBuilder::reduceAfresh(Window &window) {
+  if (op->hasAttr(kNumberingAttrName))
+    return {terms.countPositions(window, accesses.getOutput())};
   if (!isProductOnCores || !hasHoles(accesses))
     return reduce(window, createSums());
   Values sums =
@@ -244,6 +246,9 @@ Values WorkerBuilder::gatherRows(Window &window) {
 /// Scatters the sums. Only the `last` row of a run can be shared.
 void WorkerBuilder::write(const Window &window, ValueRange sums,
                           ValueRange rows, bool last) {
+  if (op->hasAttr(kHashedAttrName))
+    return writeCell(window, sums, accesses.getOutput().subscripts,
+                     terms.findBuckets(rows[0]), last);
   if (!unrolling)
     return writeCell(window, sums, accesses.getOutput().subscripts, rows, last);
   for (auto [cell, tile] : llvm::zip_equal(unrolling->cells, sums))
@@ -270,15 +275,19 @@ void WorkerBuilder::writeWhole(const Window &window, ValueRange sums,
 }
 
 /// The teams of a warp take one copy, so that they fill its sectors together.
+/// On the CPU, no two workers have the same cells of one.
 void WorkerBuilder::writeCopy(const Window &window, Value sums,
                               ArrayRef<Subscript> cell, ValueRange rows) {
   Value copies = op.getPartials()[0];
-  Value warp = b.createOrFold<arith::DivUIOp>(
-      loops.getWorker(),
-      constant(std::max<int64_t>(1, 32 / schedule.getLayout().getTeamSize())));
-  Value number = arith::IndexCastOp::create(
-      b, b.getI32Type(),
-      arith::RemUIOp::create(b, warp, constant(schedule.getCopies())));
+  int64_t cut = findCopiedIndex(accesses, schedule);
+  int64_t teams = std::max<int64_t>(1, 32 / schedule.getLayout().getTeamSize());
+  Value own =
+      cut >= 0 ? loops.getPiece(cut)
+               : arith::RemUIOp::create(b,
+                                        b.createOrFold<arith::DivUIOp>(
+                                            loops.getWorker(), constant(teams)),
+                                        constant(schedule.getCopies()));
+  Value number = arith::IndexCastOp::create(b, b.getI32Type(), own);
   Values tiles = {tensor::SplatOp::create(
       b, number, SmallVector<int64_t>(window.sizes.size(), 1))};
   llvm::append_range(tiles, rows);
@@ -287,7 +296,7 @@ void WorkerBuilder::writeCopy(const Window &window, Value sums,
   terms.scatter(window, sums, copies, subscripts, tiles,
                 getRowMajorAlignment(cast<ShapedType>(copies.getType())),
                 op.getCombiner(),
-                /*atomic=*/true);
+                /*atomic=*/cut < 0);
 }
 
 void WorkerBuilder::writeCell(const Window &window, Values sums,
@@ -546,6 +555,17 @@ struct TilePass : impl::TilePassBase<TilePass> {
            !accesses.getTensors().back().subscripts.empty()))
         return WalkResult(op.emitError("expected a conditional op to end its "
                                        "index tensors with a scalar"));
+      if (const Access &output = accesses.getOutput();
+          op->hasAttr(kHashedAttrName) &&
+          (output.subscripts.size() != 1 || output.subscripts[0].tensor < 0 ||
+           !llvm::isPowerOf2_64(output.type.getDimSize(0)) ||
+           output.type.getDimSize(0) < 2))
+        return WalkResult(op.emitError("expected a hashed op to scatter to a "
+                                       "list of 2^n buckets"));
+      if (op->hasAttr(kNumberingAttrName) &&
+          (accesses.getNumIndices() != 1 || accesses.all.size() != 1 ||
+           accesses.getDirect().none()))
+        return WalkResult(op.emitError("expected a numbering to fill a list"));
       std::optional<Unrolling> unrolling;
       if (!op.getScheduleAttr().getUnroll().empty())
         unrolling = Unrolling::of(op);

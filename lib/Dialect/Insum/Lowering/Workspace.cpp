@@ -92,8 +92,8 @@ static Accesses getCopy(Accesses accesses, Access factor, Access output) {
 }
 
 /// Sets every cell of an array whose subscripts are indices of `names`.
-void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
-                       double value) {
+IndirectEinsumOp HostBuilder::fill(Location loc, const Access &array,
+                                   const Accesses &names, double value) {
   Accesses whole = names;
   whole.all = {array};
   whole.numTensors = 0;
@@ -101,8 +101,8 @@ void HostBuilder::fill(Location loc, const Access &array, const Accesses &names,
   whole.late.clear();
   whole.further.clear();
   whole.prune();
-  createProduct(builder, loc, whole, Combiner::Assign,
-                array.type.getElementType(), value);
+  return createProduct(builder, loc, whole, Combiner::Assign,
+                       array.type.getElementType(), value);
 }
 
 void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
@@ -347,7 +347,7 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   Accesses whole = getWholeOutput(accesses);
   SmallVector<Length> lengths;
   SmallVector<Subscript> axes, cells;
-  const Access &output = accesses.getOutput();
+  Access output = accesses.getOutput();
   for (auto [axis, subscript] : llvm::enumerate(output.subscripts)) {
     // An unrolled table adds up its terms before it writes.
     if (subscript.tensor < 0 ||
@@ -358,26 +358,38 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
     axes.push_back({int64_t(axis)});
     cells.push_back(subscript);
   }
-  // A count may stall, but only far above the limit.
-  Access counts = takeWorkspace(op, builder.getF32Type(), lengths, axes);
-  counts.name = builder.getStringAttr("counts");
-  fill(loc, counts, whole, 0);
   accesses.all.truncate(accesses.numTensors);
-  accesses.all.push_back(counts);
+  accesses.all.push_back(output);
   accesses.all.back().subscripts = cells;
   accesses.prune();
-  // Counting every term would cost as much as adding a narrow row. A cell at
-  // the limit still has thousands of its terms in the sample.
-  int64_t sampling = op.getScheduleAttr().isForGpu() ? 16 : 1;
-  // The schedule should fill the GPU with the workers that do run.
-  if (!accesses.estimates.empty())
-    if (int64_t &most = *llvm::max_element(accesses.estimates); most > sampling)
-      most /= sampling;
-  IndirectEinsumOp count = createProduct(builder, loc, accesses, Combiner::Add,
-                                         builder.getF32Type());
+  // A count of each cell would cost a GPU as much as adding a narrow row. Cells
+  // may share a count, which can only be too high, and few counts fit on chip.
+  constexpr int64_t kMostBuckets = 8192;
+  double writes = 1;
+  for (unsigned index = 0; index < accesses.getNumIndices(); ++index)
+    writes *= accesses.getEstimate(index);
+  int64_t buckets = llvm::PowerOf2Ceil(
+      uint64_t(std::max(512.0, 4 * writes / ::insum::kMostAdditions)));
+  bool isHashed = op.getScheduleAttr().isForGpu() && cells.size() == 1 &&
+                  !cells[0].isBlocked() && buckets < accesses.targets &&
+                  buckets <= kMostBuckets;
+  if (isHashed) {
+    lengths = {Length{buckets}};
+    whole.estimates[axes[0].index] = accesses.targets = buckets;
+  }
+  // A count in f32 may stall, but only far above the limit.
+  Type type = isHashed ? Type(builder.getI32Type()) : builder.getF32Type();
+  Access counts = takeWorkspace(op, type, lengths, axes);
+  counts.name = builder.getStringAttr("counts");
+  fill(loc, counts, whole, 0);
+  cells = accesses.getOutput().subscripts;
+  accesses.all.back() = counts;
+  accesses.all.back().subscripts = cells;
+  IndirectEinsumOp count =
+      createProduct(builder, loc, accesses, Combiner::Add, type);
   count.getStatusMutable().assign(status);
-  if (sampling > 1)
-    count->setAttr(kSampledAttrName, builder.getI64IntegerAttr(sampling));
+  if (isHashed)
+    count->setAttr(kHashedAttrName, builder.getUnitAttr());
 
   Access flag = takeWorkspace(op, builder.getI32Type(), {}, {});
   flag.name = builder.getStringAttr("long");
@@ -385,10 +397,11 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   createStatement(
       builder, loc, getCopy(whole, counts, flag), Combiner::Max,
       [&](ValueRange count) -> Value {
+        Type real = builder.getF32Type();
         Value isShort = arith::CmpFOp::create(
-            builder, loc, arith::CmpFPredicate::OLE, count[0],
-            createNumber(builder, loc, count[0].getType(),
-                         ::insum::kMostAdditions / double(sampling)));
+            builder, loc, arith::CmpFPredicate::OLE,
+            convertNumber(builder, loc, count[0], real),
+            createNumber(builder, loc, real, ::insum::kMostAdditions));
         return arith::ExtSIOp::create(builder, loc, builder.getI32Type(),
                                       isShort);
       });
@@ -405,12 +418,11 @@ void HostBuilder::redoLongSums(IndirectEinsumOp op, Accesses accesses) {
   Access flag = findLongSums(op, accesses);
   auto createIfLong = [&](Accesses own, Combiner combiner,
                           function_ref<Value(ValueRange)> term) {
-    own.all.insert(own.all.begin() + own.numTensors++, flag);
     IndirectEinsumOp made =
         createStatement(builder, loc, own, combiner, [&](ValueRange elements) {
           return convertNumber(builder, loc, term(elements), wide);
         });
-    made->setAttr(kConditionalAttrName, builder.getUnitAttr());
+    makeConditional(made, flag);
     made.setAsWritten();
     return made;
   };

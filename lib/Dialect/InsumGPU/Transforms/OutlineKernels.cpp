@@ -4,6 +4,7 @@
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "insum/Dialect/InsumGPU/Transforms/Passes.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -57,6 +58,7 @@ public:
 private:
   LogicalResult checkCaptures();
   void emitWorker(IRMapping scalars, Value number);
+  Value emitCommonCondition(IRMapping scalars);
   void emitWorkers(const IRMapping &scalars, int64_t teams, bool ragged);
   void overlapWithLastLaunch(gpu::LaunchFuncOp launch);
 
@@ -150,6 +152,30 @@ static void waitForLastLaunch(gpu::GPUFuncOp kernel, bool onlyAtomicsWait) {
   });
 }
 
+/// If all that a worker does is under one condition, which is the same for all
+/// of them, emits that. Otherwise gives null.
+Value KernelBuilder::emitCommonCondition(IRMapping scalars) {
+  Block &body = *workers.getBody();
+  auto branch =
+      dyn_cast_if_present<scf::IfOp>(body.getTerminator()->getPrevNode());
+  if (!branch || !branch.getElseRegion().empty() ||
+      !std::all_of(body.begin(), branch->getIterator(), [](Operation &op) {
+        return isMemoryEffectFree(&op) || isa<memref::LoadOp>(op);
+      }))
+    return nullptr;
+  BackwardSliceOptions options(
+      [&](Operation *op) { return op->getBlock() == &body; });
+  options.inclusive = options.omitBlockArguments = true;
+  SetVector<Operation *> slice;
+  if (failed(getBackwardSlice(branch.getCondition(), &slice, options)) ||
+      llvm::any_of(workers.getInductionVar(0).getUsers(),
+                   [&](Operation *user) { return slice.contains(user); }))
+    return nullptr;
+  for (Operation *op : slice)
+    b.clone(*op, scalars);
+  return scalars.lookup(branch.getCondition());
+}
+
 /// Emits the part of each of a block's `teams`. If they are `ragged`, those of
 /// the last block may have no worker.
 void KernelBuilder::emitWorkers(const IRMapping &scalars, int64_t teams,
@@ -179,6 +205,8 @@ void KernelBuilder::emitWorkers(const IRMapping &scalars, int64_t teams,
   Value blocks = gpu::GridDimOp::create(b, gpu::Dimension::x);
   Value opposite = arith::SubIOp::create(b, b.add(blocks, -1), block);
   Value rounds = arith::CeilDivUIOp::create(b, scalars.lookup(count), blocks);
+  if (Value isOn = emitCommonCondition(scalars))
+    rounds = b.select(isOn, rounds, b.index(0));
   b.loop(b.index(0), rounds, b.index(1), {}, [&](Value round, ValueRange) {
     emitIfAny(b.add(arith::MulIOp::create(b, round, blocks),
                     b.select(b.equal(b.bitAnd(round, 1), 0), block, opposite)));

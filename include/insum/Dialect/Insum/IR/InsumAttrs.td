@@ -215,7 +215,9 @@ def Insum_ScheduleAttr : Insum_Attr<"Schedule", "schedule"> {
     - `persistent`: only as many thread blocks start as the GPU has room for.
       Each takes several workers, and its producers run ahead into the next.
     - `copies`: the workers of a scatter add to so many copies of the output in
-      turn, so that fewer atomics collide. A second kernel adds those up.
+      turn, so that fewer atomics collide. A second kernel adds those up. On
+      the CPU, each call cuts the split index into a piece for each copy, which
+      then needs no atomics.
     - `spread`: the workers in a wave. Each call shortens the runs of the first
       split sum, by up to four times, so that its workers fill their last wave.
     - `table`: each thread block adds up its part of a scatter in shared memory,

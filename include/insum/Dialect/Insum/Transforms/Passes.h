@@ -50,9 +50,11 @@ constexpr llvm::StringLiteral kLooseAttrName = "insum.loose";
 /// On an indirect einsum whose terms of one cell are equal, and which stores
 /// one.
 constexpr llvm::StringLiteral kIdempotentAttrName = "insum.idempotent";
-/// On a statement that only estimates a count: one in so many of its workers
-/// runs.
-constexpr llvm::StringLiteral kSampledAttrName = "insum.sampled";
+/// On a scatter whose output is a list of 2^n buckets: an index value of any
+/// size goes to the bucket of its hash.
+constexpr llvm::StringLiteral kHashedAttrName = "insum.hashed";
+/// On a fill of a list, which gives each element its position instead.
+constexpr llvm::StringLiteral kNumberingAttrName = "insum.numbering";
 /// The thread blocks with a table that a multiprocessor gets. They come out
 /// even if it holds two or three at once.
 constexpr int kBlocksWithTables = 6;
