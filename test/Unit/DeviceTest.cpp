@@ -90,7 +90,7 @@ void expectSameRuns(const Plan &found, const Plan &expected,
 
 void expectSamePlans(const Shape &shape, const Entries &entries) {
   Pattern pattern(makeCoords(entries), shape);
-  Census census = takeCensus(pattern);
+  Census census = startCensus(pattern).get();
   PatternStatistics statistics = measure(pattern, {});
   EXPECT_EQ(census.statistics.groups, statistics.groups);
   EXPECT_EQ(census.statistics.occupied, statistics.occupied);
@@ -149,7 +149,8 @@ TEST(Steps, JoinAsTheHostDoes) {
 
 TEST(Steps, SurveyEveryEntryOfASmallMatrixExactly) {
   Entries entries = makeCanonical(draw({300, 300}, 250));
-  BlockSurvey survey(Pattern(makeCoords(entries), {300, 300}));
+  BlockSurvey survey =
+      BlockSurvey::start(Pattern(makeCoords(entries), {300, 300})).get();
   for (int64_t height = 1; height <= 128; height *= 2) {
     for (int64_t depth = 1; depth <= 128; depth *= 2) {
       std::set<Shape> blocks;

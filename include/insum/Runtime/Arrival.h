@@ -34,6 +34,8 @@ public:
   void await() const;
   /// Orders `stream` after the copy, with no wait on the host.
   void precede(void *stream) const;
+  /// What follows the copy. Null on the host, and in a graph.
+  const std::shared_ptr<void> &getEvent() const { return event; }
   /// Whether a flaw has been reported that may be this pattern's.
   bool isInDoubt() const;
 

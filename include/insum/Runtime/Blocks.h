@@ -3,6 +3,7 @@
 #ifndef INSUM_RUNTIME_BLOCKS_H
 #define INSUM_RUNTIME_BLOCKS_H
 
+#include "insum/Runtime/Awaited.h"
 #include "insum/Runtime/Plan.h"
 
 namespace insum {
@@ -19,7 +20,7 @@ public:
   static constexpr int64_t kLargest = 128;
 
   /// Takes one pass over the entries, on their device. They are i32.
-  explicit BlockSurvey(const Pattern &pattern);
+  static Awaited<BlockSurvey> start(const Pattern &pattern);
 
   struct Estimate {
     /// The blocks, and the entries outside them.

@@ -8,9 +8,12 @@
 #define INSUM_RUNTIME_CUDA_H
 
 #include "insum-c/Insum.h"
+#include "insum/Runtime/Uses.h"
 #include "insum/Support/Array.h"
 #include "insum/Target/Target.h"
+#include <atomic>
 #include <functional>
+#include <optional>
 
 namespace insum::cuda {
 
@@ -55,8 +58,12 @@ Array copyTo(int device, const Array &from, const InsumQueue &queue);
 /// A copy, to a GPU or from one, of an array that is ready. Any stream may use
 /// it at once, and this works even during capture.
 Array transfer(int device, const Array &from);
+/// The same, but a copy from the host is not waited for, so other streams must
+/// follow the side stream. An array that is on `device` stays as it is.
+Array send(int device, const Array &from);
 
 /// A stream of the library's own, which works while others are being captured.
+/// All threads share it, so it never follows a caller's stream.
 class SideStream {
 public:
   explicit SideStream(int device);
@@ -69,6 +76,8 @@ public:
   Array allocateLasting(int64_t bytes);
   /// Waits for the stream, and brings bytes to the host.
   void read(const void *from, void *to, int64_t bytes) const;
+  /// As Uses::add, for work that is not waited for.
+  void use(const std::shared_ptr<void> &owner);
 
 private:
   Scope scope;
@@ -77,17 +86,35 @@ private:
   void *stream, *pool;
   /// What the stream may be writing.
   std::vector<std::shared_ptr<void>> lasting;
+  std::optional<Uses> uses;
 };
 
 bool isCapturing(void *stream);
 void synchronize(void *stream);
 /// An event that follows the work now on `stream`.
 std::shared_ptr<void> recordEvent(void *stream);
+bool hasPassed(void *event);
 /// Waits for an event, even while a stream is being captured.
 void await(void *event);
 /// Orders the later work of `stream` after `event`. Returns whether that has
 /// passed, so that no stream needs to follow it again.
 bool follow(void *event, void *stream);
+
+/// The end of work on a GPU that a later call, on any stream, must follow.
+class Readiness {
+public:
+  explicit Readiness(void *stream) : event(recordEvent(stream)) {}
+  /// Orders `stream` after the work.
+  void precede(void *stream) {
+    if (!passed && follow(event.get(), stream))
+      passed = true;
+  }
+
+private:
+  const std::shared_ptr<void> event;
+  std::atomic<bool> passed = false;
+};
+
 /// Waits for every GPU that has been used.
 void synchronizeAll();
 /// Zeroed host memory that every GPU can write, and that is never freed.

@@ -9,6 +9,7 @@
 #define INSUM_RUNTIME_DEVICE_H
 
 #include "insum-c/Insum.h"
+#include "insum/Runtime/Awaited.h"
 #include "insum/Runtime/Join.h"
 
 namespace insum {
@@ -25,7 +26,7 @@ struct Census {
   PatternStatistics statistics;
   bool sorted, canonical;
 };
-Census takeCensus(const Pattern &pattern);
+Awaited<Census> startCensus(const Pattern &pattern);
 
 /// Whether it can be planned from the pattern of its slots, which may be
 /// blocks.
@@ -40,7 +41,8 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
 /// The groups of nodes in a square matrix that label propagation finds.
 class Communities {
 public:
-  Communities(const Pattern &pattern, const Census &census);
+  static Awaited<Communities> start(const Pattern &pattern,
+                                    const Census &census);
 
   struct Reuse {
     /// The share of all rows read and written that `order` saves.
@@ -62,14 +64,15 @@ private:
 
 /// Whether a table of all the blocks is small enough.
 bool canFindBlocks(const Pattern &pattern, const Shape &block);
-/// As `findBlocks`, by means of that table.
+/// As `findBlocks`, by means of that table. The blocks come to the host.
 std::pair<Pattern, Array> findBlocksOnDevice(const Pattern &pattern,
                                              const Shape &block);
 /// Every cell of some blocks, which must be fewer than 2^31. With a queue, the
 /// work is on its stream, and for the present call.
 Pattern expandBlocks(const Pattern &blocks, const Shape &block,
                      const InsumQueue *queue = nullptr);
-/// Those positions, once each block of `area` cells has gone to its place.
+/// Those positions, once each block of `area` cells has gone to its place. They
+/// are not waited for, so other streams must follow the side stream.
 Array moveCells(const Array &cells, const Array &places, int64_t area);
 
 /// As `areAllEqual`, for a row-major list. It waits for the queue's stream.

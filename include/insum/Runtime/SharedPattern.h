@@ -15,6 +15,10 @@
 
 namespace insum {
 
+namespace cuda {
+class Readiness;
+} // namespace cuda
+
 /// What the compiler is asked to complete: it still chooses the mode, the group
 /// size and the runs.
 struct Storage {
@@ -36,6 +40,8 @@ struct PlacedPlan : Plan {
   int device;
   /// Whether it serves only the present call.
   bool isBrief = false;
+  /// The end of the side stream's work on its arrays, if there was any.
+  std::shared_ptr<cuda::Readiness> readiness;
 };
 
 class SharedPattern;
@@ -80,8 +86,11 @@ public:
   /// since it has not yet been worth counting and planning.
   const Arrival *getArrival(int device) const;
   /// Adds to the share of a plan's cost that calls have lost for want of one.
-  /// It is no longer new once they have lost all of that.
-  void addRegret(double share);
+  /// It is no longer new once they have lost all of that, and its GPU has
+  /// measured it. If its format is still to be chosen, `capacity` is about what
+  /// `shouldReorder` will be asked.
+  void addRegret(double share, std::optional<int64_t> capacity = std::nullopt);
+  bool hasRegret() const { return blocks ? blocks->hasRegret() : regret > 0; }
   /// Says that it is no longer new. One that a graph writes stays so.
   void commit();
   /// Its coordinates in one mode, if they are on this GPU.
@@ -135,7 +144,8 @@ public:
   std::atomic<bool> hasVariedValues = false;
   bool isPart() const { return origin.has_value(); }
 
-  /// That of a new pattern is built on the queue's stream, if it can be.
+  /// It is ready for the queue's stream. That of a new pattern is built there,
+  /// if it can be.
   std::shared_ptr<const PlacedPlan> getPlan(const Format &format, int device,
                                             const InsumQueue &queue);
   /// Null before any, and if it has been dropped.
@@ -194,9 +204,24 @@ private:
   /// Drops the derivations of which a source has ended.
   void dropOrphans();
 
-  /// What `find` gives, the first time.
-  template <typename Value, typename Find>
-  const Value &remember(std::optional<Value> &known, Find find);
+  template <typename Value>
+  struct Measurement {
+    std::optional<Awaited<Value>> started;
+    std::optional<Value> known;
+  };
+  /// Calls `start` the first time, and gives whether it did.
+  template <typename Value, typename Start>
+  bool begin(Measurement<Value> &measurement, Start start);
+  /// Waits for what was begun, unless it has come.
+  template <typename Value>
+  const Value &finish(Measurement<Value> &measurement);
+  /// Takes a new pattern one step towards having all that its plan will need
+  /// measured. Gives whether it has that, and this call has not had to wait.
+  bool measureAhead(std::optional<int64_t> capacity, bool mayWait);
+  /// Begins the next measurements, and gives whether there were any.
+  bool beginNext(std::optional<int64_t> capacity);
+  /// Whether another order may help, going by the census and the survey.
+  bool needsCommunities(int64_t mode, int64_t capacity);
 
   /// Of the placed pattern.
   const Census &getCensus();
@@ -208,7 +233,7 @@ private:
   bool hasTiling(const Shape &block);
 
   // Placement.cpp
-  Plan makePlan(const Format &format, int device);
+  PlacedPlan makePlan(const Format &format, int device);
   Plan planSlots(const Format &format, int device);
   Plan planBlocks(const Format &format, int device);
   std::optional<Plan> planAtOnce(const Format &format, int device,
@@ -223,9 +248,11 @@ private:
   std::atomic<double> regret = 0;
   /// Of a part: its entries' positions in the whole, and the number of those.
   std::optional<std::pair<Array, int64_t>> origin;
-  std::optional<Census> census;
-  std::optional<BlockSurvey> survey;
-  std::optional<Communities> communities;
+  Measurement<Census> census;
+  Measurement<BlockSurvey> survey;
+  Measurement<Communities> communities;
+  /// The event after the last of those that has begun.
+  std::shared_ptr<void> measuring;
   RecentlyUsed<Shape, Storage> storages{256};
   RecentlyUsed<Shape, PatternStatistics> statistics{256};
   RecentlyUsed<Shape, double> orderGains{256};

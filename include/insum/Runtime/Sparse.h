@@ -76,8 +76,7 @@ public:
   mutable std::atomic<bool> hasOwnMemory = false;
 
 private:
-  /// The end of work on a GPU that a later call, on any stream, must follow.
-  struct Readiness;
+  using Readiness = cuda::Readiness;
   struct Packed {
     bool isFor(const std::shared_ptr<const PlacedPlan> &other) const {
       return !plan.owner_before(other) && !other.owner_before(plan);

@@ -137,10 +137,14 @@ bool isCapturing(void *stream) {
   return status != 0;
 }
 
-void synchronize(void *stream) {
+void requireWaitable(void *stream) {
   if (isCapturing(stream))
     fail("this call must wait for the GPU, which a stream that is being "
          "captured cannot do");
+}
+
+void synchronize(void *stream) {
+  requireWaitable(stream);
   check(getDriver().cuStreamSynchronize(stream), "finish the stream's work");
 }
 
@@ -208,6 +212,12 @@ std::shared_ptr<void> recordEvent(void *stream) {
   std::shared_ptr<void> event = makeEvent();
   check(getDriver().cuEventRecord(event.get(), stream), "record an event");
   return event;
+}
+
+bool hasPassed(void *event) {
+  RelaxedCapture relaxed;
+  // A GPU that has failed runs nothing more, so any error counts as an end.
+  return getDriver().cuEventQuery(event) != kNotReady;
 }
 
 void await(void *event) {

@@ -111,6 +111,8 @@ void check(int result, const char *activity);
 const char *describeResult(int result);
 /// 12010 for CUDA 12.1.
 int getDriverVersion();
+/// Throws if the stream is being captured.
+void requireWaitable(void *stream);
 /// An event of the current GPU, without a clock.
 std::shared_ptr<void> makeEvent();
 /// For destructors: does `work` with a GPU current, and ignores errors. A GPU

@@ -146,7 +146,7 @@ static Array download(const Array &from, void *stream) {
   Array bytes =
       Array::allocate(from.dtype, {(high - low) / getBytes(from.dtype)});
   Scope scope(from.device);
-  synchronize(stream);
+  requireWaitable(stream);
   copyBytes(bytes.data, from.data + low, high - low, stream);
   synchronize(stream);
   return {bytes.data - low, from.dtype, from.shape,
@@ -196,12 +196,32 @@ Array copyTo(int device, const Array &from, const InsumQueue &queue) {
 }
 
 Array transfer(int device, const Array &from) {
-  if (from.device != kHost && device != kHost)
-    return transfer(device, transfer(kHost, from));
-  SideStream side(std::max(device, from.device));
-  Array result = copyTo(device, from, {side.getStream()});
-  synchronize(side.getStream());
+  if (device == kHost) {
+    SideStream side(from.device);
+    return copyTo(kHost, from, {side.getStream()});
+  }
+  Array result =
+      send(device, from.device == kHost ? from : transfer(kHost, from));
+  synchronize(SideStream(device).getStream());
   return result;
+}
+
+Array send(int device, const Array &from) {
+  if (from.device == device)
+    return from;
+  if (from.device != kHost)
+    return transfer(device, from);
+  SideStream side(device);
+  Array source = from.isRowMajor() ? from : clone(from);
+  Array result = side.allocateLasting(source.getNumBytes());
+  if (result.data) {
+    side.use(result.owner);
+    // The driver does not promise to have read it when it returns.
+    side.use(track(source.owner));
+    copyBytes(result.data, source.data, source.getNumBytes(), side.getStream());
+  }
+  return {result.data, from.dtype,  from.shape, getRowMajorStrides(from.shape),
+          device,      result.owner};
 }
 
 SideStream::SideStream(int device)
@@ -243,6 +263,12 @@ Array SideStream::allocateScratch(int64_t count) {
     array.data = allocateLasting(4 * count).data;
   }
   return array;
+}
+
+void SideStream::use(const std::shared_ptr<void> &owner) {
+  if (!uses)
+    uses.emplace(device, InsumQueue{stream});
+  uses->add(owner);
 }
 
 void SideStream::read(const void *from, void *to, int64_t bytes) const {

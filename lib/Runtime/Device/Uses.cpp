@@ -92,9 +92,8 @@ static Ledger &getLedger() {
   return *ledger;
 }
 
-/// A GPU that has failed runs nothing more, so any error counts as an end.
-static bool hasPassed(const std::shared_ptr<Mark> &mark) {
-  return getDriver().cuEventQuery(mark->event.get()) != kNotReady;
+static bool isBehind(const std::shared_ptr<Mark> &mark) {
+  return hasPassed(mark->event.get());
 }
 
 bool Held::isUnused(bool waits) {
@@ -121,7 +120,7 @@ bool Held::isUnused(bool waits) {
   for (; !marks.empty(); marks.pop_back()) {
     if (waits)
       driver.cuEventSynchronize(marks.back()->event.get());
-    else if (!hasPassed(marks.back()))
+    else if (!isBehind(marks.back()))
       return false;
   }
   return true;
@@ -283,11 +282,9 @@ Uses::~Uses() {
       continue;
     }
     // Streams and threads come and go, so their marks must not pile up.
-    if (constexpr size_t kFew = 32; marks.size() >= kFew) {
-      RelaxedCapture relaxed;
-      marks.erase(std::remove_if(marks.begin(), marks.end(), hasPassed),
+    if (constexpr size_t kFew = 32; marks.size() >= kFew)
+      marks.erase(std::remove_if(marks.begin(), marks.end(), isBehind),
                   marks.end());
-    }
     marks.push_back(mark);
   }
 }

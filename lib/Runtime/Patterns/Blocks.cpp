@@ -19,11 +19,14 @@ static bool isFullEnough(const Shape &shape, const Shape &block,
   return 100.0 * count >= cells * fill;
 }
 
-BlockSurvey::BlockSurvey(const Pattern &pattern)
-    : shape(pattern.shape), entries(pattern.getNumEntries()) {
+Awaited<BlockSurvey> BlockSurvey::start(const Pattern &pattern) {
   using namespace steps;
+  constexpr int64_t kSamples = 256;
+  static_assert(kSamples * sizeof(Sample) <= Reading::kMostBytes);
   Runner runner(pattern.coords.device);
-  int64_t count = std::min<int64_t>(entries, 256);
+  runner.use(pattern.coords);
+  int64_t entries = pattern.getNumEntries(),
+          count = std::min(entries, kSamples);
   auto *slots = runner.allocate<int32_t>(
       Survey::kSlots + count * Survey::kTileWords, /*zeroed=*/true);
   Survey survey{getEntries(pattern), int32_t(count), slots,
@@ -32,8 +35,16 @@ BlockSurvey::BlockSurvey(const Pattern &pattern)
   runner.run(count, PickSamples{survey});
   runner.run(entries, MarkCells{survey});
   runner.run(8 * count, CountCells{survey});
-  samples =
-      std::make_shared<std::vector<Sample>>(runner.read(survey.samples, count));
+  auto interpret = [=, shape = pattern.shape](const void *bytes) {
+    const auto *found = static_cast<const Sample *>(bytes);
+    BlockSurvey result;
+    result.shape = shape;
+    result.entries = entries;
+    result.samples =
+        std::make_shared<std::vector<Sample>>(found, found + count);
+    return result;
+  };
+  return {runner.startReading(survey.samples, count), interpret};
 }
 
 double BlockSurvey::getShareOfJumps(int64_t distance) const {

@@ -29,10 +29,23 @@ static const int32_t *propagate(Runner &runner, const Graph &graph,
   return vote.labels;
 }
 
-Communities::Communities(const Pattern &pattern, const Census &census)
-    : nodes(pattern.shape[0]), entries(pattern.getNumEntries()) {
+/// Whether the new order brings the ends of the edges much closer.
+static bool isBetter(const std::vector<SampledEdge> &edges) {
+  // No cache is so small as to tell shorter distances apart.
+  auto weigh = [](int32_t distance) { return std::log2(4096.0 + distance); };
+  double change = 0;
+  for (const SampledEdge &edge : edges)
+    change += weigh(edge.ordered) - weigh(edge.given);
+  return change <= -0.25 * double(edges.size());
+}
+
+Awaited<Communities> Communities::start(const Pattern &pattern,
+                                        const Census &census) {
   constexpr int64_t kSamples = 1024;
+  static_assert(kSamples * sizeof(SampledEdge) <= Reading::kMostBytes);
+  int64_t nodes = pattern.shape[0], entries = pattern.getNumEntries();
   Runner runner(pattern.coords.device);
+  runner.use(pattern.coords);
   auto *starts = runner.allocate<int64_t>(nodes + 1);
   Graph graph{
       getKeys(pattern, 0, sortEntries(runner, pattern, census.sorted, 0)),
@@ -41,24 +54,27 @@ Communities::Communities(const Pattern &pattern, const Census &census)
   bool isMesh = census.statistics.longest[0] < 2 * int64_t(Vote::kVoters);
   const int32_t *labels = propagate(runner, graph, nodes, isMesh);
 
-  order = runner.keep({{DType::I32, {nodes}}})[0];
+  Array order = runner.keep({{DType::I32, {nodes}}})[0];
+  runner.use(order);
   auto *places = runner.allocate<int32_t>(nodes);
   runner.run(nodes, InvertOrder{
                         runner.sort({{labels, std::max<int64_t>(1, nodes - 1)}},
                                     nodes),
-                        order->as<int32_t>(), places});
+                        order.as<int32_t>(), places});
   auto *sampled = runner.allocate<SampledEdge>(kSamples);
   runner.run(kSamples, SampleEdges{graph, kSamples, places, sampled});
-  edges = std::make_shared<std::vector<SampledEdge>>(
-      runner.read(sampled, kSamples));
-
-  // No cache is so small as to tell shorter distances apart.
-  auto weigh = [](int32_t distance) { return std::log2(4096.0 + distance); };
-  double change = 0;
-  for (const SampledEdge &edge : *edges)
-    change += weigh(edge.ordered) - weigh(edge.given);
-  if (change > -0.25 * kSamples)
-    order.reset();
+  auto interpret = [=](const void *bytes) {
+    const auto *found = static_cast<const SampledEdge *>(bytes);
+    Communities result;
+    result.nodes = nodes;
+    result.entries = entries;
+    result.edges =
+        std::make_shared<std::vector<SampledEdge>>(found, found + kSamples);
+    if (isBetter(*result.edges))
+      result.order = order;
+    return result;
+  };
+  return {runner.startReading(sampled, kSamples), interpret};
 }
 
 Communities::Reuse Communities::estimate(int64_t capacity) const {

@@ -10,9 +10,10 @@ namespace insum {
 
 using namespace steps;
 
-Census takeCensus(const Pattern &pattern) {
+Awaited<Census> startCensus(const Pattern &pattern) {
   const Shape &shape = pattern.shape;
   Runner runner(pattern.coords.device);
+  runner.use(pattern.coords);
   Entries entries = getEntries(pattern);
   int64_t fields = 2 + entries.modes * int64_t(Summarize::kFields);
   auto *flaws = runner.allocate<int32_t>(
@@ -24,16 +25,19 @@ Census takeCensus(const Pattern &pattern) {
   runner.run(teams * entries.modes,
              Summarize{entries, teams, tallies, flaws + 2});
 
-  std::vector<int32_t> found = runner.read(flaws, fields);
-  Census census{{}, !found[1], !found[0] && !found[1]};
-  auto &[occupied, groups, longest] = census.statistics;
-  for (auto summary = found.begin() + 2; summary != found.end();
-       summary += Summarize::kFields) {
-    groups.insert(groups.end(), summary, summary + Summarize::kOccupied);
-    occupied.push_back(summary[Summarize::kOccupied]);
-    longest.push_back(summary[Summarize::kLongest]);
-  }
-  return census;
+  auto interpret = [fields](const void *bytes) {
+    const auto *found = static_cast<const int32_t *>(bytes);
+    Census census{{}, !found[1], !found[0] && !found[1]};
+    auto &[occupied, groups, longest] = census.statistics;
+    for (const int32_t *summary = found + 2; summary != found + fields;
+         summary += Summarize::kFields) {
+      groups.insert(groups.end(), summary, summary + Summarize::kOccupied);
+      occupied.push_back(summary[Summarize::kOccupied]);
+      longest.push_back(summary[Summarize::kLongest]);
+    }
+    return census;
+  };
+  return {runner.startReading(flaws, fields), interpret};
 }
 
 const int32_t *steps::sortEntries(Runner &runner, const Pattern &pattern,

@@ -140,6 +140,18 @@ void Runner::readBytes(void *from, void *to, int64_t bytes) {
     std::memcpy(to, from, bytes);
 }
 
+Reading Runner::startReadingBytes(void *from, int64_t bytes) {
+  if (side)
+    return Reading::start(from, bytes, stream);
+  char *first = static_cast<char *>(from);
+  return {std::make_shared<std::vector<char>>(first, first + bytes)};
+}
+
+void Runner::use(const Array &array) {
+  if (side)
+    side->use(array.owner);
+}
+
 void Runner::finish() {
   if (side)
     cuda::synchronize(stream);

@@ -4,6 +4,7 @@
 #define INSUM_LIB_RUNTIME_PLANNING_RUNNER_H
 
 #include "Steps.h"
+#include "insum/Runtime/Awaited.h"
 #include "insum/Runtime/Cuda.h"
 #include "insum/Runtime/Kernels.h"
 #include "insum/Runtime/Plan.h"
@@ -80,10 +81,18 @@ public:
     return copy;
   }
   void finish();
+  /// As `read`, for a few elements, with no wait.
+  template <typename Element>
+  Reading startReading(Element *elements, int64_t count) {
+    return startReadingBytes(elements, count * sizeof(Element));
+  }
+  /// Keeps an array until steps that are not waited for have ended.
+  void use(const Array &array);
 
 private:
   void *allocateBytes(int64_t bytes, bool zeroed);
   void readBytes(void *from, void *to, int64_t bytes);
+  Reading startReadingBytes(void *from, int64_t bytes);
 
   int device;
   void *stream = nullptr;

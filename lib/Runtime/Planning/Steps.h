@@ -20,7 +20,7 @@
   F(EnterVoxels) F(FindVoxels) F(WeighVoxels) F(CountList) F(RankList)         \
   F(LayRows) F(PlaceList) F(CutSorted) F(FillSlots) F(MarkBlocks) F(FindCells) \
   F(ExpandBlocks) F(MoveCells) F(Vote) F(InvertOrder) F(SampleEdges)           \
-  F(CompareValues) F(BoundVoxels) F(ListOutputs)
+  F(CompareValues) F(BoundVoxels) F(ListOutputs) F(PackMarks)
 // clang-format on
 
 #endif // INSUM_LIB_RUNTIME_PLANNING_STEPS_H

@@ -30,15 +30,26 @@ struct MarkBlocks : Grid {
   void operator()(int64_t entry) const { marks[findBlock(entry)] = 1; }
 };
 
+/// For each word of a bitmap of the `count` blocks, before the scan.
+struct PackMarks {
+  void operator()(int64_t word) const {
+    uint32_t bits = 0;
+    for (int bit = 0; bit < 32 && 32 * word + bit < count; ++bit)
+      bits |= uint32_t(marks[32 * word + bit]) << bit;
+    words[word] = bits;
+  }
+
+  const int64_t *marks;
+  int64_t count;
+  uint32_t *words;
+};
+
 /// For each entry.
 struct FindCells : Grid {
   void operator()(int64_t entry) const {
-    int64_t block = marks[findBlock(entry)], cell = block;
-    for (int mode = 0; mode < entries.modes; ++mode) {
-      int32_t own = entries.get(mode, entry);
-      blocks.coords[mode * blocks.count + block] = own / sizes[mode];
-      cell = cell * sizes[mode] + own % sizes[mode];
-    }
+    int64_t cell = marks[findBlock(entry)];
+    for (int mode = 0; mode < entries.modes; ++mode)
+      cell = cell * sizes[mode] + entries.get(mode, entry) % sizes[mode];
     cells[entry] = int32_t(cell);
   }
 

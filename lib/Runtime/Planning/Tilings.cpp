@@ -11,13 +11,6 @@ namespace insum {
 
 using namespace steps;
 
-static Pattern keepPattern(Runner &runner, const Shape &shape, int64_t count) {
-  Pattern pattern = allocatePattern(shape, 0);
-  pattern.coords =
-      runner.keep({{DType::I32, {int64_t(shape.size()), count}}})[0];
-  return pattern;
-}
-
 static Grid getGrid(const Pattern &entries, const Pattern &blocks,
                     const Shape &block) {
   Grid grid{getEntries(entries), getEntries(blocks)};
@@ -44,23 +37,44 @@ bool canFindBlocks(const Pattern &pattern, const Shape &block) {
          std::min(all, entries) * multiply(block) <= 0x1p30;
 }
 
+/// The blocks whose bits are set.
+static Pattern listBlocks(const Shape &lengths,
+                          const std::vector<uint32_t> &words) {
+  int64_t count = 0;
+  for (uint32_t bits : words)
+    count += __builtin_popcount(bits);
+  Pattern blocks = allocatePattern(lengths, count);
+  auto *next = blocks.coords.as<int32_t>();
+  for (uint32_t word = 0; word < words.size(); ++word) {
+    for (uint32_t bits = words[word]; bits != 0; bits &= bits - 1, ++next) {
+      uint32_t rest = 32 * word + __builtin_ctz(bits);
+      for (size_t mode = lengths.size() - 1; mode > 0; --mode) {
+        next[mode * count] = int32_t(rest % uint32_t(lengths[mode]));
+        rest /= uint32_t(lengths[mode]);
+      }
+      *next = int32_t(rest);
+    }
+  }
+  return blocks;
+}
+
 std::pair<Pattern, Array> findBlocksOnDevice(const Pattern &pattern,
                                              const Shape &block) {
   Shape lengths = countBlocks(pattern.shape, block);
   int64_t all = countElements(lengths), entries = pattern.getNumEntries();
   Runner runner(pattern.coords.device);
-  auto *marks = runner.allocate<int64_t>(all + 1, /*zeroed=*/true);
+  auto *marks = runner.allocate<int64_t>(all, /*zeroed=*/true);
   Grid grid = getGrid(pattern, allocatePattern(lengths, 0), block);
   grid.marks = marks;
   runner.run(entries, MarkBlocks{grid});
-  runner.scan(marks, all + 1);
-  int64_t count = runner.read(marks + all, 1)[0];
-  Pattern blocks = keepPattern(runner, lengths, count);
+  // Unlike a list, a bitmap has a length that is known before the wait.
+  int64_t words = divideUp(all, 32);
+  auto *bitmap = runner.allocate<uint32_t>(words);
+  runner.run(words, PackMarks{marks, all, bitmap});
+  runner.scan(marks, all);
   Array cells = runner.keep({{DType::I32, {entries}}})[0];
-  grid.blocks = getEntries(blocks);
   runner.run(entries, FindCells{grid, cells.as<int32_t>()});
-  runner.finish();
-  return {blocks, cells};
+  return {listBlocks(lengths, runner.read(bitmap, words)), cells};
 }
 
 Pattern expandBlocks(const Pattern &blocks, const Shape &block,
@@ -71,10 +85,11 @@ Pattern expandBlocks(const Pattern &blocks, const Shape &block,
   int device = blocks.coords.device;
   Runner runner =
       queue ? Runner(device, *queue, /*lasts=*/false) : Runner(device);
-  Pattern pattern =
-      keepPattern(runner, shape, blocks.getNumEntries() * countElements(block));
-  runner.run(pattern.getNumEntries(),
-             ExpandBlocks{getGrid(pattern, blocks, block)});
+  int64_t count = blocks.getNumEntries() * countElements(block);
+  Pattern pattern = allocatePattern(shape, 0);
+  pattern.coords =
+      runner.keep({{DType::I32, {int64_t(shape.size()), count}}})[0];
+  runner.run(count, ExpandBlocks{getGrid(pattern, blocks, block)});
   runner.finish();
   return pattern;
 }
@@ -82,10 +97,11 @@ Pattern expandBlocks(const Pattern &blocks, const Shape &block,
 Array moveCells(const Array &cells, const Array &places, int64_t area) {
   Runner runner(cells.device);
   Array positions = runner.keep({{DType::I32, cells.shape}})[0];
+  for (const Array &array : {cells, places, positions})
+    runner.use(array);
   runner.run(cells.shape[0],
              MoveCells{cells.as<int32_t>(), places.as<int32_t>(), int32_t(area),
                        positions.as<int32_t>()});
-  runner.finish();
   return positions;
 }
 

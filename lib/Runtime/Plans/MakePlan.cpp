@@ -17,6 +17,12 @@ static Plan withCells(Plan plan, const Format &format) {
   return plan;
 }
 
+/// Begins to copy the plan's arrays to a device.
+static void send(Plan &plan, int device) {
+  forEachOwnArray(plan,
+                  [&](Array &array) { array = cuda::send(device, array); });
+}
+
 std::optional<Plan> SharedPattern::planAtOnce(const Format &format, int device,
                                               const InsumQueue &queue) {
   const Arrival *came = getArrival(device);
@@ -38,8 +44,8 @@ Plan SharedPattern::planSlots(const Format &format, int device) {
   if (there && there->coords.device == device && canPlanOnDevice(format) &&
       (!format.reordered || getCommunities())) {
     const int32_t *order = nullptr;
-    if (format.reordered && communities->order)
-      order = communities->order->as<int32_t>();
+    if (format.reordered && getCommunities()->order)
+      order = getCommunities()->order->as<int32_t>();
     if (auto plan = planOnDevice(*there, getCensus(), format, order))
       return *plan;
   }
@@ -60,15 +66,15 @@ Plan SharedPattern::planBlocks(const Format &format, int device) {
   const Array &cells = tiling->arrays[0].values;
   if (countElements(plan.valueShape) > INT32_MAX)
     return buildPlan(getOnHost(), format);
-  plan.positions = moveCells(
-      cells,
-      cells.device == kHost ? *plan.positions
-                            : cuda::transfer(cells.device, *plan.positions),
-      std::exchange(plan.unit, 1));
+  // The driver may hold a copy back until the kernels before it have ended.
+  if (cells.device == device)
+    send(plan, device);
+  plan.positions = moveCells(cells, cuda::send(cells.device, *plan.positions),
+                             std::exchange(plan.unit, 1));
   return plan;
 }
 
-Plan SharedPattern::makePlan(const Format &format, int device) {
+PlacedPlan SharedPattern::makePlan(const Format &format, int device) {
   Progress progress("planning");
   Plan plan;
   if (format.dense && block != shape && hasTiling(shape)) {
@@ -87,13 +93,14 @@ Plan SharedPattern::makePlan(const Format &format, int device) {
   std::optional<Array> positions;
   if (plan.merged)
     positions.swap(plan.positions);
-  forEachOwnArray(plan, [&](Array &array) {
-    if (array.device != device)
-      array = cuda::transfer(device, array);
-  });
+  send(plan, device);
   if (positions)
     plan.positions = positions;
-  return plan;
+  PlacedPlan result{std::move(plan), format, device};
+  if (device != kHost)
+    result.readiness =
+        std::make_shared<cuda::Readiness>(cuda::SideStream(device).getStream());
+  return result;
 }
 
 } // namespace insum

@@ -9,16 +9,69 @@
 
 namespace insum {
 
-template <typename Value, typename Find>
-const Value &SharedPattern::remember(std::optional<Value> &known, Find find) {
+template <typename Value, typename Start>
+bool SharedPattern::begin(Measurement<Value> &measurement, Start start) {
+  auto isBegun = [&] { return measurement.started || measurement.known; };
   auto lock = lockBriefly();
-  if (known)
-    return *known;
+  if (isBegun())
+    return false;
   lock.unlock();
   Progress progress("measuring the pattern");
-  Value value = find();
+  Awaited<Value> started = start();
+  std::shared_ptr<void> event = started.reading.event;
   auto again = lockBriefly();
-  return known ? *known : known.emplace(std::move(value));
+  if (!isBegun()) {
+    measurement.started = std::move(started);
+    measuring.swap(event);
+  }
+  return true;
+}
+
+template <typename Value>
+const Value &SharedPattern::finish(Measurement<Value> &measurement) {
+  auto lock = lockBriefly();
+  if (measurement.known)
+    return *measurement.known;
+  Awaited<Value> started = *measurement.started;
+  lock.unlock();
+  Progress progress("measuring the pattern");
+  Value value = started.get();
+  auto again = lockBriefly();
+  if (!measurement.known)
+    measurement.known = std::move(value);
+  measurement.started.reset();
+  return *measurement.known;
+}
+
+bool SharedPattern::beginNext(std::optional<int64_t> capacity) {
+  if (!suitsSteps(shape, entries, home))
+    return false;
+  bool begins = begin(census, [&] { return startCensus(*placed); });
+  if (!capacity || shape.size() != 2)
+    return begins;
+  if (begin(survey, [&] { return BlockSurvey::start(*placed); }) || begins)
+    return true;
+  // A plan of blocks orders no rows.
+  return shape[0] == shape[1] && shape[1] > *capacity &&
+         getSurvey().estimate({4, 4}, 100).rest > 0 &&
+         needsCommunities(0, *capacity) && begin(communities, [&] {
+           return Communities::start(*placed, getCensus());
+         });
+}
+
+bool SharedPattern::measureAhead(std::optional<int64_t> capacity,
+                                 bool mayWait) {
+  // One that serves a call and its gradient has no later call to plan in.
+  if (usedOnce || !arrival->getEvent())
+    return true;
+  auto lock = lockBriefly();
+  std::shared_ptr<void> event = measuring ? measuring : arrival->getEvent();
+  lock.unlock();
+  bool hasCome = cuda::hasPassed(event.get());
+  if (!hasCome && !mayWait)
+    return false;
+  cuda::await(event.get());
+  return !beginNext(capacity) && hasCome;
 }
 
 /// What `find` gave for this key, unless that was long ago.
@@ -32,7 +85,8 @@ static Value recall(RecentlyUsed<Shape, Value> &known, const Shape &key,
 }
 
 const Census &SharedPattern::getCensus() {
-  return remember(census, [&] { return takeCensus(*getPlaced()); });
+  begin(census, [&] { return startCensus(*getPlaced()); });
+  return finish(census);
 }
 
 bool SharedPattern::isCanonical() {
@@ -49,9 +103,14 @@ PatternStatistics SharedPattern::getStatistics(const Shape &block) {
 }
 
 const BlockSurvey &SharedPattern::getSurvey() {
-  return remember(survey, [&] {
-    return BlockSurvey(getPlaced() ? *getPlaced() : getOnHost());
+  begin(survey, [&] {
+    const Pattern *there = getPlaced();
+    // The plan will need the census, and one wait serves both.
+    if (there && !blocks)
+      begin(census, [&] { return startCensus(*there); });
+    return BlockSurvey::start(there ? *there : getOnHost());
   });
+  return finish(survey);
 }
 
 Storage SharedPattern::getStorage(const Shape &key,
@@ -103,8 +162,20 @@ Shape SharedPattern::findLargeBlocks(int device) {
 const Communities *SharedPattern::getCommunities() {
   if (shape.size() != 2 || shape[0] != shape[1] || !getPlaced())
     return nullptr;
-  return &remember(communities,
-                   [&] { return Communities(*getPlaced(), getCensus()); });
+  begin(communities,
+        [&] { return Communities::start(*getPlaced(), getCensus()); });
+  return &finish(communities);
+}
+
+/// Whether a few coordinates of `mode` have far more entries than the others.
+static bool hasHubs(const PatternStatistics &statistics, const Shape &shape,
+                    int64_t entries, int64_t mode) {
+  return statistics.longest[mode] > 32 * (1 + entries / shape[mode]);
+}
+
+bool SharedPattern::needsCommunities(int64_t mode, int64_t capacity) {
+  return getSurvey().getShareNearDiagonal(capacity / 2) <= 0.8 ||
+         hasHubs(getCensus().statistics, shape, entries, 1 - mode);
 }
 
 bool SharedPattern::shouldReorder(int64_t mode, int64_t capacity, bool onGpu) {
@@ -116,20 +187,19 @@ bool SharedPattern::shouldReorder(int64_t mode, int64_t capacity, bool onGpu) {
   auto isBanded = [&] {
     return getSurvey().getShareOfJumps(capacity / 2) < 0.1;
   };
-  auto hasHubs = [&] {
-    return getStatistics({}).longest[1 - mode] >
-           32 * (1 + entries / shape[1 - mode]);
+  auto gathersHubs = [&] {
+    return hasHubs(getStatistics({}), shape, entries, 1 - mode);
   };
   if (onGpu && shape[0] == shape[1] && getPlaced()) {
-    if (!hasHubs() && getSurvey().getShareNearDiagonal(capacity / 2) > 0.8)
+    if (!needsCommunities(mode, capacity))
       return false;
     auto [gain, local] = getCommunities()->estimate(capacity);
     // Hubs would otherwise have the rows sliced, and the longest taken first.
-    return gain >= kLeastGain || (hasHubs() && local >= kMostlyLocal);
+    return gain >= kLeastGain || (gathersHubs() && local >= kMostlyLocal);
   }
   // The model costs a few of the CPU's products while the coordinates are
   // cached.
-  if ((onGpu || entries > 1 << 22) && (isBanded() || hasHubs()))
+  if ((onGpu || entries > 1 << 22) && (isBanded() || gathersHubs()))
     return false;
   return recall(orderGains, {mode, capacity}, [&] {
            return estimateOrderGain(getOnHost(), mode, capacity);

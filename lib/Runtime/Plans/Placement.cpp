@@ -15,10 +15,13 @@ const Arrival *SharedPattern::getArrival(int device) const {
   return isNew && device == home && !arrival->isInDoubt() ? &*arrival : nullptr;
 }
 
-void SharedPattern::addRegret(double share) {
+void SharedPattern::addRegret(double share, std::optional<int64_t> capacity) {
   if (blocks)
     return blocks->addRegret(share);
-  if (regret = regret + share; regret >= 1)
+  // A host that runs far ahead of its GPU would otherwise go on losing.
+  constexpr double kMostRegret = 2;
+  regret = regret + share;
+  if (regret >= 1 && measureAhead(capacity, /*mayWait=*/regret >= kMostRegret))
     commit();
 }
 

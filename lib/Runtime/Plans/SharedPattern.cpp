@@ -2,6 +2,7 @@
 
 #include "insum/Runtime/SharedPattern.h"
 #include "Planning.h"
+#include "insum/Runtime/Cuda.h"
 #include "insum/Support/BriefLock.h"
 #include "insum/Support/Error.h"
 #include "insum/Support/Progress.h"
@@ -294,8 +295,7 @@ SharedPattern::getPlan(const Format &format, int device,
   std::shared_ptr<const PlacedPlan> plan = known ? known->plan : nullptr;
   if (!plan) {
     lock.unlock();
-    Kept made{std::make_shared<PlacedPlan>(
-        PlacedPlan{makePlan(format, device), format, device})};
+    Kept made{std::make_shared<PlacedPlan>(makePlan(format, device))};
     forEachOwnArray(*made.plan, [&](const Array &array) {
       made.bytes += array.getNumBytes();
     });
@@ -307,6 +307,9 @@ SharedPattern::getPlan(const Format &format, int device,
     last = plan;
     lastFormat = format;
   }
+  lock.unlock();
+  if (plan->readiness)
+    plan->readiness->precede(queue.stream);
   return plan;
 }
 

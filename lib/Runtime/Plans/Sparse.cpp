@@ -128,6 +128,9 @@ Sparse::Sparse(std::shared_ptr<SharedPattern> shared, const Array &given,
       (plan->unit == 1 || given.isRowMajor()) &&
       pattern->measurePlans().first == 1) {
     snapshotPlan = plan;
+    cuda::Scope scope(device);
+    if (plan->readiness)
+      plan->readiness->precede(queue.stream);
     packed.push_back({plan, pack(*plan, given, queue)});
   } else {
     values = copyValues(given, queue);
@@ -187,18 +190,6 @@ Array Sparse::getValues(const InsumQueue &queue, bool scratch) const {
 InsumQueue Sparse::getLasting(const InsumQueue &queue) const {
   return hasOwnMemory ? InsumQueue{queue.stream} : queue;
 }
-
-struct Sparse::Readiness {
-  explicit Readiness(void *stream) : event(cuda::recordEvent(stream)) {}
-  /// Orders `stream` after the work.
-  void precede(void *stream) {
-    if (!passed && cuda::follow(event.get(), stream))
-      passed = true;
-  }
-
-  const std::shared_ptr<void> event;
-  std::atomic<bool> passed = false;
-};
 
 std::optional<Array>
 Sparse::findPacked(const std::shared_ptr<const PlacedPlan> &plan,
