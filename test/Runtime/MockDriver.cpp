@@ -37,10 +37,15 @@ struct Stream {
   size_t enqueued = 0, ended = 0;
   References references;
   Graph *capture = nullptr;
+
+  void finish() {
+    ended = enqueued;
+    references.clear();
+  }
 };
 
 struct Event {
-  const Stream *stream = nullptr;
+  Stream *stream = nullptr;
   size_t position = 0;
 
   bool hasPassed() const { return !stream || stream->ended >= position; }
@@ -57,15 +62,21 @@ struct Allocation {
 struct Library {
   std::string ptx;
   char *log;
-  /// Each kernel's library, and which of its parameters have 64 bits.
-  using Kernel = std::pair<Library *, std::vector<bool>>;
+  struct Kernel {
+    Library *library;
+    std::string name;
+    /// Which of its parameters have 64 bits.
+    std::vector<bool> wide;
+  };
   std::map<std::string, Kernel> kernels;
 };
 
 struct State {
   std::recursive_mutex mutex;
   int version = 12080, libraries = 0, launches[kDevices] = {};
-  bool open[kDevices] = {};
+  int waits = 0, pinned = 0;
+  bool open[kDevices] = {}, isSlow = false;
+  mock::Emulator emulator = nullptr;
   unsigned long long lastNumber = 0;
   /// The first is the default stream.
   std::list<Stream> streams{1};
@@ -133,7 +144,7 @@ int enqueue(void *handle, const std::vector<const void *> &addresses) {
     return 0;
   }
   ++stream.enqueued;
-  if (stream.stalled)
+  if (stream.stalled || state.isSlow)
     stream.references.merge(references);
   else
     stream.ended = stream.enqueued;
@@ -153,6 +164,9 @@ void checkUnused(const void *resource, const Stream *ordered = nullptr) {
 
 int allocateMemory(void **result, Allocation allocation) {
   *result = std::calloc(allocation.bytes, 1);
+  // Earlier work meant whatever had this address then.
+  for (Stream &stream : state.streams)
+    stream.references.erase(*result);
   allocation.number = ++state.lastNumber;
   state.allocations[static_cast<char *>(*result)] = allocation;
   return 0;
@@ -190,9 +204,20 @@ void mock::finish(void *handle) {
   auto held = lock();
   Stream &stream = handle ? *static_cast<Stream *>(handle) : find(nullptr);
   stream.stalled = false;
-  stream.ended = stream.enqueued;
-  stream.references.clear();
+  stream.finish();
 }
+
+void mock::setSlow(bool isSlow) { lock(), state.isSlow = isSlow; }
+
+void mock::catchUp() {
+  auto held = lock();
+  for (Stream &stream : state.streams)
+    if (!stream.stalled)
+      stream.finish();
+}
+
+int mock::countWaits() { return lock(), int(state.waits); }
+void mock::setEmulator(Emulator emulator) { lock(), state.emulator = emulator; }
 
 void mock::beginCapture(void *stream) {
   auto held = lock();
@@ -251,6 +276,7 @@ void mock::setCurrent(int device) {
 void mock::setVersion(int version) { lock(), state.version = version; }
 bool mock::isOpen(int device) { return lock(), bool(state.open[device]); }
 int mock::countAllocations() { return lock(), state.allocations.size(); }
+int mock::countPinned() { return lock(), int(state.pinned); }
 int mock::countLibraries() { return lock(), int(state.libraries); }
 int mock::countLaunches(int device) {
   return lock(), int(state.launches[device]);
@@ -382,6 +408,9 @@ int cuPointerGetAttribute(void *value, int attribute, void *address) {
   return 0;
 }
 int cuMemHostAlloc(void **result, size_t bytes, unsigned) {
+  auto held = lock();
+  checkUnsafe();
+  ++state.pinned;
   *result = std::malloc(bytes);
   return 0;
 }
@@ -390,11 +419,16 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream) {
   std::memcpy(to, from, bytes);
   return enqueue(stream, {to, from});
 }
-int cuMemsetD16Async(void *to, unsigned short, size_t, void *stream) {
-  return lock(), enqueue(stream, {to});
+int cuMemsetD16Async(void *to, unsigned short value, size_t count,
+                     void *stream) {
+  auto held = lock();
+  std::fill_n(static_cast<unsigned short *>(to), count, value);
+  return enqueue(stream, {to});
 }
-int cuMemsetD32Async(void *to, unsigned, size_t, void *stream) {
-  return lock(), enqueue(stream, {to});
+int cuMemsetD32Async(void *to, unsigned value, size_t count, void *stream) {
+  auto held = lock();
+  std::fill_n(static_cast<unsigned *>(to), count, value);
+  return enqueue(stream, {to});
 }
 
 //===----------------------------------------------------------------------===//
@@ -419,6 +453,9 @@ int cuStreamQuery(void *handle) {
 }
 int cuStreamSynchronize(void *stream) {
   auto held = lock();
+  ++state.waits;
+  if (!find(stream).stalled)
+    find(stream).finish();
   return cuStreamQuery(stream) ? fault("a wait for a busy stream") : 0;
 }
 int cuStreamWaitEvent(void *stream, void *event, unsigned) {
@@ -494,7 +531,7 @@ int cuEventDestroy_v2(void *event) {
 }
 int cuEventRecord(void *event, void *handle) {
   auto held = lock();
-  const Stream &stream = find(handle);
+  Stream &stream = find(handle);
   *static_cast<Event *>(event) = {&stream, stream.enqueued};
   return stream.capture ? fault("an event is captured") : 0;
 }
@@ -505,6 +542,11 @@ int cuEventQuery(void *event) {
 }
 int cuEventSynchronize(void *event) {
   auto held = lock();
+  if (const Event &own = *static_cast<Event *>(event);
+      !own.hasPassed() && !own.stream->stalled) {
+    ++state.waits;
+    own.stream->finish();
+  }
   return cuEventQuery(event) ? fault("a wait for a busy stream") : 0;
 }
 int cuEventElapsedTime(float *milliseconds, void *, void *) {
@@ -545,12 +587,14 @@ int cuLibraryGetKernel(void **result, void *handle, const char *name) {
   for (size_t end = ptx.find(')', at); (at = ptx.find(".param ", at)) < end;
        ++at)
     wide.push_back(ptx.compare(at + 9, 2, "64") == 0);
-  *result = &library->kernels.try_emplace(name, library, wide).first->second;
+  *result =
+      &library->kernels.try_emplace(name, Library::Kernel{library, name, wide})
+           .first->second;
   return 0;
 }
 int cuKernelGetFunction(void **, void *kernel) {
   auto held = lock();
-  Library &library = *static_cast<Library::Kernel *>(kernel)->first;
+  Library &library = *static_cast<Library::Kernel *>(kernel)->library;
   if (state.version >= 12010 ||
       library.ptx.find(".version 8.1") == std::string::npos)
     return 0;
@@ -568,11 +612,14 @@ int cuLaunchKernel(void *kernel, unsigned, unsigned, unsigned, unsigned,
                    unsigned, unsigned, unsigned, void *stream, void **arguments,
                    void **) {
   auto held = lock();
-  const auto &[library, wide] = *static_cast<Library::Kernel *>(kernel);
+  const auto &[library, name, wide] = *static_cast<Library::Kernel *>(kernel);
   std::vector<const void *> addresses = {library};
   for (size_t position = 0; position < wide.size(); ++position)
     if (wide[position])
       addresses.push_back(*static_cast<void **>(arguments[position]));
+  if (state.emulator)
+    for (size_t word = state.emulator(name, arguments) / 8; word-- > 0;)
+      addresses.push_back(static_cast<void **>(arguments[0])[word]);
   ++state.launches[contexts.back()];
   return enqueue(stream, addresses);
 }

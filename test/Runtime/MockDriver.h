@@ -1,7 +1,8 @@
 //===- MockDriver.h - Controlling a stand-in for the CUDA driver ----------===//
 //
-// Its memory is the host's, and its kernels compute nothing. It keeps account
-// of what each launch refers to, and notes whatever a real driver would punish.
+// Its memory is the host's, and its kernels compute nothing unless a test does
+// that for them. It keeps account of what each launch refers to, and notes
+// whatever a real driver would punish.
 //
 //===----------------------------------------------------------------------===//
 
@@ -24,6 +25,16 @@ void destroyStream(void *stream);
 /// Until `finish`, no work on the stream ends. Null is the default stream.
 void stall(void *stream);
 void finish(void *stream);
+/// On a slow GPU, work ends only once it is waited for, or at `catchUp`.
+void setSlow(bool isSlow);
+void catchUp();
+/// Every wait for a stream, and those for an event that had not passed.
+int countWaits();
+
+/// Does what a kernel would, and gives the bytes of its first argument, any
+/// word of which may be an address.
+using Emulator = size_t (*)(const std::string &kernel, void **arguments);
+void setEmulator(Emulator emulator);
 
 void beginCapture(void *stream);
 void *endCapture(void *stream);
@@ -41,6 +52,7 @@ void setCurrent(int device);
 void setVersion(int version);
 bool isOpen(int device);
 int countAllocations();
+int countPinned();
 int countLibraries();
 int countLaunches(int device);
 /// Whether `stream` has been told to wait for work that has not ended.

@@ -1,0 +1,266 @@
+//===- WaitsTest.cpp - How often planning waits for a GPU -----------------===//
+
+#include "CAPI/Handles.h"
+#include "Calls.h"
+#include "MockDriver.h"
+#include "Runtime/Planning/Runner.h"
+#include "insum/Runtime/Device.h"
+#include "gtest/gtest.h"
+#include <future>
+
+using namespace calls;
+using namespace insum::steps;
+using insum::Format;
+using insum::Shape;
+
+namespace {
+
+constexpr int kGpu = mock::kOrdinary;
+
+size_t runStep(const std::string &kernel, void **arguments) {
+#define RUN(Step)                                                              \
+  if (kernel == "insum_plan_" #Step) {                                         \
+    Runner(insum::kHost)                                                       \
+        .run(*static_cast<int64_t *>(arguments[1]),                            \
+             *static_cast<Step *>(arguments[0]));                              \
+    return sizeof(Step);                                                       \
+  }
+  INSUM_STEPS(RUN)
+#undef RUN
+  return 0;
+}
+
+/// A square matrix with as many entries in each row.
+struct Matrix {
+  const char *name;
+  int64_t side, length;
+  int64_t (*getColumn)(int64_t row, int64_t at);
+  bool (*isExpected)(const Format &format);
+  /// If it is planned at once, when its coordinates have come.
+  int waitsAtOnce = 2;
+  /// The side of the blocks that it comes in, which the numbers above count.
+  int64_t block = 1;
+};
+void PrintTo(const Matrix &matrix, std::ostream *stream) {
+  *stream << matrix.name;
+}
+
+bool isScattered(const Format &format) {
+  return format.block.empty() && !format.dense && !format.reordered;
+}
+bool hasBlocks(const Format &format) { return !format.block.empty(); }
+
+const Matrix kMatrices[] = {
+    {"scattered", 8192, 3,
+     [](int64_t row, int64_t at) { return (row + 5 * at) % 8192; },
+     isScattered},
+    {"small", 512, 3,
+     [](int64_t row, int64_t at) { return (row + 5 * at) % 512; }, isScattered,
+     /*waitsAtOnce=*/1},
+    {"reordered", 8192, 4,
+     [](int64_t row, int64_t at) { return row % 2048 + 2048 * at; },
+     [](const Format &format) { return format.reordered; }, /*waitsAtOnce=*/3},
+    {"blocks", 1024, 64,
+     [](int64_t row, int64_t at) { return row / 64 * 5 % 16 * 64 + at; },
+     hasBlocks},
+    {"dense", 256, 256, [](int64_t, int64_t at) { return at; },
+     [](const Format &format) { return format.dense; }},
+    {"given_blocks", 32, 2,
+     [](int64_t row, int64_t at) { return row % 16 + 16 * at; }, hasBlocks,
+     /*waitsAtOnce=*/1, /*block=*/16},
+};
+
+Array allocate(DType dtype, const Shape &shape) {
+  Array array = Array::allocate(dtype, shape);
+  array.device = kGpu;
+  return array;
+}
+
+class Waits : public testing::TestWithParam<Matrix> {
+protected:
+  void SetUp() override {
+    if (!insum::canRunSteps(kGpu))
+      GTEST_SKIP() << "this build plans on the host";
+    mock::setEmulator(runStep);
+    mock::setSlow(true);
+  }
+  void TearDown() override {
+    mock::catchUp();
+    mock::setSlow(false);
+    mock::setEmulator(nullptr);
+    require(insumSynchronize());
+    EXPECT_EQ(mock::takeFaults(), std::vector<std::string>());
+    EXPECT_EQ(mock::countAllocations(), allocations);
+  }
+
+  static InsumQueue makeQueue() {
+    void *stream = mock::createStream();
+    return {stream, {mock::allocate, mock::release, stream}};
+  }
+
+  Sparse make() const {
+    const Matrix &matrix = GetParam();
+    int64_t count = matrix.side * matrix.length;
+    Array coords = allocate(DType::I32, {2, count});
+    for (int64_t at = 0; at < count; ++at) {
+      int64_t row = at / matrix.length;
+      coords.as<int32_t>()[at] = int32_t(row);
+      coords.as<int32_t>()[count + at] =
+          int32_t(matrix.getColumn(row, at % matrix.length));
+    }
+    Array values = allocate(DType::F16, {count * matrix.block * matrix.block});
+    InsumArray coordsView = view(coords), valuesView = view(values);
+    const int64_t shape[] = {side, side},
+                  block[] = {matrix.block, matrix.block};
+    InsumSparseParts parts{
+        nullptr,    &coordsView, 0, shape, matrix.block > 1 ? block : nullptr,
+        &valuesView};
+    InsumSparse *made;
+    require(insumSparseCreateFromParts(&parts, &queue, &made));
+    return {made, insumSparseDestroy};
+  }
+
+  /// Gives the waits of one product.
+  int multiply(const Call &call, const Sparse &sparse,
+               const InsumQueue &own) const {
+    const InsumOperand operands[] = {{InsumOperandFresh, view(output)},
+                                     {InsumOperandSparse, {}, sparse.get()},
+                                     {InsumOperandDense, view(input)}};
+    int before = mock::countWaits();
+    require(insumStatementRun(call.statement.get(), operands, &own));
+    return mock::countWaits() - before;
+  }
+  int multiply(const Sparse &sparse) const {
+    return multiply(product, sparse, queue);
+  }
+
+  static bool isPlanned(const Sparse &sparse) {
+    return sparse->pattern->getLastPlan() != nullptr;
+  }
+
+  static bool isBusy(const insum::cuda::SideStream &side) {
+    using namespace insum::cuda;
+    return !hasPassed(recordEvent(side.getStream()).get());
+  }
+
+  /// Calls until one has begun work on the side stream, or has planned.
+  void beginMeasuring(const Sparse &sparse) const {
+    insum::cuda::SideStream side(kGpu);
+    do {
+      mock::catchUp();
+      multiply(sparse);
+    } while (!isBusy(side) && !isPlanned(sparse));
+  }
+
+  void expectHostsPlan(const Sparse &sparse) const {
+    auto plan = sparse->pattern->getLastPlan();
+    ASSERT_TRUE(plan);
+    EXPECT_TRUE(GetParam().isExpected(plan->format)) << plan->format.str();
+    // The host has another order of rows, and moves given blocks cell by cell.
+    if (plan->format.reordered || GetParam().block > 1)
+      return;
+    insum::Plan expected =
+        buildPlan(sparse->pattern->getOnHost(), plan->format);
+    auto list = [](const std::optional<Array> &array) {
+      const int32_t *first = array ? array->as<int32_t>() : nullptr;
+      return std::vector(first, first + (array ? array->getNumElements() : 0));
+    };
+    EXPECT_EQ(plan->valueShape, expected.valueShape);
+    EXPECT_EQ(list(plan->sources), list(expected.sources));
+    EXPECT_EQ(list(plan->positions), list(expected.positions));
+    for (size_t number = 0; number < expected.coordinates.size(); ++number)
+      EXPECT_EQ(list(plan->coordinates[number]),
+                list(expected.coordinates[number]));
+  }
+
+  static constexpr const char *kProduct = "C[i,n] = A[i,k] * B[k,n]";
+  const int allocations = mock::countAllocations();
+  const int64_t side = GetParam().side * GetParam().block;
+  const Array input = allocate(DType::F16, {side, 1024});
+  const Array output = allocate(DType::F16, {side, 1024});
+  const InsumQueue queue = makeQueue();
+  const Call product{kProduct, {}, kGpu};
+};
+INSTANTIATE_TEST_SUITE_P(Planning, Waits, testing::ValuesIn(kMatrices),
+                         testing::PrintToStringParamName());
+
+TEST_P(Waits, OneInAllIfTheGpuKeepsUp) {
+  Sparse sparse = make();
+  int waits = 0;
+  for (; !isPlanned(sparse); mock::catchUp())
+    waits += multiply(sparse);
+  EXPECT_EQ(waits, 1);
+  EXPECT_EQ(multiply(sparse), 0);
+  expectHostsPlan(sparse);
+}
+
+TEST_P(Waits, OneInACallIfItFallsBehind) {
+  Sparse sparse = make();
+  EXPECT_EQ(multiply(sparse), 0);
+  for (int calls = 0; calls < 100 && !isPlanned(sparse); ++calls)
+    EXPECT_LE(multiply(sparse), 1);
+  EXPECT_EQ(multiply(sparse), 0);
+  expectHostsPlan(sparse);
+}
+
+TEST_P(Waits, FewIfItIsPlannedAtOnce) {
+  Sparse sparse = make();
+  mock::catchUp();
+  Call call(kProduct, {{"deterministic", "true"}}, kGpu);
+  EXPECT_EQ(multiply(call, sparse, queue), GetParam().waitsAtOnce);
+  expectHostsPlan(sparse);
+}
+
+TEST_P(Waits, NoneForAPatternThatEndsWhileItIsMeasured) {
+  int pinned = 0;
+  for (int round = 0; round < 2; ++round) {
+    pinned = mock::countPinned();
+    Sparse sparse = make();
+    beginMeasuring(sparse);
+    int waits = mock::countWaits();
+    sparse.reset();
+    EXPECT_EQ(mock::countWaits(), waits);
+  }
+  EXPECT_EQ(mock::countPinned(), pinned);
+}
+
+TEST_P(Waits, ACaptureTakesOverWhatIsBeingMeasured) {
+  Sparse sparse = make(), other = make();
+  beginMeasuring(sparse);
+  // This takes the buffers that the first was read into.
+  beginMeasuring(other);
+  for (const Sparse &each : {other, sparse}) {
+    mock::beginCapture(queue.stream);
+    multiply(each);
+    mock::destroyGraph(mock::endCapture(queue.stream));
+    expectHostsPlan(each);
+  }
+}
+
+TEST_P(Waits, ThreadsShareTheMeasurements) {
+  // The sanitizer cannot follow two threads through MLIR, so this compiles.
+  for (Sparse first = make(); !isPlanned(first);)
+    multiply(first);
+  Sparse sparse = make();
+  auto work = [&] {
+    for (InsumQueue own = makeQueue(); !isPlanned(sparse);)
+      multiply(product, sparse, own);
+  };
+  std::future<void> other = std::async(std::launch::async, work);
+  work();
+  other.get();
+  expectHostsPlan(sparse);
+}
+
+TEST_P(Waits, EveryStreamFollowsAPlanThatIsStillBeingSent) {
+  Sparse sparse = make();
+  while (!isPlanned(sparse))
+    multiply(sparse);
+  InsumQueue other = makeQueue();
+  auto plan = sparse->pattern->getLastPlan();
+  insum::cuda::SideStream side(kGpu);
+  sparse->pattern->getPlan(plan->format, kGpu, other);
+  EXPECT_EQ(mock::followsStalledWork(other.stream), isBusy(side));
+}
+
+} // namespace
