@@ -130,6 +130,21 @@ TEST(Steps, PlanAsTheHostDoes) {
   }
 }
 
+TEST(Steps, FindBlocksAsTheHostDoes) {
+  for (const auto &[shape, block] :
+       {std::pair<Shape, Shape>{{5000, 301}, {16, 4}},
+        {{41, 1, 700}, {2, 1, 3}},
+        {{9000}, {2}},
+        {{70, 90}, {70, 90}}}) {
+    Pattern pattern(makeCoords(makeCanonical(draw(shape, 3000))), shape);
+    auto [blocks, cells] = findBlocksOnDevice(pattern, block);
+    auto [expected, positions] = findBlocks(pattern, block);
+    EXPECT_EQ(blocks.shape, expected.shape);
+    EXPECT_EQ(list(blocks.coords), list(expected.coords));
+    EXPECT_EQ(list(cells), list(positions));
+  }
+}
+
 TEST(Steps, JoinAsTheHostDoes) {
   // The wider takes several windows of the bitmap.
   for (int64_t width : {500, 600'000}) {
