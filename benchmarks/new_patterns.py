@@ -53,7 +53,7 @@ def on_gpu(data: Path | None) -> Iterator[Result]:
 
 
 def time_planning(csr: Any, B: Any, rounds: int = 5) -> float:
-    """The microseconds that the one call which plans takes beyond the next."""
+    """The microseconds that measuring and planning add to the calls that do them."""
     import torch
 
     def time_call(A: insum.SparseTensor) -> float:
@@ -65,10 +65,13 @@ def time_planning(csr: Any, B: Any, rounds: int = 5) -> float:
 
     f, samples = insum.compile(SPMM), []
     for _ in range(rounds + 1):
-        A = insum.sparse(csr)
+        A, times = insum.sparse(csr), []
         while not A.plans:
-            planning = time_call(A)
-        samples.append(planning - time_call(A))
+            times.append(time_call(A))
+        *unplanned, planning = times
+        # Only the last two can measure the pattern.
+        measuring = sum(each - min(unplanned) for each in unplanned[-2:])
+        samples.append(measuring + planning - time_call(A))
     return statistics.median(samples[1:])
 
 
