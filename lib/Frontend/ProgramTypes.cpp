@@ -84,12 +84,19 @@ static void widenTemporaries(const Program &program, ProgramTypes &types) {
     statement.term.any([&](const Term &node) {
       if (!isMatrixProduct(statement, node))
         return false;
-      if (includes(statement.getIndices(statement.output),
+      if (statement.output.subscripts.size() > 1 &&
+          includes(statement.getIndices(statement.output),
                    statement.getIndices(node)))
         isActivation[program.numbers[at][0]] = true;
       node.visit([&](const Access &factor) {
-        if (factor.subscripts.size() > 1 &&
-            meets(statement.getIndices(factor), node.indices))
+        Indices own = statement.getIndices(factor);
+        // One that has only some of another's indices scales or shifts that.
+        bool isMatrix = meets(own, node.indices);
+        node.visit([&](const Access &other) {
+          Indices more = statement.getIndices(other);
+          isMatrix &= more == own || !includes(more, own);
+        });
+        if (isMatrix)
           isActivation[program.numbers[at][factor.tensor]] = true;
       });
       return false;

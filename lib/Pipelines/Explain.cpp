@@ -30,7 +30,11 @@ static std::string describe(IndirectEinsumOp op) {
                  concat(constant.convertToDouble()));
   if (std::optional<int64_t> constant = getConstantIntValue(op.getTerm());
       isFill && constant)
-    text.replace(text.rfind("= ") + 2, text.size(), concat(*constant));
+    text.replace(text.rfind("= ") + 2, text.size(),
+                 op->hasAttr(kNumberingAttrName) ? accesses.indexNames[0].str()
+                                                 : concat(*constant));
+  if (op->hasAttr(kConditionalAttrName))
+    text += concat("\n  only if: ", accesses.getTensors().back().name.str());
   if (op.getAccumulatorType().isF64() && op.isAsWritten())
     text += "\n  sums: f64";
   text += "\n  indices:";

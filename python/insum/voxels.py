@@ -125,7 +125,12 @@ class NeighbourMap:
         shape = len(offsets), count + 1
         inverse = xp.full(shape, -1, dtype=xp.int32, **arrays.place)
         inverse[offsets, self.neighbours] = self.rows
-        dtype = "int32" if len(offsets) < 32 else "int64"
+        # A radix sort takes a pass for each byte.
+        dtype = next(
+            name
+            for most, name in ((8, "uint8"), (31, "int32"), (math.inf, "int64"))
+            if len(offsets) <= most
+        )
         bits = arrays.make(1 << offsets[:62], dtype)
         keys = ((inverse[:62, :count] >= 0) * bits).sum(0, dtype=bits.dtype)
         rows = arrays.make(arrays.order(keys), "int32")
@@ -168,7 +173,9 @@ def _for_each_axis(name: str, value: int | Sequence[int], axes: int) -> list[int
     if type(value) is int and value > 0:
         return [value] * axes
     try:
-        sizes = [*map(operator.index, np.broadcast_to(value, axes).tolist())]
+        is_whole = type(value) is tuple and len(value) == axes
+        whole: Any = value if is_whole else np.broadcast_to(value, axes).tolist()
+        sizes = [*map(operator.index, whole)]
     except (TypeError, ValueError):
         sizes = [0]
     if min(sizes) < 1:

@@ -290,3 +290,15 @@ def test_the_threads_of_a_narrow_scatter_each_take_a_copy(dtype, width):
         assert ("copies = " in f.explain(**tensors)) == (len(os.sched_getaffinity(0)) > 1)
         expected = start.index_add(0, index[index >= 0], w[index >= 0])
         assert torch.equal(f(**tensors), expected.to(dtype))
+
+
+def test_copies_in_a_given_schedule_for_the_cpu():
+    schedule = (
+        "#insum.schedule<family = cores, run = [1], tile = [1], "
+        "layout = <lanes = [1]>, copies = 2>"
+    )
+    f = insum.compile("c[I[p]] += w[p]", target="cpu", schedule=schedule)
+    tensors = {"c": (3,), "I": torch.arange(999) % 3, "w": torch.ones(999)}
+    assert f(**tensors).tolist() == [333] * 3
+    with pytest.raises(insum.Error, match="only for a sum that is split"):
+        insum.compile("c[p] = w[p]", target="cpu", schedule=schedule)(w=tensors["w"])

@@ -122,7 +122,7 @@ def test_a_long_sum_is_found_whatever_its_period(gpu_target, length, period):
     I = np.where(p // length % period == 1, 0, 1 + p % (cells - 1))
     f = insum.compile("Y[I[p],n] += X[p,n]", target=gpu_target)
     tensors = {"Y": (cells, 2), "I": I, "X": np.full((terms, 2), 0.1, np.float32)}
-    assert "counts[" in f.explain(**tensors)
+    assert "table = " in f.explain(**tensors).partition("counts[I")[2]
     expected = np.bincount(I) * float(np.float32(0.1))
     np.testing.assert_allclose(f(**tensors)[:, 1], expected, rtol=1e-6)
 

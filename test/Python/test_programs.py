@@ -229,6 +229,14 @@ def test_a_total_in_16_bits_does_not_overflow(target):
     assert p.dtype == np.float16 and (p == 1 / 64).all()
 
 
+def test_statistics_beside_a_matrix_product_do_not_overflow(target):
+    X, W = np.full((2, 16, 16), 300, np.float16), np.ones((16, 16), np.float16)
+    norm = "v[b,c] = mean[k](X[b,c,k] ** 2); Y[b,n,k] = X[b,c,k] * rsqrt(v[b,c]) * W[n,c]"
+    assert (insum.compile(norm, target=target)(X=X, W=W) == 16).all()
+    total = "v[i] = sum[k,n](X[i,k] * W[k,n]); Y[i] = v[i] / 256"
+    assert (insum.compile(total, target=target)(X=X[0], W=W) == 300).all()
+
+
 def test_named_matrices_stay_on_tensor_cores():
     f = insum.compile(
         "H[i,n] = relu(X[i,k] * W[k,n]); Y[i,m] = H[i,n] * W[n,m]", arch="sm_90a"

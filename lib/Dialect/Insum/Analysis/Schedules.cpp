@@ -261,6 +261,10 @@ LogicalResult verifySchedule(IndirectEinsumOp op, const Accesses &accesses) {
     return op.emitError("expected a schedule of lanes with ")
            << gang << " teams to a thread block, as the runs are in gangs; a "
            << "format without a gang suits any schedule";
+  if (!schedule.isForGpu() && schedule.getCopies() > 1 &&
+      (writes != Writes::Atomic || op.getRuns()))
+    return op.emitError("expected copies on the CPU only for a sum that is "
+                        "split, with no runs");
   if (schedule.getTable() > 0 && op.getCombiner() != Combiner::Check &&
       (writes != Writes::Atomic || op.getRuns() || isExtreme(op.getCombiner())))
     return op.emitError("expected a table only for sums that are added "

@@ -1,7 +1,7 @@
 //===- Neighbours.cpp - The schedules that a search tries next ------------===//
 
+#include "Dialect/Insum/Analysis/Schedules.h"
 #include "Draft.h"
-#include "insum/Dialect/Insum/IR/Accesses.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
@@ -31,7 +31,8 @@ std::vector<ScheduleAttr> listNeighbours(IndirectEinsumOp op) {
           draft.setTile(index, step(tile));
           draft.setLanes(index, step(lanes));
         });
-      if (!op.getRuns() || index > 0)
+      if ((!op.getRuns() || index > 0) &&
+          index != findCopiedIndex(accesses, schedule))
         if (!up || schedule.getRun()[index] < accesses.getEstimate(index))
           add([&](Draft &draft) { draft.run[index] = step(draft.run[index]); });
     }

@@ -113,9 +113,10 @@ std::pair<Access, Access> HostBuilder::invert(IndirectEinsumOp op,
     own.numTensors = 1;
     llvm::append_range(own.all, operands);
     own.prune();
-    createStatement(builder, loc, own, Combiner::Max, term)
-        .getStatusMutable()
-        .assign(status);
+    IndirectEinsumOp made =
+        createStatement(builder, loc, own, Combiner::Max, term);
+    made.getStatusMutable().assign(status);
+    made.setAsWritten();
   };
   create({positions, scattered}, [](ValueRange own) { return own[0]; });
   create({positions, scattered, flag}, [&](ValueRange both) -> Value {

@@ -229,8 +229,9 @@ Values LoopBuilder::loop(const Window &window, unsigned index,
   Window step = window.getBox();
   int64_t size = window.sizes[index];
   bool fromTable = writes == Writes::Runs && index == 0;
-  bool oneStep =
-      !needsLoop(accesses, index, size) || schedule.getRun()[index] == size;
+  bool oneStep = !needsLoop(accesses, index, size) ||
+                 (schedule.getRun()[index] == size &&
+                  index != findCopiedIndex(accesses, schedule));
   if (oneStep && !fromTable)
     return body(step, carried);
   return createLoop(begins[index], ends[index], size, carried,

@@ -361,6 +361,7 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   accesses.all.truncate(accesses.numTensors);
   accesses.all.push_back(output);
   accesses.all.back().subscripts = cells;
+  int64_t targets = accesses.targets;
   accesses.prune();
   // A count of each cell would cost a GPU as much as adding a narrow row. Cells
   // may share a count, which can only be too high, and few counts fit on chip.
@@ -371,11 +372,11 @@ Access HostBuilder::findLongSums(IndirectEinsumOp op, Accesses accesses) {
   int64_t buckets = llvm::PowerOf2Ceil(
       uint64_t(std::max(512.0, 4 * writes / ::insum::kMostAdditions)));
   bool isHashed = op.getScheduleAttr().isForGpu() && cells.size() == 1 &&
-                  !cells[0].isBlocked() && buckets < accesses.targets &&
+                  !cells[0].isBlocked() && buckets < targets &&
                   buckets <= kMostBuckets;
   if (isHashed) {
     lengths = {Length{buckets}};
-    whole.estimates[axes[0].index] = accesses.targets = buckets;
+    whole.estimates[axes[0].index] = buckets;
   }
   // A count in f32 may stall, but only far above the limit.
   Type type = isHashed ? Type(builder.getI32Type()) : builder.getF32Type();
