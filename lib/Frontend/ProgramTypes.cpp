@@ -59,53 +59,60 @@ static bool meets(const Indices &left, const Indices &right) {
                             right.end()) != left.end();
 }
 
-/// Whether it sums over two factors, each with an index that the other lacks.
-static bool isMatrixProduct(const Statement &statement, const Term &sum) {
+/// The factors of a sum that are matrices: each has a summed index, and is no
+/// mere scale of another. They must be two or more to make a matrix product.
+static std::vector<const Term *> listMatrices(const Statement &statement,
+                                              const Term &sum) {
   if (sum.kind != Term::Sum || sum.operands[0].kind != Term::Product)
-    return false;
-  std::vector<Indices> summed;
-  for (const Term &factor : sum.operands[0].operands)
-    if (Indices own = statement.getIndices(factor); meets(own, sum.indices))
-      summed.push_back(std::move(own));
-  for (const Indices &left : summed)
-    for (const Indices &right : summed)
-      if (!includes(left, right) && !includes(right, left))
-        return true;
-  return false;
+    return {};
+  const std::vector<Term> &factors = sum.operands[0].operands;
+  std::vector<const Term *> matrices;
+  std::set<Indices> kinds;
+  for (const Term &factor : factors) {
+    Indices own = statement.getIndices(factor);
+    if (own.size() > 1 && meets(own, sum.indices) &&
+        std::none_of(factors.begin(), factors.end(), [&](const Term &other) {
+          Indices more = statement.getIndices(other);
+          return more != own && includes(more, own);
+        })) {
+      matrices.push_back(&factor);
+      kinds.insert(own);
+    }
+  }
+  return kinds.size() > 1 ? matrices : std::vector<const Term *>();
 }
 
 /// A variance or a total may not fit in 16 bits, so temporaries are held in
-/// f32. The matrices that a matrix product takes or gives are a model's
-/// activations, which tensor cores need in its own type.
+/// f32. But tensor cores need a model's activations in its own type, and their
+/// gradients too: those are what a matrix product takes, or a dense one gives.
 static void widenTemporaries(const Program &program, ProgramTypes &types) {
-  std::vector<bool> isActivation(program.tensors.size());
+  std::vector<bool> isMatrix(program.tensors.size());
   for (size_t at = 0; at < program.statements.size(); ++at) {
     const Statement &statement = program.statements[at];
     statement.term.any([&](const Term &node) {
-      if (!isMatrixProduct(statement, node))
-        return false;
-      if (statement.output.subscripts.size() > 1 &&
-          includes(statement.getIndices(statement.output),
-                   statement.getIndices(node)))
-        isActivation[program.numbers[at][0]] = true;
-      node.visit([&](const Access &factor) {
-        Indices own = statement.getIndices(factor);
-        // One that has only some of another's indices scales or shifts that.
-        bool isMatrix = meets(own, node.indices);
-        node.visit([&](const Access &other) {
-          Indices more = statement.getIndices(other);
-          isMatrix &= more == own || !includes(more, own);
-        });
-        if (isMatrix)
-          isActivation[program.numbers[at][factor.tensor]] = true;
-      });
+      std::vector<const Term *> matrices = listMatrices(statement, node);
+      Indices kept = statement.getIndices(node);
+      bool givesOne = !matrices.empty() &&
+                      statement.output.subscripts.size() > 1 &&
+                      includes(statement.getIndices(statement.output), kept);
+      for (const Term *matrix : matrices) {
+        if (matrix->kind != Term::Factor) {
+          givesOne = false;
+          continue;
+        }
+        int tensor = program.numbers[at][matrix->access.tensor];
+        isMatrix[tensor] = true;
+        givesOne &= types.tensors[tensor].modes == 0 &&
+                    !includes(statement.getIndices(*matrix), kept);
+      }
+      if (givesOne)
+        isMatrix[program.numbers[at][0]] = true;
       return false;
     });
   }
-  for (size_t tensor = program.numOperands; tensor < isActivation.size();
-       ++tensor)
+  for (size_t tensor = program.numOperands; tensor < isMatrix.size(); ++tensor)
     if (DType &type = types.tensors[tensor].dtype;
-        isFloat(type) && getBytes(type) == 2 && !isActivation[tensor])
+        isFloat(type) && getBytes(type) == 2 && !isMatrix[tensor])
       type = DType::F32;
 }
 

@@ -229,12 +229,27 @@ def test_a_total_in_16_bits_does_not_overflow(target):
     assert p.dtype == np.float16 and (p == 1 / 64).all()
 
 
-def test_statistics_beside_a_matrix_product_do_not_overflow(target):
-    X, W = np.full((2, 16, 16), 300, np.float16), np.ones((16, 16), np.float16)
-    norm = "v[b,c] = mean[k](X[b,c,k] ** 2); Y[b,n,k] = X[b,c,k] * rsqrt(v[b,c]) * W[n,c]"
-    assert (insum.compile(norm, target=target)(X=X, W=W) == 16).all()
-    total = "v[i] = sum[k,n](X[i,k] * W[k,n]); Y[i] = v[i] / 256"
-    assert (insum.compile(total, target=target)(X=X[0], W=W) == 300).all()
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "v[b,c] = mean[k](X[b,c,k] ** 2); "
+            "Y[b,n,k] = X[b,c,k] * rsqrt(v[b,c]) * W[n,c]",
+            16,
+        ),
+        ("v[b,c] = mean[k](X[b,c,k] ** 2); Y[b,n] = sqrt(v[b,c]) * W[c,n]", 4800),
+        ("v[i] = sum[k,n](X[0,i,k] * W[k,n]); Y[i] = v[i] / 256", 300),
+        ("q[i] = X[0,i,a] * W[a,b] * X[0,i,b]; Y[i] = sqrt(q[i])", 4800),
+        ("v[i,c] = W[i,j] * X[0,j,c] ** 2; Y[i,c] = sqrt(v[i,c])", 1200),
+        ("s[i,c] = 16 * A[i,j] * X[0,j,c]; Y[i,c] = s[i,c] / 256", 300),
+    ],
+)
+def test_statistics_beside_a_matrix_product_do_not_overflow(target, text, expected):
+    W = np.ones((16, 16), np.float16)
+    A = insum.sparse((np.nonzero(W), W.ravel(), W.shape))
+    tensors = {"X": np.full((2, 16, 16), 300, np.float16), "W": W, "A": A}
+    f = insum.compile(text, target=target)
+    assert (f(**{name: tensors[name] for name in f.tensors[1:]}) == expected).all()
 
 
 def test_named_matrices_stay_on_tensor_cores():
