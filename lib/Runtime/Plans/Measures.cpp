@@ -167,15 +167,20 @@ const Communities *SharedPattern::getCommunities() {
   return &finish(communities);
 }
 
-/// Whether a few coordinates of `mode` have far more entries than the others.
-static bool hasHubs(const PatternStatistics &statistics, const Shape &shape,
-                    int64_t entries, int64_t mode) {
-  return statistics.longest[mode] > 32 * (1 + entries / shape[mode]);
+/// The entries of the fullest coordinate of `mode`, over those of a usual one.
+static int64_t measureSkew(const PatternStatistics &statistics,
+                           const Shape &shape, int64_t entries, int64_t mode) {
+  return statistics.longest[mode] / (1 + entries / shape[mode]);
 }
+
+/// From this skew on, a plan takes its longest rows first and may slice them,
+/// unless it is to keep an order.
+static constexpr int64_t kUneven = 8;
 
 bool SharedPattern::needsCommunities(int64_t mode, int64_t capacity) {
   return getSurvey().getShareNearDiagonal(capacity / 2) <= 0.8 ||
-         hasHubs(getCensus().statistics, shape, entries, 1 - mode);
+         measureSkew(getCensus().statistics, shape, entries, 1 - mode) >=
+             kUneven;
 }
 
 bool SharedPattern::shouldReorder(int64_t mode, int64_t capacity, bool onGpu) {
@@ -187,19 +192,19 @@ bool SharedPattern::shouldReorder(int64_t mode, int64_t capacity, bool onGpu) {
   auto isBanded = [&] {
     return getSurvey().getShareOfJumps(capacity / 2) < 0.1;
   };
-  auto gathersHubs = [&] {
-    return hasHubs(getStatistics({}), shape, entries, 1 - mode);
+  auto getSkew = [&] {
+    return measureSkew(getStatistics({}), shape, entries, 1 - mode);
   };
   if (onGpu && shape[0] == shape[1] && getPlaced()) {
     if (!needsCommunities(mode, capacity))
       return false;
     auto [gain, local] = getCommunities()->estimate(capacity);
-    // Hubs would otherwise have the rows sliced, and the longest taken first.
-    return gain >= kLeastGain || (gathersHubs() && local >= kMostlyLocal);
+    return gain >= kLeastGain ||
+           (getSkew() >= kUneven && local >= kMostlyLocal);
   }
   // The model costs a few of the CPU's products while the coordinates are
   // cached.
-  if ((onGpu || entries > 1 << 22) && (isBanded() || gathersHubs()))
+  if ((onGpu || entries > 1 << 22) && (isBanded() || getSkew() >= 32))
     return false;
   return recall(orderGains, {mode, capacity}, [&] {
            return estimateOrderGain(getOnHost(), mode, capacity);
