@@ -302,3 +302,27 @@ def test_copies_in_a_given_schedule_for_the_cpu():
     assert f(**tensors).tolist() == [333] * 3
     with pytest.raises(insum.Error, match="only for a sum that is split"):
         insum.compile("c[p] = w[p]", target="cpu", schedule=schedule)(w=tensors["w"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "lookups"),
+    [("I[b,s],d", "I"), ("d,I[b,s]", "I"), ("I[b,s],d,J[s]", "IJ")],
+)
+@pytest.mark.parametrize("combiner", ["+=", "max="])
+def test_the_cpu_keeps_a_narrow_scatter_in_a_row_for_each_term(cell, lookups, combiner):
+    f = insum.compile(f"T[{cell}] {combiner} G[b,d]", target="cpu", padding=-1)
+    lengths = {"I": 20_000, "d": 5, "J": 3}
+    axes = [each[0] for each in cell.replace("b,s", "").split(",")]
+    for batch in 70, 61, 0:
+        given = {"I": torch.randint(-1, 30, (batch, 8)), "J": torch.randint(3, (8,))}
+        G = torch.randint(-9, 10, (batch, 5)).half()
+        T = torch.randint(-9, 10, [lengths[each] for each in axes]).half()
+        expected = T.clone()
+        for b, s in (given["I"] >= 0).nonzero().tolist():
+            place = {"I": given["I"][b, s], "d": slice(None), "J": given["J"][s]}
+            at = tuple(place[each] for each in axes)
+            combine = torch.add if combiner == "+=" else torch.maximum
+            expected[at] = combine(expected[at], G[b])
+        tensors = {"T": T, "G": G} | {name: given[name] for name in lookups}
+        assert not batch or "slots[" in f.explain(**tensors)
+        assert torch.equal(f(**tensors), expected)

@@ -28,7 +28,16 @@ struct Length {
     }
     return {cast<ShapedType>(buffer.getType()).getDimSize(axis), buffer, axis};
   }
+  static Length of(const Accesses &accesses, unsigned index) {
+    auto axis = accesses.findAxis(index);
+    return axis ? of(accesses.all[axis->first].value, axis->second)
+                : Length{accesses.getStaticExtent(index)};
+  }
 };
+SmallVector<Length> getLengths(const Access &array);
+
+/// `accesses` with `factor` as the only one, and `output` as the output.
+Accesses getCopy(Accesses accesses, Access factor, Access output);
 
 class HostBuilder {
 public:
@@ -44,7 +53,10 @@ private:
   void prepareSharedRows(IndirectEinsumOp op, Accesses accesses);
   void prepareWholeSums(IndirectEinsumOp op, const Accesses &accesses,
                         bool replaces);
-  void prepareTouchedSums(IndirectEinsumOp op, const Accesses &accesses);
+  void prepareTouchedSums(IndirectEinsumOp op, Accesses accesses);
+  Access takeSumsOfPositions(IndirectEinsumOp op, Accesses &accesses);
+  void copyCells(IndirectEinsumOp op, const Accesses &accesses,
+                 const Access &from, const Access &to);
   void prepareCopies(IndirectEinsumOp op, const Accesses &accesses);
   Access countTerms(IndirectEinsumOp op, Accesses accesses);
   Access findLongSums(IndirectEinsumOp op, Accesses accesses);

@@ -82,8 +82,7 @@ Access HostBuilder::takeWorkspace(IndirectEinsumOp op, Type sum,
   return describe(view);
 }
 
-/// `accesses` with `factor` as the only one, and `output` as the output.
-static Accesses getCopy(Accesses accesses, Access factor, Access output) {
+Accesses getCopy(Accesses accesses, Access factor, Access output) {
   accesses.all.truncate(accesses.numTensors);
   accesses.all.append({std::move(factor), std::move(output)});
   accesses.guards.clear();
@@ -135,10 +134,7 @@ void HostBuilder::prepareSharedRows(IndirectEinsumOp op, Accesses accesses) {
     SmallVector<Length> lengths = {Length::of(shared, 0)};
     SmallVector<Subscript> subscripts = {{0}};
     for (unsigned index : getPartialIndices(accesses, varying)) {
-      auto axis = accesses.findAxis(index);
-      lengths.push_back(
-          axis ? Length::of(accesses.all[axis->first].value, axis->second)
-               : Length{accesses.getStaticExtent(index)});
+      lengths.push_back(Length::of(accesses, index));
       subscripts.push_back({index});
     }
     const Access &partials =
@@ -249,32 +245,10 @@ static void redirect(IndirectEinsumOp op, const Accesses &accesses,
   op.setFactsAttr(ArrayAttr::get(op.getContext(), facts));
 }
 
-static SmallVector<Length> getLengths(const Access &array) {
+SmallVector<Length> getLengths(const Access &array) {
   return llvm::map_to_vector(
       llvm::seq<unsigned>(array.type.getRank()),
       [&](unsigned axis) { return Length::of(array.value, axis); });
-}
-
-/// As `prepareWholeSums`, in time that follows the terms. The cells that they
-/// touch go to the workspace and back. Two positions with one cell both copy
-/// it, which does no harm, as they write the same value.
-void HostBuilder::prepareTouchedSums(IndirectEinsumOp op,
-                                     const Accesses &accesses) {
-  const Access &output = accesses.getOutput();
-  Access sums = takeWorkspace(op, op.getAccumulatorType(), getLengths(output),
-                              output.subscripts);
-  auto copy = [&](const Access &from, const Access &to) {
-    IndirectEinsumOp made =
-        createProduct(builder, op.getLoc(), getCopy(accesses, from, to),
-                      Combiner::Assign, op.getAccumulatorType());
-    made->setAttr(kIdempotentAttrName, builder.getUnitAttr());
-    made.getStatusMutable().assign(status);
-  };
-  copy(output, sums);
-  redirect(op, accesses, sums);
-  OpBuilder::InsertionGuard guard(builder);
-  builder.setInsertionPointAfter(op);
-  copy(sums, output);
 }
 
 /// Makes `op` add to copies of its output, and then adds those to it.
