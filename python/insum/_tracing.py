@@ -16,13 +16,10 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def get_caller() -> Callable[..., Any]:
-    """Gives `call(function, *arguments)`, under which no frame is traced."""
-    if "torch._dynamo" not in sys.modules:
-        return _call
-    if not _untraced:
+def _has_dynamo() -> bool:
+    if not _untraced and "torch._dynamo" in sys.modules:
         _untraced.append(sys.modules["torch"].compiler.disable(_call))
-    return _untraced[0]
+    return bool(_untraced)
 
 
 def _has_torch() -> bool:
@@ -33,7 +30,13 @@ def _has_torch() -> bool:
 
 # This is all that torch.compiler.assume_constant_result does. Without it the tracer
 # walks through sys.modules, and fails if that makes it import a module.
+_has_dynamo._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _has_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def get_caller() -> Callable[..., Any]:
+    """Gives `call(function, *arguments)`, under which no frame is traced."""
+    return _untraced[0] if _has_dynamo() else _call
 
 
 def is_compiling() -> bool:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -471,7 +472,13 @@ class TestPyTorch:
             return insum.einsum(SQUARE, A=scaled, B=A).values + 1
 
         traced = torch.compile(square, backend="aot_eager")
-        torch.testing.assert_close(traced(A.values), square(A.values))
+        builder = torch._dynamo.variables.builder.VariableBuilder
+        with mock.patch.object(
+            builder, "_wrap", autospec=True, side_effect=builder._wrap
+        ) as wrap:
+            torch.testing.assert_close(traced(A.values), square(A.values))
+        # A walk through those fails if anything is imported meanwhile.
+        assert all(call.args[1] is not sys.modules for call in wrap.call_args_list)
 
     def test_other_gradients(self, device):
         torch = pytest.importorskip("torch")
