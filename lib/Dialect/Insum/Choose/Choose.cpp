@@ -1,11 +1,10 @@
 //===- Choose.cpp - Formats and schedules, chosen together ----------------===//
 
-#include "ChooseCounting.h"
+#include "ChooseLaunch.h"
 #include "Copies.h"
 #include "Dialect/Insum/Analysis/Merges.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
-#include "Draft.h"
 #include "Finishes.h"
 #include "KernelCost.h"
 #include "Measurements.h"
@@ -62,10 +61,6 @@ static Rows describeRows(StatisticsAttr statistics, const Accesses &plain,
     }
   }
   return rows;
-}
-
-static bool suits(ScheduleAttr schedule, const Target &target) {
-  return schedule && schedule.isForGpu() == target.isGpu();
 }
 
 namespace {
@@ -537,32 +532,6 @@ static void choose(MultiplyOp op, const Target &target, Oracle *oracle) {
                       ::insum::JoinWork(*op.getWork()));
 }
 
-static void choose(IndirectEinsumOp op, const Target &target) {
-  if (op->hasAttr(kHashedAttrName) && !op.getScheduleAttr() && target.isGpu())
-    op.setScheduleAttr(chooseCounting(Accesses(op)));
-  if (!suits(op.getScheduleAttr(), target))
-    op.setScheduleAttr(
-        chooseSchedule({Accesses(op),
-                        target,
-                        op.getAccumulatorType(),
-                        !isExtreme(op.getCombiner()) && matchProduct(op),
-                        op.getDeterministic() || op.getFinishBlock(),
-                        op.isClear() || op->hasAttr(kIdempotentAttrName),
-                        bool(op.getRuns()),
-                        op.getSingleRuns(),
-                        op.getZeroFill(),
-                        op.getGang(),
-                        {},
-                        op->hasAttr(kConditionalAttrName),
-                        op.isWide()}));
-  // Even thread blocks that end at once take time, so a rare launch has few.
-  if (Draft draft(op.getScheduleAttr());
-      op->hasAttr(kConditionalAttrName) && draft.producers > 0) {
-    draft.persistent = true;
-    op.setScheduleAttr(draft.get());
-  }
-}
-
 namespace {
 struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
   using Base::Base;
@@ -571,7 +540,8 @@ struct ChoosePass : impl::ChoosePassBase<ChoosePass> {
         oracle ? oracle->target : lookUpTarget(arch, getOperation().getLoc());
     if (failed(target))
       return signalPassFailure();
-    getOperation().walk([&](IndirectEinsumOp op) { choose(op, *target); });
+    getOperation().walk(
+        [&](IndirectEinsumOp op) { chooseLaunch(op, *target); });
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) {
       if (isa<EinsumOp, MultiplyOp>(op))
