@@ -287,7 +287,9 @@ def test_the_threads_of_a_narrow_scatter_each_take_a_copy(dtype, width):
         index = torch.randint(-1, 500, (terms,))
         w, start = (torch.randint(-2, 3, (n, *width)) for n in (terms, 501))
         tensors = {"c": start.to(dtype, copy=True), "I": index, "w": w.to(dtype)}
-        assert ("copies = " in f.explain(**tensors)) == (len(os.sched_getaffinity(0)) > 1)
+        assert ("copies = " in f.explain(**tensors)) == (
+            len(os.sched_getaffinity(0)) > 1
+        )
         expected = start.index_add(0, index[index >= 0], w[index >= 0])
         assert torch.equal(f(**tensors), expected.to(dtype))
 

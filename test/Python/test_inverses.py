@@ -58,9 +58,13 @@ def test_a_bad_value_of_the_map_is_named(gpu_target):
     tensors = draw(np.float16)
     tensors["T"][2, 100] = ROWS
     f = insum.compile(SCATTER, target=gpu_target, padding=-1)
-    with pytest.raises(insum.Error, match=r"\bT\b"):
+
+    def call():
         f(G=(ROWS, WIDTH), **tensors)
         insum.synchronize()
+
+    with pytest.raises(insum.Error, match=r"\bT\b"):
+        call()
 
 
 def test_what_would_not_gain_is_scattered():

@@ -226,7 +226,8 @@ def test_a_variance_in_16_bits_does_not_overflow(target):
 def test_a_total_in_16_bits_does_not_overflow(target):
     f = insum.compile("n[T[e],h] += w[e,h]; p[e,h] = w[e,h] / n[T[e],h]", target=target)
     p = f(T=np.zeros(64, np.int32), w=np.full((64, 2), 4096, np.float16))
-    assert p.dtype == np.float16 and (p == 1 / 64).all()
+    assert p.dtype == np.float16
+    assert (p == 1 / 64).all()
 
 
 @pytest.mark.parametrize(
