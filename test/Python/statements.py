@@ -298,6 +298,39 @@ class SumBuilder(Builder):
 
 
 @st.composite
+def scatters(draw):
+    """Into axes that may be far longer than the part that their terms meet in."""
+    builder = SumBuilder(draw, draw_extents(draw, "ijk", [9, 3, 16, 2, 40, 300], 6000))
+    names = st.lists(st.sampled_from("ijk"), min_size=1, max_size=2, unique=True)
+    dtype = draw(st.sampled_from([np.float16, ml_dtypes.bfloat16, np.float32]))
+    factor = builder.add("F", [*map(builder.index, "ijk")], dtype)
+
+    def look_up(length):
+        return builder.lookup([*map(builder.index, draw(names))], min(length, 5))[0]
+
+    length = draw(st.sampled_from([20_000, 2000, 5]))
+    axes = [(look_up(length), length)]
+    for kind in draw(st.lists(st.sampled_from("ppal"), max_size=2)):
+        name = draw(st.sampled_from("kji"))
+        axis = (
+            builder.index(name)
+            if kind == "p"
+            else builder.affine([name])
+            if kind == "a"
+            else (look_up(3), 3)
+        )
+        if axis[1] * math.prod(length for _, length in axes) <= 1 << 20:
+            axes.append(axis)
+    output = builder.add("Out", draw(st.permutations(axes)), dtype)
+    builder.tensors = {
+        name: tensor
+        for name, tensor in builder.tensors.items()
+        if f"{name}[" in output + factor
+    }
+    return builder.finish(output, [factor], {})
+
+
+@st.composite
 def sums(draw):
     """Sums of products with several sparse factors, which are computed in steps."""
     names = "ijkl"[: draw(st.sampled_from([3, 2, 4]))]

@@ -82,15 +82,19 @@ def run(case, target, **options):
     assert not wrong.any(), f"{result[wrong]} for {expected[wrong]}"
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_statement_matches_reference(target, shard):
-    @seed(SEED * SHARDS + shard)
-    @settings(
-        max_examples=-(-CASES // SHARDS),
+def generated(shard, count):
+    configure = settings(
+        max_examples=count,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
+    return lambda check: seed(SEED * SHARDS + shard)(configure(check))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_statement_matches_reference(target, shard):
+    @generated(shard, -(-CASES // SHARDS))
     @given(
         st.one_of(
             statements.products(), statements.products(), statements.matrix_products()
@@ -119,14 +123,18 @@ def test_statement_matches_reference(target, shard):
 
 
 @pytest.mark.parametrize("shard", range(4))
+def test_scatter_matches_reference(target, shard):
+    @generated(shard, -(-CASES // 16))
+    @given(statements.scatters())
+    def check(case):
+        run(case, target)
+
+    check()
+
+
+@pytest.mark.parametrize("shard", range(4))
 def test_sum_matches_reference(target, shard):
-    @seed(SEED * SHARDS + shard)
-    @settings(
-        max_examples=-(-CASES // 32),
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    @generated(shard, -(-CASES // 32))
     @given(statements.sums())
     def check(case):
         try:

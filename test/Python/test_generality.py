@@ -313,11 +313,11 @@ def test_copies_in_a_given_schedule_for_the_cpu():
 @pytest.mark.parametrize("combiner", ["+=", "max="])
 def test_the_cpu_keeps_a_narrow_scatter_in_a_row_for_each_term(cell, lookups, combiner):
     f = insum.compile(f"T[{cell}] {combiner} G[b,d]", target="cpu", padding=-1)
-    lengths = {"I": 20_000, "d": 5, "J": 3}
+    lengths = {"I": 20_000, "d": 9, "J": 3}
     axes = [each[0] for each in cell.replace("b,s", "").split(",")]
     for batch in 70, 61, 0:
         given = {"I": torch.randint(-1, 30, (batch, 8)), "J": torch.randint(3, (8,))}
-        G = torch.randint(-9, 10, (batch, 5)).half()
+        G = torch.randint(-9, 10, (batch, 9)).half()
         T = torch.randint(-9, 10, [lengths[each] for each in axes]).half()
         expected = T.clone()
         for b, s in (given["I"] >= 0).nonzero().tolist():
@@ -328,3 +328,16 @@ def test_the_cpu_keeps_a_narrow_scatter_in_a_row_for_each_term(cell, lookups, co
         tensors = {"T": T, "G": G} | {name: given[name] for name in lookups}
         assert not batch or "slots[" in f.explain(**tensors)
         assert torch.equal(f(**tensors), expected)
+
+
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_narrow_scatter_keeps_the_cells_of_each_batch_apart(width):
+    X = torch.zeros(2, 50_000, width, dtype=torch.half, requires_grad=True)
+    index = torch.tensor([[0, 1], [1, 2]])
+    seed = torch.tensor([[1, 2], [10, 20]]).half()[..., None].expand(-1, -1, width)
+    insum.einsum("Y[b,p,c] = X[b,I[b,p],c]", X=X, I=index).backward(seed)
+    assert X.grad[:, :3, -1].tolist() == [[1, 2, 0], [0, 10, 20]]
+    T = torch.zeros(50_000, 6, width, dtype=torch.half)
+    G = torch.tensor([[1, 2, 3]]).half()
+    insum.einsum("T[I[p],2*d,c] += G[p,d]", T=T, I=torch.tensor([7]), G=G)
+    assert T[7, :, -1].tolist() == [1, 0, 2, 0, 3, 0]

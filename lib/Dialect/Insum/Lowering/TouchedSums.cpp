@@ -1,7 +1,8 @@
 //===- TouchedSums.cpp - Sums for only the cells that a scatter touches ---===//
 //
 // The cells go to the workspace and back. Two positions with one cell both copy
-// it, which does no harm, as they write the same value.
+// it, which does no harm, as they write the same value. Where each writes its
+// own number, in one aligned store, either will do.
 //
 //===----------------------------------------------------------------------===//
 
@@ -87,14 +88,30 @@ void HostBuilder::copyCells(IndirectEinsumOp op, const Accesses &accesses,
   made.getStatusMutable().assign(status);
 }
 
+/// Whether a position of the scatter settles every index tensor of the output,
+/// so that its number can stand for their values, and whether that number is
+/// small beside the row of sums.
+static bool canNumberRows(const Accesses &accesses) {
+  constexpr int64_t kFewestSums = 8;
+  IndexSet scattered = accesses.getScattered();
+  double sums = 1;
+  for (const Subscript &subscript : accesses.getOutput().subscripts) {
+    if (subscript.isPlainIndex())
+      sums *= double(accesses.getEstimate(subscript.index));
+    else if (!isSubset(accesses.getIndices(subscript), scattered) ||
+             subscript.isBlocked())
+      return false;
+  }
+  return scattered.any() && sums >= kFewestSums;
+}
+
 /// As `prepareWholeSums`, in time that follows the terms.
 void HostBuilder::prepareTouchedSums(IndirectEinsumOp op, Accesses accesses) {
   Access output = accesses.getOutput();
   // The CPU would clear a whole page for each cell of a large workspace.
-  bool isCompact =
-      !op.getScheduleAttr().isForGpu() && accesses.getScattered().any() &&
-      op.getScheduleAttr().getUnroll().empty() &&
-      llvm::none_of(output.subscripts, std::mem_fn(&Subscript::isBlocked));
+  bool isCompact = !op.getScheduleAttr().isForGpu() &&
+                   op.getScheduleAttr().getUnroll().empty() &&
+                   canNumberRows(accesses);
   Access sums = isCompact
                     ? takeSumsOfPositions(op, accesses)
                     : takeWorkspace(op, op.getAccumulatorType(),
