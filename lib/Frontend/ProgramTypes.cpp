@@ -82,17 +82,29 @@ static std::vector<const Term *> listMatrices(const Statement &statement,
   return kinds.size() > 1 ? matrices : std::vector<const Term *>();
 }
 
+/// Whether a node may be far larger than the sums below it.
+static bool grows(const Term &node) {
+  auto isSum = [](const Term &factor) { return factor.has(Term::Sum); };
+  return node.is(Builtin::Exp) || node.is(Builtin::Power) ||
+         node.is(Builtin::Reciprocal) || node.is(Builtin::Rsqrt) ||
+         (node.kind == Term::Product &&
+          std::count_if(node.operands.begin(), node.operands.end(), isSum) > 1);
+}
+
 /// A variance or a total may not fit in 16 bits, so temporaries are held in
 /// f32. But tensor cores need a model's activations in its own type, and their
 /// gradients too: those are what a matrix product takes, or a dense one gives.
 static void widenTemporaries(const Program &program, ProgramTypes &types) {
-  std::vector<bool> isMatrix(program.tensors.size());
+  size_t count = program.tensors.size();
+  std::vector<bool> isTaken(count), isGiven(count), mayGrow(count);
   for (size_t at = 0; at < program.statements.size(); ++at) {
     const Statement &statement = program.statements[at];
+    if (statement.term.any(grows))
+      mayGrow[program.numbers[at][0]] = true;
     statement.term.any([&](const Term &node) {
       std::vector<const Term *> matrices = listMatrices(statement, node);
       Indices kept = statement.getIndices(node);
-      bool givesOne = !matrices.empty() &&
+      bool givesOne = matrices.size() == 2 &&
                       statement.output.subscripts.size() > 1 &&
                       includes(statement.getIndices(statement.output), kept);
       for (const Term *matrix : matrices) {
@@ -101,18 +113,19 @@ static void widenTemporaries(const Program &program, ProgramTypes &types) {
           continue;
         }
         int tensor = program.numbers[at][matrix->access.tensor];
-        isMatrix[tensor] = true;
+        isTaken[tensor] = true;
         givesOne &= types.tensors[tensor].modes == 0 &&
                     !includes(statement.getIndices(*matrix), kept);
       }
       if (givesOne)
-        isMatrix[program.numbers[at][0]] = true;
+        isGiven[program.numbers[at][0]] = true;
       return false;
     });
   }
-  for (size_t tensor = program.numOperands; tensor < isMatrix.size(); ++tensor)
+  for (size_t tensor = program.numOperands; tensor < count; ++tensor)
     if (DType &type = types.tensors[tensor].dtype;
-        isFloat(type) && getBytes(type) == 2 && !isMatrix[tensor])
+        isFloat(type) && getBytes(type) == 2 && !isTaken[tensor] &&
+        (!isGiven[tensor] || mayGrow[tensor]))
       type = DType::F32;
 }
 

@@ -242,6 +242,19 @@ def test_a_total_in_16_bits_does_not_overflow(target):
         ("v[i] = sum[k,n](X[0,i,k] * W[k,n]); Y[i] = v[i] / 256", 300),
         ("q[i] = X[0,i,a] * W[a,b] * X[0,i,b]; Y[i] = sqrt(q[i])", 4800),
         ("v[i,c] = W[i,j] * X[0,j,c] ** 2; Y[i,c] = sqrt(v[i,c])", 1200),
+        ("v[i,c] = W[i,j] * X[0,j,c] * X[0,j,c]; Y[i,c] = sqrt(v[i,c])", 1200),
+        ("E[i,j] = exp(W[i,c] * W[j,c]); Y[i,j] = log(E[i,j])", 16),
+        ("E[i,n] = (X[0,i,k] * W[k,n] - 800) ** 2; Y = sqrt(mean[i,n](E[i,n]))", 4000),
+        (
+            "E[i,n] = sum[k](X[0,i,k] * W[k,n]) * sum[k](X[1,i,k] * W[k,n]); "
+            "Y[i,n] = sqrt(E[i,n])",
+            4800,
+        ),
+        (
+            "v[i,c] = X[0,i,c] ** 2; v[i,c] += W[i,k] * W[k,c]; "
+            "Y[i,c] = sqrt(v[i,c] - 16)",
+            300,
+        ),
         ("s[i,c] = 16 * A[i,j] * X[0,j,c]; Y[i,c] = s[i,c] / 256", 300),
     ],
 )
