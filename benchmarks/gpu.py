@@ -4,9 +4,12 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 
+T = TypeVar("T")
 SAMPLES = 31
 
 
@@ -107,6 +110,19 @@ def peak_bytes(call: Callable[[], object]) -> int:
     before = torch.cuda.memory_allocated()
     call()
     return torch.cuda.max_memory_allocated() - before
+
+
+def count_free_bytes() -> int:
+    return torch.cuda.mem_get_info()[0]
+
+
+def watch_memory(call: Callable[[], T]) -> tuple[T, int]:
+    """The result of `call`, and the fewest bytes that were seen free while it ran."""
+    with ThreadPoolExecutor(1) as pool:
+        running, least = pool.submit(call), count_free_bytes()
+        while not running.done():
+            least = min(least, count_free_bytes())
+    return running.result(), min(least, count_free_bytes())
 
 
 def step_microseconds(call: Callable[[], object], steps: int = 10) -> float:

@@ -1,6 +1,8 @@
 """Graphs whose dense operand is far larger than L2, beside cuSPARSE."""
 
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -71,3 +73,49 @@ def run(_: Path | None) -> Iterator[Result]:
         for order in "shuffled", "in order":
             csr = generate(*sizes, shuffled=order == "shuffled")
             yield measure(f"{name}, {order}", csr)
+
+
+def memory(_: Path | None) -> Iterator[Result]:
+    """In a new process, whose pools of memory are empty."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.submit(_measure_memory).result()
+
+
+def _plan(f: insum.Statement, A: insum.SparseTensor, **dense: torch.Tensor) -> None:
+    while not A.plans:
+        f(A=A, **dense)
+    insum.synchronize()
+
+
+def _measure_memory() -> list[Result]:
+    """All that the driver has given out beyond the operands, from a first call to a plan.
+
+    That includes loaded kernels, and whatever a pool has set aside.
+    """
+    results = []
+    # These start PyTorch's libraries, which take memory of their own.
+    generate(*STAND_INS["arxiv-like"], shuffled=True).to_sparse_coo()
+    start = gpu.count_free_bytes() + torch.cuda.memory_reserved()
+    for name in "Reddit-like", "products-like":
+        csr = generate(*STAND_INS[name], shuffled=True)
+        coo, order = csr.to_sparse_coo(), torch.randperm(len(csr.values())).cuda()
+        unsorted = (coo.indices()[:, order], coo.values()[order], csr.shape)
+        B = torch.rand(csr.shape[1], COLUMNS, device="cuda")
+        for layout, text, given in (
+            ("CSR", SPMM, csr),
+            ("transposed", "C[k,n] = A[i,k] * B[i,n]", csr),
+            ("unsorted", SPMM, unsorted),
+        ):
+            A, C = insum.sparse(given), torch.empty_like(B)
+            insum.synchronize()
+            torch.cuda.empty_cache()
+            before = start - torch.cuda.memory_reserved()
+            _, least = gpu.watch_memory(
+                partial(_plan, insum.compile(text), A, C=C, B=B)
+            )
+            peak = before - least
+            ratio = peak / (12 * A.entries)
+            results.append(
+                Result(f"{name}, {layout}", "x", ratio, details={"peak_mb": peak / 1e6})
+            )
+    return results

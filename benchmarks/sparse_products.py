@@ -7,7 +7,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -161,32 +161,26 @@ def memory_of_squares_on_gpu(data: Path | None) -> Iterator[Result]:
 
 def _measure_squares_on_gpu(data: Path | None) -> list[Result]:
     """All that the driver has given out since the start, sampled during the call."""
+    import gpu
     import gpu_products
     import torch
-
-    def count_free() -> int:
-        return torch.cuda.mem_get_info()[0]
 
     f = insum.compile(SQUARE)
     f(A=gpu_products.to_torch(sp.eye_array(1 << 13, format="csr", dtype=np.float32)))
     torch.cuda.empty_cache()
-    start, results = count_free(), []
+    start, results = gpu.count_free_bytes(), []
     for name, matrix in itertools.chain(_squares(data), [next(_extreme_squares())]):
         A = insum.sparse(gpu_products.to_torch(matrix))
         torch.cuda.empty_cache()
-        with ThreadPoolExecutor(1) as pool:
-            call, least = pool.submit(f, A=A), start
-            while not call.done():
-                least = min(least, count_free())
-        peak = start - min(least, count_free())
-        held = 12 * (matrix.nnz + call.result().entries)
-        _check(call.result(), matrix)
-        del call, A
+        square, least = gpu.watch_memory(partial(f, A=A))
+        peak, held = start - least, 12 * (matrix.nnz + square.entries)
+        _check(square, matrix)
+        del square, A
         torch.cuda.empty_cache()
         details: dict[str, float | str] = {
             "peak_mb": peak / 1e6,
             "held_mb": held / 1e6,
-            "left_mb": (start - count_free()) / 1e6,
+            "left_mb": (start - gpu.count_free_bytes()) / 1e6,
         }
         results.append(Result(name, "x", peak / held, details=details))
     return results

@@ -256,6 +256,11 @@ SUITES = {
         "five products with 128 columns, or 150 µs",
         needs_gpu=True,
     ),
+    "planning-memory": Suite(
+        "The peak memory of planning a large graph, over that of the matrix in COO",
+        load("large_graphs", "memory"),
+        needs_gpu=True,
+    ),
     "small-layer": Suite(
         "The host's time for a small product and its gradient",
         load("new_patterns", "small_layer"),

@@ -279,3 +279,11 @@ def test_a_sort_spares_a_narrow_output_its_workspace():
     T, w = torch.zeros(4096, 8, dtype=torch.int32), torch.ones(4096, 8).half()
     tensors = {"C": (100_000, 512), "T": T, "w": w, "G": torch.ones(4096, 512).half()}
     assert count_sorts(BAG, tensors) == 1
+
+
+def test_a_list_that_is_sorted_in_memory_of_its_own(gpu_target):
+    rows = 1 << 19
+    tensors = make_product((torch.rand(EDGES) ** 6 * rows).long(), width=1, rows=rows)
+    assert count_sorts(PRODUCT, tensors, deterministic=True) == 1
+    found = insum.compile(PRODUCT, target=gpu_target, deterministic=True)(**tensors)
+    torch.testing.assert_close(found.double(), add_up(tensors), rtol=1e-5, atol=2e-4)

@@ -74,7 +74,8 @@ struct Library {
 struct State {
   std::recursive_mutex mutex;
   int version = 12080, libraries = 0, launches[kDevices] = {};
-  int waits = 0, pinned = 0;
+  int waits = 0, pinned = 0, refusals = 0;
+  size_t peakBytes = 0, driverBytes = mock::kMemoryBytes;
   bool open[kDevices] = {}, isSlow = false;
   mock::Emulator emulator = nullptr;
   unsigned long long lastNumber = 0;
@@ -162,13 +163,24 @@ void checkUnused(const void *resource, const Stream *ordered = nullptr) {
       fault("something is freed under a graph");
 }
 
+size_t sumBytes(bool withCallers) {
+  size_t bytes = 0;
+  for (const auto &[start, allocation] : state.allocations)
+    bytes += withCallers || !allocation.home ? allocation.bytes : 0;
+  return bytes;
+}
+
 int allocateMemory(void **result, Allocation allocation) {
+  if (!allocation.home &&
+      sumBytes(/*withCallers=*/false) + allocation.bytes > state.driverBytes)
+    return ++state.refusals, kOutOfMemory;
   *result = std::calloc(allocation.bytes, 1);
   // Earlier work meant whatever had this address then.
   for (Stream &stream : state.streams)
     stream.references.erase(*result);
   allocation.number = ++state.lastNumber;
   state.allocations[static_cast<char *>(*result)] = allocation;
+  state.peakBytes = std::max(state.peakBytes, mock::countBytes());
   return 0;
 }
 
@@ -276,6 +288,15 @@ void mock::setCurrent(int device) {
 void mock::setVersion(int version) { lock(), state.version = version; }
 bool mock::isOpen(int device) { return lock(), bool(state.open[device]); }
 int mock::countAllocations() { return lock(), state.allocations.size(); }
+size_t mock::countBytes() { return lock(), sumBytes(/*withCallers=*/true); }
+size_t mock::takePeakBytes() {
+  return lock(), std::exchange(state.peakBytes, countBytes());
+}
+void mock::setDriverBytes(size_t bytes) { lock(), state.driverBytes = bytes; }
+size_t mock::countDriverBytes() {
+  return lock(), sumBytes(/*withCallers=*/false);
+}
+int mock::countRefusals() { return lock(), int(state.refusals); }
 int mock::countPinned() { return lock(), int(state.pinned); }
 int mock::countLibraries() { return lock(), int(state.libraries); }
 int mock::countLaunches(int device) {
@@ -361,6 +382,14 @@ int cuCtxSynchronize() {
 // Memory
 //===----------------------------------------------------------------------===//
 
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+  auto held = lock();
+  checkUnsafe();
+  *free =
+      state.driverBytes - std::min(state.driverBytes, mock::countDriverBytes());
+  *total = mock::kMemoryBytes;
+  return contexts.empty() ? kNoContext : 0;
+}
 int cuMemAlloc_v2(void **result, size_t bytes) {
   auto held = lock();
   checkUnsafe();

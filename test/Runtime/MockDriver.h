@@ -52,6 +52,14 @@ void setCurrent(int device);
 void setVersion(int version);
 bool isOpen(int device);
 int countAllocations();
+/// Of all allocations: their bytes now, and the most since this was last asked.
+size_t countBytes();
+size_t takePeakBytes();
+/// The driver refuses to give out more than this in all. A caller's allocator
+/// has set its own aside.
+void setDriverBytes(size_t bytes);
+size_t countDriverBytes();
+int countRefusals();
 int countPinned();
 int countLibraries();
 int countLaunches(int device);

@@ -1,34 +1,12 @@
 //===- WaitsTest.cpp - How often planning waits for a GPU -----------------===//
 
-#include "CAPI/Handles.h"
-#include "Calls.h"
-#include "MockDriver.h"
-#include "Runtime/Planning/Runner.h"
-#include "insum/Runtime/Device.h"
-#include "gtest/gtest.h"
+#include "Planning.h"
 #include <future>
 
 using namespace calls;
-using namespace insum::steps;
 using insum::Format;
-using insum::Shape;
 
 namespace {
-
-constexpr int kGpu = mock::kOrdinary;
-
-size_t runStep(const std::string &kernel, void **arguments) {
-#define RUN(Step)                                                              \
-  if (kernel == "insum_plan_" #Step) {                                         \
-    Runner(insum::kHost)                                                       \
-        .run(*static_cast<int64_t *>(arguments[1]),                            \
-             *static_cast<Step *>(arguments[0]));                              \
-    return sizeof(Step);                                                       \
-  }
-  INSUM_STEPS(RUN)
-#undef RUN
-  return 0;
-}
 
 /// A square matrix with as many entries in each row.
 struct Matrix {
@@ -70,32 +48,11 @@ const Matrix kMatrices[] = {
      /*waitsAtOnce=*/1, /*block=*/16},
 };
 
-Array allocate(DType dtype, const Shape &shape) {
-  Array array = Array::allocate(dtype, shape);
-  array.device = kGpu;
-  return array;
-}
-
-class Waits : public testing::TestWithParam<Matrix> {
+class Waits : public Planning, public testing::WithParamInterface<Matrix> {
 protected:
   void SetUp() override {
-    if (!insum::canRunSteps(kGpu))
-      GTEST_SKIP() << "this build plans on the host";
-    mock::setEmulator(runStep);
-    mock::setSlow(true);
-  }
-  void TearDown() override {
-    mock::catchUp();
-    mock::setSlow(false);
-    mock::setEmulator(nullptr);
-    require(insumSynchronize());
-    EXPECT_EQ(mock::takeFaults(), std::vector<std::string>());
-    EXPECT_EQ(mock::countAllocations(), allocations);
-  }
-
-  static InsumQueue makeQueue() {
-    void *stream = mock::createStream();
-    return {stream, {mock::allocate, mock::release, stream}};
+    Planning::SetUp();
+    mock::setSlow(!IsSkipped());
   }
 
   Sparse make() const {
@@ -134,10 +91,6 @@ protected:
     return multiply(product, sparse, queue);
   }
 
-  static bool isPlanned(const Sparse &sparse) {
-    return sparse->pattern->getLastPlan() != nullptr;
-  }
-
   static bool isBusy(const insum::cuda::SideStream &side) {
     using namespace insum::cuda;
     return !hasPassed(recordEvent(side.getStream()).get());
@@ -159,26 +112,13 @@ protected:
     // The host has another order of rows, and moves given blocks cell by cell.
     if (plan->format.reordered || GetParam().block > 1)
       return;
-    insum::Plan expected =
-        buildPlan(sparse->pattern->getOnHost(), plan->format);
-    auto list = [](const std::optional<Array> &array) {
-      const int32_t *first = array ? array->as<int32_t>() : nullptr;
-      return std::vector(first, first + (array ? array->getNumElements() : 0));
-    };
-    EXPECT_EQ(plan->valueShape, expected.valueShape);
-    EXPECT_EQ(list(plan->sources), list(expected.sources));
-    EXPECT_EQ(list(plan->positions), list(expected.positions));
-    for (size_t number = 0; number < expected.coordinates.size(); ++number)
-      EXPECT_EQ(list(plan->coordinates[number]),
-                list(expected.coordinates[number]));
+    expectSameSlots(*plan,
+                    buildPlan(sparse->pattern->getOnHost(), plan->format));
   }
 
-  static constexpr const char *kProduct = "C[i,n] = A[i,k] * B[k,n]";
-  const int allocations = mock::countAllocations();
   const int64_t side = GetParam().side * GetParam().block;
   const Array input = allocate(DType::F16, {side, 1024});
   const Array output = allocate(DType::F16, {side, 1024});
-  const InsumQueue queue = makeQueue();
   const Call product{kProduct, {}, kGpu};
 };
 INSTANTIATE_TEST_SUITE_P(Planning, Waits, testing::ValuesIn(kMatrices),

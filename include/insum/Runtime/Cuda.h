@@ -10,12 +10,19 @@
 #include "insum-c/Insum.h"
 #include "insum/Runtime/Uses.h"
 #include "insum/Support/Array.h"
+#include "insum/Support/Error.h"
 #include "insum/Target/Target.h"
 #include <atomic>
 #include <functional>
 #include <optional>
 
 namespace insum::cuda {
+
+/// The GPU's memory is short. What threw this may be tried again.
+class OutOfMemory : public Error {
+public:
+  using Error::Error;
+};
 
 struct Gpu {
   std::string name;
@@ -47,6 +54,10 @@ private:
 /// call. Any other on a GPU is tracked, as Uses.h explains.
 Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
                bool scratch = false);
+
+/// Whether the driver has so much to give out, which is assumed of a small
+/// share of the GPU. What a caller's allocator has set aside does not count.
+bool hasRoomFor(int device, size_t bytes);
 
 /// Copies between arrays of one type and shape on any devices, in the stream's
 /// order. Waits if the host is involved, unless `from` is a single element.

@@ -86,9 +86,9 @@ public:
   /// since it has not yet been worth counting and planning.
   const Arrival *getArrival(int device) const;
   /// Adds to the share of a plan's cost that calls have lost for want of one.
-  /// It is no longer new once they have lost all of that, and its GPU has
-  /// measured it. If its format is still to be chosen, `capacity` is about what
-  /// `shouldReorder` will be asked.
+  /// It is no longer new once they have lost all of that, and its GPU has room
+  /// for the plan and has measured it. If its format is still to be chosen,
+  /// `capacity` is about what `shouldReorder` will be asked.
   void addRegret(double share, std::optional<int64_t> capacity = std::nullopt);
   bool hasRegret() const { return blocks ? blocks->hasRegret() : regret > 0; }
   /// Says that it is no longer new. One that a graph writes stays so.
@@ -99,8 +99,8 @@ public:
 
   /// Brings the coordinates from a GPU, the first time.
   const Pattern &getOnHost();
-  /// Copies them to a device, if they suit planning there and are on none yet.
-  /// The host stands for a GPU under the simulator.
+  /// Copies them to a device, if they suit planning there, fit, and are on none
+  /// yet. The host stands for a GPU under the simulator.
   void placeOn(int device);
   /// Null unless they are on a device, and suit planning there.
   const Pattern *getPlaced();
@@ -218,6 +218,9 @@ private:
   /// Takes a new pattern one step towards having all that its plan will need
   /// measured. Gives whether it has that, and this call has not had to wait.
   bool measureAhead(std::optional<int64_t> capacity, bool mayWait);
+  // These are of the placed pattern, which they leave new if it is.
+  bool beginCensus();
+  bool beginCommunities();
   /// Begins the next measurements, and gives whether there were any.
   bool beginNext(std::optional<int64_t> capacity);
   /// Whether another order may help, going by the census and the survey.

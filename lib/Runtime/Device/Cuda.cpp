@@ -41,8 +41,13 @@ const Driver &getDriver() {
 const char *describeResult(int result) { return describe(getDriver(), result); }
 
 void check(int result, const char *activity) {
-  if (result != 0)
-    fail("CUDA failed to ", activity, ": ", describeResult(result));
+  if (result == 0)
+    return;
+  std::string message =
+      concat("CUDA failed to ", activity, ": ", describeResult(result));
+  if (result == kOutOfMemory)
+    throw OutOfMemory(message);
+  fail(message);
 }
 
 int getDriverVersion() {

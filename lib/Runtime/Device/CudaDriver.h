@@ -48,6 +48,7 @@ struct PoolProperties {
   F(cuCtxPushCurrent_v2, void *)                                               \
   F(cuCtxPopCurrent_v2, void **)                                               \
   F(cuCtxSynchronize, void)                                                    \
+  F(cuMemGetInfo_v2, size_t *, size_t *)                                       \
   F(cuMemAlloc_v2, void **, size_t)                                            \
   F(cuMemFree_v2, void *)                                                      \
   F(cuMemPoolCreate, void **, const PoolProperties *)                          \

@@ -18,7 +18,21 @@ namespace insum::cuda {
 static constexpr uint64_t kKeptBytes = 128 << 20, kSlackBytes = 32 << 20;
 
 [[noreturn]] static void refuseMemory(int device, size_t bytes) {
-  fail("out of memory on GPU ", device, " for ", bytes, " bytes");
+  throw OutOfMemory(
+      concat("out of memory on GPU ", device, " for ", bytes, " bytes"));
+}
+
+bool hasRoomFor(int device, size_t bytes) {
+  // Asking takes time that only a large plan can spare.
+  constexpr size_t kSmallShare = 2048;
+  if (bytes <= getGpu(device).memoryBytes / kSmallShare)
+    return true;
+  Scope scope(device);
+  RelaxedCapture relaxed;
+  releaseUnused();
+  size_t free, total;
+  check(getDriver().cuMemGetInfo_v2(&free, &total), "tell its free memory");
+  return bytes <= free;
 }
 
 /// Calls `attempt`, and if memory is short, again once all that has been

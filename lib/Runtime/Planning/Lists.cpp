@@ -10,6 +10,8 @@ namespace insum {
 
 using namespace steps;
 
+static constexpr int64_t kLongList = 1 << 19;
+
 bool canPlanList(int64_t count, int64_t rows, int device) {
   return count + rows <= 1 << 29 && canRunSteps(device);
 }
@@ -41,32 +43,46 @@ Plan planList(const RowList &given, const Format &format,
 
   Runner runner(device, queue, given.lasts);
   enum {
+    kKeys,
+    kRanks,
     kRows,
     kTotals,
     kRuns,
     kMerges,
     kShared,
-    kKeys,
-    kRanks,
     kGroups,
     kSlots,
     kPlaces,
     kOne
   };
-  std::vector<Array> arrays =
-      runner.keep({{DType::I32, {rows + 1, sizeof(List::Row) / 4}},
-                   {DType::I32, {List::kTotals}},
-                   {DType::I32, {runs, 3}},
-                   {DType::I32, {merges, 3}},
-                   {DType::I32, {slots}},
-                   {DType::I32, {count}},
-                   {DType::I32, {count}},
-                   {DType::I32, {groups}},
-                   {DType::I32, {groups, 1}},
-                   {DType::I32, {isMatrix ? groups : 0, 1}},
-                   {DType::I8, {1}}});
+  std::vector<std::pair<DType, Shape>> types = {
+      {DType::I32, {count}},
+      {DType::I32, {count}},
+      {DType::I32, {rows + 1, sizeof(List::Row) / 4}},
+      {DType::I32, {List::kTotals}},
+      {DType::I32, {runs, 3}},
+      {DType::I32, {merges, 3}},
+      {DType::I32, {slots}},
+      {DType::I32, {groups}},
+      {DType::I32, {groups, 1}},
+      {DType::I32, {isMatrix ? groups : 0, 1}},
+      {DType::I8, {1}}};
+  // The arrays before the runs are not part of the plan. Freeing them takes an
+  // allocation of their own, whose time only a long list can spare.
+  bool isLong = count + rows > kLongList;
+  std::vector<Array> arrays;
+  if (isLong) {
+    arrays = Runner(device, queue, /*lasts=*/false)
+                 .keep({types.begin(), types.begin() + kRuns});
+    types.erase(types.begin(), types.begin() + kRuns);
+  }
+  for (Array &array : runner.keep(types))
+    arrays.push_back(std::move(array));
   auto get = [&](int number) { return arrays[number].as<int32_t>(); };
-  runner.clear(get(kRows), get(kKeys) - get(kRows));
+  if (isLong)
+    runner.clear(get(kRows), get(kTotals) + List::kTotals - get(kRows));
+  int32_t *zeros = get(isLong ? kRuns : kRows);
+  runner.clear(zeros, get(kGroups) - zeros);
   List list{int32_t(count),
             int32_t(rows),
             int32_t(runs),

@@ -104,6 +104,7 @@ Runner::keep(const std::vector<std::pair<DType, Shape>> &types) {
 
 const int32_t *Runner::sort(const std::vector<SortKey> &keys, int64_t count) {
   int64_t chunks = divideUp(count, SortDigit::kChunk);
+  auto before = int64_t(held.size());
   auto *counts = allocate<int64_t>(SortDigit::kDigits * chunks);
   auto *next = allocate<int32_t>(count);
   auto *spare = allocate<int32_t>(count);
@@ -118,6 +119,11 @@ const int32_t *Runner::sort(const std::vector<SortKey> &keys, int64_t count) {
       std::swap(next, spare);
     }
   }
+  held.erase(std::remove_if(held.begin() + before, held.end(),
+                            [&](const Array &array) {
+                              return array.as<int32_t>() != order;
+                            }),
+             held.end());
   return order;
 }
 

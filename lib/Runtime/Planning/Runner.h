@@ -70,6 +70,7 @@ public:
     int64_t largest;
   };
   /// A stable order, with the last key foremost. It is null if all keys are 0.
+  /// The rest of the sort's memory is free for the next step.
   const int32_t *sort(const std::vector<SortKey> &keys, int64_t count);
   /// Turns each value into the sum of those before it.
   void scan(int64_t *values, int64_t count);

@@ -20,39 +20,46 @@ struct Grid {
 
   Entries entries, blocks;
   int32_t sizes[kMostModes], area;
-  /// For each block of the grid, whether it has an entry. After a scan, how
-  /// many such blocks come before it.
-  int64_t *marks;
 };
 
 /// For each entry.
 struct MarkBlocks : Grid {
   void operator()(int64_t entry) const { marks[findBlock(entry)] = 1; }
+
+  /// For each block of the grid, whether it has an entry.
+  uint8_t *marks;
 };
 
-/// For each word of a bitmap of the `count` blocks, before the scan.
+/// For each word of a bitmap of the `count` blocks.
 struct PackMarks {
   void operator()(int64_t word) const {
     uint32_t bits = 0;
     for (int bit = 0; bit < 32 && 32 * word + bit < count; ++bit)
       bits |= uint32_t(marks[32 * word + bit]) << bit;
     words[word] = bits;
+    counts[word] = __builtin_popcount(bits);
   }
 
-  const int64_t *marks;
+  const uint8_t *marks;
   int64_t count;
   uint32_t *words;
+  int64_t *counts;
 };
 
 /// For each entry.
 struct FindCells : Grid {
   void operator()(int64_t entry) const {
-    int64_t cell = marks[findBlock(entry)];
+    int64_t block = findBlock(entry), word = block / 32;
+    int64_t cell = before[word] +
+                   __builtin_popcount(words[word] & ((1U << block % 32) - 1));
     for (int mode = 0; mode < entries.modes; ++mode)
       cell = cell * sizes[mode] + entries.get(mode, entry) % sizes[mode];
     cells[entry] = int32_t(cell);
   }
 
+  const uint32_t *words;
+  /// The bits that are set in the words before each.
+  const int64_t *before;
   int32_t *cells;
 };
 

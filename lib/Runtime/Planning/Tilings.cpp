@@ -63,17 +63,17 @@ std::pair<Pattern, Array> findBlocksOnDevice(const Pattern &pattern,
   Shape lengths = countBlocks(pattern.shape, block);
   int64_t all = countElements(lengths), entries = pattern.getNumEntries();
   Runner runner(pattern.coords.device);
-  auto *marks = runner.allocate<int64_t>(all, /*zeroed=*/true);
+  auto *marks = runner.allocate<uint8_t>(all, /*zeroed=*/true);
   Grid grid = getGrid(pattern, allocatePattern(lengths, 0), block);
-  grid.marks = marks;
-  runner.run(entries, MarkBlocks{grid});
+  runner.run(entries, MarkBlocks{grid, marks});
   // Unlike a list, a bitmap has a length that is known before the wait.
   int64_t words = divideUp(all, 32);
   auto *bitmap = runner.allocate<uint32_t>(words);
-  runner.run(words, PackMarks{marks, all, bitmap});
-  runner.scan(marks, all);
+  auto *counts = runner.allocate<int64_t>(words);
+  runner.run(words, PackMarks{marks, all, bitmap, counts});
+  runner.scan(counts, words);
   Array cells = runner.keep({{DType::I32, {entries}}})[0];
-  runner.run(entries, FindCells{grid, cells.as<int32_t>()});
+  runner.run(entries, FindCells{grid, bitmap, counts, cells.as<int32_t>()});
   return {listBlocks(lengths, runner.read(bitmap, words)), cells};
 }
 

@@ -43,10 +43,14 @@ Plan SharedPattern::planSlots(const Format &format, int device) {
   const Pattern *there = getPlaced();
   if (there && there->coords.device == device && canPlanOnDevice(format) &&
       (!format.reordered || getCommunities())) {
-    const int32_t *order = nullptr;
-    if (format.reordered && getCommunities()->order)
-      order = getCommunities()->order->as<int32_t>();
-    if (auto plan = planOnDevice(*there, getCensus(), format, order))
+    auto build = [&](const Pattern &own) {
+      auto order = format.reordered ? getCommunities()->order : std::nullopt;
+      if (order && order->device != own.coords.device)
+        order = cuda::transfer(own.coords.device, *order);
+      return planOnDevice(own, getCensus(), format,
+                          order ? order->as<int32_t>() : nullptr);
+    };
+    if (auto plan = runSteps(*this, *there, build))
       return *plan;
   }
   Format single = format;

@@ -43,20 +43,31 @@ const Value &SharedPattern::finish(Measurement<Value> &measurement) {
   return *measurement.known;
 }
 
+bool SharedPattern::beginCensus() {
+  return begin(census, [&] { return runSteps(*this, *placed, startCensus); });
+}
+
+bool SharedPattern::beginCommunities() {
+  auto start = [&](const Pattern &own) {
+    return Communities::start(own, getCensus());
+  };
+  return begin(communities, [&] { return runSteps(*this, *placed, start); });
+}
+
 bool SharedPattern::beginNext(std::optional<int64_t> capacity) {
   if (!suitsSteps(shape, entries, home))
     return false;
-  bool begins = begin(census, [&] { return startCensus(*placed); });
+  bool begins = beginCensus();
   if (!capacity || shape.size() != 2)
     return begins;
-  if (begin(survey, [&] { return BlockSurvey::start(*placed); }) || begins)
+  if (begin(survey,
+            [&] { return runSteps(*this, *placed, BlockSurvey::start); }) ||
+      begins)
     return true;
   // A plan of blocks orders no rows.
   return shape[0] == shape[1] && shape[1] > *capacity &&
          getSurvey().estimate({4, 4}, 100).rest > 0 &&
-         needsCommunities(0, *capacity) && begin(communities, [&] {
-           return Communities::start(*placed, getCensus());
-         });
+         needsCommunities(0, *capacity) && beginCommunities();
 }
 
 bool SharedPattern::measureAhead(std::optional<int64_t> capacity,
@@ -85,7 +96,7 @@ static Value recall(RecentlyUsed<Shape, Value> &known, const Shape &key,
 }
 
 const Census &SharedPattern::getCensus() {
-  begin(census, [&] { return startCensus(*getPlaced()); });
+  beginCensus();
   return finish(census);
 }
 
@@ -107,8 +118,8 @@ const BlockSurvey &SharedPattern::getSurvey() {
     const Pattern *there = getPlaced();
     // The plan will need the census, and one wait serves both.
     if (there && !blocks)
-      begin(census, [&] { return startCensus(*there); });
-    return BlockSurvey::start(there ? *there : getOnHost());
+      beginCensus();
+    return runSteps(*this, there ? *there : getOnHost(), BlockSurvey::start);
   });
   return finish(survey);
 }
@@ -135,8 +146,11 @@ std::shared_ptr<const Derivation> SharedPattern::getTiling(const Shape &sizes) {
   key.insert(key.end(), sizes.begin(), sizes.end());
   return derive({shared_from_this()}, key, [&](Derivation &result) {
     const Pattern *there = getPlaced();
+    auto find = [&](const Pattern &own) {
+      return findBlocksOnDevice(own, sizes);
+    };
     auto [found, cells] = there && canFindBlocks(*there, sizes)
-                              ? findBlocksOnDevice(*there, sizes)
+                              ? runSteps(*this, *there, find)
                               : findBlocks(getOnHost(), sizes);
     result.pattern = std::make_shared<SharedPattern>(found);
     result.pattern->setCanonical();
@@ -162,8 +176,7 @@ Shape SharedPattern::findLargeBlocks(int device) {
 const Communities *SharedPattern::getCommunities() {
   if (shape.size() != 2 || shape[0] != shape[1] || !getPlaced())
     return nullptr;
-  begin(communities,
-        [&] { return Communities::start(*getPlaced(), getCensus()); });
+  beginCommunities();
   return &finish(communities);
 }
 

@@ -21,7 +21,14 @@ void SharedPattern::addRegret(double share, std::optional<int64_t> capacity) {
   // A host that runs far ahead of its GPU would otherwise go on losing.
   constexpr double kMostRegret = 2;
   regret = regret + share;
-  if (regret >= 1 && measureAhead(capacity, /*mayWait=*/regret >= kMostRegret))
+  if (regret < 1)
+    return;
+  // A call that works without a plan must not fail for want of room for one,
+  // which is twice its coordinates and values in f32.
+  if (home != kHost &&
+      !cuda::hasRoomFor(home, 8 * (shape.size() + 1) * entries))
+    regret = 0;
+  else if (measureAhead(capacity, /*mayWait=*/regret >= kMostRegret))
     commit();
 }
 
@@ -84,8 +91,12 @@ void SharedPattern::placeOn(int device) {
     return;
   Pattern sent = *onHost;
   lock.unlock();
-  if (device != kHost)
-    sent.coords = cuda::transfer(device, sent.coords);
+  try {
+    sent.coords =
+        device == kHost ? sent.coords : cuda::transfer(device, sent.coords);
+  } catch (const cuda::OutOfMemory &) {
+    return;
+  }
   auto again = lockBriefly();
   if (!placed)
     placed = sent;
@@ -98,7 +109,12 @@ const Pattern *SharedPattern::getPlaced() {
       suitsSteps(shape, entries, blocks->placed->coords.device)) {
     lock.unlock();
     blocks->settle();
-    Pattern expanded = expandBlocks(*blocks->placed, block);
+    std::optional<Pattern> expanded;
+    try {
+      expanded = expandBlocks(*blocks->placed, block);
+    } catch (const cuda::OutOfMemory &) {
+      return nullptr;
+    }
     lock.lock();
     if (!placed)
       placed = expanded;

@@ -4,6 +4,8 @@
 #define INSUM_LIB_RUNTIME_PLANS_PLANNING_H
 
 #include "SortedEntries.h"
+#include "insum/Runtime/Cuda.h"
+#include "insum/Runtime/SharedPattern.h"
 #include <cstring>
 
 namespace insum {
@@ -39,6 +41,17 @@ void forEachOwnArray(SomePlan &plan, Visit visit) {
        {&plan.runs, &plan.shared, &plan.merges, &plan.sources, &plan.positions})
     if (*array)
       visit(**array);
+}
+
+/// What `steps` make of a placed pattern. If its GPU's memory is short, they
+/// run on the host, which is slow but gives the same.
+template <typename Steps>
+auto runSteps(SharedPattern &pattern, const Pattern &placed, Steps steps) {
+  try {
+    return steps(placed);
+  } catch (const cuda::OutOfMemory &) {
+    return steps(pattern.getOnHost());
+  }
 }
 
 /// What the key of a tiling starts with. Those of routines are not negative.

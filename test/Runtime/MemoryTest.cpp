@@ -1,0 +1,182 @@
+//===- MemoryTest.cpp - The GPU's memory that planning takes --------------===//
+
+#include "Planning.h"
+
+using namespace calls;
+using insum::Format;
+
+namespace {
+
+/// A square matrix of f32 with as many entries in each row.
+struct Matrix {
+  const char *name;
+  int64_t side, length;
+  int64_t (*getColumn)(int64_t row, int64_t at);
+  bool isShuffled;
+  bool (*isExpected)(const Format &format);
+
+  int64_t countEntries() const { return side * length; }
+  size_t countBytes() const { return 12 * countEntries(); }
+};
+void PrintTo(const Matrix &matrix, std::ostream *stream) {
+  *stream << matrix.name;
+}
+
+int64_t scatter(int64_t row, int64_t at) { return (row + 5 * at) % 8192; }
+bool isScattered(const Format &format) {
+  return format.block.empty() && !format.dense && !format.reordered;
+}
+
+const Matrix kMatrices[] = {
+    {"sorted", 8192, 7, scatter, /*isShuffled=*/false, isScattered},
+    {"shuffled", 8192, 7, scatter, /*isShuffled=*/true, isScattered},
+    {"reordered", 8192, 8,
+     [](int64_t row, int64_t at) { return row % 1024 + 1024 * at; },
+     /*isShuffled=*/true,
+     [](const Format &format) { return format.reordered; }},
+    {"blocks", 1024, 64,
+     [](int64_t row, int64_t at) { return row / 64 * 5 % 16 * 64 + at; },
+     /*isShuffled=*/false,
+     [](const Format &format) { return !format.block.empty(); }},
+};
+
+class Memory : public Planning, public testing::WithParamInterface<Matrix> {
+protected:
+  Sparse make(const Matrix &matrix = GetParam()) const {
+    int64_t count = matrix.countEntries();
+    Array coords = allocate(DType::I32, {2, count});
+    for (int64_t at = 0; at < count; ++at) {
+      int64_t entry = matrix.isShuffled ? at * 7919 % count : at;
+      int64_t row = entry / matrix.length;
+      coords.as<int32_t>()[at] = int32_t(row);
+      coords.as<int32_t>()[count + at] =
+          int32_t(matrix.getColumn(row, entry % matrix.length));
+    }
+    Array values = allocate(DType::F32, {count});
+    InsumArray coordsView = view(coords), valuesView = view(values);
+    const int64_t shape[] = {matrix.side, matrix.side};
+    InsumSparseParts parts{nullptr, &coordsView, 0,
+                           shape,   nullptr,     &valuesView};
+    InsumSparse *made;
+    require(insumSparseCreateFromParts(&parts, &queue, &made));
+    return {made, insumSparseDestroy};
+  }
+
+  InsumResult multiply(const Call &call, const Sparse &sparse,
+                       int64_t width = 1024) const {
+    Array dense = allocate(DType::F32, {sparse->shape[0], width});
+    Array output = allocate(DType::F32, dense.shape);
+    const InsumOperand operands[] = {{InsumOperandFresh, view(output)},
+                                     {InsumOperandSparse, {}, sparse.get()},
+                                     {InsumOperandDense, view(dense)}};
+    return insumStatementRun(call.statement.get(), operands, &queue);
+  }
+
+  /// Gives the most bytes that the call takes.
+  size_t measure(const Call &call, const Sparse &sparse,
+                 int64_t width = 1024) const {
+    size_t before = mock::countBytes();
+    mock::takePeakBytes();
+    require(multiply(call, sparse, width));
+    return mock::takePeakBytes() - before;
+  }
+
+  static void leaveRoom(size_t bytes) {
+    require(insumSynchronize());
+    mock::setDriverBytes(mock::countDriverBytes() + bytes);
+  }
+
+  const Call product{kProduct, {}, kGpu};
+  const Call atOnce{kProduct, {{"deterministic", "true"}}, kGpu};
+};
+INSTANTIATE_TEST_SUITE_P(Planning, Memory, testing::ValuesIn(kMatrices),
+                         testing::PrintToStringParamName());
+
+TEST_P(Memory, APlanTakesAtMostTwiceTheMatrix) {
+  for (const Call &call : {atOnce, Call("C[k,n] = A[i,k] * B[i,n]",
+                                        {{"deterministic", "true"}}, kGpu)}) {
+    Sparse sparse = make();
+    EXPECT_LE(measure(call, sparse), 2 * GetParam().countBytes());
+    EXPECT_TRUE(isPlanned(sparse));
+  }
+}
+
+TEST_P(Memory, TheHostMakesTheSamePlanIfOnlyThatFits) {
+  Sparse first = make(), second = make();
+  size_t before = mock::countDriverBytes();
+  require(multiply(atOnce, first));
+  auto expected = first->pattern->getLastPlan();
+  EXPECT_TRUE(GetParam().isExpected(expected->format))
+      << expected->format.str();
+
+  require(insumSynchronize());
+  size_t kept = mock::countDriverBytes() - before;
+  for (size_t room : {kept, kept + kept / 4}) {
+    int refusals = mock::countRefusals();
+    leaveRoom(room);
+    require(multiply(atOnce, second));
+    EXPECT_TRUE(room > kept || mock::countRefusals() > refusals);
+    auto plan = second->pattern->getLastPlan();
+    EXPECT_EQ(plan->format, expected->format);
+    expectSameSlots(*plan, *expected);
+    EXPECT_EQ(list(plan->runs), list(expected->runs));
+    for (const auto &array :
+         {plan->runs, plan->sources, plan->positions, {plan->coordinates[0]}})
+      EXPECT_TRUE(!array || array->device == kGpu);
+    second = make();
+  }
+}
+
+TEST_P(Memory, APlanThatCannotFitIsRefusedAndNothingIsLost) {
+  Sparse sparse = make();
+  leaveRoom(0);
+  EXPECT_EQ(multiply(atOnce, sparse), InsumFailure);
+  EXPECT_NE(std::string(insumGetLastError()).find("out of memory on GPU 0"),
+            std::string::npos);
+  leaveRoom(2 * GetParam().countBytes());
+  require(multiply(atOnce, sparse));
+  auto plan = sparse->pattern->getLastPlan();
+  EXPECT_TRUE(GetParam().isExpected(plan->format)) << plan->format.str();
+}
+
+TEST_F(Memory, ANewPatternRunsUnplannedUntilThereIsRoom) {
+  const Matrix &matrix = kMatrices[0];
+  Sparse sparse = make(matrix);
+  int calls = 0;
+  for (Sparse other = make(matrix); !isPlanned(other); ++calls)
+    require(multiply(product, other));
+  leaveRoom(0);
+  for (int call = 0; call < 2 * calls; ++call)
+    require(multiply(product, sparse));
+  EXPECT_FALSE(isPlanned(sparse));
+  leaveRoom(3 * matrix.countBytes());
+  for (int call = 0; call < 2 * calls; ++call)
+    require(multiply(product, sparse));
+  EXPECT_TRUE(isPlanned(sparse));
+}
+
+TEST_F(Memory, CoordinatesThatDoNotFitStayOnTheHost) {
+  const Matrix &matrix = kMatrices[0];
+  Sparse first = make(matrix);
+  InsumArray coords = view(first->pattern->getOnHost().coords);
+  Array values = allocate(DType::F32, {matrix.countEntries()});
+  InsumArray valuesView = view(values);
+  leaveRoom(0);
+  InsumSparse *made;
+  require(insumSparseCreate(&coords, first->shape.data(), &valuesView, nullptr,
+                            &queue, &made));
+  Sparse sparse(made, insumSparseDestroy);
+  EXPECT_EQ(sparse->pattern->getPlaced(), nullptr);
+  leaveRoom(matrix.countBytes());
+  require(multiply(atOnce, sparse));
+  EXPECT_TRUE(isPlanned(sparse));
+}
+
+TEST_F(Memory, ALongSortInACallTakesAtMostTwiceTheMatrix) {
+  const Matrix matrix{"long", 1 << 16, 8, scatter, /*isShuffled=*/true};
+  Sparse sparse = make(matrix);
+  EXPECT_LE(measure(product, sparse, /*width=*/1), 2 * matrix.countBytes());
+  EXPECT_FALSE(isPlanned(sparse));
+}
+
+} // namespace
