@@ -3,11 +3,13 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+
+import insum
 
 T = TypeVar("T")
 SAMPLES = 31
@@ -110,6 +112,15 @@ def peak_bytes(call: Callable[[], object]) -> int:
     before = torch.cuda.memory_allocated()
     call()
     return torch.cuda.max_memory_allocated() - before
+
+
+def until_planned(A: insum.SparseTensor) -> Iterator[None]:
+    """Yields for each call that is to be made."""
+    for _ in range(10_000):
+        if A.plans:
+            return
+        yield
+    raise MemoryError("the GPU has no room for a plan")
 
 
 def count_free_bytes() -> int:

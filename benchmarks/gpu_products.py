@@ -42,7 +42,7 @@ def graphs(width: tuple[int, ...], dtype: str, data: Path | None) -> Iterator[Re
 
         A, f = insum.sparse(csr), insum.compile(SPMM if width else SPMV)
         call = partial(f, C=C, A=A, B=B)
-        while not A.plans:
+        for _ in gpu.until_planned(A):
             call()
         gpu.check(call, C, expected)
         details: dict[str, float | str] = {

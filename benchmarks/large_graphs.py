@@ -56,7 +56,7 @@ def measure(name: str, csr: torch.Tensor) -> Result:
         peers.append(gpu.microseconds(multiply))
     A = insum.sparse(csr)
     call = partial(insum.compile(SPMM), C=C, A=A, B=B)
-    while not A.plans:
+    for _ in gpu.until_planned(A):
         call()
     gpu.check(call, C, expected)
     ours = gpu.microseconds(call)
@@ -82,23 +82,25 @@ def memory(_: Path | None) -> Iterator[Result]:
 
 
 def _plan(f: insum.Statement, A: insum.SparseTensor, **dense: torch.Tensor) -> None:
-    while not A.plans:
+    for _ in gpu.until_planned(A):
         f(A=A, **dense)
     insum.synchronize()
 
 
 def _measure_memory() -> list[Result]:
-    """All that the driver has given out beyond the operands, from a first call to a plan.
+    """The most that the driver gives to any but PyTorch, plus the packed values.
 
-    That includes loaded kernels, and whatever a pool has set aside.
+    That includes loaded kernels, and whatever Insum's pool has set aside. An unplanned
+    call's memory is PyTorch's, and is reported apart.
     """
     results = []
-    # These start PyTorch's libraries, which take memory of their own.
+    # These load PyTorch's kernels, which take memory of their own.
     generate(*STAND_INS["arxiv-like"], shuffled=True).to_sparse_coo()
     start = gpu.count_free_bytes() + torch.cuda.memory_reserved()
     for name in "Reddit-like", "products-like":
         csr = generate(*STAND_INS[name], shuffled=True)
-        coo, order = csr.to_sparse_coo(), torch.randperm(len(csr.values())).cuda()
+        coo = csr.to_sparse_coo()
+        order = torch.randperm(len(csr.values()), device="cuda")
         unsorted = (coo.indices()[:, order], coo.values()[order], csr.shape)
         B = torch.rand(csr.shape[1], COLUMNS, device="cuda")
         for layout, text, given in (
@@ -106,16 +108,21 @@ def _measure_memory() -> list[Result]:
             ("transposed", "C[k,n] = A[i,k] * B[i,n]", csr),
             ("unsorted", SPMM, unsorted),
         ):
-            A, C = insum.sparse(given), torch.empty_like(B)
+            A, C, f = insum.sparse(given), torch.empty_like(B), insum.compile(text)
             insum.synchronize()
-            torch.cuda.empty_cache()
-            before = start - torch.cuda.memory_reserved()
-            _, least = gpu.watch_memory(
-                partial(_plan, insum.compile(text), A, C=C, B=B)
-            )
-            peak = before - least
-            ratio = peak / (12 * A.entries)
+            before, matrix = torch.cuda.memory_allocated(), 12 * A.entries
+            # PyTorch then has all that it needs in its cache.
+            torch.empty(3 * matrix, dtype=torch.uint8, device="cuda")
+            reserved = torch.cuda.memory_reserved()
+            torch.cuda.reset_peak_memory_stats()
+            _, least = gpu.watch_memory(partial(_plan, f, A, C=C, B=B))
+            packed = torch.cuda.memory_allocated() - before
+            peak = start - reserved - least + packed
+            details: dict[str, float | str] = {
+                "peak_mb": peak / 1e6,
+                "unplanned": (torch.cuda.max_memory_allocated() - before) / matrix,
+            }
             results.append(
-                Result(f"{name}, {layout}", "x", ratio, details={"peak_mb": peak / 1e6})
+                Result(f"{name}, {layout}", "x", peak / matrix, details=details)
             )
     return results

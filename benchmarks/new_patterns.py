@@ -54,6 +54,7 @@ def on_gpu(data: Path | None) -> Iterator[Result]:
 
 def time_planning(csr: Any, B: Any, rounds: int = 5) -> float:
     """The microseconds that measuring and planning add to the calls that do them."""
+    import gpu
     import torch
 
     def time_call(A: insum.SparseTensor) -> float:
@@ -66,7 +67,7 @@ def time_planning(csr: Any, B: Any, rounds: int = 5) -> float:
     f, samples = insum.compile(SPMM), []
     for _ in range(rounds + 1):
         A, times = insum.sparse(csr), []
-        while not A.plans:
+        for _ in gpu.until_planned(A):
             times.append(time_call(A))
         *unplanned, planning = times
         # Only the last two can measure the pattern.

@@ -84,11 +84,22 @@ static std::vector<const Term *> listMatrices(const Statement &statement,
 
 /// Whether a node may be far larger than the sums below it.
 static bool grows(const Term &node) {
+  auto isRepeated = [&](const Term &factor) {
+    auto isSame = [&](const Term &other) {
+      return other.kind == Term::Factor && other.access == factor.access;
+    };
+    return factor.kind == Term::Factor &&
+           std::count_if(node.operands.begin(), node.operands.end(), isSame) >
+               1;
+  };
   auto isSum = [](const Term &factor) { return factor.has(Term::Sum); };
   return node.is(Builtin::Exp) || node.is(Builtin::Power) ||
          node.is(Builtin::Reciprocal) || node.is(Builtin::Rsqrt) ||
          (node.kind == Term::Product &&
-          std::count_if(node.operands.begin(), node.operands.end(), isSum) > 1);
+          (std::count_if(node.operands.begin(), node.operands.end(), isSum) >
+               1 ||
+           std::any_of(node.operands.begin(), node.operands.end(),
+                       isRepeated)));
 }
 
 /// A variance or a total may not fit in 16 bits, so temporaries are held in

@@ -255,6 +255,11 @@ def test_a_total_in_16_bits_does_not_overflow(target):
             "Y[i,c] = sqrt(v[i,c] - 16)",
             300,
         ),
+        (
+            "v[i,c] = sum[k](W[i,k] * W[k,c]) + X[0,i,c] * X[0,i,c]; "
+            "Y[i,c] = sqrt(v[i,c] - 16)",
+            300,
+        ),
         ("s[i,c] = 16 * A[i,j] * X[0,j,c]; Y[i,c] = s[i,c] / 256", 300),
     ],
 )

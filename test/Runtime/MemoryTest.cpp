@@ -103,19 +103,18 @@ TEST_P(Memory, APlanTakesAtMostTwiceTheMatrix) {
 
 TEST_P(Memory, TheHostMakesTheSamePlanIfOnlyThatFits) {
   Sparse first = make(), second = make();
-  size_t before = mock::countDriverBytes();
   require(multiply(atOnce, first));
   auto expected = first->pattern->getLastPlan();
   EXPECT_TRUE(GetParam().isExpected(expected->format))
       << expected->format.str();
 
-  require(insumSynchronize());
-  size_t kept = mock::countDriverBytes() - before;
-  for (size_t room : {kept, kept + kept / 4}) {
+  size_t kept = first->pattern->measurePlans().second +
+                expected->format.reordered * 4 * GetParam().side;
+  for (size_t room : {kept, kept + kept / 8}) {
     int refusals = mock::countRefusals();
     leaveRoom(room);
     require(multiply(atOnce, second));
-    EXPECT_TRUE(room > kept || mock::countRefusals() > refusals);
+    EXPECT_GT(mock::countRefusals(), refusals);
     auto plan = second->pattern->getLastPlan();
     EXPECT_EQ(plan->format, expected->format);
     expectSameSlots(*plan, *expected);
@@ -133,6 +132,7 @@ TEST_P(Memory, APlanThatCannotFitIsRefusedAndNothingIsLost) {
   EXPECT_EQ(multiply(atOnce, sparse), InsumFailure);
   EXPECT_NE(std::string(insumGetLastError()).find("out of memory on GPU 0"),
             std::string::npos);
+  require(multiply(product, sparse));
   leaveRoom(2 * GetParam().countBytes());
   require(multiply(atOnce, sparse));
   auto plan = sparse->pattern->getLastPlan();
@@ -152,23 +152,6 @@ TEST_F(Memory, ANewPatternRunsUnplannedUntilThereIsRoom) {
   leaveRoom(3 * matrix.countBytes());
   for (int call = 0; call < 2 * calls; ++call)
     require(multiply(product, sparse));
-  EXPECT_TRUE(isPlanned(sparse));
-}
-
-TEST_F(Memory, CoordinatesThatDoNotFitStayOnTheHost) {
-  const Matrix &matrix = kMatrices[0];
-  Sparse first = make(matrix);
-  InsumArray coords = view(first->pattern->getOnHost().coords);
-  Array values = allocate(DType::F32, {matrix.countEntries()});
-  InsumArray valuesView = view(values);
-  leaveRoom(0);
-  InsumSparse *made;
-  require(insumSparseCreate(&coords, first->shape.data(), &valuesView, nullptr,
-                            &queue, &made));
-  Sparse sparse(made, insumSparseDestroy);
-  EXPECT_EQ(sparse->pattern->getPlaced(), nullptr);
-  leaveRoom(matrix.countBytes());
-  require(multiply(atOnce, sparse));
   EXPECT_TRUE(isPlanned(sparse));
 }
 

@@ -55,10 +55,6 @@ private:
 Array allocate(int device, DType dtype, Shape shape, const InsumQueue &queue,
                bool scratch = false);
 
-/// Whether the driver has so much to give out, which is assumed of a small
-/// share of the GPU. What a caller's allocator has set aside does not count.
-bool hasRoomFor(int device, size_t bytes);
-
 /// Copies between arrays of one type and shape on any devices, in the stream's
 /// order. Waits if the host is involved, unless `from` is a single element.
 void copy(const Array &from, const Array &to, const InsumQueue &queue);
@@ -81,6 +77,9 @@ public:
   ~SideStream();
 
   void *getStream() const { return stream; }
+  /// Whether it could allocate so much. What a caller's allocator has set aside
+  /// does not count.
+  bool hasRoomFor(size_t bytes) const;
   /// A list of i32 for this stream alone.
   Array allocateScratch(int64_t count);
   /// Tracked bytes that any stream may use once this one has been waited for.

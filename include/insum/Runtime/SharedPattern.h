@@ -99,8 +99,8 @@ public:
 
   /// Brings the coordinates from a GPU, the first time.
   const Pattern &getOnHost();
-  /// Copies them to a device, if they suit planning there, fit, and are on none
-  /// yet. The host stands for a GPU under the simulator.
+  /// Copies them to a device, if they suit planning there and are on none yet.
+  /// The host stands for a GPU under the simulator.
   void placeOn(int device);
   /// Null unless they are on a device, and suit planning there.
   const Pattern *getPlaced();
@@ -218,7 +218,7 @@ private:
   /// Takes a new pattern one step towards having all that its plan will need
   /// measured. Gives whether it has that, and this call has not had to wait.
   bool measureAhead(std::optional<int64_t> capacity, bool mayWait);
-  // These are of the placed pattern, which they leave new if it is.
+  // These are of the placed pattern.
   bool beginCensus();
   bool beginCommunities();
   /// Begins the next measurements, and gives whether there were any.
@@ -230,6 +230,8 @@ private:
   const Census &getCensus();
   /// Null unless it is placed and square.
   const Communities *getCommunities();
+  /// Lets later calls run from its own arrays, if earlier ones could.
+  void makeNewAgain();
   /// Waits for coordinates that a GPU is still writing.
   void settle();
   /// Whether its blocks of this shape are found where it is placed.
@@ -247,6 +249,7 @@ private:
   std::optional<Pattern> onHost, placed;
   const std::optional<Arrival> arrival;
   const int home = kHost;
+  bool wasNew = false;
   std::atomic<bool> isNew = false, isSettled = true;
   std::atomic<double> regret = 0;
   /// Of a part: its entries' positions in the whole, and the number of those.

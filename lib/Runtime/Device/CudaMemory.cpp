@@ -22,19 +22,6 @@ static constexpr uint64_t kKeptBytes = 128 << 20, kSlackBytes = 32 << 20;
       concat("out of memory on GPU ", device, " for ", bytes, " bytes"));
 }
 
-bool hasRoomFor(int device, size_t bytes) {
-  // Asking takes time that only a large plan can spare.
-  constexpr size_t kSmallShare = 2048;
-  if (bytes <= getGpu(device).memoryBytes / kSmallShare)
-    return true;
-  Scope scope(device);
-  RelaxedCapture relaxed;
-  releaseUnused();
-  size_t free, total;
-  check(getDriver().cuMemGetInfo_v2(&free, &total), "tell its free memory");
-  return bytes <= free;
-}
-
 /// Calls `attempt`, and if memory is short, again once all that has been
 /// dropped is free.
 template <typename Attempt>
@@ -261,6 +248,21 @@ SideStream::~SideStream() {
                   [](const auto &owner) { return owner.use_count() == 1; }) ||
       std::uncaught_exceptions() > 0)
     getDriver().cuStreamSynchronize(stream);
+}
+
+bool SideStream::hasRoomFor(size_t bytes) const {
+  const Driver &driver = getDriver();
+  // The pool mostly has that much already, and otherwise keeps it for the plan.
+  if (void *memory = nullptr;
+      pool && bytes > 0 && bytes <= kSlackBytes &&
+      driver.cuMemAllocFromPoolAsync(&memory, bytes, pool, stream) == 0) {
+    check(driver.cuMemFreeAsync(memory, stream), "free memory");
+    return true;
+  }
+  releaseUnused();
+  size_t free, total;
+  check(driver.cuMemGetInfo_v2(&free, &total), "tell its free memory");
+  return bytes <= free;
 }
 
 Array SideStream::allocateScratch(int64_t count) {

@@ -26,10 +26,20 @@ void SharedPattern::addRegret(double share, std::optional<int64_t> capacity) {
   // A call that works without a plan must not fail for want of room for one,
   // which is twice its coordinates and values in f32.
   if (home != kHost &&
-      !cuda::hasRoomFor(home, 8 * (shape.size() + 1) * entries))
+      !cuda::SideStream(home).hasRoomFor(8 * (shape.size() + 1) * entries))
     regret = 0;
   else if (measureAhead(capacity, /*mayWait=*/regret >= kMostRegret))
     commit();
+}
+
+void SharedPattern::makeNewAgain() {
+  if (blocks)
+    return blocks->makeNewAgain();
+  if (!wasNew)
+    return;
+  regret = 0;
+  isSettled = home == kHost;
+  isNew = true;
 }
 
 void SharedPattern::commit() {
@@ -91,12 +101,8 @@ void SharedPattern::placeOn(int device) {
     return;
   Pattern sent = *onHost;
   lock.unlock();
-  try {
-    sent.coords =
-        device == kHost ? sent.coords : cuda::transfer(device, sent.coords);
-  } catch (const cuda::OutOfMemory &) {
-    return;
-  }
+  if (device != kHost)
+    sent.coords = cuda::transfer(device, sent.coords);
   auto again = lockBriefly();
   if (!placed)
     placed = sent;
@@ -109,12 +115,7 @@ const Pattern *SharedPattern::getPlaced() {
       suitsSteps(shape, entries, blocks->placed->coords.device)) {
     lock.unlock();
     blocks->settle();
-    std::optional<Pattern> expanded;
-    try {
-      expanded = expandBlocks(*blocks->placed, block);
-    } catch (const cuda::OutOfMemory &) {
-      return nullptr;
-    }
+    Pattern expanded = expandBlocks(*blocks->placed, block);
     lock.lock();
     if (!placed)
       placed = expanded;

@@ -40,8 +40,9 @@ SharedPattern::SharedPattern(const Pattern &pattern, Arrival came, Shape block)
   bool isVast = std::any_of(shape.begin(), shape.end(), [&](int64_t rows) {
     return rows > std::max(kFewRows, kRowsOfEntry * entries);
   });
-  isNew = !isWide && (!isVast || arrival->isCaptured) && this->block.empty() &&
-          (home != kHost || entries >= kFewestNew);
+  isNew = wasNew = !isWide && (!isVast || arrival->isCaptured) &&
+                   this->block.empty() &&
+                   (home != kHost || entries >= kFewestNew);
 }
 
 static Shape multiply(Shape lengths, const Shape &block) {
@@ -295,7 +296,14 @@ SharedPattern::getPlan(const Format &format, int device,
   std::shared_ptr<const PlacedPlan> plan = known ? known->plan : nullptr;
   if (!plan) {
     lock.unlock();
-    Kept made{std::make_shared<PlacedPlan>(makePlan(format, device))};
+    Kept made;
+    try {
+      made.plan = std::make_shared<PlacedPlan>(makePlan(format, device));
+    } catch (const cuda::OutOfMemory &) {
+      if (measurePlans().first == 0)
+        makeNewAgain();
+      throw;
+    }
     forEachOwnArray(*made.plan, [&](const Array &array) {
       made.bytes += array.getNumBytes();
     });
