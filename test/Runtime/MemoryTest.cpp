@@ -7,59 +7,24 @@ using insum::Format;
 
 namespace {
 
-/// A square matrix of f32 with as many entries in each row.
-struct Matrix {
-  const char *name;
-  int64_t side, length;
-  int64_t (*getColumn)(int64_t row, int64_t at);
-  bool isShuffled;
-  bool (*isExpected)(const Format &format);
-
-  int64_t countEntries() const { return side * length; }
-  size_t countBytes() const { return 12 * countEntries(); }
-};
-void PrintTo(const Matrix &matrix, std::ostream *stream) {
-  *stream << matrix.name;
-}
-
 int64_t scatter(int64_t row, int64_t at) { return (row + 5 * at) % 8192; }
-bool isScattered(const Format &format) {
-  return format.block.empty() && !format.dense && !format.reordered;
-}
 
 const Matrix kMatrices[] = {
-    {"sorted", 8192, 7, scatter, /*isShuffled=*/false, isScattered},
-    {"shuffled", 8192, 7, scatter, /*isShuffled=*/true, isScattered},
+    {"sorted", 8192, 7, scatter, isScattered},
+    {"shuffled", 8192, 7, scatter, isScattered, /*isShuffled=*/true},
     {"reordered", 8192, 8,
      [](int64_t row, int64_t at) { return row % 1024 + 1024 * at; },
-     /*isShuffled=*/true,
-     [](const Format &format) { return format.reordered; }},
+     [](const Format &format) { return format.reordered; },
+     /*isShuffled=*/true},
     {"blocks", 1024, 64,
      [](int64_t row, int64_t at) { return row / 64 * 5 % 16 * 64 + at; },
-     /*isShuffled=*/false,
-     [](const Format &format) { return !format.block.empty(); }},
+     hasBlocks},
 };
 
 class Memory : public Planning, public testing::WithParamInterface<Matrix> {
 protected:
   Sparse make(const Matrix &matrix = GetParam()) const {
-    int64_t count = matrix.countEntries();
-    Array coords = allocate(DType::I32, {2, count});
-    for (int64_t at = 0; at < count; ++at) {
-      int64_t entry = matrix.isShuffled ? at * 7919 % count : at;
-      int64_t row = entry / matrix.length;
-      coords.as<int32_t>()[at] = int32_t(row);
-      coords.as<int32_t>()[count + at] =
-          int32_t(matrix.getColumn(row, entry % matrix.length));
-    }
-    Array values = allocate(DType::F32, {count});
-    InsumArray coordsView = view(coords), valuesView = view(values);
-    const int64_t shape[] = {matrix.side, matrix.side};
-    InsumSparseParts parts{nullptr, &coordsView, 0,
-                           shape,   nullptr,     &valuesView};
-    InsumSparse *made;
-    require(insumSparseCreateFromParts(&parts, &queue, &made));
-    return {made, insumSparseDestroy};
+    return makeMatrix(matrix, DType::F32);
   }
 
   InsumResult multiply(const Call &call, const Sparse &sparse,
@@ -156,7 +121,8 @@ TEST_F(Memory, ANewPatternRunsUnplannedUntilThereIsRoom) {
 }
 
 TEST_F(Memory, ALongSortInACallTakesAtMostTwiceTheMatrix) {
-  const Matrix matrix{"long", 1 << 16, 8, scatter, /*isShuffled=*/true};
+  const Matrix matrix{"long",  1 << 16,     8,
+                      scatter, isScattered, /*isShuffled=*/true};
   Sparse sparse = make(matrix);
   EXPECT_LE(measure(product, sparse, /*width=*/1), 2 * matrix.countBytes());
   EXPECT_FALSE(isPlanned(sparse));

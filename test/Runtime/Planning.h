@@ -12,6 +12,33 @@
 
 namespace calls {
 
+/// A square matrix with as many entries in each row.
+struct Matrix {
+  const char *name;
+  int64_t side, length;
+  int64_t (*getColumn)(int64_t row, int64_t at);
+  bool (*isExpected)(const insum::Format &format);
+  bool isShuffled = false;
+  /// If it is planned at once, when its coordinates have come.
+  int waitsAtOnce = 2;
+  /// The side of the blocks that it comes in, which the numbers above count.
+  int64_t block = 1;
+
+  int64_t countEntries() const { return side * length; }
+  /// In f32.
+  size_t countBytes() const { return 12 * countEntries(); }
+};
+inline void PrintTo(const Matrix &matrix, std::ostream *stream) {
+  *stream << matrix.name;
+}
+
+inline bool isScattered(const insum::Format &format) {
+  return format.block.empty() && !format.dense && !format.reordered;
+}
+inline bool hasBlocks(const insum::Format &format) {
+  return !format.block.empty();
+}
+
 /// The host does the work of the kernels that plan.
 class Planning : public testing::Test {
 protected:
@@ -42,6 +69,28 @@ protected:
   static InsumQueue makeQueue() {
     void *stream = mock::createStream();
     return {stream, {mock::allocate, mock::release, stream}};
+  }
+
+  Sparse makeMatrix(const Matrix &matrix, DType dtype) const {
+    int64_t count = matrix.countEntries(), side = matrix.side * matrix.block;
+    Array coords = allocate(DType::I32, {2, count});
+    for (int64_t at = 0; at < count; ++at) {
+      int64_t entry = matrix.isShuffled ? at * 7919 % count : at;
+      int64_t row = entry / matrix.length;
+      coords.as<int32_t>()[at] = int32_t(row);
+      coords.as<int32_t>()[count + at] =
+          int32_t(matrix.getColumn(row, entry % matrix.length));
+    }
+    Array values = allocate(dtype, {count * matrix.block * matrix.block});
+    InsumArray coordsView = view(coords), valuesView = view(values);
+    const int64_t shape[] = {side, side},
+                  block[] = {matrix.block, matrix.block};
+    InsumSparseParts parts{
+        nullptr,    &coordsView, 0, shape, matrix.block > 1 ? block : nullptr,
+        &valuesView};
+    InsumSparse *made;
+    require(insumSparseCreateFromParts(&parts, &queue, &made));
+    return {made, insumSparseDestroy};
   }
 
   static bool isPlanned(const Sparse &sparse) {

@@ -8,36 +8,17 @@ using insum::Format;
 
 namespace {
 
-/// A square matrix with as many entries in each row.
-struct Matrix {
-  const char *name;
-  int64_t side, length;
-  int64_t (*getColumn)(int64_t row, int64_t at);
-  bool (*isExpected)(const Format &format);
-  /// If it is planned at once, when its coordinates have come.
-  int waitsAtOnce = 2;
-  /// The side of the blocks that it comes in, which the numbers above count.
-  int64_t block = 1;
-};
-void PrintTo(const Matrix &matrix, std::ostream *stream) {
-  *stream << matrix.name;
-}
-
-bool isScattered(const Format &format) {
-  return format.block.empty() && !format.dense && !format.reordered;
-}
-bool hasBlocks(const Format &format) { return !format.block.empty(); }
-
 const Matrix kMatrices[] = {
     {"scattered", 8192, 3,
      [](int64_t row, int64_t at) { return (row + 5 * at) % 8192; },
      isScattered},
     {"small", 512, 3,
      [](int64_t row, int64_t at) { return (row + 5 * at) % 512; }, isScattered,
-     /*waitsAtOnce=*/1},
+     /*isShuffled=*/false, /*waitsAtOnce=*/1},
     {"reordered", 8192, 4,
      [](int64_t row, int64_t at) { return row % 2048 + 2048 * at; },
-     [](const Format &format) { return format.reordered; }, /*waitsAtOnce=*/3},
+     [](const Format &format) { return format.reordered; },
+     /*isShuffled=*/false, /*waitsAtOnce=*/3},
     {"blocks", 1024, 64,
      [](int64_t row, int64_t at) { return row / 64 * 5 % 16 * 64 + at; },
      hasBlocks},
@@ -45,7 +26,7 @@ const Matrix kMatrices[] = {
      [](const Format &format) { return format.dense; }},
     {"given_blocks", 32, 2,
      [](int64_t row, int64_t at) { return row % 16 + 16 * at; }, hasBlocks,
-     /*waitsAtOnce=*/1, /*block=*/16},
+     /*isShuffled=*/false, /*waitsAtOnce=*/1, /*block=*/16},
 };
 
 class Waits : public Planning, public testing::WithParamInterface<Matrix> {
@@ -55,27 +36,7 @@ protected:
     mock::setSlow(!IsSkipped());
   }
 
-  Sparse make() const {
-    const Matrix &matrix = GetParam();
-    int64_t count = matrix.side * matrix.length;
-    Array coords = allocate(DType::I32, {2, count});
-    for (int64_t at = 0; at < count; ++at) {
-      int64_t row = at / matrix.length;
-      coords.as<int32_t>()[at] = int32_t(row);
-      coords.as<int32_t>()[count + at] =
-          int32_t(matrix.getColumn(row, at % matrix.length));
-    }
-    Array values = allocate(DType::F16, {count * matrix.block * matrix.block});
-    InsumArray coordsView = view(coords), valuesView = view(values);
-    const int64_t shape[] = {side, side},
-                  block[] = {matrix.block, matrix.block};
-    InsumSparseParts parts{
-        nullptr,    &coordsView, 0, shape, matrix.block > 1 ? block : nullptr,
-        &valuesView};
-    InsumSparse *made;
-    require(insumSparseCreateFromParts(&parts, &queue, &made));
-    return {made, insumSparseDestroy};
-  }
+  Sparse make() const { return makeMatrix(GetParam(), DType::F16); }
 
   /// Gives the waits of one product.
   int multiply(const Call &call, const Sparse &sparse,
