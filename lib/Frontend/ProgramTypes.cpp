@@ -1,6 +1,6 @@
 //===- ProgramTypes.cpp - The types of a program's outputs and temporaries ===//
 
-#include "insum/Frontend/Program.h"
+#include "Widening.h"
 #include "insum/Support/Error.h"
 #include <algorithm>
 #include <utility>
@@ -9,7 +9,6 @@ namespace insum {
 
 using Access = Statement::Access;
 using Subscript = Statement::Subscript;
-using Term = Statement::Term;
 using Axis = Program::Axis;
 
 static constexpr int64_t kUnknown = OperandType::kUnknown;
@@ -50,96 +49,6 @@ static bool isWrittenLater(const Program &program, size_t at) {
          &program.statements[at];
 }
 
-static bool includes(const Indices &all, const Indices &some) {
-  return std::includes(all.begin(), all.end(), some.begin(), some.end());
-}
-
-static bool meets(const Indices &left, const Indices &right) {
-  return std::find_first_of(left.begin(), left.end(), right.begin(),
-                            right.end()) != left.end();
-}
-
-/// The factors of a sum that are matrices: each has a summed index, and is no
-/// mere scale of another. They must be two or more to make a matrix product.
-static std::vector<const Term *> listMatrices(const Statement &statement,
-                                              const Term &sum) {
-  if (sum.kind != Term::Sum || sum.operands[0].kind != Term::Product)
-    return {};
-  const std::vector<Term> &factors = sum.operands[0].operands;
-  std::vector<const Term *> matrices;
-  std::set<Indices> kinds;
-  for (const Term &factor : factors) {
-    Indices own = statement.getIndices(factor);
-    if (own.size() > 1 && meets(own, sum.indices) &&
-        std::none_of(factors.begin(), factors.end(), [&](const Term &other) {
-          Indices more = statement.getIndices(other);
-          return more != own && includes(more, own);
-        })) {
-      matrices.push_back(&factor);
-      kinds.insert(own);
-    }
-  }
-  return kinds.size() > 1 ? matrices : std::vector<const Term *>();
-}
-
-/// Whether a node may be far larger than the sums below it.
-static bool grows(const Term &node) {
-  auto isRepeated = [&](const Term &factor) {
-    auto isSame = [&](const Term &other) {
-      return other.kind == Term::Factor && other.access == factor.access;
-    };
-    return factor.kind == Term::Factor &&
-           std::count_if(node.operands.begin(), node.operands.end(), isSame) >
-               1;
-  };
-  auto isSum = [](const Term &factor) { return factor.has(Term::Sum); };
-  return node.is(Builtin::Exp) || node.is(Builtin::Power) ||
-         node.is(Builtin::Reciprocal) || node.is(Builtin::Rsqrt) ||
-         (node.kind == Term::Product &&
-          (std::count_if(node.operands.begin(), node.operands.end(), isSum) >
-               1 ||
-           std::any_of(node.operands.begin(), node.operands.end(),
-                       isRepeated)));
-}
-
-/// A variance or a total may not fit in 16 bits, so temporaries are held in
-/// f32. But tensor cores need a model's activations in its own type, and their
-/// gradients too: those are what a matrix product takes, or a dense one gives.
-static void widenTemporaries(const Program &program, ProgramTypes &types) {
-  size_t count = program.tensors.size();
-  std::vector<bool> isTaken(count), isGiven(count), mayGrow(count);
-  for (size_t at = 0; at < program.statements.size(); ++at) {
-    const Statement &statement = program.statements[at];
-    if (statement.term.any(grows))
-      mayGrow[program.numbers[at][0]] = true;
-    statement.term.any([&](const Term &node) {
-      std::vector<const Term *> matrices = listMatrices(statement, node);
-      Indices kept = statement.getIndices(node);
-      bool givesOne = matrices.size() == 2 &&
-                      statement.output.subscripts.size() > 1 &&
-                      includes(statement.getIndices(statement.output), kept);
-      for (const Term *matrix : matrices) {
-        if (matrix->kind != Term::Factor) {
-          givesOne = false;
-          continue;
-        }
-        int tensor = program.numbers[at][matrix->access.tensor];
-        isTaken[tensor] = true;
-        givesOne &= types.tensors[tensor].modes == 0 &&
-                    !includes(statement.getIndices(*matrix), kept);
-      }
-      if (givesOne)
-        isGiven[program.numbers[at][0]] = true;
-      return false;
-    });
-  }
-  for (size_t tensor = program.numOperands; tensor < count; ++tensor)
-    if (DType &type = types.tensors[tensor].dtype;
-        isFloat(type) && getBytes(type) == 2 && !isTaken[tensor] &&
-        (!isGiven[tensor] || mayGrow[tensor]))
-      type = DType::F32;
-}
-
 ProgramTypes predict(const Program &given, std::vector<OperandType> inputs,
                      const std::vector<OutputRequest> &requests) {
   ProgramTypes types{std::move(inputs)};
@@ -173,7 +82,6 @@ ProgramTypes predict(const Program &given, std::vector<OperandType> inputs,
     program = arranged.get();
     types.arranged = std::move(arranged);
   }
-  widenTemporaries(given, types);
   return types;
 }
 
@@ -238,6 +146,7 @@ ProgramTypes infer(const Program &given, std::vector<OperandType> inputs,
     return types;
   }
   ProgramTypes types = predict(given, std::move(inputs), requests);
+  widen(given, requests, types);
   const Program &program = types.arranged ? *types.arranged : given;
   std::vector<bool> isMade(program.tensors.size());
   for (size_t at = 0; at < program.statements.size(); ++at) {

@@ -97,7 +97,14 @@ Reference evaluate(const Program &written,
       own.push_back(tensors[number]);
     OperandType type = types.tensors[tensor];
     // A given output without elements may have no memory either.
-    bool fresh = !own[0].values.data && !own[0].computed;
+    auto isNew = [&](int number) {
+      return !program.isInput(number) && !tensors[number].values.data &&
+             !tensors[number].computed;
+    };
+    if (std::any_of(program.numbers[at].begin() + 1, program.numbers[at].end(),
+                    isNew))
+      continue;
+    bool fresh = isNew(tensor);
     if (fresh) {
       for (size_t axis = 0; axis < type.shape.size(); ++axis)
         if (type.shape[axis] == OperandType::kUnknown)

@@ -271,6 +271,39 @@ def test_statistics_beside_a_matrix_product_do_not_overflow(target, text, expect
     assert (f(**{name: tensors[name] for name in f.tensors[1:]}) == expected).all()
 
 
+def test_an_output_in_16_bits_is_rounded_only_as_it_is_returned(target):
+    text = "v[i] = mean[k](X[i,k] ** 2); Y[i,k] = X[i,k] * rsqrt(v[i])"
+    X = np.array([[300, -300], [3, 3]], np.float16)
+    Y, v = insum.compile(text, outputs=["Y", "v"], target=target)(X=X)
+    assert Y.dtype == v.dtype == np.float16
+    assert Y.tolist() == [[1, -1], [1, 1]]
+    assert v.tolist() == [np.inf, 9]
+
+    text = "E[i,j] = exp(A[i,j]); y[i] = log(sum[j](E[i,j]))"
+    A = insum.sparse(([[0, 1], [1, 0]], np.array([16, 0], np.float16), (2, 2)))
+    y, E = insum.compile(text, outputs=["y", "E"], target=target)(A=A)
+    assert y.tolist() == [16, 0]
+    assert E.values.tolist() == [np.inf, 1]
+
+
+@pytest.mark.parametrize(
+    ("start", "totals", "share"),
+    [((3,), [np.inf, 2, 0], 1), ([0, 6, 5], [np.inf, 8, 5], 0.25)],
+)
+def test_an_output_that_is_held_in_f32_keeps_what_it_had(target, start, totals, share):
+    text = "n[T[e]] += w[e]; p[e] = w[e] / n[T[e]]"
+    f = insum.compile(text, outputs=["p", "n"], target=target)
+    tensors = {
+        "T": np.array([0, 0, 1]),
+        "w": np.array([49152, 49152, 2], np.float16),
+        "n": start if isinstance(start, tuple) else np.array(start, np.float16),
+    }
+    assert f.reference(**tensors)[0].values.tolist() == [0.5, 0.5, share]
+    p, n = f(**tensors)
+    assert p.tolist() == [0.5, 0.5, share]
+    assert n.tolist() == totals
+
+
 def test_named_matrices_stay_on_tensor_cores():
     f = insum.compile(
         "H[i,n] = relu(X[i,k] * W[k,n]); Y[i,m] = H[i,n] * W[n,m]", arch="sm_90a"

@@ -64,8 +64,10 @@ struct ProgramTypes {
   std::vector<OperandType> tensors;
   /// Those of each statement's indices.
   std::vector<Shape> extents;
-  /// Set if the sparse axes of some temporary had to move to the front. The
-  /// types are then this program's.
+  /// Set if the sparse axes of some temporary had to move to the front, or if
+  /// an output is held in f32. The types are then this program's. It may read
+  /// an output before writing that, in a statement to skip if the output is
+  /// new.
   std::shared_ptr<const Program> arranged;
 };
 
@@ -74,7 +76,7 @@ struct ProgramTypes {
 ProgramTypes infer(const Program &program, std::vector<OperandType> types,
                    const std::vector<OutputRequest> &requests);
 /// Gives only the `dtype` and the `modes` of each tensor, from those of the
-/// inputs.
+/// inputs, before any is widened to f32.
 ProgramTypes predict(const Program &program, std::vector<OperandType> types,
                      const std::vector<OutputRequest> &requests);
 

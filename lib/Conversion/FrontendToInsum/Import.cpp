@@ -206,6 +206,10 @@ LogicalResult ProgramImporter::run() {
            << program.statements.size() << " statements";
   for (auto [statement, numbers] :
        llvm::zip_equal(program.statements, program.numbers)) {
+    if (llvm::any_of(llvm::drop_begin(numbers), [&](size_t tensor) {
+          return tensor < program.numOutputs && operands[tensor].fresh;
+        }))
+      continue;
     Value &output = values[numbers[0]];
     bool isFresh = std::exchange(operands[numbers[0]].fresh, false) || !output;
     if (!output)
@@ -243,7 +247,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext *context,
   std::vector<OperandSignature> operands =
       ArrayRef(signature.operands).take_front(program.numOperands);
   ProgramTypes types;
-  if (program.tensors.size() > program.numOperands) {
+  if (program.statements.size() > 1) {
     std::vector<OutputRequest> requests;
     for (const OperandType &output :
          ArrayRef(operands).take_front(program.numOutputs))
