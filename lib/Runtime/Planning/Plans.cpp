@@ -41,7 +41,7 @@ Awaited<Census> startCensus(const Pattern &pattern) {
 }
 
 const int32_t *steps::sortEntries(Runner &runner, const Pattern &pattern,
-                                  bool sorted, int64_t first) {
+                                  bool sorted, int64_t first, int32_t *spare) {
   if (sorted && first == 0)
     return nullptr;
   std::vector<Runner::SortKey> keys;
@@ -53,7 +53,7 @@ const int32_t *steps::sortEntries(Runner &runner, const Pattern &pattern,
     if (mode != first)
       add(mode);
   add(first);
-  return runner.sort(keys, pattern.getNumEntries());
+  return runner.sort(keys, pattern.getNumEntries(), spare);
 }
 
 /// Writes the lists that were counted. The table has room for `most` runs.
@@ -137,40 +137,22 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
 
   Runner runner(pattern.coords.device);
   RowSequence sequence{rowOrder};
-  Keys sorted =
-      getKeys(pattern, format.mode,
-              sortEntries(runner, pattern, census.sorted, format.mode));
+  Keys sorted = getKeys(pattern, format.mode, nullptr);
   // One thread lists a chunk, whose last run is short: about 16 runs suit both.
   auto chunkRows = int64_t(std::clamp(
       16.0 * format.run * format.group * rows / sorted.count, 1.0, 256.0));
   int64_t chunks = format.run > 0 ? divideUp(rows, chunkRows) : 0;
   int64_t cells = ListRuns::kLists * chunks + 1;
-  auto *starts =
-      runner.allocate<int64_t>(2 * (rows + 1) + ListRuns::kLists + cells);
-  // The count of groups lies just before the other totals.
-  int64_t *groupStarts = starts + rows + 1, *totals = groupStarts + rows + 1;
-  runner.run(rows + 1, FindStarts{sorted, starts});
-  runner.run(rows + 1, CountGroups{sequence, starts, rows, format.group,
-                                   format.complete, groupStarts});
-  runner.scan(groupStarts, rows + 1);
-
   Cutting cutting{format.run, format.split, format.gang,
                   divideUp(statistics.longest[format.mode], format.group),
                   format.keepsRowOrder()};
-  ListRuns listing{sequence,
-                   groupStarts,
-                   rows,
-                   chunkRows,
-                   cutting,
-                   format.ordered,
-                   totals + ListRuns::kLists,
-                   totals};
+  ListRuns listing{sequence, nullptr, rows, chunkRows, cutting, format.ordered};
   Shape most =
       boundLists(listing, groups, format.complete ? rows : rows - empty);
   auto movesValues = [&](int64_t count) {
     return sorted.order || rowOrder || count * format.group != sorted.count;
   };
-  bool moves = movesValues(groups);
+  bool moves = !census.sorted || format.mode != 0 || movesValues(groups);
   enum { kSources = ListRuns::kLists, kGroups };
   std::vector<std::pair<DType, Shape>> types = {
       {DType::I32, {most[ListRuns::kRuns], 3}},
@@ -181,6 +163,21 @@ std::optional<Plan> planOnDevice(const Pattern &pattern, const Census &census,
   types.insert(types.end(), modes - 1, {DType::I32, {groups, format.group}});
   std::vector<Array> arrays = runner.keep(types);
   auto get = [&](int64_t number) { return arrays[number].as<int32_t>(); };
+
+  // Memory that a sort frees would stay in the pool, beside the plan.
+  sorted.order =
+      sortEntries(runner, pattern, census.sorted, format.mode, get(kSources));
+  auto *starts =
+      runner.allocate<int64_t>(2 * (rows + 1) + ListRuns::kLists + cells);
+  // The count of groups lies just before the other totals.
+  int64_t *groupStarts = starts + rows + 1, *totals = groupStarts + rows + 1;
+  listing.groupStarts = groupStarts;
+  listing.totals = totals;
+  listing.counts = totals + ListRuns::kLists;
+  runner.run(rows + 1, FindStarts{sorted, starts});
+  runner.run(rows + 1, CountGroups{sequence, starts, rows, format.group,
+                                   format.complete, groupStarts});
+  runner.scan(groupStarts, rows + 1);
   if (chunks > 0) {
     runner.run(chunks, listing);
     runner.scan(listing.counts, cells);

@@ -102,28 +102,33 @@ Runner::keep(const std::vector<std::pair<DType, Shape>> &types) {
   return arrays;
 }
 
-const int32_t *Runner::sort(const std::vector<SortKey> &keys, int64_t count) {
+const int32_t *Runner::sort(const std::vector<SortKey> &keys, int64_t count,
+                            int32_t *spare) {
+  std::vector<std::pair<const int32_t *, int>> digits;
+  for (auto [values, largest] : keys)
+    for (int shift = 0; largest >> shift != 0; shift += SortDigit::kBits)
+      digits.emplace_back(values, shift);
+  if (digits.empty())
+    return nullptr;
   int64_t chunks = divideUp(count, SortDigit::kChunk);
-  auto before = int64_t(held.size());
-  auto *counts = allocate<int64_t>(SortDigit::kDigits * chunks);
   auto *next = allocate<int32_t>(count);
-  auto *spare = allocate<int32_t>(count);
+  size_t kept = held.size();
+  auto *counts = allocate<int64_t>(SortDigit::kDigits * chunks);
+  if (!spare)
+    spare = allocate<int32_t>(count);
+  // The last pass must not write what is spare.
+  if (digits.size() % 2 == 0)
+    std::swap(next, spare);
   const int32_t *order = nullptr;
-  for (auto [values, largest] : keys) {
-    for (int shift = 0; largest >> shift != 0; shift += SortDigit::kBits) {
-      Keys current{values, order, count};
-      run(chunks, SortDigit{current, shift, counts, nullptr});
-      scan(counts, SortDigit::kDigits * chunks);
-      run(chunks, SortDigit{current, shift, counts, next});
-      order = next;
-      std::swap(next, spare);
-    }
+  for (auto [values, shift] : digits) {
+    Keys current{values, order, count};
+    run(chunks, SortDigit{current, shift, counts, nullptr});
+    scan(counts, SortDigit::kDigits * chunks);
+    run(chunks, SortDigit{current, shift, counts, next});
+    order = next;
+    std::swap(next, spare);
   }
-  held.erase(std::remove_if(held.begin() + before, held.end(),
-                            [&](const Array &array) {
-                              return array.as<int32_t>() != order;
-                            }),
-             held.end());
+  held.resize(kept);
   return order;
 }
 

@@ -70,8 +70,10 @@ public:
     int64_t largest;
   };
   /// A stable order, with the last key foremost. It is null if all keys are 0.
-  /// The rest of the sort's memory is free for the next step.
-  const int32_t *sort(const std::vector<SortKey> &keys, int64_t count);
+  /// The rest of the sort's memory is free for the next step. It takes less if
+  /// it may overwrite `count` words that are `spare`.
+  const int32_t *sort(const std::vector<SortKey> &keys, int64_t count,
+                      int32_t *spare = nullptr);
   /// Turns each value into the sum of those before it.
   void scan(int64_t *values, int64_t count);
   /// Waits for the steps so far.
@@ -106,7 +108,7 @@ private:
 /// The order of SortedEntries, or null if it is the caller's. The entries may
 /// be `sorted` along mode 0 already.
 const int32_t *sortEntries(Runner &runner, const Pattern &pattern, bool sorted,
-                           int64_t first);
+                           int64_t first, int32_t *spare = nullptr);
 
 } // namespace insum::steps
 
