@@ -62,6 +62,10 @@ LogicalResult Distributor::emitElementwise(Operation *op) {
       }))
     return refuse(op);
 
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op);
+      comparison && compareRamps(comparison))
+    return success();
+
   int64_t width = tile.getWidth();
   Type type = b.getRegisterType(getElementTypeOrSelf(result), width);
   for (const Coordinates &at : tile.distribution->getRegisters()) {
@@ -83,6 +87,7 @@ LogicalResult Distributor::emitElementwise(Operation *op) {
       own = mlir::clone(b, op, type, values)->getResult(0);
   }
   tiles[result] = std::move(tile);
+  noteRamp(op);
   return success();
 }
 
@@ -98,6 +103,7 @@ void Distributor::emitIota(IotaOp op) {
     tile.registers.push_back(b.concatenate(elements));
   }
   tiles[op] = std::move(tile);
+  noteRamp(op);
 }
 
 /// For an op whose result is some registers of its operand, from `offsets`.
@@ -116,6 +122,7 @@ LogicalResult Distributor::emitRenaming(Operation *op,
     tile.registers.push_back(source.at(at));
   }
   tiles[op->getResult(0)] = std::move(tile);
+  noteRamp(op);
   return success();
 }
 

@@ -32,6 +32,20 @@ struct Tile {
   }
 };
 
+/// A tile of integers that rise evenly along each axis, as positions do.
+struct Ramp {
+  /// This thread's first element, as an index.
+  Value base;
+  SmallVector<double> slopes;
+  /// No element's magnitude is above this.
+  double largest;
+
+  bool isLevel() const {
+    return llvm::count(slopes, 0) == int64_t(slopes.size());
+  }
+  std::optional<int64_t> getConstant() const;
+};
+
 /// Lanes of a warp that hold neighbours along some axis.
 struct LaneRun {
   int64_t count = 1, stride = 1;
@@ -79,6 +93,13 @@ private:
   void emitReduction(ReduceOp op);
   void emitPairwise(ReduceOp op);
   void emitAny(AnyOp op);
+
+  // Ramps.cpp
+  std::optional<Ramp> findRamp(Value value);
+  /// Notes whether the result of an op that has been emitted is a ramp.
+  void noteRamp(Operation *op);
+  /// Emits nothing that matters, and gives false, unless it compares ramps.
+  bool compareRamps(arith::CmpIOp op);
 
   // ControlFlow.cpp
   Values flatten(ValueRange values, ValueRange targets);
@@ -147,6 +168,7 @@ private:
   Value thread, warp;
   IRMapping scalars;
   DenseMap<Value, Tile> tiles;
+  DenseMap<Value, Ramp> ramps;
   DenseMap<Type, std::unique_ptr<Distribution>> distributions;
   /// Whether the teams of a warp all reach the code being emitted, together.
   bool converged = true;

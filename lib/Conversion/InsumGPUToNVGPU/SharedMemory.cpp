@@ -94,8 +94,12 @@ LogicalResult Distributor::emitCopy(SharedStoreOp op) {
     return refuse(op);
   const Distribution &own = *createTile(gather).distribution;
   Addressing addressing(b, gather, scalars, /*onGpu=*/true);
-  if (int64_t width = getPieceWidth(op.getShared(), own); width > 1)
+  int64_t width = getPieceWidth(op.getShared(), own);
+  if (width > 1)
     addressing.widen(own.getLayout().getVector(), width);
+  // For a small matrix that saves nothing, and its registers cost occupancy.
+  bool fromFirst = listAxes(gather).size() < 2 ||
+                   own.getNumRegisters() * own.getWidth() > 2 * width;
   SharedOffsets offsets =
       locate(op.getShared(), own.getLayout(), own.getShape(), op.getOrigin());
   b.when(isFirstCopy(own), [&] {
@@ -103,7 +107,8 @@ LogicalResult Distributor::emitCopy(SharedStoreOp op) {
         addressing, own, gather.getIndices(), [&](ArrayRef<Piece> pieces) {
           for (const Piece &piece : pieces)
             addressing.copyAsynchronously(piece.site, getBuffer(op.getShared()),
-                                          offsets.at(piece.coordinates));
+                                          offsets.at(piece.coordinates),
+                                          fromFirst);
         });
   });
   return success();

@@ -1,6 +1,7 @@
 //===- Addressing.cpp - One lane's part of a gather or a scatter ----------===//
 
 #include "Addressing.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -123,6 +124,70 @@ Values Addressing::getPlace(const Site &site) {
   return place;
 }
 
+/// A site without the constants in its offsets, and those.
+static std::pair<Site, SmallVector<int64_t>> splitSteps(Emit &b, Site site) {
+  SmallVector<int64_t> steps;
+  for (Value &offset : site.offsets) {
+    auto sum = offset.getDefiningOp<arith::AddIOp>();
+    std::optional<int64_t> step =
+        getConstantIntValue(sum ? sum.getRhs() : offset);
+    steps.push_back(step.value_or(0));
+    if (step)
+      offset = sum ? sum.getLhs() : b.index(0);
+  }
+  return {site, steps};
+}
+
+/// A lane's pieces differ by constants. So it finds once how far it is from
+/// each end, and a piece takes one comparison in 32 bits for each.
+Value Addressing::getGuardByRoom(const Site &site) {
+  auto [first, steps] = splitSteps(b, site);
+  Value exists, guard;
+  for (Value index : site.indices)
+    exists = b.both(exists,
+                    b.compare(Predicate::sge, index, b.zero(index.getType())));
+  auto require = [&](Value position, int64_t step, Value end) {
+    Value room = b.createOrFold<arith::MaxSIOp>(
+        b.createOrFold<arith::SubIOp>(end, position), b.index(0));
+    room = b.toI32(b.createOrFold<arith::MinSIOp>(room, b.index(INT32_MAX)));
+    if (exists)
+      room = b.select(std::exchange(exists, nullptr), room, b.i32(0));
+    guard = b.both(guard, b.less(b.i32(step), room));
+  };
+  for (auto [axis, limit] : llvm::zip_equal(ragged, limits))
+    require(getPosition(first, axis), steps[axis],
+            scalars.lookupOrDefault(limit));
+  for (auto [axis, subscript] : llvm::enumerate(subscripts))
+    if (subscript.isBlocked())
+      require(getPlace(first)[axis], steps[subscript.index],
+              b.createOrFold<memref::DimOp>(buffer, axis));
+  return b.both(guard, exists);
+}
+
+/// Gives the buffer from the lane's first piece on, and the piece's place in
+/// that. This is constant, and so ends up in the instruction.
+std::pair<Value, Values> Addressing::viewFromFirstPiece(const Site &site) {
+  auto [first, steps] = splitSteps(b, site);
+  if (llvm::any_of(subscripts, std::mem_fn(&Subscript::isCut)))
+    return {buffer, getPlace(site)};
+  auto layout = memref::ExtractStridedMetadataOp::create(b, buffer);
+  SmallVector<OpFoldResult> strides = layout.getConstifiedMixedStrides();
+  Value offset = getValueOrCreateConstantIndexOp(
+      b, b.getLoc(), layout.getConstifiedMixedOffset());
+  Values place;
+  for (auto [start, stride, subscript] :
+       llvm::zip_equal(getPlace(first), strides, subscripts)) {
+    offset = b.add(offset, b.createOrFold<arith::MulIOp>(
+                               start, getValueOrCreateConstantIndexOp(
+                                          b, b.getLoc(), stride)));
+    place.push_back(b.index(subscript.index >= 0 ? steps[subscript.index] : 0));
+  }
+  return {memref::ReinterpretCastOp::create(b, layout.getBaseBuffer(), offset,
+                                            layout.getConstifiedMixedSizes(),
+                                            strides),
+          place};
+}
+
 Value Addressing::getGuard(const Site &site) {
   Value guard;
   for (Value index : site.indices)
@@ -174,10 +239,13 @@ Value Addressing::load(const Site &site, ValueRange place) {
 }
 
 void Addressing::copyAsynchronously(const Site &site, Value shared,
-                                    Value position) {
-  Value guard = getGuard(site);
+                                    Value position, bool fromFirst) {
+  Value guard = fromFirst ? getGuardByRoom(site) : getGuard(site);
+  auto [view, place] = fromFirst
+                           ? viewFromFirstPiece(site)
+                           : std::pair<Value, Values>(buffer, getPlace(site));
   nvgpu::DeviceAsyncCopyOp::create(
-      b, shared, position, buffer, getPlace(site), b.getIndexAttr(width),
+      b, shared, position, view, place, b.getIndexAttr(width),
       guard ? b.select(guard, b.index(width), b.index(0)) : Value(),
       width * getBytes(buffer.getType()) == 16 ? b.getUnitAttr() : UnitAttr());
 }

@@ -56,8 +56,10 @@ public:
   /// report is a branch, so all are loaded before any is checked.
   Values check(GatherOp op, ArrayRef<Site> sites, ValueRange loaded);
   /// Starts a copy of the piece, or of zeros if it does not exist, to
-  /// `position` in shared memory.
-  void copyAsynchronously(const Site &site, Value shared, Value position);
+  /// `position` in shared memory. With `fromFirst`, a lane's pieces share the
+  /// work for their addresses and guards.
+  void copyAsynchronously(const Site &site, Value shared, Value position,
+                          bool fromFirst);
   /// Whether a gather needs no register on its way to shared memory.
   static bool canCopyAsynchronously(GatherOp op);
   /// What a gather gives for a piece that does not exist.
@@ -67,6 +69,8 @@ private:
   int64_t findAxis(int64_t axis) const;
   int64_t findUnitAxis(int64_t axis) const;
   Value getPosition(const Site &site, int64_t axis);
+  Value getGuardByRoom(const Site &site);
+  std::pair<Value, Values> viewFromFirstPiece(const Site &site);
   Value countExisting(const Site &site, ValueRange place);
   Value getMask(const Site &site, ValueRange place);
   Value load(const Site &site, ValueRange place);
