@@ -112,6 +112,60 @@ def test_small_blocks_in_bf16(gpu_target, device, depth):
     check_attention(gpu_target, device, 96, 32, depth, dtype=torch.bfloat16)
 
 
+@pytest.mark.parametrize("depth", [32, 64, 128])
+def test_large_blocks_in_bf16(gpu_target, device, depth):
+    """Their products overlap, in an order that depends on the depth."""
+    check_attention(gpu_target, device, 256, 128, depth, dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "j > i",
+        "i == j + 33",
+        "3 * j - i != 40",
+        "abs(2 * i - j) >= 90",
+        "abs(i - j) < abs(j - 50)",
+        "i - 100 <= -2 * j",
+        "j + 3000000000 > 2 * i",
+        "j - 4294967296 > i",
+        "abs(j - i - 4294967296) < 20",
+        "j * 100000000 < i * 70000000",
+    ],
+)
+def test_comparisons_of_positions(gpu_target, device, side, condition):
+    M, mask = make_mask(128, side, device)
+    text = PLAIN.format(f"where({condition}, {SCORE}, -1000)")
+    Q, V = torch.zeros(1, 1, 128, 16, device=device).half(), torch.eye(128)
+    operands = {"M": M, "Q": Q, "K": Q, "V": V[None, None].to(Q)}
+    f, j = insum.compile(text, target=gpu_target), torch.arange(128, device=device)
+    scores = torch.where(eval(condition, {"i": j[:, None], "j": j}), 0, -1000)
+    assert "a chain of" in f.explain(**operands)
+    expected = attend(mask, scores, V.to(device).double())
+    torch.testing.assert_close(f(**operands)[0, 0], expected.half())
+
+
+def test_only_the_least_weights_of_a_softmax_vanish(gpu_target, device):
+    M, _ = make_mask(64, 64, device)
+    Q, K = torch.zeros(2, 1, 1, 64, 16, device=device).bfloat16()
+    Q[..., 0], K[..., 0] = 1, -2 * torch.arange(64)
+    V = 2.0**100 * torch.eye(64)[None, None].to(Q)
+    f = insum.compile(PLAIN.format(SCORE), target=gpu_target)
+    found = f(M=M, Q=Q, K=K, V=V)[0, 0, 0].double()
+    expected = 2.0**100 * K[0, 0, :, 0].double().softmax(0)
+    torch.testing.assert_close(found, expected, rtol=2**-7, atol=2.0**-26)
+
+
+def test_the_logarithm_of_a_tiny_weight(gpu_target, device):
+    Q, K = torch.zeros(2, 64, 16, device=device).bfloat16()
+    Q[:, 0], K[:, 0] = 1, -1.5 * torch.arange(64)
+    text = "O[i,d] = log(softmax[j](Q[i,c] * K[j,c])) * V[j,d]"
+    found = insum.compile(text, target=gpu_target)(Q=Q, K=K, V=torch.ones_like(K))
+    expected = K[:, 0].double().log_softmax(0).sum()
+    torch.testing.assert_close(found, expected.expand(64, 16).bfloat16())
+
+
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("varied", [False, True])
 def test_scores(gpu_target, device, score, varied):

@@ -128,6 +128,32 @@ gpu.func @producers_with_tma(%x: memref<?x?xf16>, %held: !buffer, %o: index, %n:
   gpu.return
 }
 
+// The second product runs beside the work on the first, and ends before the stage is released.
+// CHECK-LABEL: gpu.func @two_products
+// CHECK: %[[FIRST:.*]] = insum_gpu.matmul {{.*}}pending = 2147483647
+// CHECK-NEXT: %[[SECOND:.*]] = insum_gpu.matmul {{.*}}pending = 2147483647
+// CHECK-NEXT: %[[DONE:.*]] = insum_gpu.wait %[[FIRST]] {pending = 1
+// CHECK-NEXT: arith.maximumf %[[DONE]]
+// CHECK-NEXT: insum_gpu.wait %[[SECOND]] :
+// CHECK: nvgpu.mbarrier.arrive
+gpu.func @two_products(%x: memref<?x?xf16>, %held: !buffer, %o: index, %n: index) kernel
+    attributes {insum.schedule = #roles} {
+  %c0 = arith.constant 0 : index
+  %left = insum_gpu.view %held[%c0] : !buffer -> !left
+  %zero = arith.constant dense<0.0> : !c
+  %both:2 = scf.for %k = %o to %n step %n iter_args(%top = %zero, %sum = %zero) -> (!c, !c) {
+    %b = insum.gather %x at[%o, %o, %k] {map = #nk, fill = 0.0 : f16, alignment = 16} : memref<?x?xf16> -> !b
+    %buffer = memref.alloc() : !buffer
+    %right = insum_gpu.view %buffer[%c0] : !buffer -> !right
+    insum_gpu.store %b, %right[%c0, %c0, %c0] : !b -> !right
+    %own = insum_gpu.matmul %left, %right into %zero axes [0, 1, 2] {warpgroups} : (!left, !right) -> !c
+    %next = insum_gpu.matmul %left, %right into %sum axes [0, 1, 2] {warpgroups} : (!left, !right) -> !c
+    %larger = arith.maximumf %own, %top : !c
+    scf.yield %larger, %next : !c, !c
+  }
+  gpu.return
+}
+
 // Gathered rows are no box, so lanes copy them, with indices from a table in shared memory.
 // CHECK-LABEL: gpu.func @gathered_rows
 // CHECK-NOT: tensormap

@@ -78,6 +78,23 @@ gpu.func @conversion(%y: memref<?x64xf32>, %o: index) kernel attributes {insum.s
   gpu.return
 }
 
+// CHECK-LABEL: gpu.func @equal_conversions
+// CHECK: insum_gpu.store %{{.*}}, %[[VIEW:.*]][
+// CHECK: insum_gpu.load %[[VIEW]]
+// CHECK-NEXT: insum.scatter
+// CHECK-NOT: alloc
+// CHECK: insum_gpu.load %[[VIEW]]
+// CHECK-NEXT: insum.scatter
+// CHECK-NEXT: memref.dealloc
+gpu.func @equal_conversions(%y: memref<?x64xf32>, %o: index) kernel attributes {insum.schedule = #block} {
+  %sums = arith.constant dense<1.0> : !fragments
+  %rows = insum_gpu.convert_layout %sums : !fragments -> !rows
+  insum.scatter assign %rows into %y at[%o, %o] {map = #mn} : !rows -> memref<?x64xf32>
+  %again = insum_gpu.convert_layout %sums : !fragments -> !rows
+  insum.scatter assign %again into %y at[%o, %o] {map = #mn} : !rows -> memref<?x64xf32>
+  gpu.return
+}
+
 // The two layouts give each thread the same elements of a 1x2 tile, so nothing moves.
 // CHECK-LABEL: gpu.func @like_layouts
 // CHECK-NOT: memref.alloc

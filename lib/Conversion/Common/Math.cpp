@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Math.h"
+#include "Dialect/Insum/Lowering/Flushes.h"
 #include "Reals.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include <cfloat>
@@ -191,6 +192,11 @@ static Real raiseInteger(Real x, Real y) {
 }
 
 static Real expand(Operation *op, Real x, Real y, bool onGpu) {
+  if (onGpu && !x.isWide() && op->hasAttr(kFlushesAttrName)) {
+    Real power = exp(x, onGpu, /*isQuick=*/true);
+    power.value.getDefiningOp()->setAttr(kFlushesAttrName, x.b->getUnitAttr());
+    return power;
+  }
   if (auto plain = dyn_cast<math::ExpOp>(op))
     return exp(
         x, onGpu,

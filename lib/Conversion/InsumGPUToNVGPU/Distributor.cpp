@@ -122,7 +122,7 @@ LogicalResult Distributor::emit(Operation *op) {
         MatmulOp matmul = findWarpgroupMatmul(op.getAccumulator());
         if (!matmul)
           return refuse(op);
-        NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+        NVVM::WgmmaWaitGroupSyncOp::create(b, op.getPending());
         defineAccumulators(op, matmul,
                            getAccumulators(op.getAccumulator(), matmul));
         return success();

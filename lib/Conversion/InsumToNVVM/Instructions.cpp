@@ -1,9 +1,11 @@
 //===- Instructions.cpp - What upstream does not lower to NVVM ------------===//
 
 #include "Instructions.h"
+#include "Dialect/Insum/Lowering/Flushes.h"
 #include "insum/Dialect/Insum/IR/Formats.h"
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -327,6 +329,33 @@ struct LowerHeldWgmma : ConvertOpToLLVMPattern<HeldWgmmaOp> {
   }
 };
 
+struct LowerFlushingExp2 : ConvertOpToLLVMPattern<math::Exp2Op> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(math::Exp2Op op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    if (!op->hasAttr(kFlushesAttrName))
+      return failure();
+    ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+    auto raise = [&](Value x) {
+      auto power = cast<LLVM::InlineAsmOp>(
+          createPtx(b, x.getType(), x, "ex2.approx.ftz.f32 $0, $1;", "=f,f"));
+      power.setHasSideEffects(false);
+      return power.getResult(0);
+    };
+    Value result = adaptor.getOperand();
+    auto type = dyn_cast<VectorType>(result.getType());
+    for (int64_t at = 0; type && at < type.getNumElements(); ++at) {
+      Value position = LLVM::ConstantOp::create(b, b.getI32Type(), at);
+      Value power = raise(LLVM::ExtractElementOp::create(b, result, position));
+      result = LLVM::InsertElementOp::create(b, result, power, position);
+    }
+    rewriter.replaceOp(op, type ? result : raise(result));
+    return success();
+  }
+};
+
 struct LowerSettle : ConvertOpToLLVMPattern<SettleOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
 
@@ -346,9 +375,8 @@ void populateInstructionPatterns(const LLVMTypeConverter &converter,
                                  const Target &target) {
   patterns.add<LowerAtomicAdd, LowerF64Mma, LowerMma<nvgpu::MmaSyncOp>,
                LowerMma<nvgpu::MmaSparseSyncOp>>(converter, target);
-  patterns
-      .add<LowerAtomicExtreme, LowerSparseWgmma, LowerHeldWgmma, LowerSettle>(
-          converter, /*benefit=*/2);
+  patterns.add<LowerAtomicExtreme, LowerSparseWgmma, LowerHeldWgmma,
+               LowerFlushingExp2, LowerSettle>(converter, /*benefit=*/2);
 }
 
 } // namespace mlir::insum

@@ -163,6 +163,18 @@ static LogicalResult lowerReduction(LLVM::InlineAsmOp op, unsigned count,
 static LogicalResult lowerInlineAsm(LLVM::InlineAsmOp op, Emitter &b) {
   if (op.getAsmString().empty() && op.getConstraints() == "=f,0")
     return b.replaceWith(op.getOperands());
+  if (op.getAsmString() == "ex2.approx.ftz.f32 $0, $1;") {
+    auto number = [&](float value) {
+      return LLVM::ConstantOp::create(b, b.getF32Type(),
+                                      b.getF32FloatAttr(value));
+    };
+    Value x = op.getOperand(0);
+    Value isTiny =
+        LLVM::FCmpOp::create(b, LLVM::FCmpPredicate::olt, x, number(-126));
+    Value power = LLVM::SelectOp::create(b, isTiny, number(0),
+                                         LLVM::Exp2Op::create(b, x));
+    return b.replaceWith(power);
+  }
   if (op.getAsmString().starts_with("wgmma."))
     return lowerInlineWgmma(op, b);
   if (unsigned count =

@@ -1,8 +1,17 @@
 //===- ChooseChain.cpp - Tensor cores for a chain of products -------------===//
 
 #include "Chooser.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace mlir::insum {
+
+/// Whether its term has a function other than exp.
+static bool hasFunction(const Chain &chain) {
+  Value score = chain.scores[0].first;
+  return llvm::any_of(*score.getParentBlock(), [](Operation &op) {
+    return isa<math::MathDialect>(op.getDialect()) && !isa<math::ExpOp>(op);
+  });
+}
 
 void Chooser::chooseChain(const Chain &chain) {
   family = Family::Tiles;
@@ -47,11 +56,18 @@ void Chooser::chooseChain(const Chain &chain) {
   if (rows == 128 && (!warpgroups || countTiles() < problem.target.units))
     rows = 64;
 
-  // The weights in 16 bits take the place of the scores that they come from,
-  // unless they wait for a scale or a condition.
+  // The gradient of a softmax reads three numbers for each of its rows.
+  int64_t extras =
+      llvm::count_if(llvm::enumerate(accesses.getFactors()), [&](auto factor) {
+        IndexSet used = accesses.getIndices(factor.value());
+        return (used[chain.row] || used[chain.column]) &&
+               !matrices.contains(factor.index());
+      });
+  bool isSimple = chain.element.isBF16() && !hasPositions &&
+                  !hasFunction(chain) && extras <= 3;
+  // Simple weights in 16 bits take the place of the scores that they come from.
   constexpr int64_t kRegisters = 196, kOtherBytes = 6 << 10;
-  bool waits = chain.element.isF16() || hasPositions || !warpgroups ||
-               chain.scores.size() == 1;
+  bool waits = !isSimple || !warpgroups || chain.scores.size() == 1;
   auto countRegisters = [&] {
     return sums + columns / 2 * int64_t(chain.scores.size()) +
            (waits ? columns / 4 + 12 : (chain.sums.size() > 1) * columns / 16);
@@ -72,20 +88,18 @@ void Chooser::chooseChain(const Chain &chain) {
   while (rows > 16 && countStages(room) < 2)
     rows /= 2;
   warpgroups &= rows >= 64;
-  // Where the sums are few, a warp has room for 32 rows, and so reads each
-  // step's matrices from shared memory half as often.
-  lanes[chain.row] = !warpgroups && rows == 32 && columns == 32 &&
-                             chain.scores.size() > 1 &&
-                             chain.element.isBF16() && !hasPositions &&
-                             sums <= 64 && rowBytes <= 256
-                         ? 1
-                         : rows / 16;
+  // Where the sums are few and the weights simple, a warp has room for 32 rows,
+  // and so reads each step's matrices from shared memory half as often.
+  bool areFew = sums <= 32 * int64_t(chain.scores.size()) && sums <= 64 &&
+                rowBytes <= 256;
+  lanes[chain.row] =
+      rows == 32 && columns == 32 && isSimple && areFew ? 1 : rows / 16;
   threads = 32 * lanes[chain.row];
   // Two warpgroups borrow registers from a third. Otherwise several blocks
   // share a multiprocessor, and hide each other's start and end.
   producers = !warpgroups ? 0 : rows == 128 ? 128 : 32;
   stages = std::clamp<int64_t>(countStages(room * rows / 128), 2,
-                               warpgroups ? 4 : 2);
+                               warpgroups && rows == 128 ? 3 : 2);
   band = problem.hasRuns ? 4 : 1;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];

@@ -71,6 +71,10 @@ static TypedAttr fold(Operation *model, ArrayRef<Ref> operands) {
   if (numbers.empty() || failed(model->fold(numbers, results)) ||
       results.empty())
     return nullptr;
+  // As in x / 1, it may be one of them.
+  for (auto [operand, number] : llvm::zip_equal(model->getOperands(), numbers))
+    if (results[0] == OpFoldResult(operand))
+      return cast<TypedAttr>(number);
   return dyn_cast_if_present<TypedAttr>(dyn_cast<Attribute>(results[0]));
 }
 
@@ -170,6 +174,8 @@ Ref Graph::rename(Ref root, DenseMap<Ref, Ref> replacements) {
 Ref Graph::rebuild(Ref node, Refs operands) {
   if (operands == node->operands)
     return node;
+  if (node->kind == Node::Scalar)
+    return getScalar(node->model, std::move(operands));
   Node copy = *node;
   copy.operands = std::move(operands);
   if (copy.facts && llvm::any_of(copy.operands, [](Ref subscript) {

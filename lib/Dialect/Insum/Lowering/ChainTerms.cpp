@@ -9,12 +9,16 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Insum/Analysis/Statements.h"
+#include "Flushes.h"
 #include "Terms.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/ScopeExit.h"
 
 namespace mlir::insum {
 
@@ -24,7 +28,6 @@ static SmallVector<int64_t> getShape(Value tile) {
   return llvm::to_vector(cast<ShapedType>(tile.getType()).getShape());
 }
 
-/// They are computed in 32 bits, so that LLVM can compare them in as few.
 Value TermBuilder::countPositions(Window &window, const Access &access) {
   const Subscript &subscript = access.subscripts[0];
   SmallVector<int64_t> shape(window.sizes.size(), 1);
@@ -34,17 +37,16 @@ Value TermBuilder::countPositions(Window &window, const Access &access) {
     blocks.push_back(getTile(window, subscript.tensor));
   Type element = access.type.getElementType();
   return map(blocks, shape, element, [&](ValueRange block) -> Value {
-    Value position = arith::IndexCastOp::create(
-        b, block.empty() ? element : block[0].getType(),
+    Value position =
         arith::AddIOp::create(b, window.origin[subscript.index],
-                              linalg::IndexOp::create(b, subscript.index)));
+                              linalg::IndexOp::create(b, subscript.index));
     if (!block.empty())
       position = arith::AddIOp::create(
           b, position,
-          arith::MulIOp::create(b, block[0],
-                                createNumber(b, b.getLoc(), block[0].getType(),
-                                             subscript.scale)));
-    return convertNumber(b, b.getLoc(), position, element);
+          arith::MulIOp::create(
+              b, arith::IndexCastOp::create(b, b.getIndexType(), block[0]),
+              arith::ConstantIndexOp::create(b, subscript.scale)));
+    return arith::IndexCastOp::create(b, element, position);
   });
 }
 
@@ -53,7 +55,8 @@ Value TermBuilder::multiplyAll(Window &window, ArrayRef<Value> scalars,
                                Tiles &tiles, Value first) {
   Values all;
   for (Value scalar : scalars)
-    all.push_back(evaluate(window, scalar, tiles));
+    if (!first || !matchPattern(scalar, m_OneFloat()))
+      all.push_back(evaluate(window, scalar, tiles));
   if (first)
     all.push_back(first);
   Value product;
@@ -211,6 +214,25 @@ Values TermBuilder::maskRows(Window &window, const Chain &chain, Values sums) {
   return sums;
 }
 
+/// Of a softmax, whose largest is 1.
+static bool isWeight(math::ExpOp op) {
+  return op.getFastmath() == arith::FastMathFlags::afn;
+}
+
+/// If so, the least weights may be 0. A logarithm or a root would tell.
+static bool onlyMultipliesWeights(Block &term) {
+  SetVector<Operation *> later;
+  for (math::ExpOp weight :
+       llvm::make_filter_range(term.getOps<math::ExpOp>(), isWeight))
+    getForwardSlice(weight.getResult(), &later);
+  return llvm::all_of(later, [](Operation *op) {
+    if (auto share = dyn_cast<arith::DivFOp>(op))
+      return share.getFastmath() == arith::FastMathFlags::afn;
+    return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
+               arith::SelectOp, YieldOp>(op);
+  });
+}
+
 Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
                                   ValueRange sums) {
   SmallVector<int64_t> square(window.sizes.size(), 1);
@@ -247,6 +269,13 @@ Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
                    Combiner::Add);
   };
 
+  llvm::scope_exit flush([&] {
+    if (onlyMultipliesWeights(*op.getTermBlock()))
+      b.getBlock()->walk([&](math::ExpOp weight) {
+        if (isWeight(weight))
+          weight->setAttr(kFlushesAttrName, b.getUnitAttr());
+      });
+  });
   Values results;
   if (op.getCombiner() != Combiner::Softmax) {
     for (auto [own, total] : llvm::zip_equal(chain.sums, sums)) {

@@ -64,7 +64,7 @@ static bool isOutputAlong(TileKernel kernel, int64_t axis) {
 }
 
 /// Matches `sums + product * scale * ...`, where the product starts from zero.
-/// Gives the addition.
+/// Gives the addition. A row or a column is no accumulator.
 static Operation *matchScales(ContractOp op, Value &sums, Values &scales) {
   if (!isPositiveZero(op.getAccumulator()) ||
       !op.getType().getElementType().isF32())
@@ -77,7 +77,8 @@ static Operation *matchScales(ContractOp op, Value &sums, Values &scales) {
     Value other = user->getOperand(1 - use.getOperandNumber());
     if (isa<arith::AddFOp>(user)) {
       sums = other;
-      return scales.empty() ? nullptr : user;
+      return scales.empty() || sums.getDefiningOp<BroadcastOp>() ? nullptr
+                                                                 : user;
     }
     auto spread = other.getDefiningOp<BroadcastOp>();
     if (!spread || listAxes(spread.getSource()).size() > 1)

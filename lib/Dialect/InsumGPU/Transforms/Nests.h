@@ -70,6 +70,10 @@ private:
   bool nested = false, oneProduct = false;
 };
 
+/// Lets the products of a step run until they are needed, or else until its
+/// end, where `b` is. Updates the step's `results`.
+void deferWaits(Emit &b, MutableArrayRef<Value> results);
+
 /// Rewrites a kernel with producers as two roles.
 void specializeWarps(TileKernel kernel);
 

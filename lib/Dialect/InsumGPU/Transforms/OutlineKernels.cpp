@@ -248,11 +248,15 @@ LogicalResult KernelBuilder::buildForGpu(gpu::GPUModuleOp kernels,
   // where registers could run out, or together with how many blocks are enough.
   if (tensorCores || threads > 256)
     kernel.setKnownBlockSize(ArrayRef<int32_t>{int32_t(threads), 1, 1});
-  // Any producers bring their own bound.
-  if (constexpr int64_t kResidentThreads = 384; tensorCores)
+  // Any producers bring their own bound. A lone warp with the three or more
+  // products of a gradient needs all the registers that it can have.
+  int64_t products = 0;
+  workers.walk([&](vector::ContractionOp) { ++products; });
+  if (int64_t resident = threads == kWarpSize && products > 2 ? 256 : 384;
+      tensorCores)
     kernel->setAttr(
         NVVM::NVVMDialect::getMinctasmAttrName(),
-        b.getI32IntegerAttr(std::max<int64_t>(1, kResidentThreads / threads)));
+        b.getI32IntegerAttr(std::max<int64_t>(1, resident / threads)));
   kernel->setAttr(kScheduleAttrName, schedule);
   SymbolTable(kernels).insert(kernel);
   b.setInsertionPointToStart(&kernel.front());

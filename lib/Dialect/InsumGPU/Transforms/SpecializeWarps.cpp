@@ -87,6 +87,8 @@ Values Consumers::takeStep(Value ticket, ValueRange carried, Value contents) {
   Value step = arith::IndexCastUIOp::create(
       b, b.getIndexType(), arith::SubIOp::create(b, ticket, first));
   Values next = nest.moveStep(b, step, ring.getStage(b, ticket), carried);
+  if (!matmul)
+    deferWaits(b, next);
   if (lags && !holds && parts) {
     NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
     // With no part here, the group still running is the last stage's.
@@ -128,7 +130,8 @@ void Consumers::run() {
     release(end[0]);
     ring.storeTicket(b, b.add(end[0], b.i32(1)));
   }
-  nest.replace(b, ArrayRef(end).drop_front().drop_back(), !nest.isNested());
+  nest.replace(b, ArrayRef(end).drop_front().drop_back(),
+               /*frees=*/!nest.getOuter()->getParentOfType<scf::ForOp>());
 }
 
 /// Gives the branch between the roles, with the consumers' code in it. The
@@ -195,14 +198,16 @@ static void follow(Emit &b, Block &block, TileCloner cloner,
 
 /// Bounds the blocks on a multiprocessor by the consumers' registers, and moves
 /// the producers' registers to them if they need more.
-static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
+static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles,
+                           bool gathersRows) {
   int64_t sums = 0, products = 0;
-  bool splitsRight = false;
+  bool splitsRight = false, isDeep = false;
   kernel.function.walk([&](MatmulOp op) {
     // A series has the sums of its step, and the totals.
     if (op.getPrevious()) {
       sums = 2 * op.countRegisters();
       splitsRight |= op.getRhs() != op.getPrevious().getRhs();
+      isDeep |= op.getDepth() > 32;
       return;
     }
     ++products;
@@ -219,12 +224,18 @@ static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles) {
           1, kWarpSize * warps /
                  (schedule.getThreads() + schedule.getProducers()))));
   bool needsMore =
-      splitsRight ? sums >= 128
-                  : sums > 128 && (products > 1 || schedule.getPersistent());
+      splitsRight || isDeep
+          ? sums >= 128
+          : sums > 128 && (products > 1 || schedule.getPersistent());
   if (!canMoveRegisters(schedule) || !needsMore)
     return;
-  // Producers that only follow a chain's steps need fewer.
+  // Producers that only follow a chain's steps need fewer, and those that
+  // gather rows need more, if the consumers can spare them.
   int64_t more = products > 1 ? 8 : 0;
+  if (isDeep && !splitsRight)
+    more = -24;
+  else if (gathersRows && products == 2)
+    more = -8;
   b.setInsertionPointToStart(roles.thenBlock());
   NVVM::SetMaxRegisterOp::create(b, 224 + more,
                                  NVVM::SetMaxRegisterAction::increase);
@@ -256,7 +267,9 @@ void specializeWarps(TileKernel kernel) {
     each.finish();
   for (auto [nest, each] : llvm::zip_equal(nests, all))
     Consumers(b, nest, each).run();
-  shareRegisters(b, kernel, roles);
+  shareRegisters(
+      b, kernel, roles,
+      llvm::any_of(all, std::mem_fn(&Producers::copiesMatrixByLanes)));
   kernel.function->setAttr(kConsumersAttrName,
                            b.getI64IntegerAttr(schedule.getThreads()));
 }

@@ -135,19 +135,34 @@ static Operation *findLastUser(Value tile, Block *block) {
   return last;
 }
 
-/// Shared memory follows the side that reads or writes global memory.
+/// Shared memory follows the side that reads or writes global memory. Later
+/// conversions to the same layout read the same buffer.
 static void stageConversion(ConvertLayoutOp op) {
   Value source = op.getSource();
+  SmallVector<ConvertLayoutOp> all;
+  Operation *last = op;
+  for (Operation *user : source.getUsers()) {
+    auto same = dyn_cast<ConvertLayoutOp>(user);
+    if (!same || same.getType() != op.getType() ||
+        same->getBlock() != op->getBlock() || same->isBeforeInBlock(op))
+      continue;
+    all.push_back(same);
+    if (Operation *own = findLastUser(same, op->getBlock());
+        last->isBeforeInBlock(own))
+      last = own;
+  }
   SetVector<Operation *> ops;
   SharedTileType type = succeeded(collectSources(source, ops))
                             ? createSwizzled(getTileType(source), getLayout(op))
                             : createSwizzled(op.getType(), getLayout(source));
   Emit b(op.getLoc(), op);
-  Value shared = stage(b, source, type, findLastUser(op, op->getBlock()));
-  op.replaceAllUsesWith(
-      SharedLoadOp::create(b, op.getType(), shared, getZeroOrigin(b, op))
-          .getResult());
-  op.erase();
+  Value shared = stage(b, source, type, last);
+  for (ConvertLayoutOp each : all) {
+    b.setInsertionPoint(each);
+    each.replaceAllUsesWith(
+        SharedLoadOp::create(b, op.getType(), shared, getZeroOrigin(b, op))
+            .getResult());
+  }
 }
 
 static bool hasWholeBytes(ConvertLayoutOp op) {
@@ -263,7 +278,9 @@ static LogicalResult stageTiles(TileKernel kernel) {
                                   kernel.schedule.getThreads())
       return op.emitError("expected a tile of whole bytes, which the whole "
                           "block holds, to change its layout");
-    stageConversion(op);
+    if (!op->use_empty())
+      stageConversion(op);
+    op.erase();
   }
   return success();
 }

@@ -269,13 +269,16 @@ def InsumGPU_MatmulOp : InsumGPU_Op<"matmul", [
 
 def InsumGPU_MatmulWaitOp : InsumGPU_Op<"wait", [
     AllTypesMatch<["accumulator", "result"]>]> {
-  let summary = "Gives an accumulator once no matmul is running";
+  let summary = "Gives an accumulator once its matmul has ended";
   let description = [{
+    Up to `pending` matmuls that started after that one may still be running.
+
     ```mlir
     %done = insum_gpu.wait %c : tensor<64x16x1xf32>
     ```
   }];
-  let arguments = (ins InsumGPU_Tile:$accumulator);
+  let arguments = (ins InsumGPU_Tile:$accumulator,
+                       DefaultValuedOptionalAttr<I64Attr, "0">:$pending);
   let results = (outs InsumGPU_Tile:$result);
   let assemblyFormat = "$accumulator attr-dict `:` type($result)";
   let hasVerifier = 0;
