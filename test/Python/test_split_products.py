@@ -1,5 +1,6 @@
 """Products whose matrices tensor cores take as exact parts of bf16."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
@@ -104,16 +105,19 @@ def test_an_absent_weight_meets_no_infinity(gpu_target):
     np.testing.assert_allclose(f(x=x, W=A), (W.astype(float) @ x.T).T, rtol=1e-6)
 
 
-def test_the_products_of_one_row_of_a_list_become_one(gpu_target):
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(np.float16, 32), (ml_dtypes.bfloat16, 40)]
+)
+def test_the_products_of_one_row_of_a_list_become_one(gpu_target, dtype, size):
     """As in the gradient of the weights of experts."""
     f = insum.compile(
         "W[E[g],d,f] += G[g,r] * X[T[g,r],d] * Y[T[g,r],f]",
         target=gpu_target,
         padding=-1,
     )
-    E, T = rng.choice([0, 1, 3, -1], 200), rng.integers(-1, 90, (200, 32))
-    G = rng.integers(-3, 4, T.shape).astype(np.float16)
-    X, Y = rng.integers(-3, 4, (2, 90, 256)).astype(np.float16)
+    E, T = rng.choice([0, 1, 3, -1], 200), rng.integers(-1, 90, (200, size))
+    G, X = (rng.integers(-30, 31, x).astype(dtype) for x in (T.shape, (90, 256)))
+    Y = rng.integers(-3, 4, X.shape).astype(dtype)
     G[T < 0] = np.inf
     operands = {"W": np.ones((4, 256, 256), np.float32), "E": E, "T": T}
     operands |= {"G": G, "X": X, "Y": Y}
@@ -123,8 +127,27 @@ def test_the_products_of_one_row_of_a_list_become_one(gpu_target):
     expected = np.ones((4, 256, 256))
     for expert in range(4):
         own = (T >= 0) & (expert == E)[:, None]
-        expected[expert] += X[T[own]].T.astype(float) * G[own] @ Y[T[own]]
+        expected[expert] += X[T[own]].T.astype(float) * G[own] @ Y[T[own]].astype(float)
     np.testing.assert_array_equal(f(**operands), expected)
+
+
+def test_a_weight_that_is_padding_meets_no_infinity(gpu_target):
+    f = insum.compile(
+        "C[i,n] = A[i,k] * d[P[k]] * B[k,n]",
+        target=gpu_target,
+        padding=-1,
+        schedule="#insum.schedule<family = tiles, run = [128, 64, 0], "
+        "tile = [128, 64, 64], layout = <lanes = [8, 1, 1]>, threads = 256, "
+        "stages = 4, producers = 128>",
+    )
+    A, d, B = (rng.integers(-30, 31, x) for x in ((130, 200), 50, (200, 64)))
+    P = rng.integers(-1, 50, 200)
+    P[[7, 199]] = -1
+    expected = A * np.where(P < 0, 0, d[P]) @ B
+    A, d, B = (x.astype(ml_dtypes.bfloat16) for x in (A, d, B))
+    A[3, 7], A[129, 199], B[7, 20] = np.inf, np.nan, -np.inf
+    C = np.empty(expected.shape, np.float32)
+    np.testing.assert_array_equal(f(C=C, A=A, d=d, P=P, B=B), expected)
 
 
 def test_steps_that_are_all_padding_are_skipped(gpu_target):

@@ -292,6 +292,47 @@ def test_a_bad_index_is_reported_in_a_step_with_no_term(options, step):
         f(**operands)
 
 
+def test_a_long_sum_of_gathered_rows_takes_wide_tiles(gpu_target):
+    text = "C[i,n] = A[I[k],i] * B[k,n]"
+    f = insum.compile(text, target=gpu_target, arch="sm_90a")
+    large = {"A": draw(90, 2048), "I": np.zeros(4096, int), "B": draw(4096, 4096)}
+    (schedule,) = re.findall(r"#insum.schedule<family = tiles.*", f.explain(**large))
+    assert "tile = [128, 256, 64]" in schedule
+    f = insum.compile(text, target=gpu_target, arch="sm_90a", schedule=schedule)
+    check(f, A=draw(90, 136), I=rng.integers(0, 90, 200), B=draw(200, 264))
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_86"])
+@pytest.mark.parametrize("rows", ["i", "I[i]"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_outputs_in_several_layouts_fit_shared_memory(arch, rows, dtype):
+    f = insum.compile(
+        f"Y[i,n] = A[{rows},k] * B[k,n]; U[n,i] = 2 * Y[i,n]; V[i,n] = exp(Y[i,n])",
+        outputs=["Y", "U", "V"],
+        target="cuda",
+        arch=arch,
+    )
+    A, B = np.zeros((2048, 1024), np.float16), np.zeros((1024, 4096), np.float16)
+    operands = {"A": A, "B": B, "V": np.zeros((2048, 4096), dtype)}
+    operands |= {"I": np.zeros(2048, int)} if "I" in rows else {}
+    assert "mma" in f.emit("ptx", **operands)
+
+
+def test_a_rounded_matrix_keeps_the_rows_of_its_source():
+    """Its product can then copy them whole, and reuse the ring for its result."""
+    f = insum.compile(
+        "W[E[g],d,f] += G[g,r] * X[T[g,r],d] * Y[T[g,r],f]",
+        arch="sm_90a",
+        target="cuda",
+        precision="fast",
+    )
+    X, T = draw(900, 1024, dtype=BF16), rng.integers(0, 900, (64, 128))
+    operands = {"W": draw(4, 1024, 1024, dtype=BF16), "E": rng.integers(0, 4, 64)}
+    operands |= {"G": draw(64, 128, dtype=BF16), "T": T, "X": X, "Y": X}
+    assert "T1[g,r,d] = " in f.explain(**operands)
+    assert ".minnctapersm 2" in f.emit("ptx", **operands)
+
+
 def test_experts_without_tokens(options):
     Token = rng.integers(-1, 50, (4, 64))
     Token[1] = -1

@@ -41,11 +41,13 @@ Shape orderAxes(const Decomposition &work, const Product &product,
     return gap;
   };
   Shape axes, others;
+  auto measure = [&](const Access &factor) {
+    return std::pair(factor.subscripts.size(), work.getIndices(factor).size());
+  };
   std::optional<size_t> gap =
       take(*llvm::max_element(product.factors,
-                              [](const Access &left, const Access &right) {
-                                return left.subscripts.size() <
-                                       right.subscripts.size();
+                              [&](const Access &left, const Access &right) {
+                                return measure(left) < measure(right);
                               }),
            axes);
   for (const Access &factor : product.factors)

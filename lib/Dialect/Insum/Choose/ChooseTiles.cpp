@@ -51,6 +51,21 @@ static bool isBox(const Accesses &accesses, const MatrixProduct &product,
   });
 }
 
+/// Outputs that are written in different layouts each take a copy of the sums
+/// in shared memory, and sums that are computed again take one more.
+void Chooser::fitOutputs(unsigned m, unsigned n) {
+  llvm::SmallDenseSet<std::pair<int64_t, int64_t>> layouts;
+  for (const Access &output : accesses.listOutputs())
+    layouts.insert({getContiguousIndex(output),
+                    std::min<int64_t>(output.facts.getAlignment(), 16) /
+                        getBytes(output.type)});
+  int64_t bytes = (layouts.size() + 1) * getBytes(problem.sum);
+  constexpr int64_t kOtherBytes = 18 << 10;
+  while (layouts.size() > 1 && tile[m] * tile[n] > 1024 &&
+         tile[m] * tile[n] * bytes > problem.target.sharedBytes - kOtherBytes)
+    tile[tile[m] > tile[n] ? m : n] /= 2;
+}
+
 void Chooser::chooseWarps(const MatrixProduct &product) {
   unsigned m = product.free[0], n = product.free[1], k = product.contracted;
   tile[k] =
@@ -100,7 +115,11 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   tile[k] = std::min(tile[k], (128 << sparse) / getBytes(product.element));
   // Larger tiles load less for each term, if there are enough to go round.
   int64_t copies = product.hasStepSums() ? 2 : 1;
-  int64_t most = boxes ? 32768 : 16384;
+  // Gathered rows take longer to start, which only a long sum makes up for.
+  bool isWide = !boxes && copies == 1 && tile[n] == 256 && !problem.hasRuns &&
+                isBox(accesses, product, n == product.free[1]) &&
+                countValues(reduced) >= kShortestPiece;
+  int64_t most = boxes || isWide ? 32768 : 16384;
   // A step's sums fit beside so many only with the producers' registers.
   if (!boxes || isCut(accesses, n) || !product.scales.empty() || tile[n] < 256)
     most /= copies;
@@ -132,7 +151,9 @@ bool Chooser::chooseWarpgroups(const MatrixProduct &product) {
   lanes[m] = 4;
   if (tile[m] * tile[n] * copies > 16384)
     lanes[tile[m] > 64 ? m : n] *= 2;
-  producers = !boxes ? 64 : isCut(accesses, n) ? 128 : kProducersOfBoxes;
+  producers = !boxes               ? 16 * lanes[m] * lanes[n]
+              : isCut(accesses, n) ? 128
+                                   : kProducersOfBoxes;
 
   // Blocks that persist share the tiles out beforehand, which suits equal ones.
   bool lendsRegisters = tile[m] * tile[n] * copies > 32768;
@@ -200,6 +221,7 @@ bool Chooser::chooseTensorCores() {
   for (unsigned index : {product->free[0], product->free[1], k})
     tile[index] = std::clamp<int64_t>(roundUp(getExtent(index)), 16, 256);
   tile[k] = std::max(tile[k], 32 / getBytes(product->element));
+  fitOutputs(product->free[0], product->free[1]);
   // Only producers skip the steps that are all padding, which is worth a tile
   // that is half empty.
   if (auto [m, n] = product->free; warpgroups && isPadded(accesses, k) &&
@@ -262,8 +284,18 @@ bool Chooser::chooseSplitTiles() {
   family = Family::Tiles;
   tile[m] = getExtent(m) > 64 ? 128 >> outline.halvings : 64;
   tile[n] = std::clamp<int64_t>(roundUp(getExtent(n)), 16, 128);
-  // Longer steps would spill.
-  tile[k] = 32;
+  fitOutputs(m, n);
+  // Longer steps would spill, unless one matrix of two parts meets plain bf16.
+  unsigned left = m == product->free[1];
+  auto isMatrix = [&](unsigned factor) {
+    return accesses.getIndices(accesses.all[factor])[m];
+  };
+  bool isDeep =
+      tile[m] == 128 && getExtent(k) > 32 && product->parts[left] == 2 &&
+      llvm::count_if(product->sides[left], isMatrix) == 1 &&
+      product->parts[1 - left] == 1 &&
+      accesses.all[product->sides[1 - left][0]].type.getElementType().isBF16();
+  tile[k] = isDeep ? 64 : 32;
   lanes[m] = tile[m] / 16;
   producers = tile[m];
   stages = tile[m] == 128 ? 4 : 3;
@@ -281,6 +313,13 @@ void Chooser::runTiles(unsigned k) {
   IndexSet parallel = problem.deterministic ? direct : direct | scattered;
   for (unsigned index : parallel.set_bits())
     run[index] = tile[index];
+  // The tiles of one row then share both its matrices in L2.
+  auto isTiled = [&](unsigned index) {
+    return tile[index] > 1 && getExtent(index) > tile[index];
+  };
+  if (problem.hasRuns && band == 1 &&
+      llvm::count_if(direct.set_bits(), isTiled) > 1)
+    band = 16;
   // Padding may empty some pieces and not others, and short ones even that out.
   if (!isPadded(accesses, k))
     return splitReduction(problem.target.units, kShortestPiece);

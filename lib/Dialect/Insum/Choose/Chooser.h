@@ -58,6 +58,7 @@ private:
   bool chooseWarpgroups(const MatrixProduct &product);
   void chooseWarps(const MatrixProduct &product);
   bool chooseSplitTiles();
+  void fitOutputs(unsigned m, unsigned n);
   void runTiles(unsigned k);
   void chooseUnrolledLanes();
   void chooseLanes();

@@ -55,9 +55,22 @@ Value TermBuilder::createExpansion(Window &window, const MatrixProduct &product,
       k);
 }
 
+Value TermBuilder::multiplyTiles(ValueRange tiles, ValueRange masks,
+                                 Type element, double scale) {
+  SmallVector<Value> all = tiles;
+  llvm::append_range(all, masks);
+  return map(all, SmallVector<int64_t>(accesses.getNumIndices(), 1), element,
+             [&](ValueRange elements) {
+               return applyMasks(multiply(b, b.getLoc(),
+                                          elements.take_front(tiles.size()),
+                                          element, scale),
+                                 elements.drop_front(tiles.size()));
+             });
+}
+
 /// Tensor cores read their operands from shared memory. A lone factor can be
 /// copied there without passing through registers, if its gather takes the
-/// masks.
+/// masks. A matrix that is to be split comes scaled.
 Value TermBuilder::createMatrix(Window &window, const MatrixProduct &product,
                                 unsigned side) {
   ArrayRef<unsigned> factors = product.sides[side];
@@ -75,18 +88,30 @@ Value TermBuilder::createMatrix(Window &window, const MatrixProduct &product,
   for (unsigned factor : factors)
     tiles.push_back(
         gather(window, factor, lone ? ValueRange(masks) : ValueRange()));
-  Type element = product.parts[side] > 1 ? sum : product.element;
-  if (lone && getElementTypeOrSelf(tiles[0]) == element)
-    return tiles[0];
-  if (!lone)
-    llvm::append_range(tiles, masks);
-  return map(tiles, SmallVector<int64_t>(window.sizes.size(), 1), element,
-             [&](ValueRange elements) {
-               return applyMasks(multiply(b, b.getLoc(),
-                                          elements.take_front(factors.size()),
-                                          element, 1),
-                                 elements.drop_front(factors.size()));
-             });
+  if (lone)
+    masks.clear();
+  if (product.parts[side] == 1)
+    return lone && getElementTypeOrSelf(tiles[0]) == product.element
+               ? tiles[0]
+               : multiplyTiles(tiles, masks, product.element, 1);
+
+  // What is the same for every row is done once. A masked weight of 0 may then
+  // meet an Inf, and such a sum is computed again.
+  auto takeShared = [&](SmallVector<Value> &all) {
+    auto isShared = [&](Value tile) {
+      return cast<ShapedType>(tile.getType()).getDimSize(product.free[side]) ==
+             1;
+    };
+    SmallVector<Value> shared = llvm::filter_to_vector(all, isShared);
+    llvm::erase_if(all, isShared);
+    return shared;
+  };
+  SmallVector<Value> weights = takeShared(tiles);
+  if (weights.empty())
+    return multiplyTiles(tiles, masks, sum, kScaleOfParts);
+  tiles.push_back(
+      multiplyTiles(weights, takeShared(masks), sum, kScaleOfParts));
+  return multiplyTiles(tiles, masks, sum, 1);
 }
 
 /// Each part is what the earlier ones leave, rounded.
@@ -94,9 +119,7 @@ SmallVector<Value> TermBuilder::split(Value matrix, int count) {
   if (count == 1)
     return {matrix};
   SmallVector<int64_t> unit(accesses.getNumIndices(), 1);
-  Value rest = map(matrix, unit, sum, [&](ValueRange element) {
-    return multiply(b, b.getLoc(), element, sum, kScaleOfParts);
-  });
+  Value rest = matrix;
   SmallVector<Value> parts;
   for (int part = 0; part < count; ++part) {
     if (part > 0)

@@ -161,6 +161,8 @@ private:
   bool mayLeak(const Window &window, const MatrixProduct &product);
   Value createMatrix(Window &window, const MatrixProduct &product,
                      unsigned side);
+  Value multiplyTiles(ValueRange tiles, ValueRange masks, Type element,
+                      double scale);
   SmallVector<Value> split(Value matrix, int count);
   Value multiplyParts(ValueRange matrices, const MatrixProduct &product);
   Value createCoefficient(Window &window,
