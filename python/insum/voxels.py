@@ -16,6 +16,7 @@ from insum._libraries import is_instance
 __all__ = ["NeighbourMap", "neighbour_map", "voxelise"]
 
 _MOST_OFFSETS = 1 << 20
+_FARTHEST = 2.0**60
 
 
 class _Arrays:
@@ -213,7 +214,10 @@ def _find_distinct(arrays: _Arrays, columns: list[Any], valid: Any) -> tuple[Any
     first = ordered >= 0
     first[1:] &= ordered[1:] != ordered[:-1]
     counts = first.cumsum(0)
-    count, *spans = xp.concatenate([counts[-1:], lengths]).tolist()
+    farthest = xp.amax(xp.maximum(-lows, lows + lengths - 1))[None]
+    count, reach, *spans = xp.concatenate([counts[-1:], farthest, lengths]).tolist()
+    if reach >= _FARTHEST:
+        raise Error("a point is 2^60 or more voxels from the origin")
     _check_spans(spans)
     distinct = ordered[xp.searchsorted(counts, arrays.count_up(count) + 1)]
     points = [
@@ -288,7 +292,7 @@ def voxelise(
     if not len(points):
         return arrays.make(points, "int64"), arrays.empty((0,), "int64")
     cells = xp.stack([*map(operator.truediv, points.T, [1] * batched + sides)])
-    finite = (abs(cells) < 2.0**60).all(0)
+    cells, finite = cells.clip(-_FARTHEST, _FARTHEST), xp.isfinite(points).all(1)
     some = xp.where(finite.any(), cells[:, (1 * finite).argmax()[None]], 0)
     columns = arrays.make(xp.floor(xp.where(finite, cells, some)), "int64")
     return _find_distinct(arrays, [*columns], finite)

@@ -131,6 +131,9 @@ def test_points_become_voxels(convert, size, batched):
     assert Voxel.tolist() == [-1, -1, *places]
     with pytest.raises(insum.Error, match="size must be positive"):
         voxelise(convert(points), 0)
+    for far in -1e30, 1e30:
+        with pytest.raises(insum.Error, match="voxels from the origin"):
+            voxelise(convert(np.array([[far, 0], [0, 0]])), 0.1)
 
 
 def test_a_nan_beside_a_distant_cloud():
