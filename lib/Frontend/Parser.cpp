@@ -59,7 +59,8 @@ bool Parser::parseCombiner() {
 void Parser::refuseComparison() const {
   if (isAtAnyOf("<>") || text.substr(offset, 2) == "==" ||
       text.substr(offset, 2) == "!=")
-    failAt(offset, "a comparison goes inside where, as in where(a < b, 1, 0)");
+    failAt(offset, "a comparison goes inside where, as in where(a < b, 1, 0); "
+                   "to combine two, nest one where in another");
 }
 
 /// A new line ends only a statement that is whole, so one may span several.

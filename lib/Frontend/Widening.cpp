@@ -127,6 +127,7 @@ static void insertCopy(Program &program, size_t at, int to, int from,
 }
 
 /// Lets a new temporary stand for an output, to which it is copied at the end.
+/// Importing drops the copy at the start if the output turns out to be new.
 static void holdApart(Program &program, int output, bool mayHaveValues) {
   size_t rank = program.getRank(output), first = 0;
   while (program.numbers[first][0] != output)
