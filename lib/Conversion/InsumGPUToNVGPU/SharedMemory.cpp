@@ -97,7 +97,8 @@ LogicalResult Distributor::emitCopy(SharedStoreOp op) {
   int64_t width = getPieceWidth(op.getShared(), own);
   if (width > 1)
     addressing.widen(own.getLayout().getVector(), width);
-  // For a small matrix that saves nothing, and its registers cost occupancy.
+  // Addressing pieces from the first costs registers, and saves nothing where a
+  // lane has only one or two pieces of a matrix.
   bool fromFirst = listAxes(gather).size() < 2 ||
                    own.getNumRegisters() * own.getWidth() > 2 * width;
   SharedOffsets offsets =

@@ -214,12 +214,13 @@ Values TermBuilder::maskRows(Window &window, const Chain &chain, Values sums) {
   return sums;
 }
 
-/// Of a softmax, whose largest is 1.
+/// Whether it gives the weights of a softmax, of which the largest is 1.
 static bool isWeight(math::ExpOp op) {
   return op.getFastmath() == arith::FastMathFlags::afn;
 }
 
-/// If so, the least weights may be 0. A logarithm or a root would tell.
+/// Whether the term only scales and adds those weights, so that subnormal ones
+/// may be 0. A logarithm or a root of them would show the difference.
 static bool onlyMultipliesWeights(Block &term) {
   SetVector<Operation *> later;
   for (math::ExpOp weight :
