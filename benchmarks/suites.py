@@ -204,6 +204,19 @@ SUITES = {
         for side in (128, 32)
         for ending, rest in (("", ""), ("-backward", ", with its gradients"))
     },
+    **{
+        f"attention-{name}{ending}": Suite(
+            f"Attention {title}, bf16{rest}",
+            load("attention_forms", name, bool(ending)),
+            peer,
+            needs_gpu=True,
+        )
+        for name, title, peer in (
+            ("pages", "in blocks, over keys in pages", "a gather and FlexAttention"),
+            ("dense", "without a mask", "PyTorch's fastest fused attention"),
+        )
+        for ending, rest in (("", ""), ("-backward", ", with its gradients"))
+    },
     "widths": Suite(
         "Sparse × dense, f32, about 128 columns",
         load("sweeps", "widths"),

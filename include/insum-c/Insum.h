@@ -486,7 +486,8 @@ INSUM_API InsumResult insumStatementDifferentiate(
 /// such as the maximum and the total of each row of a softmax. Its outputs must
 /// be omitted. `backward` is as insumStatementDifferentiate gives it, but takes
 /// the result of every output, and what `forward` kept for the same inputs.
-/// Both are run by insumStatementRunAll. `backward` can only be run.
+/// Both are run by insumStatementRunAll. `backward` can also be explained,
+/// except on the simulator, but not emitted or timed.
 INSUM_API InsumResult insumStatementKeep(const InsumStatement *statement,
                                          const size_t *tensors, size_t count,
                                          InsumStatement **forward,

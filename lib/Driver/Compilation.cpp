@@ -53,7 +53,8 @@ void Compilation::State::derive(mlir::func::FuncOp entry,
       if (tensor < function.names.size())
         ir::describeArgument(added, source.signature.operands[tensor++]);
   }
-  if (entry.getNumArguments() != findArgument(operands, operands.size()))
+  if (!oracle->explains &&
+      entry.getNumArguments() != findArgument(operands, operands.size()))
     fail("these gradients need what another call has kept");
   for (auto [number, operand] : llvm::enumerate(operands))
     if (operand.isStandIn &&

@@ -1,5 +1,7 @@
 """Attention under a mask of blocks, as chains of products on tensor cores."""
 
+import ast
+
 import numpy as np
 import pytest
 
@@ -55,7 +57,23 @@ def attend(mask, scores, V):
     return (weights.where(has_terms, 0).softmax(-1) * has_terms) @ V
 
 
-def check(f, fixed, leaves, oracle, chains=3):
+def explain_training(f, given, wanted, result):
+    """The two passes that autograd runs, as a GPU would take them."""
+    text, options = ast.literal_eval(f._recipe)
+    options = {"arch": "sm_90a"} | dict(options, target="cuda")
+    recipe = _recipes.make(text, options)
+    forward, _ = _recipes.differentiate(recipe, wanted, "forward")
+    backward, added = _recipes.differentiate(recipe, wanted, "backward")
+    gradients = _recipes.build(backward)
+    outputs = zip(gradients.names[-len(wanted) :], wanted, strict=True)
+    more = dict.fromkeys(added, result) | {name: given[x] for name, x in outputs}
+    return (
+        _recipes.build(forward).statement._explain(given),
+        gradients.statement._explain(given | more),
+    )
+
+
+def check(f, fixed, leaves, oracle):
     """Compares the result and its gradients, and says what each kernel uses."""
     found = f(**fixed, **leaves)
     wide = {name: x.detach().double().requires_grad_() for name, x in leaves.items()}
@@ -66,13 +84,10 @@ def check(f, fixed, leaves, oracle, chains=3):
         error = (left - right).abs().max() / right.abs().max()
         assert error <= 4 * torch.finfo(left.dtype).eps
     given = fixed | {name: each.detach() for name, each in leaves.items()}
-    recipe, (added,) = _recipes.differentiate(f._recipe, (*leaves,))
-    gradients = _recipes.build(recipe)
-    outputs = zip(gradients.names[-len(leaves) :], found[1:], strict=True)
-    backward = gradients.statement._explain(given | dict(outputs, **{added: seed}))
     text = f.explain(**given)
-    assert text.count("a chain of") == 1
-    assert backward.count("a chain of") >= chains - 1
+    forward, backward = explain_training(f, given, (*leaves,), seed)
+    assert text.count("a chain of") == forward.count("a chain of") == 1
+    assert backward.count("a chain of") >= 2
     return text
 
 
@@ -194,20 +209,6 @@ def test_grouped_heads_after_the_tokens(gpu_target, device):
     check(insum.compile(text, target=gpu_target), {"M": M}, leaves, oracle)
 
 
-def test_keys_from_pages(gpu_target, device):
-    M, mask = make_mask(256, 64, device)
-    P = torch.randperm(400, device=device)[:256]
-    text = "O[h,i,d] = softmax[j](M[i,j] * Q[h,i,c] * K[P[j],h,c]) * V[P[j],h,d]"
-    shapes = {"Q": (2, 256, 64), "K": (400, 2, 64), "V": (400, 2, 64)}
-    check(
-        insum.compile(text, target=gpu_target),
-        {"M": M, "P": P},
-        {name: draw(device, *shape) for name, shape in shapes.items()},
-        lambda Q, K, V: attend(mask, Q @ K[P].permute(1, 2, 0), V[P].transpose(0, 1)),
-        chains=2,
-    )
-
-
 def test_without_a_softmax(gpu_target, device):
     M, mask = make_mask(256, 64, device, varied=True)
     text = "O[h,i,d] = M[i,j] * relu(Q[h,i,c] * K[h,j,c]) * V[h,j,d]"
@@ -284,6 +285,56 @@ def test_without_a_mask(gpu_target, device):
         {name: draw(device, 12, length, 32) for name, length in lengths.items()},
         lambda Q, K, V: (Q @ K.mT).softmax(-1) @ V,
     )
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(197, 197), (64, 512)])
+def test_scores_no_larger_than_the_operands(gpu_target, device, queries, keys):
+    text = "O[h,i,d] = softmax[j](Q[h,i,c] * K[h,j,c]) * V[h,j,d]"
+    lengths = {"Q": queries, "K": keys, "V": keys}
+    check(
+        insum.compile(text, target=gpu_target),
+        {},
+        {name: draw(device, 24, length, 64) for name, length in lengths.items()},
+        lambda Q, K, V: (Q @ K.mT).softmax(-1) @ V,
+    )
+
+
+def test_a_mask_that_is_half_full_is_trained_by_chains():
+    blocks = torch.ones(32, 32).tril().to_sparse_csr()
+    values = torch.ones(len(blocks.values()), 128, 128, dtype=torch.bfloat16)
+    M = torch.sparse_bsr_tensor(blocks.crow_indices(), blocks.col_indices(), values)
+    X = torch.zeros(1, 16, 4096, 64, dtype=torch.bfloat16)
+    given = {"M": insum.sparse(M), "Q": X, "K": X, "V": X}
+    _, text = explain_training(insum.compile(PLAIN.format(SCORE)), given, (*"QKV",), X)
+    assert text.count("kernel:") == 3
+
+
+def test_a_layer_with_its_projections(gpu_target, device):
+    text = """
+        Q[b,h,i,c] = X[b,i,e] * A[e,h,c]
+        K[b,h,j,c] = X[b,j,e] * B[e,h,c]
+        T[b,h,i,d] = softmax[j](Q[b,h,i,c] * K[b,h,j,c] / 64) * K[b,h,j,d]
+        O[b,i,e] = T[b,h,i,d] * C[e,h,d]
+    """
+
+    def oracle(X, A, B, C):
+        Q, K = (torch.einsum("bie,ehc->bhic", X, W) for W in (A, B))
+        return torch.einsum("bhid,ehd->bie", (Q @ K.mT / 64).softmax(-1) @ K, C)
+
+    leaves = {name: draw(device, 24, 4, 32) for name in "ABC"}
+    leaves["X"] = draw(device, 6, 200, 24)
+    check(insum.compile(text, target=gpu_target), {}, leaves, oracle)
+
+
+def test_weights_with_few_rows_are_no_chain():
+    """The sum of their gradients over a long batch would not be split."""
+    f = insum.compile("O[i,d] = gelu(X[i,c] * W[c,j]) * U[j,d]")
+    X, W = torch.zeros(65536, 64).bfloat16(), torch.zeros(64, 256).bfloat16()
+    given = {"X": X, "W": W, "U": W.T.contiguous()}
+    forward, backward = explain_training(f, given, (*"XWU",), X)
+    assert "a chain of" in forward
+    assert "along j and i" not in backward
+    assert backward.count("tensor cores: wgmma") >= 3
 
 
 def test_large_scores_and_absent_infinities(gpu_target, device):

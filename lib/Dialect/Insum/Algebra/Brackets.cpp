@@ -309,24 +309,26 @@ Term BracketLowering::makeDense(Term term, bool keepsAbsence, Mask *mask) {
   return work.getTerm(filled);
 }
 
-/// Whether it is a function of one operand's elements, each of which the
-/// product would otherwise compute many times.
-bool BracketLowering::isReused(const Term &bracket, const Term &product) const {
+/// Whether it is a function of one operand's elements, each of which a product
+/// over `all` these indices would otherwise compute many times.
+bool BracketLowering::isReused(const Term &bracket, const Indices &all) const {
   Indices indices = work.tables.getIndices(bracket);
-  bool isSmall = false, gathers = false;
+  bool isSmall = false;
   bracket.visit([&](const Access &access) {
-    isSmall |= work.getIndices(access) == indices;
-    gathers |= !hasPlainModes(access, access.subscripts.size());
+    isSmall |= work.getIndices(access) == indices &&
+               hasPlainModes(access, access.subscripts.size());
   });
   return !bracket.isPolynomial() && isElementwise(work, bracket) && isSmall &&
-         !gathers && indices != work.tables.getIndices(product);
+         indices != all;
 }
 
 /// Adds a bracket that has a summand without sparse factors. If it does not
 /// `fit` in the product's kernel, all of it is a temporary.
-void BracketLowering::lowerDense(const Term &bracket, bool fits,
-                                 Product &product) {
+void BracketLowering::lowerDense(const Term &bracket, const Term &summand,
+                                 bool fits, Product &product) {
   Indices indices = work.tables.getIndices(bracket);
+  bool isDroppedWhole =
+      countSparse(bracket) == 0 && isPaddedOnlyBy(bracket, listPadded(bracket));
   Access *widest = nullptr;
   size_t most = 1;
   for (Access &factor : product.factors) {
@@ -335,7 +337,7 @@ void BracketLowering::lowerDense(const Term &bracket, bool fits,
         std::count_if(modes.begin(), modes.end(), [&](const Subscript &mode) {
           return indices.count(mode.value);
         });
-    if (count > most && !mayLack(bracket)) {
+    if (count > most && (!mayLack(bracket) || isDroppedWhole)) {
       widest = &factor;
       most = count;
     }
@@ -344,12 +346,18 @@ void BracketLowering::lowerDense(const Term &bracket, bool fits,
     return product.factors.push_back(
         sumToDense(bracket, /*keepsAbsence=*/true));
   Mask mask{widest ? *widest : Access()};
-  Access factor = work.addBracket(
-      makeDense(bracket, /*keepsAbsence=*/true, widest ? &mask : nullptr));
-  if (mask.entries)
-    *widest = multiplyEntries({1, {*widest, factor}}, *mask.entries);
-  else
-    product.factors.push_back(factor);
+  Term dense =
+      makeDense(bracket, /*keepsAbsence=*/true, widest ? &mask : nullptr);
+  if (!mask.entries && summand.kind == Term::Sum &&
+      isReused(dense, work.tables.getIndices(summand.getBody())))
+    return llvm::append_range(
+        product.factors,
+        store({dense, std::nullopt, addPadding(dense)}).factors);
+  Access factor = work.addBracket(dense);
+  if (!mask.entries)
+    return product.factors.push_back(factor);
+  *widest = multiplyEntries({1, {*widest, factor}}, *mask.entries);
+  llvm::append_range(product.factors, addPadding(bracket));
 }
 
 /// Adds a bracket that has a sparse factor in each summand.
@@ -360,9 +368,12 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   Subscripts sparseAxes = orderAxes(bracket, modes),
              denseAxes = orderAxes(bracket, others);
   Access output{0, getAxes(bracket)};
+  // Where padding drops a whole sum, factors of 1 beside it can say so.
+  bool dropsWhole = bracket.kind == Term::Sum && !bracket.has(Term::Add) &&
+                    isPaddedOnlyBy(bracket, listPadded(bracket));
   // A sum over different sparse indices is dense, and padded where it is
   // absent.
-  bool hasPadding = bracket.any([&](const Term &node) {
+  bool hasPadding = !dropsWhole && bracket.any([&](const Term &node) {
     return work.mayBePadding(node.access) ||
            (node.kind == Term::Add && findModes(node) &&
             llvm::any_of(node.operands, [&](const Term &operand) {
@@ -406,7 +417,8 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
                               denseAxes, work.accumulator);
       work.computed[key] = temporary;
     }
-    return product.factors.push_back(work.computed[key]);
+    product.factors.push_back(work.computed[key]);
+    return llvm::append_range(product.factors, addPadding(bracket));
   }
 
   // A sparse result still needs a factor that has the pattern.
@@ -450,12 +462,8 @@ Product BracketLowering::lowerProduct(const Term &given) {
   }
   bool fits = countAccesses(body) <= kMostAccesses || body.has(Term::Equal) ||
               !body.isPolynomial();
-  for (const Term *bracket : dense) {
-    if (summand.kind == Term::Sum && isReused(*bracket, body))
-      product.factors.push_back(materialize(*bracket));
-    else
-      lowerDense(*bracket, fits, product);
-  }
+  for (const Term *bracket : dense)
+    lowerDense(*bracket, summand, fits, product);
 
   // A sum repeats its term along an index that no factor has.
   Indices missing;

@@ -73,8 +73,9 @@ private:
   void lowerSparse(const Term &bracket, Product &product);
   /// That alone, as a term with a sparse factor.
   Term lowerSparsely(const Term &bracket);
-  bool isReused(const Term &bracket, const Term &product) const;
-  void lowerDense(const Term &bracket, bool fits, Product &product);
+  bool isReused(const Term &bracket, const Indices &all) const;
+  void lowerDense(const Term &bracket, const Term &summand, bool fits,
+                  Product &product);
   Term makeDense(Term term, bool keepsAbsence, Mask *mask);
 
   Term atEntries(Term term, Mask &mask);
@@ -88,6 +89,8 @@ private:
 
   bool hasEntriesOf(const Access &factor, const Access &other);
   Subscripts listPadded(const Term &term, Indices bound = {}) const;
+  /// Whether all its padding is among these subscripts.
+  bool isPaddedOnlyBy(const Term &term, const Subscripts &padded) const;
   std::vector<Access> addPadding(const Term &term, Indices bound = {});
   Access addDuplicates(const Access &factor);
   void addDuplicatesWithin(Term &term);
@@ -99,6 +102,8 @@ private:
   Elements flatten(const Term &term, bool addsDuplicates = true);
   /// A dense temporary of an elementwise term, which leads with any `entry`.
   Access materialize(const Term &term, const Mask *mask = nullptr);
+  /// The same with 0, and no gradient, where padding drops the term.
+  Access materialize(Elements elements);
   /// The elements as a temporary, sparse if they have a mask, and its padding.
   Product store(const Elements &elements);
 

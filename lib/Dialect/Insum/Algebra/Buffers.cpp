@@ -168,6 +168,14 @@ Buffer Decomposition::getOnes(Lengths shape) {
   return view(one, {}, std::move(shape));
 }
 
+bool Decomposition::marksPadding(const Access &access) const {
+  const Buffer &buffer = tensors[access.tensor].buffer;
+  auto view = one && buffer && buffer->value
+                  ? buffer->value.getDefiningOp<ViewOp>()
+                  : nullptr;
+  return view && view.getSource() == one->value && mayBePadding(access);
+}
+
 Buffer Decomposition::gather(const Buffer &rows, Buffer sources) {
   Lengths shape = rows->shape;
   shape[0] = sources->shape[0];

@@ -140,6 +140,8 @@ public:
   Buffer tabulate(int64_t offset, int64_t step, OpFoldResult count);
   /// A view of one 1.
   Buffer getOnes(Lengths shape);
+  /// Whether it reads such a view, only so that padding drops the term.
+  bool marksPadding(const Access &access) const;
   /// The rows that `sources` lists. A type of 8 bits is widened.
   Buffer gather(const Buffer &rows, Buffer sources);
 

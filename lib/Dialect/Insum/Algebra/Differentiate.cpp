@@ -113,7 +113,7 @@ public:
     return insum::listRepeated(kept, saved);
   }
   /// Makes those arguments too, and erases what is no longer needed.
-  LogicalResult finish(ArrayRef<Value> kept);
+  LogicalResult finish(ArrayRef<Value> kept, Oracle *oracle);
 
 private:
   bool isActive(Value value) const {
@@ -344,11 +344,14 @@ LogicalResult ReverseSweep::run(ArrayRef<unsigned> arguments,
   return success();
 }
 
-LogicalResult ReverseSweep::finish(ArrayRef<Value> kept) {
+LogicalResult ReverseSweep::finish(ArrayRef<Value> kept, Oracle *oracle) {
   for (EinsumOp op : listRepeated(kept))
     op->setAttr(kRepeatedAttrName, b.getUnitAttr());
-  for (Value value : kept)
+  for (Value value : kept) {
     saved[value] = addArgument(function, value.getType());
+    if (oracle && oracle->explains)
+      oracle->standIn(function.getArguments().back(), value);
+  }
   for (auto [value, argument] : saved)
     value.replaceAllUsesWith(argument);
   eraseUnused();
@@ -390,7 +393,8 @@ struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
     if (failed(sweep.run(arguments, isSaved)))
       return failure();
     return catchErrors(function.getLoc(), oracle, [&] {
-      return sweep.finish(kept ? sweep.listKept(oracle) : SmallVector<Value>());
+      return sweep.finish(kept ? sweep.listKept(oracle) : SmallVector<Value>(),
+                          oracle);
     });
   }
   void runOnOperation() override {

@@ -38,6 +38,16 @@ Subscripts BracketLowering::listPadded(const Term &term, Indices bound) const {
   return padded;
 }
 
+bool BracketLowering::isPaddedOnlyBy(const Term &term,
+                                     const Subscripts &padded) const {
+  return !term.any([&](const Term &node) {
+    return llvm::any_of(node.access.subscripts, [&](Subscript each) {
+      return work.mayBePadding({0, {each}}) &&
+             !llvm::is_contained(padded, each);
+    });
+  });
+}
+
 std::vector<Access> BracketLowering::addPadding(const Term &term,
                                                 Indices bound) {
   std::vector<Access> factors;
@@ -224,9 +234,23 @@ Access BracketLowering::materialize(const Term &term, const Mask *mask) {
   return temporary;
 }
 
+Access BracketLowering::materialize(Elements elements) {
+  auto &[term, mask, padding] = elements;
+  std::vector<Term> factors = {term};
+  for (Access &factor : padding) {
+    if (mask)
+      mask->entries->replace(factor);
+    factors.push_back(work.getTerm({1, {factor}}));
+  }
+  // A tensor is read only beside its padding anyway.
+  bool isBare = padding.empty() || term.kind == Term::Factor;
+  return materialize(isBare ? term : Term{Term::Product, factors},
+                     mask ? &*mask : nullptr);
+}
+
 Product BracketLowering::store(const Elements &elements) {
   const Mask *mask = elements.mask ? &*elements.mask : nullptr;
-  Access values = materialize(elements.term, mask);
+  Access values = materialize(elements);
   if (mask) {
     Subscripts subscripts = work.getModes(mask->factor);
     llvm::append_range(subscripts, ArrayRef(values.subscripts).drop_front());

@@ -173,7 +173,7 @@ std::vector<Group> listGroups(Decomposition &work, const Product &product,
                               const Access &output) {
   std::vector<size_t> tensors;
   for (auto [position, factor] : llvm::enumerate(product.factors))
-    if (!factor.subscripts.empty())
+    if (!factor.subscripts.empty() && !work.marksPadding(factor))
       tensors.push_back(position);
   std::vector<Group> groups;
   for (int64_t index : getSummedIndices(work, product, output)) {

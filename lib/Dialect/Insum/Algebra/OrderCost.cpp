@@ -119,28 +119,27 @@ static std::pair<Work, Lengths> measureRest(Decomposition &work,
 }
 
 /// Whether the group's temporary would be read just at the entries of a pattern
-/// in large blocks. That is left to insum-choose, which computes those alone.
+/// in large blocks. That is left to insum-choose, which computes those alone. A
+/// gradient in f32 may yet turn out to be a copy of one in 16 bits.
 static bool isReadInBlocks(Decomposition &work, const Product &product,
                            const Group &group) {
   SmallVector<Value> patterns;
   if (auto [reader, axes] = findSparseReader(work, product, group); reader)
     patterns.assign(axes.size(), work.getPattern(*reader));
-  for (const Subscript &each : group.read)
+  for (const Subscript &each : work.tables.getAllSubscripts({0, group.read}))
     if (each.kind == Subscript::Indirect)
       if (auto list = work.getBuffer(work.tables.lookups[each.value])
                           ->value.getDefiningOp<CoordinatesOp>())
         patterns.push_back(list.getPattern());
   return patterns.size() > 1 &&
-         llvm::all_of(group.product.factors,
+         llvm::any_of(group.product.factors,
                       [&](const Access &factor) {
                         return getBytes(work.getType(factor)) == 2;
                       }) &&
          work.oracle && work.target.isGpu() &&
          work.oracle->ask({patterns[0]}, [device = work.oracle->getDevice()](
                                              const ::insum::Data &found) {
-           ::insum::SharedPattern &pattern = *found[0].pattern;
-           return pattern.getNumEntries() >= 1 << 16 &&
-                  !pattern.findLargeBlocks(device).empty();
+           return !found[0].pattern->findLargeBlocks(device).empty();
          });
 }
 

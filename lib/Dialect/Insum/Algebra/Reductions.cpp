@@ -127,9 +127,9 @@ BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
          Term::call(Builtin::Maximum, {score, Term::multiply(lowest)}))
       ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
   Term shift = Term::multiply(-1, {Term::of({result.top.tensor, rows})});
-  result.weights = materialize(
+  result.weights = materialize(Elements{
       Term::call(Builtin::Weight, {Term::call(Builtin::Plus, {score, shift})}),
-      mask);
+      scores.mask, scores.padding});
   result.total = addRows("total");
   reduce(result.total, Statement::Add, Term::of(result.weights));
   return result;
@@ -201,7 +201,10 @@ std::optional<Term> BracketLowering::divideLast(const Term &summand) {
     bool isInside = own.empty() || llvm::any_of(along, [&](int64_t index) {
                       return own.count(index);
                     });
-    if (isInside && mayLack(operand))
+    // It must be absent only where the softmax is.
+    if (isInside && mayLack(operand) &&
+        (!isElementwise(work, operand) ||
+         !isPaddedOnlyBy(operand, listPadded(softmax->operands[0]))))
       return std::nullopt;
     (isInside ? inside : outside).push_back(operand);
     for (int64_t index : isInside ? Indices() : own)

@@ -1,22 +1,24 @@
 //===- Residuals.cpp - What a gradient takes from the forward pass --------===//
 //
 // A sum is kept, as it took a pass over many terms. Elementwise work is done
-// again, and so is what would take more memory than the operands do, and the
-// sum of a row that a GPU holds anyway.
+// again, and so is what would take more memory than the operands do, the sum of
+// a row that a GPU holds anyway, and a score that a chain need never write.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Residuals.h"
+#include "Dialect/Insum/Analysis/Chain.h"
 #include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "insum/Dialect/Insum/IR/Accesses.h"
+#include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 
 namespace mlir::insum {
 
 /// A temporary is kept up to this many times the elements of the largest
-/// operand.
-static constexpr double kLargestGrowth = 4;
+/// operand, or a smaller share of them if it is a score.
+static constexpr double kLargestGrowth = 4, kLargestScore = 0.125;
 
 /// Whether no sum went into a value, so that it has the same bits each time.
 static bool isRepeatable(Value value, DenseSet<Value> &seen) {
@@ -73,6 +75,26 @@ static bool sumsRows(EinsumOp op, ValueRange results) {
          });
 }
 
+/// Whether it gives f32 from two matrices in 16 bits, over a few features.
+static bool isScore(EinsumOp op) {
+  Accesses accesses(op);
+  IndexSet reduced = accesses.getReduced();
+  if (reduced.count() != 1 || getBytes(op.getType()) != 4)
+    return false;
+  int64_t feature = reduced.find_first();
+  SmallVector<IndexSet> sides;
+  for (const Access &factor : accesses.getFactors()) {
+    if (!accesses.getIndices(factor)[feature])
+      continue;
+    if (getBytes(factor.type) != 2 || !isa<TensorType>(factor.value.getType()))
+      return false;
+    sides.push_back(accesses.getIndices(factor));
+  }
+  return Chain::canHold(accesses.getStaticExtent(feature)) &&
+         sides.size() == 2 && !isSubset(sides[0], sides[1]) &&
+         !isSubset(sides[1], sides[0]);
+}
+
 static bool isWorthKeeping(Value value, ValueRange operands, Oracle *oracle) {
   auto empty = getDestination(value).getDefiningOp<tensor::EmptyOp>();
   auto isUpdated = [](OpOperand &use) {
@@ -98,11 +120,15 @@ static bool isWorthKeeping(Value value, ValueRange operands, Oracle *oracle) {
   for (Value operand : operands)
     if (isa<TensorType>(operand.getType()))
       about.push_back(operand);
-  return oracle->ask(about, [](const ::insum::Data &tensors) {
-    double room = 1 << 16;
+  bool mayChain =
+      oracle->target.isGpu() && isScore(value.getDefiningOp<EinsumOp>());
+  return oracle->ask(about, [mayChain](const ::insum::Data &tensors) {
+    double largest = 0;
     for (const ::insum::Datum &operand : ArrayRef(tensors).drop_front())
-      room = std::max(room, kLargestGrowth * operand.array.getNumElements());
-    return tensors[0].array.getNumElements() <= room;
+      largest = std::max<double>(largest, operand.array.getNumElements());
+    return tensors[0].array.getNumElements() <=
+           (mayChain ? kLargestScore * largest
+                     : std::max(65536.0, kLargestGrowth * largest));
   });
 }
 

@@ -40,9 +40,8 @@ private:
 } // namespace
 
 bool Matcher::isFeature(int64_t index) const {
-  int64_t extent = accesses.getStaticExtent(index);
-  return index != chain.row && index != chain.column && extent >= 8 &&
-         extent <= Chain::kMostFeatures &&
+  return index != chain.row && index != chain.column &&
+         Chain::canHold(accesses.getStaticExtent(index)) &&
          llvm::none_of(accesses.getTensors(), [&](const Access &tensor) {
            return accesses.getIndices(tensor)[index];
          });

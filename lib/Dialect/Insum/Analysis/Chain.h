@@ -25,6 +25,9 @@ struct Chain {
   /// The largest index that a thread block holds whole, and the most values of
   /// such indices that its sums may have in all.
   static constexpr int64_t kMostFeatures = 256;
+  static bool canHold(int64_t features) {
+    return features >= 8 && features <= kMostFeatures;
+  }
 
   /// A product of two tiles, times factors that the contraction leaves out.
   struct Product {

@@ -66,6 +66,7 @@ private:
   Refs listReused(bool withPositions);
   double getSpeedOfProduct();
   double getIdleness();
+  double getIdlenessOfChain();
   double estimateCollisions(Ref list);
 
   Kernel kernel;
@@ -75,8 +76,9 @@ private:
   const Target &target;
   /// The entries that share what they gather.
   double sharing = 1;
-  /// Those of a chain's sums, which all share one score.
+  /// Those of a chain's products, and its scores.
   RefSet features;
+  Refs scores;
 };
 } // namespace
 
@@ -136,11 +138,9 @@ static Refs listMatrices(Ref node, ArrayRef<Ref> features) {
 /// As Chain::find, in brief.
 bool Estimate::isChain() {
   if (!target.isGpu() || kernel.isSorted || kernel.terms.empty() ||
-      kernel.combiner == Combiner::Mean || (!entries.index && findList(kernel)))
+      kernel.combiner == Combiner::Mean || !kernel.ownsCells())
     return false;
-  auto isFeature = [](Ref index) {
-    return index->extent >= 8 && index->extent <= Chain::kMostFeatures;
-  };
+  auto isFeature = [](Ref index) { return Chain::canHold(index->extent); };
   // Whether only the first varies along the output, or along the sum.
   auto differs = [&](Ref own, Ref other, bool isSummed) {
     if (entries.index)
@@ -187,9 +187,16 @@ bool Estimate::isChain() {
   bool fits = (held == 0 || mayRoundWeights(kernel.ops[0], sides[0]->type)) &&
               held <= Chain::kMostFeatures && llvm::all_of(own, isFeature) &&
               (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
-  if (fits)
-    features.insert_range(own);
-  return fits;
+  if (!fits)
+    return false;
+  features.insert_range(own);
+  for (Ref node : listNodes(kernel.terms)) {
+    if (node->kind != Node::Across)
+      continue;
+    scores.push_back(node);
+    features.insert(node->operands[1]);
+  }
+  return true;
 }
 
 /// The loads that could be the matrices of a product. The positions of a
@@ -268,6 +275,17 @@ double Estimate::getIdleness() {
   return std::max(1.0, workers / cells);
 }
 
+/// Each score past two narrows the tiles that a chain has registers for. Only a
+/// plan splits its sum, so it takes as many thread blocks as its rows do.
+double Estimate::getIdlenessOfChain() {
+  Refs rows = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
+    return llvm::any_of(scores, [&](Ref score) { return score->uses(index); });
+  });
+  double idle =
+      entries.index ? 1 : 64 * double(target.units) / countPoints(rows);
+  return std::max(1.0, idle) * std::max(1.0, double(scores.size()) - 1);
+}
+
 /// What a scatter costs for having no rows that workers own.
 double Estimate::estimateCollisions(Ref list) {
   double positions = countPoints(list->operands);
@@ -308,19 +326,10 @@ double Estimate::getTotal() {
     });
   };
   double traffic = 0, work = 0, finish = 0, launches = 1;
-  double speed = getSpeedOfProduct();
-  if (bool chains = isChain(); chains && entries.index) {
+  bool chains = isChain();
+  double speed = chains ? 32 : getSpeedOfProduct();
+  if (chains && entries.index)
     sharing = double(lengths.findBlockSide(entries.pattern));
-    speed = 32;
-  } else if (chains) {
-    // Its sum is never split, so it takes as many thread blocks as its rows do.
-    Refs kept = llvm::filter_to_vector<6>(kernel.getCell(), [&](Ref index) {
-      return llvm::any_of(listNodes(kernel.terms), [&](Ref node) {
-        return node->kind == Node::Across && node->uses(index);
-      });
-    });
-    speed = 32 * std::min(1.0, countPoints(kept) / 64 / double(target.units));
-  }
   Refs roots = kernel.terms;
   RefSet inTerms = listNodes(roots);
   for (Ref node : kernel.listNodes()) {
@@ -333,10 +342,15 @@ double Estimate::getTotal() {
       if (!isOwnRow(node->operands) && node->free.size() < indices.size())
         each += kAddressInstructions * instruction;
     }
+    ArrayRef<Ref> free =
+        node->kind == Node::Across ? node->operands[0]->free : node->free;
+    // Tensor cores do nothing for a function of the scores.
+    bool isWeight = chains && node->kind == Node::Scalar &&
+                    llvm::none_of(free, [&](Ref index) {
+                      return features.contains(index);
+                    });
     if (inTerms.contains(node) || kernel.terms.empty())
-      work += each * countEvaluations(node->kind == Node::Across
-                                          ? node->operands[0]->free
-                                          : node->free);
+      work += each * countEvaluations(free) / (isWeight ? 1 : speed);
     else
       finish += each;
   }
@@ -361,7 +375,12 @@ double Estimate::getTotal() {
   if (kernel.factors && kernel.values &&
       kernel.values->tensor.getDefiningOp<ValuesOp>())
     traffic *= target.isGpu() && getBytes(kernel.values->type) < 4 ? 0.25 : 0.7;
-  return launches * launch + (traffic + work / speed) * getIdleness();
+  double busy = traffic + work;
+  if (!chains)
+    return launches * launch + busy * getIdleness();
+  // No kernel that is over within a few launches' time runs near its peak.
+  return launches * launch +
+         std::max(busy, busy * getIdlenessOfChain() - 3 * launch);
 }
 
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,

@@ -7,10 +7,10 @@
 //
 // Its gradients show where one move at a time fails. The scores, the weights
 // and their gradients each have several readers, so none pays to compute again
-// while the others are in memory. A second search therefore starts by keeping
-// nothing for each entry, and a third by computing the sums of dense rows where
-// they are read. The cheapest outcome is taken. All are tried again with the
-// edge lists sorted, which lets their scatters share and finish.
+// while the others are in memory. So further searches keep nothing like the
+// scores of a chain, keep nothing for each entry, or compute the sums of dense
+// rows where they are read. The cheapest outcome is taken. All are tried again
+// with the edge lists sorted, which lets their scatters share and finish.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,6 +22,7 @@
 #include "Lists.h"
 #include "Moves.h"
 #include "Repeats.h"
+#include "Scores.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -42,8 +43,9 @@ namespace {
 /// it.
 constexpr size_t kMostLoads = 32, kMostNodes = 400, kMostSums = 8;
 
-/// What it is worth not to allocate a byte for each entry, in bytes moved.
-constexpr double kMemoryWorth = 16;
+/// What it is worth not to allocate a byte for each entry, and a byte of dense
+/// scores, in bytes moved.
+constexpr double kMemoryWorth = 16, kScoreWorth = 2;
 
 /// A kernel of the function, as it stands.
 struct Step : Kernel {
@@ -77,16 +79,25 @@ private:
     return estimateCost(kernel, graph, lengths, target);
   }
   bool growsWithEntries(const Output &output);
-  bool isOversized(const Output &output);
-  bool isBulky(const Output &output) {
-    return growsWithEntries(output) || isOversized(output);
+  /// Whether it is a temporary with the axes of one of these cells.
+  bool isAmong(const Output &output, ArrayRef<Refs> cells) const;
+  /// Whether this search inlines it at any cost.
+  bool mustGo(const Output &output) {
+    return (isFrugal && growsWithEntries(output)) || isAmong(output, dropped);
+  }
+  bool isSpared(const Step &kernel) {
+    const Output &output = kernel.outputs[0];
+    return sparesMatrices && getBytes(output.result.getType()) == 2 &&
+           !isUsedOutside(output.result) && !mustGo(output);
   }
   double getTotalCost();
   void search();
   void searchEachWay();
+  void findScores();
   bool findLists();
   void dropSorts();
   bool tryInlining(Step &producer);
+  bool trySplitting(Step &scatter);
   bool tryJoining(Step &first, Step &second, bool finishes);
   bool tryAnyPair(bool finishes);
   void erase(Step &kernel) {
@@ -102,12 +113,23 @@ private:
   bool maySort;
   /// The index tensors that could be sorted.
   SetVector<Value> lists;
+  /// Whether this search sorts them.
+  bool sorts = false;
+  /// The cell of each shape of scores.
+  SmallVector<Refs> scores;
+  /// What their matrices are gathered by. Such a list is short beside them.
+  DenseSet<Value> tables;
   Graph graph;
   Lengths lengths;
   std::list<Step> kernels;
   size_t versions = 0;
   /// Whether what grows with the entries is inlined at any cost.
   bool isFrugal = false;
+  /// The cells of the scores that are, with all that is like them.
+  SmallVector<Refs> dropped;
+  /// Whether temporaries in 16 bits stay as they are for now. What a chain
+  /// loses with such a matrix shows only once the chain is formed.
+  bool sparesMatrices = false;
   /// Whether workers take whole rows of dense tensors, however long, so that a
   /// norm or a softmax reads its rows once.
   bool holdsRows = false;
@@ -222,25 +244,18 @@ bool Fuser::growsWithEntries(const Output &output) {
          llvm::any_of(empty.getDynamicSizes(), [&](Value size) {
            return size.getDefiningOp<CountOp>() ||
                   llvm::any_of(lists, [&](Value list) {
-                    return lengths.areEqual(lengths.ofValue(size),
+                    return !tables.contains(list) &&
+                           lengths.areEqual(lengths.ofValue(size),
                                             lengths.ofAxis(list, 0));
                   });
          });
 }
 
-/// Whether a temporary dwarfs the operands, as the scores of dense attention
-/// do. Tensor cores may be able to do without it.
-bool Fuser::isOversized(const Output &output) {
-  constexpr double kGrowth = 8;
-  if (!target.isGpu() || isUsedOutside(output.result) || output.cell.size() < 2)
-    return false;
-  double largest = 0;
-  for (Value argument : block.getArguments())
-    if (isa<TensorType>(argument.getType()) &&
-        getBytes(argument.getType()) == 2)
-      largest = std::max(largest, lengths.estimateBytes(argument));
-  return largest > 0 &&
-         lengths.estimateBytes(output.result) > kGrowth * largest;
+bool Fuser::isAmong(const Output &output, ArrayRef<Refs> cells) const {
+  return !isUsedOutside(output.result) &&
+         llvm::any_of(cells, [&](const Refs &cell) {
+           return haveSameAxes(output.cell, cell, lengths);
+         });
 }
 
 /// Memory counts beyond what the values of a sparse operand take anyway.
@@ -251,9 +266,12 @@ double Fuser::getTotalCost() {
     time += getCost(kernel);
     if (kernel.isSorted && sorted.insert(findList(kernel)->tensor).second)
       time += estimateSorting(kernel, lengths);
-    for (const Output &output : kernel.outputs)
-      bytes +=
-          growsWithEntries(output) ? lengths.estimateBytes(output.result) : 0;
+    for (const Output &output : kernel.outputs) {
+      if (growsWithEntries(output))
+        bytes += lengths.estimateBytes(output.result);
+      else if (isAmong(output, scores))
+        time += kScoreWorth * lengths.estimateBytes(output.result);
+    }
     for (Value input : kernel.inputs)
       if (input.getDefiningOp<ValuesOp>())
         given = std::max(given, lengths.estimateBytes(input));
@@ -282,7 +300,7 @@ bool Fuser::tryInlining(Step &producer) {
   double gain = getCost(producer);
   for (auto [old, made] : llvm::zip(consumers, fused))
     gain += getCost(*old) - getCost(made);
-  if (gain <= 0 && !(isFrugal && isBulky(output)))
+  if (gain <= 0 && !mustGo(output))
     return false;
   for (auto [old, made] : llvm::zip(consumers, fused))
     set(*old, std::move(made));
@@ -290,9 +308,26 @@ bool Fuser::tryInlining(Step &producer) {
   return true;
 }
 
+bool Fuser::trySplitting(Step &scatter) {
+  if (dropped.empty() || !tried.insert({scatter.version}).second)
+    return false;
+  auto parts = sumPositionsFirst(scatter, graph, lengths);
+  if (!parts)
+    return false;
+  Ref list = findList(parts->second);
+  parts->second.isSorted = sorts && list && lists.contains(list->tensor);
+  if (getCost(parts->first) + getCost(parts->second) >= getCost(scatter))
+    return false;
+  set(scatter, std::move(parts->first));
+  Step &rest = kernels.emplace_back();
+  rest.phase = scatter.phase;
+  set(rest, std::move(parts->second));
+  return true;
+}
+
 bool Fuser::tryJoining(Step &first, Step &second, bool finishes) {
   // With two outputs, it could no longer be inlined.
-  if (isFrugal && isBulky(first.outputs[0]))
+  if (mustGo(first.outputs[0]))
     return false;
   std::optional<Kernel> made = finishes ? finishWith(first, second, graph)
                                         : share(first, second, graph, lengths);
@@ -329,7 +364,8 @@ bool Fuser::tryAnyPair(bool finishes) {
   for (Step &first : kernels)
     for (Step &second : kernels)
       if (&first != &second && first.phase == second.phase &&
-          !first.terms.empty() && second.terms.empty() == finishes &&
+          !isSpared(first) && !first.terms.empty() &&
+          second.terms.empty() == finishes &&
           tried.insert({first.version, second.version}).second &&
           tryJoining(first, second, finishes))
         return true;
@@ -381,39 +417,51 @@ void Fuser::emit() {
 
 void Fuser::search() {
   tried.clear();
+  sparesMatrices = !dropped.empty();
   auto tryAnyInlining = [&](bool sums) {
     return llvm::any_of(llvm::reverse(kernels), [&](Step &kernel) {
       // Padding gives terms to a kernel that sums nothing.
       bool isSum = !kernel.terms.empty() &&
                    (kernel.listPadded().empty() || !kernel.getSummed().empty());
-      return isSum == sums && tryInlining(kernel);
+      return isSum == sums && !isSpared(kernel) && tryInlining(kernel);
     });
   };
   // Sharing comes before a sum is inlined, so that it is computed in few
   // kernels.
-  while (tryAnyInlining(/*sums=*/false) ||
-         (holdsRows && tryAnyInlining(/*sums=*/true)) ||
-         tryAnyPair(/*finishes=*/false) || tryAnyPair(/*finishes=*/true) ||
-         tryAnyInlining(/*sums=*/true))
+  while (
+      tryAnyInlining(/*sums=*/false) ||
+      (holdsRows && tryAnyInlining(/*sums=*/true)) ||
+      tryAnyPair(/*finishes=*/false) || tryAnyPair(/*finishes=*/true) ||
+      tryAnyInlining(/*sums=*/true) ||
+      llvm::any_of(kernels, [&](Step &each) { return trySplitting(each); }) ||
+      std::exchange(sparesMatrices, false))
     ;
 }
 
 void Fuser::searchEachWay() {
   const std::list<Step> start = kernels;
   search();
-  auto searchAgain = [&](bool &way) {
-    llvm::SaveAndRestore chosen(way, true);
+  auto searchAgain = [&] {
     double cost = getTotalCost();
     std::list<Step> best = std::exchange(kernels, start);
     search();
-    if (getTotalCost() >= cost)
+    bool gains = getTotalCost() < cost;
+    if (!gains)
       kernels.swap(best);
+    return gains;
   };
-  if (llvm::any_of(kernels, [&](const Step &kernel) {
-        return isBulky(kernel.outputs[0]);
+  for (const Refs &cell : scores) {
+    dropped.push_back(cell);
+    if (!searchAgain())
+      dropped.pop_back();
+  }
+  if (llvm::SaveAndRestore chosen(isFrugal, true);
+      llvm::any_of(kernels, [&](const Step &kernel) {
+        return growsWithEntries(kernel.outputs[0]);
       }))
-    searchAgain(isFrugal);
-  if (target.isGpu() && llvm::any_of(kernels, [&](const Step &kernel) {
+    searchAgain();
+  if (llvm::SaveAndRestore chosen(holdsRows, true);
+      target.isGpu() && llvm::any_of(kernels, [&](const Step &kernel) {
         RefSet summed = kernel.getSummed();
         return summed.size() == 1 && summed[0]->extent > 0 &&
                !kernel.findEntries().index &&
@@ -421,15 +469,36 @@ void Fuser::searchEachWay() {
                  return !listConsumers(output.result).empty();
                });
       }))
-    searchAgain(holdsRows);
+    searchAgain();
+  dropped.clear();
+}
+
+void Fuser::findScores() {
+  for (const Step &kernel : kernels) {
+    if (isUsedOutside(kernel.outputs[0].result) || !isScore(kernel, lengths))
+      continue;
+    if (llvm::none_of(scores, [&](const Refs &known) {
+          return haveSameAxes(known, kernel.getCell(), lengths);
+        }))
+      scores.push_back(kernel.getCell());
+    for (Value input : kernel.inputs) {
+      tables.insert(input);
+      if (Step *gather = findProducer(input);
+          gather && gather->getSummed().empty())
+        tables.insert_range(gather->inputs);
+    }
+  }
 }
 
 bool Fuser::findLists() {
   auto all = llvm::map_to_vector(
       kernels, [](Step &each) -> const Kernel * { return &each; });
   for (Step &kernel : kernels)
-    if (Ref list = findList(kernel); list && !kernel.findEntries().index)
-      lists.insert(list->tensor);
+    for (Ref subscript : kernel.getCell())
+      if ((subscript == findList(kernel) && !kernel.findEntries().index) ||
+          (tables.contains(subscript->tensor) && kernel.findEntries().index &&
+           findMode(subscript, kernel.findEntries()) < 0))
+        lists.insert(subscript->tensor);
   lists.remove_if(
       [&](Value list) { return !canSort(list, all, lengths, oracle); });
   return !lists.empty();
@@ -503,8 +572,10 @@ void Fuser::run() {
     std::optional<Kernel> kernel = op->removeAttr(kRelaidAttrName)
                                        ? std::nullopt
                                        : liftKernel(op, graph, lengths);
-    // What stays as it is gets the same schedule in both functions.
-    if (op->removeAttr(kRepeatedAttrName) && !op.getIns().empty()) {
+    // What stays as it is gets the same schedule in both functions. A score on
+    // tensor cores is summed in one order, in a chain or not.
+    if (op->removeAttr(kRepeatedAttrName) && !op.getIns().empty() &&
+        !(kernel && target.isGpu() && isScore(*kernel, lengths))) {
       kernel = kernel ? holdSum(*kernel, graph) : kernel;
       op.setDeterministic(op.getDeterministic() || !kernel);
     }
@@ -517,12 +588,15 @@ void Fuser::run() {
     }
   }
   size_t steps = countSteps();
+  if (target.isGpu())
+    findScores();
   bool hasLists = maySort && findLists();
   std::list<Step> other = kernels;
   searchEachWay();
   if (hasLists) {
     double cost = getTotalCost();
     kernels.swap(other);
+    sorts = true;
     for (Step &kernel : kernels)
       if (Ref list = findList(kernel); list && !kernel.findEntries().index)
         kernel.isSorted = lists.contains(list->tensor);

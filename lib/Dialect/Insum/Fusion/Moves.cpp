@@ -80,13 +80,18 @@ static Ref getElement(const Kernel &kernel, Graph &graph,
 }
 
 std::optional<Kernel> holdSum(Kernel kernel, Graph &graph) {
-  if (!kernel.listPadded().empty())
+  RefSet summed = kernel.getSummed(), padded = kernel.listPadded();
+  Ref element = getElement(kernel, graph);
+  if (!element || llvm::any_of(listNodes(padded.getArrayRef()),
+                               [&](Ref node) { return summed.contains(node); }))
     return std::nullopt;
-  kernel.outputs[0].value = getElement(kernel, graph);
-  kernel.terms.clear();
+  // Padding can drop only a term.
+  kernel.terms.assign(!padded.empty(), element);
+  kernel.outputs[0].value =
+      padded.empty() ? element : graph.getTotal(0, element->type);
   kernel.factors.reset();
   kernel.isChanged = true;
-  return kernel.outputs[0].value ? std::optional(kernel) : std::nullopt;
+  return kernel;
 }
 
 static bool hasAcross(ArrayRef<Ref> roots) {
@@ -450,10 +455,6 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
       return std::nullopt;
   std::optional<Refs> weighed;
   if (isSoftmax) {
-    // A piece of a long row must have a term. Sorting drops a list's padding.
-    for (Ref padded : first.listPadded())
-      if (!first.isSorted || padded != findList(first))
-        return std::nullopt;
     weighed = takeWeights(first, second, graph);
     if (!weighed)
       return std::nullopt;
@@ -486,10 +487,48 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
   return masksFitOutputs(first) ? std::optional(first) : std::nullopt;
 }
 
-std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
-                                                      const Kernel &planned,
-                                                      Graph &graph,
-                                                      Lengths &lengths) {
+//===----------------------------------------------------------------------===//
+// Partial sums
+//===----------------------------------------------------------------------===//
+
+using Parts = std::pair<Kernel, Kernel>;
+
+/// The sum into `cell` of a new temporary, and a kernel that adds its element
+/// at `read` to the output. That has a new index wherever `read` has a null.
+static Parts split(const Kernel &sum, ArrayRef<OpFoldResult> shape, Refs cell,
+                   MutableArrayRef<Ref> read, Graph &graph, Lengths &lengths) {
+  const Output &whole = sum.outputs[0];
+  OpBuilder builder(sum.ops[0]);
+  // The second stands for the result, until there is an op that gives it.
+  auto blank = tensor::EmptyOp::create(builder, sum.ops[0]->getLoc(), shape,
+                                       sum.terms[0]->type);
+  Value result = builder.clone(*blank)->getResult(0);
+  Output rows{result,
+              blank,
+              blank,
+              std::move(cell),
+              whole.value,
+              builder.getStringAttr(whole.name.getValue() + "_rows"),
+              FactsAttr::getEmpty(builder.getContext())
+                  .withAlignment(getRowMajorAlignment(blank.getType()))};
+  Kernel first = sum, second{sum.ops, sum.combiner};
+  first.combiner = Combiner::Assign;
+  first.outputs = {rows};
+  first.isChanged = second.isChanged = true;
+
+  for (auto [axis, index] : llvm::enumerate(read))
+    if (!index)
+      index = graph.addIndex(builder.getStringAttr("row"),
+                             lengths.ofAxis(blank, axis),
+                             blank.getType().getDimSize(axis));
+  second.terms = {graph.getLoad(
+      {result, blank.getType(), {}, rows.facts, rows.name}, Refs(read))};
+  second.outputs = {whole};
+  return {first, second};
+}
+
+std::optional<Parts> sumRowsFirst(const Kernel &sum, const Kernel &planned,
+                                  Graph &graph, Lengths &lengths) {
   Entries own = sum.findEntries(), other = planned.findEntries();
   const Output &whole = sum.outputs[0], &like = planned.outputs[0];
   const Ref *row = llvm::find_if(
@@ -506,32 +545,49 @@ std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
   shape.insert(shape.begin(),
                tensor::getMixedSize(builder, loc, getDestination(like.start),
                                     row - like.cell.begin()));
-  Type element = sum.terms[0]->type;
-  // The second stands for the result, until there is an op that gives it.
-  auto blank = tensor::EmptyOp::create(builder, loc, shape, element);
-  Value result = builder.clone(*blank)->getResult(0);
-  Output rows{result,
-              blank,
-              blank,
-              whole.cell,
-              whole.value,
-              builder.getStringAttr(whole.name.getValue() + "_rows"),
-              FactsAttr::getEmpty(builder.getContext())
-                  .withAlignment(getRowMajorAlignment(blank.getType()))};
-  rows.cell.insert(rows.cell.begin(),
-                   graph.substitute(*row, {{other.index, own.index}}));
-  Kernel first = sum, second{sum.ops, sum.combiner};
-  first.combiner = Combiner::Assign;
-  first.outputs = {rows};
+  Refs cell = {graph.substitute(*row, {{other.index, own.index}})},
+       read = {nullptr};
+  cell.append(whole.cell);
+  read.append(whole.cell);
+  return split(sum, shape, cell, read, graph, lengths);
+}
 
-  rows.cell[0] =
-      graph.addIndex(builder.getStringAttr("row"), lengths.ofAxis(blank, 0),
-                     blank.getType().getDimSize(0));
-  second.terms = {graph.getLoad(
-      {result, blank.getType(), {}, rows.facts, rows.name}, rows.cell)};
-  second.outputs = {whole};
-  second.isChanged = true;
-  return std::pair(first, second);
+std::optional<Parts> sumPositionsFirst(const Kernel &scatter, Graph &graph,
+                                       Lengths &lengths) {
+  const Output &whole = scatter.outputs[0];
+  const Ref *found = llvm::find_if(
+      whole.cell, [](Ref each) { return each->kind == Node::Load; });
+  if (found == whole.cell.end() || scatter.combiner != Combiner::Add ||
+      scatter.isFinished() || !hasAcross(scatter.terms) ||
+      (*found)->tensor.getDefiningOp<CoordinatesOp>())
+    return std::nullopt;
+
+  Ref table = *found;
+  OpBuilder builder(scatter.ops[0]);
+  Location loc = scatter.ops[0]->getLoc();
+  SmallVector<OpFoldResult> shape;
+  Refs cell, read;
+  for (auto [axis, subscript] : llvm::enumerate(whole.cell)) {
+    if (&subscript == found) {
+      shape.append(
+          tensor::getMixedSizes(builder, loc, getDestination(table->tensor)));
+      cell.append(table->operands);
+      read.resize(cell.size());
+      continue;
+    }
+    shape.push_back(
+        tensor::getMixedSize(builder, loc, getDestination(whole.start), axis));
+    cell.push_back(subscript);
+    read.push_back(subscript);
+  }
+  auto [first, second] = split(scatter, shape, cell, read, graph, lengths);
+  size_t axis = found - whole.cell.begin();
+  second.outputs[0].cell[axis] = graph.rebuild(
+      table, Refs(ArrayRef(read).slice(axis, table->operands.size())));
+  first.isSorted = false;
+  if (!first.ownsCells() || first.getSummed().empty())
+    return std::nullopt;
+  return Parts(first, second);
 }
 
 } // namespace mlir::insum::fusion

@@ -38,6 +38,11 @@ std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
                                                       Graph &graph,
                                                       Lengths &lengths);
 
+/// A scatter that holds a score, as a sum for each position of its index
+/// tensor, which can be a chain, and a scatter of those. It may add pure ops.
+std::optional<std::pair<Kernel, Kernel>>
+sumPositionsFirst(const Kernel &scatter, Graph &graph, Lengths &lengths);
+
 } // namespace mlir::insum::fusion
 
 #endif // INSUM_LIB_DIALECT_INSUM_FUSION_MOVES_H

@@ -230,6 +230,8 @@ Ref Graph::build(ArrayRef<Ref> operands,
 }
 
 Ref Graph::convert(Ref value, Type type) {
+  if (value->is<arith::ExtFOp>() && value->operands[0]->type == type)
+    return value->operands[0];
   return value->type == type
              ? value
              : build(value, [&](OpBuilder &b, ValueRange x) {

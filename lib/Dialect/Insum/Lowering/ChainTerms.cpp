@@ -67,14 +67,35 @@ Value TermBuilder::multiplyAll(Window &window, ArrayRef<Value> scalars,
   return product;
 }
 
+/// The masks of rows and columns. A bad index value is reported, and gathers
+/// zeros. So one that cannot be padding needs only the masks of its position.
+SmallVector<TermBuilder::Mask> TermBuilder::getChainMasks(const Window &window,
+                                                          const Chain &chain) {
+  SmallVector<Mask> all = getMasks(window, {}, /*always=*/true), masks;
+  for (size_t next = 0; next < all.size(); ++next) {
+    const Subscript own = all[next].subscript;
+    if (accesses.getIndices(own).anyCommon(chain.features) ||
+        llvm::any_of(masks, [&](Mask &seen) { return seen.subscript == own; }))
+      continue;
+    if (own.index >= 0 || accesses.all[own.tensor].facts.getPadded() ||
+        accesses.all[own.tensor].facts.getInBounds()) {
+      masks.push_back(all[next]);
+      continue;
+    }
+    const Access &lookup = accesses.all[own.tensor];
+    for (auto [axis, position] : llvm::enumerate(lookup.subscripts))
+      if (canFail(position) &&
+          !accesses.reaches(accesses.getOutput(), position))
+        all.push_back({position, lookup.value, unsigned(axis)});
+  }
+  return masks;
+}
+
 /// Puts `instead` in the columns that do not exist. Most steps have them all,
 /// which a branch can tell from the last, unless each has an index of its own.
 Values TermBuilder::maskColumns(Window &window, const Chain &chain,
                                 ValueRange tiles, double instead) {
-  SmallVector<Mask> masks = getMasks(window, {}, /*always=*/true);
-  llvm::erase_if(masks, [&](const Mask &mask) {
-    return accesses.getIndices(mask.subscript).anyCommon(chain.features);
-  });
+  SmallVector<Mask> masks = getChainMasks(window, chain);
   if (masks.empty())
     return tiles;
   auto apply = [&] {
@@ -291,11 +312,15 @@ Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
   // A row's maximum is finite once it has a term, even one whose score is -Inf.
   Value scores = multiplyAll(window, chain.sums[0].others, tiles);
   scores = maskColumns(window, chain, scores, -HUGE_VAL)[0];
-  Value top = sumInto(scores, sums[0], Combiner::Max);
-  top =
-      combine({top, findAnyTerm(window, chain)}, [&](ValueRange both) -> Value {
-        return arith::MaximumFOp::create(b, both[0], both[1]);
-      });
+  Value least = findAnyTerm(window, chain);
+  auto raise = [&](Value tile) {
+    return combine({tile, least}, [&](ValueRange both) -> Value {
+      return arith::MaximumFOp::create(b, both[0], both[1]);
+    });
+  };
+  Value top = getShape(least)[chain.column] > 1
+                  ? sumInto(raise(scores), sums[0], Combiner::Max)
+                  : raise(sumInto(scores, sums[0], Combiner::Max));
   Value scale = createWeights(sums[0], top),
         weights = createWeights(scores, top);
   results = {top, sumInto(weights, times(sums[1], scale), Combiner::Add)};
@@ -310,15 +335,23 @@ Values TermBuilder::multiplyChain(Window &window, const Chain &chain,
   return results;
 }
 
-/// The lowest finite score if the step's first column exists, and else -Inf.
+/// The lowest finite score where a column exists, and else -Inf. The step's
+/// first stands for all, unless each has an index of its own.
 Value TermBuilder::findAnyTerm(Window &window, const Chain &chain) {
   Window first = window.getBox();
-  first.sizes[chain.column] = 1;
-  first.limits[chain.column] = nullptr;
+  bool hasGaps = llvm::any_of(getChainMasks(window, chain), [&](Mask mask) {
+    int64_t tensor = mask.subscript.tensor;
+    return tensor >= 0 &&
+           accesses.getIndices(accesses.all[tensor])[chain.column];
+  });
+  if (hasGaps) {
+    first = window;
+  } else {
+    first.sizes[chain.column] = 1;
+    first.limits[chain.column] = nullptr;
+  }
   Values signs;
-  for (const Mask &mask : getMasks(first, {}, /*always=*/true)) {
-    if (accesses.getIndices(mask.subscript).anyCommon(chain.features))
-      continue;
+  for (const Mask &mask : getChainMasks(first, chain)) {
     if (int64_t tensor = mask.subscript.tensor;
         tensor >= 0 && countElements(window, tensor) == 1)
       first.tiles[tensor] = getTile(window, tensor);

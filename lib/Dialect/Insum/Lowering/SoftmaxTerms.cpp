@@ -72,15 +72,24 @@ Values TermBuilder::addScored(Window &window, ValueRange sums) {
   Value score = scalars[0], plain = evaluate(window, score, tiles);
   Value scores =
       spread(window, keepExisting(window, score, tiles, -HUGE_VAL), score);
-  Tiles raised = {{score, combine(plain, [&](ValueRange elements) -> Value {
-                     return arith::MaximumFOp::create(b, elements[0],
-                                                      createLowest());
-                   })}};
+  bool hasMass = !matchPattern(scalars[1], m_OneFloat());
+  // Without mass, it may stand for a piece of a row that had no term.
+  Value mass = hasMass ? evaluate(window, scalars[1], tiles) : plain;
+  Tiles raised = {
+      {score, combine({plain, mass}, [&](ValueRange both) -> Value {
+         Value finite = arith::MaximumFOp::create(b, both[0], createLowest());
+         if (!hasMass)
+           return finite;
+         Value isEmpty =
+             arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, both[1],
+                                   createNumber(b, b.getLoc(), sum, 0));
+         return arith::SelectOp::create(b, isEmpty, both[0], finite);
+       })}};
   Value top = sumInto(keepExisting(window, score, raised, -HUGE_VAL), sums[0],
                       Combiner::Max);
   Value scale = createWeights(sums[0], top);
   Value weights = createWeights(scores, top);
-  if (!matchPattern(scalars[1], m_OneFloat()))
+  if (hasMass)
     weights = times(weights, keepExisting(window, scalars[1], tiles, 0));
   Values results = {top, sumInto(weights, times(sums[1], scale))};
   if (sums.size() == 2)

@@ -133,6 +133,7 @@ private:
   Value addLanes(Value tile);
 
   // ChainTerms.cpp
+  SmallVector<Mask> getChainMasks(const Window &window, const Chain &chain);
   Value multiplyAll(Window &window, ArrayRef<Value> scalars, Tiles &tiles,
                     Value first = nullptr);
   SmallVector<Value> maskColumns(Window &window, const Chain &chain,

@@ -47,6 +47,12 @@ public:
     return createProbe(about)(arguments, site);
   }
 
+  /// If the caller has left out that argument, takes it to be like `model`.
+  void standIn(BlockArgument argument, Value model) {
+    if (argument.getArgNumber() == arguments.size())
+      arguments.push_back(look({model})[0]);
+  }
+
   int getDevice() const { return site.device; }
 
   /// The machine at hand, in place of the one that a pass's options name.
