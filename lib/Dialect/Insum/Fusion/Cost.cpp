@@ -51,6 +51,7 @@ public:
         summed(unbound.getSummed()), indices(kernel.getIndices()),
         lengths(lengths), target(target) {}
   double getTotal();
+  bool isChain();
   bool hasProductAtEachPosition();
 
 private:
@@ -62,7 +63,6 @@ private:
   double countPoints(ArrayRef<Ref> along);
   double countEvaluations(ArrayRef<Ref> free);
   double countTraffic(Value tensor, ArrayRef<Ref> subscripts, bool isOwnRow);
-  bool isChain();
   Refs listReused(bool withPositions);
   double getSpeedOfProduct();
   double getIdleness();
@@ -386,6 +386,11 @@ double Estimate::getTotal() {
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
                     const Target &target) {
   return Estimate(kernel, graph, lengths, target).getTotal();
+}
+
+bool isChain(const Kernel &kernel, Graph &graph, Lengths &lengths,
+             const Target &target) {
+  return Estimate(kernel, graph, lengths, target).isChain();
 }
 
 bool hasProductAtEachPosition(const Kernel &kernel, Graph &graph,

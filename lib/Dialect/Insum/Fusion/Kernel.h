@@ -117,6 +117,9 @@ EinsumOp emitKernel(const Kernel &kernel, Graph &graph, Results &results);
 /// The time of a kernel, as the bytes that memory would move in it.
 double estimateCost(const Kernel &kernel, Graph &graph, Lengths &lengths,
                     const Target &target);
+/// Whether tensor cores would run it as a chain of products.
+bool isChain(const Kernel &kernel, Graph &graph, Lengths &lengths,
+             const Target &target);
 /// Whether each position of its list adds a product of two matrices of its own
 /// to a row, as for the weights of experts. Sorted, they are one longer
 /// product.

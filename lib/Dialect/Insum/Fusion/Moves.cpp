@@ -1,15 +1,12 @@
 //===- Moves.cpp - The ways in which two kernels become one ---------------===//
 
 #include "Moves.h"
-#include "Dialect/Insum/Analysis/Destination.h"
 #include "Dialect/Insum/Analysis/Schedules.h"
 #include "Dialect/Insum/Analysis/Statements.h"
-#include "Lists.h"
 #include "insum/Dialect/Insum/IR/Numbers.h"
 #include "insum/Dialect/Insum/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/SetOperations.h"
 
@@ -485,109 +482,6 @@ std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
   first.dropGuards();
   absorb(first, second);
   return masksFitOutputs(first) ? std::optional(first) : std::nullopt;
-}
-
-//===----------------------------------------------------------------------===//
-// Partial sums
-//===----------------------------------------------------------------------===//
-
-using Parts = std::pair<Kernel, Kernel>;
-
-/// The sum into `cell` of a new temporary, and a kernel that adds its element
-/// at `read` to the output. That has a new index wherever `read` has a null.
-static Parts split(const Kernel &sum, ArrayRef<OpFoldResult> shape, Refs cell,
-                   MutableArrayRef<Ref> read, Graph &graph, Lengths &lengths) {
-  const Output &whole = sum.outputs[0];
-  OpBuilder builder(sum.ops[0]);
-  // The second stands for the result, until there is an op that gives it.
-  auto blank = tensor::EmptyOp::create(builder, sum.ops[0]->getLoc(), shape,
-                                       sum.terms[0]->type);
-  Value result = builder.clone(*blank)->getResult(0);
-  Output rows{result,
-              blank,
-              blank,
-              std::move(cell),
-              whole.value,
-              builder.getStringAttr(whole.name.getValue() + "_rows"),
-              FactsAttr::getEmpty(builder.getContext())
-                  .withAlignment(getRowMajorAlignment(blank.getType()))};
-  Kernel first = sum, second{sum.ops, sum.combiner};
-  first.combiner = Combiner::Assign;
-  first.outputs = {rows};
-  first.isChanged = second.isChanged = true;
-
-  for (auto [axis, index] : llvm::enumerate(read))
-    if (!index)
-      index = graph.addIndex(builder.getStringAttr("row"),
-                             lengths.ofAxis(blank, axis),
-                             blank.getType().getDimSize(axis));
-  second.terms = {graph.getLoad(
-      {result, blank.getType(), {}, rows.facts, rows.name}, Refs(read))};
-  second.outputs = {whole};
-  return {first, second};
-}
-
-std::optional<Parts> sumRowsFirst(const Kernel &sum, const Kernel &planned,
-                                  Graph &graph, Lengths &lengths) {
-  Entries own = sum.findEntries(), other = planned.findEntries();
-  const Output &whole = sum.outputs[0], &like = planned.outputs[0];
-  const Ref *row = llvm::find_if(
-      like.cell, [&](Ref each) { return findMode(each, other) >= 0; });
-  if (!own.index || sum.isSorted || own.pattern != other.pattern ||
-      row == like.cell.end() || !sum.isSum() || sum.isFinished() ||
-      !arePlain(whole.cell))
-    return std::nullopt;
-
-  OpBuilder builder(sum.ops[0]);
-  Location loc = sum.ops[0]->getLoc();
-  SmallVector<OpFoldResult> shape =
-      tensor::getMixedSizes(builder, loc, getDestination(whole.start));
-  shape.insert(shape.begin(),
-               tensor::getMixedSize(builder, loc, getDestination(like.start),
-                                    row - like.cell.begin()));
-  Refs cell = {graph.substitute(*row, {{other.index, own.index}})},
-       read = {nullptr};
-  cell.append(whole.cell);
-  read.append(whole.cell);
-  return split(sum, shape, cell, read, graph, lengths);
-}
-
-std::optional<Parts> sumPositionsFirst(const Kernel &scatter, Graph &graph,
-                                       Lengths &lengths) {
-  const Output &whole = scatter.outputs[0];
-  const Ref *found = llvm::find_if(
-      whole.cell, [](Ref each) { return each->kind == Node::Load; });
-  if (found == whole.cell.end() || scatter.combiner != Combiner::Add ||
-      scatter.isFinished() || !hasAcross(scatter.terms) ||
-      (*found)->tensor.getDefiningOp<CoordinatesOp>())
-    return std::nullopt;
-
-  Ref table = *found;
-  OpBuilder builder(scatter.ops[0]);
-  Location loc = scatter.ops[0]->getLoc();
-  SmallVector<OpFoldResult> shape;
-  Refs cell, read;
-  for (auto [axis, subscript] : llvm::enumerate(whole.cell)) {
-    if (&subscript == found) {
-      shape.append(
-          tensor::getMixedSizes(builder, loc, getDestination(table->tensor)));
-      cell.append(table->operands);
-      read.resize(cell.size());
-      continue;
-    }
-    shape.push_back(
-        tensor::getMixedSize(builder, loc, getDestination(whole.start), axis));
-    cell.push_back(subscript);
-    read.push_back(subscript);
-  }
-  auto [first, second] = split(scatter, shape, cell, read, graph, lengths);
-  size_t axis = found - whole.cell.begin();
-  second.outputs[0].cell[axis] = graph.rebuild(
-      table, Refs(ArrayRef(read).slice(axis, table->operands.size())));
-  first.isSorted = false;
-  if (!first.ownsCells() || first.getSummed().empty())
-    return std::nullopt;
-  return Parts(first, second);
 }
 
 } // namespace mlir::insum::fusion

@@ -31,18 +31,6 @@ std::optional<Kernel> finishWith(Kernel producer, Kernel consumer,
 std::optional<Kernel> share(Kernel first, Kernel second, Graph &graph,
                             const Lengths &lengths);
 
-/// A sum over all the entries, as one for each row of `planned`, with which it
-/// can then share, and a sum of those rows. It may add pure ops.
-std::optional<std::pair<Kernel, Kernel>> sumRowsFirst(const Kernel &sum,
-                                                      const Kernel &planned,
-                                                      Graph &graph,
-                                                      Lengths &lengths);
-
-/// A scatter that holds a score, as a sum for each position of its index
-/// tensor, which can be a chain, and a scatter of those. It may add pure ops.
-std::optional<std::pair<Kernel, Kernel>>
-sumPositionsFirst(const Kernel &scatter, Graph &graph, Lengths &lengths);
-
 } // namespace mlir::insum::fusion
 
 #endif // INSUM_LIB_DIALECT_INSUM_FUSION_MOVES_H
