@@ -106,8 +106,8 @@ void Fuser::run() {
                                        ? std::nullopt
                                        : liftKernel(op, graph, lengths);
     bool isRepeated = op->removeAttr(kRepeatedAttrName) && !op.getIns().empty();
-    if (isRepeated && kernel && target.isGpu() && isScore(*kernel, lengths)) {
-      scoreOps[op] = true;
+    if (kernel && target.isGpu() && isScore(*kernel, lengths)) {
+      addScore(*kernel, isRepeated);
     } else if (isRepeated) {
       // What stays as it is gets the same schedule in both functions.
       kernel = kernel ? holdSum(*kernel, graph) : kernel;
@@ -122,8 +122,6 @@ void Fuser::run() {
     }
   }
   size_t steps = countSteps();
-  if (target.isGpu())
-    findScores();
   bool hasLists = maySort && findLists();
   std::list<Step> other = kernels;
   searchEachWay();

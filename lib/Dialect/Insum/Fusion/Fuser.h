@@ -20,6 +20,14 @@ struct Step : Kernel {
   size_t phase = 0;
 };
 
+/// A product that could be the first of a chain.
+struct Score {
+  EinsumOp op;
+  Output output;
+  /// Whether a forward and a backward pass both compute it.
+  bool isRepeated;
+};
+
 /// Fuse.cpp lifts the kernels and emits them, and Search.cpp joins them.
 class Fuser {
 public:
@@ -38,15 +46,15 @@ private:
   bool canJoin(const Step &first, const Step &second);
 
   bool outgrowsChain(const Kernel &kernel);
-  bool sumsByLanes(const Kernel &kernel, EinsumOp score);
+  bool reorders(const Kernel &kernel, const Score &score);
   bool keepsBits();
   bool fits(const Kernel &kernel);
   double getCost(const Kernel &kernel) {
     return estimateCost(kernel, graph, lengths, target);
   }
   bool growsWithEntries(const Output &output);
-  /// Whether it is a temporary with the axes of one of these cells.
-  bool isAmong(const Output &output, ArrayRef<Refs> cells) const;
+  /// Whether it is a temporary with the axes of one of these scores.
+  bool isAmong(const Output &output, ArrayRef<Score> some) const;
   /// Whether this search inlines it at any cost.
   bool mustGo(const Output &output) {
     return (isFrugal && growsWithEntries(output)) || isAmong(output, dropped);
@@ -59,7 +67,7 @@ private:
   double getTotalCost();
   void search();
   void searchEachWay();
-  void findScores();
+  void addScore(const Kernel &kernel, bool isRepeated);
   bool findLists();
   void dropSorts();
   bool tryInlining(Step &producer);
@@ -81,10 +89,7 @@ private:
   SetVector<Value> lists;
   /// Whether this search sorts them.
   bool sorts = false;
-  /// Each score, and whether a forward and a backward pass both compute it.
-  llvm::MapVector<EinsumOp, bool> scoreOps;
-  /// The cell of each shape of scores.
-  SmallVector<Refs> scores;
+  SmallVector<Score> scores;
   /// What their matrices are gathered by. Such a list is short beside them.
   DenseSet<Value> tables;
   Graph graph;
@@ -94,12 +99,12 @@ private:
   /// Whether what grows with the entries is inlined at any cost.
   bool isFrugal = false;
   /// The scores that this search inlines at any cost, with all like them.
-  SmallVector<Refs> dropped;
+  SmallVector<Score> dropped;
   /// Whether temporaries in 16 bits stay as they are for now. What a chain
   /// loses with such a matrix shows only once the chain is formed.
   bool sparesMatrices = false;
   /// Whether a score may go only into a chain.
-  bool avoidsLanes = false;
+  bool keepsOrder = false;
   /// Whether workers take whole rows of dense tensors, however long, so that a
   /// norm or a softmax reads its rows once.
   bool holdsRows = false;

@@ -109,30 +109,32 @@ bool Fuser::outgrowsChain(const Kernel &kernel) {
          (!entries.index || lengths.findBlockSide(entries.pattern) > 0);
 }
 
-/// Whether it has taken in the score, and would sum it without tensor cores.
-bool Fuser::sumsByLanes(const Kernel &kernel, EinsumOp score) {
-  return kernel.isChanged && llvm::is_contained(kernel.ops, score) &&
-         !isChain(kernel, graph, lengths, target);
+/// Whether it has the score, but neither as it was nor as that of a chain.
+bool Fuser::reorders(const Kernel &kernel, const Score &score) {
+  return kernel.isChanged && llvm::is_contained(kernel.ops, score.op) &&
+         (kernel.ops[0] == score.op ||
+          !isChain(kernel, graph, lengths, target));
 }
 
 /// Lanes and tensor cores round differently, and a softmax needs the same bits
 /// wherever a score is computed. That includes the other pass, if it is
 /// repeated.
 bool Fuser::keepsBits() {
-  return llvm::all_of(scoreOps, [&](auto each) {
-    auto [score, isRepeated] = each;
-    int64_t all = 0, lanes = 0;
+  return llvm::all_of(scores, [&](const Score &score) {
+    int64_t all = 0, reordered = 0;
     for (const Step &kernel : kernels) {
-      all += llvm::is_contained(kernel.ops, score);
-      lanes += sumsByLanes(kernel, score);
+      all += llvm::is_contained(kernel.ops, score.op);
+      reordered += reorders(kernel, score);
     }
-    return lanes == 0 || (lanes == all && !isRepeated);
+    return reordered == 0 || (reordered == all && !score.isRepeated);
   });
 }
 
 bool Fuser::fits(const Kernel &kernel) {
-  if (avoidsLanes && llvm::any_of(scoreOps, [&](auto each) {
-        return sumsByLanes(kernel, each.first);
+  // A score that is dropped passes through other kernels on its way to a chain.
+  if (llvm::any_of(scores, [&](const Score &score) {
+        return (score.isRepeated || keepsOrder) &&
+               !isAmong(score.output, dropped) && reorders(kernel, score);
       }))
     return false;
   if (llvm::any_of(kernel.listUnshared(), [&](Ref index) {
@@ -170,10 +172,10 @@ bool Fuser::growsWithEntries(const Output &output) {
          });
 }
 
-bool Fuser::isAmong(const Output &output, ArrayRef<Refs> cells) const {
+bool Fuser::isAmong(const Output &output, ArrayRef<Score> some) const {
   return !isUsedOutside(output.result) &&
-         llvm::any_of(cells, [&](const Refs &cell) {
-           return haveSameAxes(output.cell, cell, lengths);
+         llvm::any_of(some, [&](const Score &score) {
+           return haveSameAxes(output.cell, score.output.cell, lengths);
          });
 }
 
@@ -317,7 +319,7 @@ void Fuser::search() {
 void Fuser::searchEachWay() {
   const std::list<Step> start = kernels;
   search();
-  if (llvm::SaveAndRestore chosen(avoidsLanes, true); !keepsBits()) {
+  if (llvm::SaveAndRestore chosen(keepsOrder, true); !keepsBits()) {
     kernels = start;
     search();
   }
@@ -330,8 +332,11 @@ void Fuser::searchEachWay() {
       kernels.swap(best);
     return gains;
   };
-  for (const Refs &cell : scores) {
-    dropped.push_back(cell);
+  for (auto [at, score] : llvm::enumerate(scores)) {
+    if (isUsedOutside(score.output.result) ||
+        isAmong(score.output, ArrayRef(scores).take_front(at)))
+      continue;
+    dropped.push_back(score);
     if (!searchAgain())
       dropped.pop_back();
   }
@@ -353,21 +358,23 @@ void Fuser::searchEachWay() {
   dropped.clear();
 }
 
-void Fuser::findScores() {
-  for (const Step &kernel : kernels) {
-    if (isUsedOutside(kernel.outputs[0].result) || !isScore(kernel, lengths))
+void Fuser::addScore(const Kernel &kernel, bool isRepeated) {
+  // The largest come first, as the others may be their matrices.
+  const Output &output = kernel.outputs[0];
+  double bytes = lengths.estimateBytes(output.result);
+  scores.insert(llvm::find_if(scores,
+                              [&](const Score &known) {
+                                return lengths.estimateBytes(
+                                           known.output.result) < bytes;
+                              }),
+                {kernel.ops[0], output, isRepeated});
+  for (Ref node : kernel.listNodes()) {
+    if (!node->tensor)
       continue;
-    scoreOps.try_emplace(kernel.ops[0], false);
-    if (llvm::none_of(scores, [&](const Refs &known) {
-          return haveSameAxes(known, kernel.getCell(), lengths);
-        }))
-      scores.push_back(kernel.getCell());
-    for (Value input : kernel.inputs) {
-      tables.insert(input);
-      if (Step *gather = findProducer(input);
-          gather && gather->getSummed().empty())
-        tables.insert_range(gather->inputs);
-    }
+    tables.insert(node->tensor);
+    if (Step *gather = findProducer(node->tensor);
+        gather && gather->getSummed().empty())
+      tables.insert_range(gather->inputs);
   }
 }
 
