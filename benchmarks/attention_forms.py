@@ -16,7 +16,9 @@ from torch.nn.functional import scaled_dot_product_attention
 import insum
 
 PAGE = 16
-PAGED = "O[b,h,i,d] = softmax[j](M[i,j] * {} * Q[b,h,i,c] * K[b,h,P[j],c]) * V[b,h,P[j],d]"
+PAGED = (
+    "O[b,h,i,d] = softmax[j](M[i,j] * {} * Q[b,h,i,c] * K[b,h,P[j],c]) * V[b,h,P[j],d]"
+)
 DENSE = "O[b,h,i,d] = softmax[j]({} * Q[b,h,i,c] * K[b,h,j,c]) * V[b,h,j,d]"
 # Sequences, heads, queries, keys and features.
 SHAPES = (64, 12, 197, 197, 64), (16, 12, 512, 512, 64), (16, 16, 64, 2048, 128)

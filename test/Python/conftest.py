@@ -55,6 +55,12 @@ def gpu_target(request):
     return request.param
 
 
+@pytest.fixture
+def device(gpu_target):
+    """Where that target's operands lie. The simulator runs on the host."""
+    return "cuda" if gpu_target == "cuda" else "cpu"
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public matrices."""

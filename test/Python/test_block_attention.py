@@ -27,11 +27,6 @@ SCORES = {
 }
 
 
-@pytest.fixture
-def device(gpu_target):
-    return "cuda" if gpu_target == "cuda" else "cpu"
-
-
 def make_mask(length, side, device, *, varied=False, empty=None):
     """It keeps the diagonal, the first row and a third of the other blocks."""
     count = -(-length // side)
@@ -339,15 +334,21 @@ def test_weights_with_few_rows_are_no_chain():
 
 @pytest.mark.parametrize("bias", ["", " + B[i,j]"])
 @pytest.mark.parametrize(
-    "sizes", [(4, 20, 48, 64, 64), (1, 300, 17, 16, 16), (2, 130, 300, 16, 300)], ids=str
+    "sizes",
+    [(4, 20, 48, 64, 64), (1, 300, 17, 16, 16), (2, 130, 300, 16, 300)],
+    ids=str,
 )
-def test_weights_add_up_to_one_however_large_the_scores(gpu_target, device, sizes, bias):
+def test_weights_add_up_to_one_however_large_the_scores(
+    gpu_target, device, sizes, bias
+):
     """Some of the kernels that compute these scores could be chains, and some not."""
     h, i, j, c, d = sizes
     Q, K = (6e3 * draw(device, h, each, c, dtype=torch.bfloat16) for each in (i, j))
     V, B = Q.new_ones(h, j, d).requires_grad_(), Q.new_zeros(i, j).requires_grad_()
     text = f"O[h,i,d] = softmax[j](Q[h,i,c] * K[h,j,c]{bias}) * V[h,j,d]"
-    O = insum.compile(text, target=gpu_target)(Q=Q, K=K, V=V, **{"B": B} if bias else {})
+    O = insum.compile(text, target=gpu_target)(
+        Q=Q, K=K, V=V, **{"B": B} if bias else {}
+    )
     (weights,) = torch.autograd.grad(O.sum(), V)
     for each in O, weights.double().sum(1) / i:
         torch.testing.assert_close(each, torch.ones_like(each), rtol=2**-7, atol=0)

@@ -12,12 +12,6 @@ torch = pytest.importorskip("torch")
 rng = np.random.default_rng(0)
 
 
-@pytest.fixture
-def device(gpu_target):
-    """The simulator's target runs the same steps on the host."""
-    return "cuda" if gpu_target == "cuda" else "cpu"
-
-
 def make_matrix(size, entries):
     """Unsorted, with duplicates, empty rows and long ones."""
     coords = (size * rng.random((2, entries)) ** 3).astype(np.int64)

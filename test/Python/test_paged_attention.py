@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_block_attention import attend, check, device, draw, make_mask  # noqa: F401
+from test_block_attention import attend, check, draw, make_mask
 
 import insum
 
@@ -11,8 +11,7 @@ torch = pytest.importorskip("torch")
 SCORE = "M[i,j] * Q[h,i,c] * K[P[j],h,c]"
 FORMS = {
     "one line": f"O[h,i,d] = softmax[j]({SCORE}) * V[P[j],h,d]",
-    "named scores": f"S[i,j,h] = {SCORE};"
-    "O[h,i,d] = softmax[j](S[i,j,h]) * V[P[j],h,d]",
+    "named scores": f"S[i,j,h] = {SCORE};O[h,i,d] = softmax[j](S[i,j,h]) * V[P[j],h,d]",
     "named keys": "A[j,h,c] = K[P[j],h,c]; B[j,h,d] = V[P[j],h,d];"
     "O[h,i,d] = softmax[j](M[i,j] * Q[h,i,c] * A[j,h,c]) * B[j,h,d]",
 }
@@ -75,6 +74,27 @@ def test_padding_without_a_softmax(gpu_target, device):
     check(f, {"M": M, "P": P}, draw_pool(device, 256, 300, 4), oracle)
 
 
+def test_heads_that_a_table_groups(gpu_target, device):
+    M, mask = make_mask(256, 64, device)
+    G = torch.tensor([1, 0, 1, 1], device=device)
+    text = "O[h,i,d] = softmax[j](M[i,j] * Q[h,i,c] * K[G[h],j,c]) * V[G[h],j,d]"
+    check(
+        insum.compile(text, target=gpu_target),
+        {"M": M, "G": G},
+        {x: draw(device, 4 if x == "Q" else 3, 256, 64) for x in "QKV"},
+        lambda Q, K, V: attend(mask, Q @ K[G].mT, V[G]),
+    )
+
+
+def test_an_index_for_each_score(gpu_target, device):
+    Q, K = (draw(device, 2, 256, 64).detach() for _ in "QK")
+    N, b = torch.randint(9, (256, 256), device=device), draw(device, 9).detach()
+    text = "O[h,i,d] = softmax[j](Q[h,i,c] * K[h,j,c] * b[N[i,j]]) * K[h,j,d]"
+    found = insum.compile(text, target=gpu_target, padding=-1)(Q=Q, K=K, N=N, b=b)
+    expected = (Q.double() @ K.double().mT * b[N]).softmax(-1) @ K.double()
+    assert (found - expected).abs().max() < 2**-9 * expected.abs().max()
+
+
 def test_sequences_of_different_lengths(gpu_target, device):
     lengths = torch.tensor([[300], [0], [129], [1]], device=device)
     P = torch.randint(700, (4, 300), device=device)
@@ -122,9 +142,13 @@ def test_a_bad_slot_is_reported(gpu_target, device):
     P = torch.arange(128, device=device)
     P[70] = 128
     leaves = {name: x.detach() for name, x in draw_pool(device, 128, 128).items()}
-    with pytest.raises(Exception, match=r"P\[70\] lies outside"):
+
+    def run():
         insum.compile(FORMS["one line"], target=gpu_target)(M=M, P=P, **leaves)
         insum.synchronize()
+
+    with pytest.raises(insum.Error, match=r"P\[70\] lies outside"):
+        run()
 
 
 @pytest.mark.parametrize(

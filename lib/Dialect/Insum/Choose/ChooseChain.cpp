@@ -63,19 +63,31 @@ void Chooser::chooseChain(const Chain &chain) {
         return (used[chain.row] || used[chain.column]) &&
                !matrices.contains(factor.index());
       });
-  bool isSimple = chain.element.isBF16() && !hasPositions &&
+  // An index for each column takes registers, and so does a mask of padding.
+  bool gathers = false, hasGaps = false;
+  for (const Access &table : accesses.getTensors()) {
+    IndexSet used = accesses.getIndices(table);
+    gathers |= used[chain.column];
+    hasGaps |=
+        table.facts.getPadded() && (used[chain.row] || used[chain.column]);
+  }
+  bool isSimple = chain.element.isBF16() && !hasPositions && !hasGaps &&
                   !hasFunction(chain) && extras <= 3;
   // Simple weights in 16 bits take the place of the scores that they come from.
   constexpr int64_t kRegisters = 196, kOtherBytes = 6 << 10;
-  bool waits = !isSimple || !warpgroups || chain.scores.size() == 1;
+  bool waits = !isSimple || gathers || !warpgroups || chain.scores.size() == 1;
   auto countRegisters = [&] {
     return sums + columns / 2 * int64_t(chain.scores.size()) +
            (waits ? columns / 4 + 12 : (chain.sums.size() > 1) * columns / 16);
   };
   int64_t room = problem.target.sharedBytes - kOtherBytes;
   auto countStages = [&](int64_t bytes) {
-    // Any other factor with both indices passes through the ring too.
+    // Any other operand with both indices passes through the ring too.
     int64_t step = columnBytes;
+    for (const Access &table : accesses.getTensors())
+      if (IndexSet used = accesses.getIndices(table);
+          used[chain.column] && used[chain.row])
+        step += rows * getBytes(table.type);
     for (auto [position, factor] : llvm::enumerate(accesses.getFactors()))
       if (IndexSet used = accesses.getIndices(factor);
           used[chain.column] && !matrices.contains(position))
@@ -91,7 +103,7 @@ void Chooser::chooseChain(const Chain &chain) {
   // Where the sums are few and the weights simple, a warp has room for 32 rows,
   // and so reads each step's matrices from shared memory half as often.
   bool areFew = sums <= 32 * int64_t(chain.scores.size()) && sums <= 64 &&
-                rowBytes <= 256;
+                rowBytes <= 256 && (!gathers || chain.scores.size() > 1);
   lanes[chain.row] =
       rows == 32 && columns == 32 && isSimple && areFew ? 1 : rows / 16;
   threads = 32 * lanes[chain.row];

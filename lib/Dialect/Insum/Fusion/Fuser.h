@@ -59,6 +59,7 @@ private:
   bool mustGo(const Output &output) {
     return (isFrugal && growsWithEntries(output)) || isAmong(output, dropped);
   }
+  /// Whether this search leaves it alone until its chains are formed.
   bool isSpared(const Step &kernel) {
     const Output &output = kernel.outputs[0];
     return sparesMatrices && getBytes(output.result.getType()) == 2 &&
@@ -71,6 +72,7 @@ private:
   bool findLists();
   void dropSorts();
   bool tryInlining(Step &producer);
+  /// Only a search that drops scores has a use for this.
   bool trySplitting(Step &scatter);
   bool tryJoining(Step &first, Step &second, bool finishes);
   bool tryAnyPair(bool finishes);

@@ -69,37 +69,39 @@ std::optional<Parts> sumRowsFirst(const Kernel &sum, const Kernel &planned,
 std::optional<Parts> sumPositionsFirst(const Kernel &scatter, Graph &graph,
                                        Lengths &lengths) {
   const Output &whole = scatter.outputs[0];
-  const Ref *found = llvm::find_if(
-      whole.cell, [](Ref each) { return each->kind == Node::Load; });
+  const Ref *found = llvm::find_if(whole.cell, [&](Ref each) {
+    return each->kind == Node::Load &&
+           findMode(each, scatter.findEntries()) < 0;
+  });
   if (found == whole.cell.end() || scatter.combiner != Combiner::Add ||
       scatter.isFinished() ||
       llvm::none_of(listNodes(scatter.terms),
-                    [](Ref node) { return node->kind == Node::Across; }) ||
-      (*found)->tensor.getDefiningOp<CoordinatesOp>())
+                    [](Ref node) { return node->kind == Node::Across; }))
     return std::nullopt;
 
   Ref table = *found;
   OpBuilder builder(scatter.ops[0]);
   Location loc = scatter.ops[0]->getLoc();
   SmallVector<OpFoldResult> shape;
-  Refs cell, read;
+  Refs cell;
   for (auto [axis, subscript] : llvm::enumerate(whole.cell)) {
     if (&subscript == found) {
       shape.append(
           tensor::getMixedSizes(builder, loc, getDestination(table->tensor)));
       cell.append(table->operands);
-      read.resize(cell.size());
       continue;
     }
     shape.push_back(
         tensor::getMixedSize(builder, loc, getDestination(whole.start), axis));
     cell.push_back(subscript);
-    read.push_back(subscript);
   }
+  Refs read(cell.size());
   auto [first, second] = split(scatter, shape, cell, read, graph, lengths);
-  size_t axis = found - whole.cell.begin();
-  second.outputs[0].cell[axis] = graph.rebuild(
-      table, Refs(ArrayRef(read).slice(axis, table->operands.size())));
+  Ref *begin = read.begin() + (found - whole.cell.begin()),
+      *end = begin + table->operands.size();
+  Ref lookup = graph.rebuild(table, Refs(begin, end));
+  read.insert(read.erase(begin, end), lookup);
+  second.outputs[0].cell = read;
   first.isSorted = false;
   if (!first.ownsCells() || first.getSummed().empty())
     return std::nullopt;

@@ -231,7 +231,7 @@ static void shareRegisters(Emit &b, TileKernel kernel, scf::IfOp roles,
     return;
   // Producers that only follow a chain's steps need fewer, and those that
   // gather rows need more, if the consumers can spare them.
-  int64_t more = products > 1 ? 8 : 0;
+  int64_t more = products > 1 && !gathersRows ? 8 : 0;
   if (isDeep && !splitsRight)
     more = -24;
   else if (gathersRows && products == 2)
