@@ -16,6 +16,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Brackets.h"
+#include "insum/Dialect/Insum/Transforms/Passes.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::insum::algebra {
 
@@ -322,6 +324,26 @@ bool BracketLowering::isReused(const Term &bracket, const Indices &all) const {
          indices != all;
 }
 
+/// Adds such a bracket as a temporary. The `whole` product may not use every
+/// cell of that, and the others must pass no gradient on.
+void BracketLowering::storeReused(const Term &bracket, const Term &whole,
+                                  Product &product) {
+  Elements elements{bracket, std::nullopt, addPadding(bracket)};
+  Indices own = work.tables.getIndices(bracket);
+  for (Subscript lookup : listRequired(whole))
+    if (llvm::set_is_subset(work.getIndices({0, {lookup}}), own) &&
+        !llvm::is_contained(listRequired(bracket), lookup))
+      elements.padding.push_back(work.addDense(
+          "ones", work.getOnes({work.getRange(lookup)}), {lookup}));
+  Product stored = store(elements);
+  if (work.isForGradient &&
+      (mayLack(whole) || work.mayBePadding(work.statement.output)))
+    work.getBuffer(stored.factors[0])
+        ->value.getDefiningOp()
+        ->setAttr(kPartlyUsedAttrName, work.b.getUnitAttr());
+  llvm::append_range(product.factors, stored.factors);
+}
+
 /// Adds a bracket that has a summand without sparse factors. If it does not
 /// `fit` in the product's kernel, all of it is a temporary.
 void BracketLowering::lowerDense(const Term &bracket, const Term &summand,
@@ -350,9 +372,7 @@ void BracketLowering::lowerDense(const Term &bracket, const Term &summand,
       makeDense(bracket, /*keepsAbsence=*/true, widest ? &mask : nullptr);
   if (!mask.entries && summand.kind == Term::Sum &&
       isReused(dense, work.tables.getIndices(summand.getBody())))
-    return llvm::append_range(
-        product.factors,
-        store({dense, std::nullopt, addPadding(dense)}).factors);
+    return storeReused(dense, summand.getBody(), product);
   Access factor = work.addBracket(dense);
   if (!mask.entries)
     return product.factors.push_back(factor);
@@ -370,7 +390,7 @@ void BracketLowering::lowerSparse(const Term &bracket, Product &product) {
   Access output{0, getAxes(bracket)};
   // Where padding drops a whole sum, factors of 1 beside it can say so.
   bool dropsWhole = bracket.kind == Term::Sum && !bracket.has(Term::Add) &&
-                    isPaddedOnlyBy(bracket, listPadded(bracket));
+                    isPaddedOnlyBy(bracket, listRequired(bracket));
   // A sum over different sparse indices is dense, and padded where it is
   // absent.
   bool hasPadding = !dropsWhole && bracket.any([&](const Term &node) {
@@ -513,6 +533,8 @@ Sum lowerBrackets(Decomposition &work, Term term, Access &output) {
   BracketLowering lowering(work);
   if (!term.isPolynomial() && countAccesses(term) > kMostAccesses)
     term = lowering.shrink(term);
+  if (work.isForGradient)
+    term = lowering.hidePaddedRows(term, output);
   // Dividing last writes every row, but `=` must leave a given output alone in
   // the rows that the list does not name.
   bool adds =

@@ -22,6 +22,8 @@ struct Elements {
   std::optional<Mask> mask;
   /// Factors of 1 which exist where no padding drops the term.
   std::vector<Access> padding;
+  /// The same for each entry, where a sparse summand's absence counts too.
+  std::vector<Access> gaps;
 };
 
 /// Has the steps sum into a temporary while it lives.
@@ -51,6 +53,9 @@ public:
   /// two such scatters. `output` then has a plain index in place of its lookup.
   std::optional<Term> divideGroupsLast(const Term &term, Access &output);
   size_t countSparse(const Term &term) const;
+  /// For a gradient, the term with zeros in the rows of its inner sums' factors
+  /// that padding leaves unused, as their gradient of 0 must meet no NaN.
+  Term hidePaddedRows(Term term, const Access &output);
   /// The term with temporaries in place of enough parts for any kernel to have
   /// room for the rest.
   Term shrink(Term term);
@@ -76,6 +81,7 @@ private:
   bool isReused(const Term &bracket, const Indices &all) const;
   void lowerDense(const Term &bracket, const Term &summand, bool fits,
                   Product &product);
+  void storeReused(const Term &bracket, const Term &whole, Product &product);
   Term makeDense(Term term, bool keepsAbsence, Mask *mask);
 
   Term atEntries(Term term, Mask &mask);
@@ -89,6 +95,7 @@ private:
 
   bool hasEntriesOf(const Access &factor, const Access &other);
   Subscripts listPadded(const Term &term, Indices bound = {}) const;
+  Subscripts listRequired(const Term &term) const;
   /// Whether all its padding is among these subscripts.
   bool isPaddedOnlyBy(const Term &term, const Subscripts &padded) const;
   std::vector<Access> addPadding(const Term &term, Indices bound = {});

@@ -183,12 +183,23 @@ void resolveLengths(func::FuncOp function) {
       return;
     Value values = assembled.getValues();
     int64_t modes = assembled.getPattern().getType().getModes();
-    if (int64_t(dim.getAxis()) < modes || !isa<TensorType>(values.getType()))
+    if (!isa<TensorType>(values.getType())) {
+      if (values.getType() == assembled.getType())
+        dim->setOperand(0, values);
+      return;
+    }
+    if (int64_t(dim.getAxis()) < modes)
       return;
     OpBuilder builder(dim);
     dim.replaceAllUsesWith(builder.createOrFold<tensor::DimOp>(
         dim.getLoc(), values, dim.getAxis() - modes + 1));
     dim.erase();
+  });
+  function.walk([](PatternOp op) {
+    if (auto assembled = op->getOperand(0).getDefiningOp<AssembleOp>()) {
+      op.replaceAllUsesWith(assembled.getPattern());
+      op.erase();
+    }
   });
   SmallVector<tensor::DimOp> dims;
   function.walk([&](tensor::DimOp dim) { dims.push_back(dim); });

@@ -11,12 +11,21 @@
 //===----------------------------------------------------------------------===//
 
 #include "Brackets.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::insum::algebra {
 
 //===----------------------------------------------------------------------===//
 // Padding
 //===----------------------------------------------------------------------===//
+
+static bool needs(const Term &term, Subscript lookup) {
+  auto has = [&](const Term &operand) { return needs(operand, lookup); };
+  return term.kind == Term::Add
+             ? llvm::all_of(term.operands, has)
+             : llvm::is_contained(term.access.subscripts, lookup) ||
+                   llvm::any_of(term.operands, has);
+}
 
 /// The subscripts whose padding may drop all of `term` at once, as they have
 /// none of the indices that are `bound` around it or within it.
@@ -35,6 +44,13 @@ Subscripts BracketLowering::listPadded(const Term &term, Indices bound) const {
       return {};
     llvm::append_range(padded, own);
   }
+  return padded;
+}
+
+/// Those of them that each drop it alone, as those of one summand do not.
+Subscripts BracketLowering::listRequired(const Term &term) const {
+  Subscripts padded = listPadded(term);
+  llvm::erase_if(padded, [&](Subscript each) { return !needs(term, each); });
   return padded;
 }
 
@@ -83,6 +99,50 @@ std::vector<Access> BracketLowering::addPadding(const Term &term,
     factors.push_back(work.addBracket(
         Term::call(Builtin::Power, {Term::add(summands), Term::multiply(0)})));
   return factors;
+}
+
+Term BracketLowering::hidePaddedRows(Term term, const Access &output) {
+  Subscripts lookups = listRequired(term.getBody());
+  llvm::copy_if(output.subscripts, std::back_inserter(lookups),
+                [&](Subscript each) { return work.mayBePadding({0, {each}}); });
+  auto hide = [&](Access &factor, Subscript lookup) {
+    DType dtype = work.getType(factor);
+    if (work.isSparse(factor) || !isFloat(dtype) ||
+        ::insum::getBytes(dtype) < 2 ||
+        !hasPlainModes(factor, factor.subscripts.size()) ||
+        !llvm::set_is_subset(work.getIndices({0, {lookup}}),
+                             work.getIndices(factor)))
+      return;
+    Product rows{
+        1,
+        {factor, work.addDense("ones", work.getOnes({work.getRange(lookup)}),
+                               {lookup})}};
+    factor =
+        work.addDense(work.getName(factor) + "_used",
+                      work.allocate(dtype, work.getShape(factor.subscripts)),
+                      factor.subscripts);
+    work.emit(factor, Statement::Assign, rows, /*fresh=*/true);
+  };
+  // Unless it drops those terms itself, a reduction uses all that it runs
+  // along.
+  std::function<void(Term &, Subscript, bool)> visit =
+      [&](Term &node, Subscript lookup, bool isInner) {
+        Indices along = node.kind == Term::Softmax
+                            ? work.getIndices(node.access)
+                            : node.indices;
+        bool drops = needs(node, lookup);
+        if (!drops &&
+            llvm::any_of(work.getIndices({0, {lookup}}),
+                         [&](int64_t index) { return along.count(index); }))
+          return;
+        if (node.kind == Term::Factor && isInner)
+          hide(node.access, lookup);
+        for (Term &operand : node.operands)
+          visit(operand, lookup, along.empty() ? isInner : !drops);
+      };
+  for (Subscript lookup : lookups)
+    visit(term.kind == Term::Sum ? term.operands[0] : term, lookup, false);
+  return term;
 }
 
 //===----------------------------------------------------------------------===//
@@ -214,6 +274,10 @@ Elements BracketLowering::flatten(const Term &term, bool addsDuplicates) {
     return makeDense(atEntries(node, mask), !findModes(node), nullptr);
   };
   elements.term = convert(isolated);
+  if (isolated.any([&](const Term &node) {
+        return node.kind == Term::Add && countSparse(node) > 0;
+      }))
+    elements.gaps = addPadding(elements.term);
   return elements;
 }
 
@@ -235,7 +299,8 @@ Access BracketLowering::materialize(const Term &term, const Mask *mask) {
 }
 
 Access BracketLowering::materialize(Elements elements) {
-  auto &[term, mask, padding] = elements;
+  auto &[term, mask, padding, gaps] = elements;
+  llvm::append_range(padding, gaps);
   std::vector<Term> factors = {term};
   for (Access &factor : padding) {
     if (mask)

@@ -448,6 +448,16 @@ Value EinsumGradient::ofFactor(unsigned factor, Value share,
       term.replaceAllUsesWith(
           convertNumber(builder, b.getLoc(), elements.back(), term.getType()));
     }
+    if (op->hasAttr(kPartlyUsedAttrName)) {
+      ImplicitLocOpBuilder at(b.getLoc(), builder);
+      Value zero = createNumber(at, at.getLoc(), elements[count].getType(), 0);
+      Value isUsed = arith::CmpFOp::create(at, arith::CmpFPredicate::UNE,
+                                           elements[count], zero);
+      Value isNumber = arith::CmpFOp::create(at, arith::CmpFPredicate::ORD,
+                                             gradient, gradient);
+      gradient =
+          select(at, arith::OrIOp::create(at, isUsed, isNumber), gradient);
+    }
     return extreme ? select(builder, isSame(builder, elements.back(), term),
                             gradient)
                    : gradient;

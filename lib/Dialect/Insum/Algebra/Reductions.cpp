@@ -106,6 +106,7 @@ BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
     rows = row.subscripts;
     for (Access &factor : padding)
       mask->entries->replace(factor);
+    llvm::append_range(padding, scores.gaps);
   }
 
   auto addRows = [&](const char *name) {
@@ -123,13 +124,24 @@ BracketLowering::Normalizer BracketLowering::normalize(Elements &scores,
   double lowest = work.accumulator == DType::F64 ? -DBL_MAX : -FLT_MAX;
   result.top = addRows("top");
   work.emit(result.top, Statement::Assign, {-HUGE_VAL}, /*fresh=*/true);
-  reduce(result.top, Statement::Max,
-         Term::call(Builtin::Maximum, {score, Term::multiply(lowest)}))
+  Term finite = Term::call(Builtin::Maximum, {score, Term::multiply(lowest)});
+  // A bracket that does not exist is 0, which a maximum would count.
+  llvm::erase_if(padding, [&](const Access &factor) {
+    if (!work.brackets.count(factor.tensor))
+      return false;
+    Term present{Term::Add, {work.getTerm({1, {factor}}), Term::multiply(0)}};
+    finite =
+        Term::call(Builtin::Where,
+                   {Term::call(Builtin::Same, {present, Term::multiply(0)}),
+                    getInfinity(-1), finite});
+    return true;
+  });
+  reduce(result.top, Statement::Max, finite)
       ->setAttr(kDetachedAttrName, work.b.getUnitAttr());
   Term shift = Term::multiply(-1, {Term::of({result.top.tensor, rows})});
   result.weights = materialize(Elements{
       Term::call(Builtin::Weight, {Term::call(Builtin::Plus, {score, shift})}),
-      scores.mask, scores.padding});
+      scores.mask, scores.padding, scores.gaps});
   result.total = addRows("total");
   reduce(result.total, Statement::Add, Term::of(result.weights));
   return result;
@@ -204,7 +216,7 @@ std::optional<Term> BracketLowering::divideLast(const Term &summand) {
     // It must be absent only where the softmax is.
     if (isInside && mayLack(operand) &&
         (!isElementwise(work, operand) ||
-         !isPaddedOnlyBy(operand, listPadded(softmax->operands[0]))))
+         !isPaddedOnlyBy(operand, listRequired(softmax->operands[0]))))
       return std::nullopt;
     (isInside ? inside : outside).push_back(operand);
     for (int64_t index : isInside ? Indices() : own)

@@ -127,8 +127,9 @@ def Insum_EinsumOp : Insum_Op<"einsum", [
     largest score, but at least the lowest finite number, or -Inf if there is no
     term. The second value, usually 1, is a mass. Times `exp(s - m)` it is the
     term's weight, and its sum `z` is that of the weights. Any other value gives
-    its weighted sum over `max(z, 1)`, which overflows only if a value does. So
-    the sums of a row's pieces are in turn the values of a softmax.
+    its weighted sum over `max(z, 1)`, which overflows only if a value does. A
+    score of -Inf with a mass of 0 counts as no term. So the sums of a row's
+    pieces are in turn the values of a softmax.
 
     An index value outside its axis gives no term, and is reported through the
     status word of the host function. Axes that one index subscripts must have

@@ -23,6 +23,9 @@ constexpr llvm::StringLiteral kNameAttrName = "insum.name";
 /// Marks an einsum whose result counts as a constant in any gradient, as the
 /// maximum does that a softmax subtracts.
 constexpr llvm::StringLiteral kDetachedAttrName = "insum.detached";
+/// Marks an einsum of whose cells some may be unused. Their gradient of 0 then
+/// passes nothing on, even through a derivative that is not finite.
+constexpr llvm::StringLiteral kPartlyUsedAttrName = "insum.partly_used";
 /// Marks an einsum that must have the same bits in a forward and in a backward
 /// function, as a score must whose maximum is kept.
 constexpr llvm::StringLiteral kRepeatedAttrName = "insum.repeated";

@@ -45,6 +45,10 @@ def FusePass : Pass<"insum-fuse", "::mlir::ModuleOp"> {
       so do a maximum and the sums of exponentials that it scales;
     - elementwise work on the sums of a kernel becomes its finish.
 
+    It also tries to do without the scores of attention, and without temporaries
+    for each entry, and counts their memory as time. A scatter that holds scores
+    may become a sum for each position, and a scatter of those.
+
     On a GPU it may also sort the index tensor of a scatter, with
     `insum.incidence`, so that workers own its rows. The code then needs the
     runtime's planning kernels, so this takes an oracle or the option `sort`.
@@ -143,8 +147,8 @@ def KeepPass : Pass<"insum-keep", "::mlir::ModuleOp"> {
   let description = [{
     Decomposes each function, and adds an `insum.keep` for each temporary that
     the gradients of its `arguments` need, if it is a sum and has no row for each
-    entry of a sparse tensor. Attention so keeps a maximum and a total for each
-    row and head.
+    entry of a sparse tensor. A GPU keeps no large score either. Attention so
+    keeps a maximum and a total for each row and head.
   }];
   let options = [
     ListOption<"arguments", "arguments", "unsigned",
