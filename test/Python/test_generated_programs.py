@@ -58,10 +58,15 @@ def check_values(seed, target):
         torch.testing.assert_close(torch.tensor(reference.values), expected)
 
 
-def check_padding_and_halves(seed, target):
+def draw_padded(seed):
     program = programs.Program(seed)
     for values in program.lookups.values():
         values[program.rng.random(len(values)) < 0.3] = -1
+    return program
+
+
+def check_padding_and_halves(seed, target):
+    program = draw_padded(seed)
     for coords, *_ in program.sparse.values():
         coords[:, :1] = coords[:, -1:]
     dtype = program.random.choice([torch.float32, torch.float16, torch.bfloat16])
@@ -99,6 +104,29 @@ def check_gradients(seed, target, order):
     )
 
 
+def check_padded_gradients(seed, target):
+    """Along one direction, against central differences of the reference."""
+    program, step = draw_padded(seed), 1e-7
+    f = insum.compile(program.text, outputs=program.outputs, target=target, padding=-1)
+    leaves, generator = program.get_leaves(torch.float64), torch.manual_seed(seed)
+
+    def draw(like):
+        return torch.randn(like.shape, dtype=like.dtype, generator=generator)
+
+    def evaluate(distance):
+        moved = {name: x + distance * direction[name] for name, x in leaves.items()}
+        references = as_list(f.reference(**bind(program, f, moved)))
+        return torch.cat([torch.tensor(each.values).flatten() for each in references])
+
+    direction = {name: draw(x) for name, x in leaves.items()}
+    slopes = (evaluate(step) - evaluate(-step)) / (2 * step)
+    weights, distance = draw(slopes), slopes.new_zeros((), requires_grad=True)
+    moved = {name: x + distance * direction[name] for name, x in leaves.items()}
+    results = torch.cat([x.flatten() for x in run(f, bind(program, f, moved))])
+    (found,) = torch.autograd.grad(results @ weights, distance)
+    torch.testing.assert_close(found, slopes @ weights, rtol=1e-4, atol=1e-4)
+
+
 def check_each(seeds, check, *arguments):
     for seed in seeds:
         try:
@@ -123,6 +151,13 @@ def test_padding_duplicates_and_halves_match_the_reference(target, shard):
 def test_gradients_match_pytorch(target, shard, order):
     seeds = list_seeds(shard, 14 * order, 2000 * (1 + order) + 1000 * (target != "cpu"))
     check_each(seeds, check_gradients, target, order)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_gradients_with_padding_match_differences(target, shard):
+    seeds = list_seeds(shard, 8, 8000 + 1000 * (target != "cpu"))
+    padded = [seed for seed in seeds if programs.Program(seed).lookups]
+    check_each(padded, check_padded_gradients, target)
 
 
 def test_kept_sums_reach_the_backward_pass_in_their_order(target):

@@ -74,6 +74,23 @@ def test_padding_without_a_softmax(gpu_target, device):
     check(f, {"M": M, "P": P}, draw_pool(device, 256, 300, 4), oracle)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("length", "side"), [(256, 64), (272, 32)])
+def test_padded_rows_whose_weights_are_infinite(
+    gpu_target, device, length, side, dtype
+):
+    M = make_mask(length, side, device)[1].bool()
+    P = torch.randint(-50, 100, (length,), device=device).clamp(min=-1)
+    Q, K = (1 + torch.rand(4, n, 64, device=device).to(dtype) for n in (100, length))
+    text = "O[h,i,d] = M[i,j] * rsqrt(Q[h,P[i],c] * K[h,j,c]) * K[h,j,d]"
+    f = insum.compile(text, target=gpu_target, padding=-1)
+    given = {"M": insum.sparse(M.to_sparse_csr()), "Q": Q, "K": K, "P": P}
+    weights = (Q[:, P].double() @ K.double().mT).rsqrt() * M * (P >= 0)[:, None]
+    expected, share = weights @ K.double(), 2 * torch.finfo(dtype).eps
+    torch.testing.assert_close(f(**given).double(), expected, rtol=share, atol=0)
+    assert "a chain of" in f.explain(**given)
+
+
 def test_heads_that_a_table_groups(gpu_target, device):
     M, mask = make_mask(256, 64, device)
     G = torch.tensor([1, 0, 1, 1], device=device)

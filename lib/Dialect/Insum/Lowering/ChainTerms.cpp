@@ -19,6 +19,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 namespace mlir::insum {
 
@@ -69,6 +70,7 @@ Value TermBuilder::multiplyAll(Window &window, ArrayRef<Value> scalars,
 
 /// The masks of rows and columns. A bad index value is reported, and gathers
 /// zeros. So one that cannot be padding needs only the masks of its position.
+/// Any other is -1 where its position fails, and so stands for those too.
 SmallVector<TermBuilder::Mask> TermBuilder::getChainMasks(const Window &window,
                                                           const Chain &chain) {
   SmallVector<Mask> all = getMasks(window, {}, /*always=*/true), masks;
@@ -88,7 +90,22 @@ SmallVector<TermBuilder::Mask> TermBuilder::getChainMasks(const Window &window,
           !accesses.reaches(accesses.getOutput(), position))
         all.push_back({position, lookup.value, unsigned(axis)});
   }
-  return masks;
+  auto isNeeded = [&](const Mask &mask) {
+    return llvm::none_of(masks, [&](const Mask &other) {
+      int64_t tensor = other.subscript.tensor;
+      return tensor >= 0 &&
+             accesses.reaches(accesses.all[tensor], mask.subscript);
+    });
+  };
+  return llvm::filter_to_vector(masks, isNeeded);
+}
+
+bool TermBuilder::padsRows(const Mask &mask, const Chain &chain) const {
+  IndexSet used = accesses.getIndices(mask.subscript);
+  return mask.subscript.tensor >= 0 && used[chain.row] &&
+         accesses.all[mask.subscript.tensor].facts.getPadded() &&
+         !used.anyCommon(accesses.getReduced()) &&
+         !used.anyCommon(chain.features);
 }
 
 /// Puts `instead` in the columns that do not exist. Most steps have them all,
@@ -96,6 +113,9 @@ SmallVector<TermBuilder::Mask> TermBuilder::getChainMasks(const Window &window,
 Values TermBuilder::maskColumns(Window &window, const Chain &chain,
                                 ValueRange tiles, double instead) {
   SmallVector<Mask> masks = getChainMasks(window, chain);
+  // maskRows clears such sums after the last step.
+  if (llvm::all_of(chain.sums, [](auto &own) { return own.feature >= 0; }))
+    llvm::erase_if(masks, [&](Mask &mask) { return padsRows(mask, chain); });
   if (masks.empty())
     return tiles;
   auto apply = [&] {
@@ -220,11 +240,7 @@ Value TermBuilder::gatherSummed(Window &window, const Chain &chain,
 Values TermBuilder::maskRows(Window &window, const Chain &chain, Values sums) {
   Values tiles = {nullptr};
   for (const Mask &mask : getMasks(window, {}, /*always=*/true))
-    if (IndexSet used = accesses.getIndices(mask.subscript);
-        mask.subscript.tensor >= 0 && used[chain.row] &&
-        accesses.all[mask.subscript.tensor].facts.getPadded() &&
-        !used.anyCommon(accesses.getReduced()) &&
-        !used.anyCommon(chain.features))
+    if (padsRows(mask, chain))
       tiles.push_back(createMaskTile(window, mask));
   for (auto [own, total] : llvm::zip_equal(chain.sums, sums)) {
     if (tiles[0] = total; own.feature >= 0 && tiles.size() > 1)
