@@ -57,6 +57,30 @@ Shape orderAxes(const Decomposition &work, const Product &product,
   return axes;
 }
 
+/// The output, and the factors that are not in the group.
+static std::vector<Access> listRest(const Product &whole, const Access &output,
+                                    const Group &group) {
+  std::vector<Access> rest = {output};
+  for (auto [position, factor] : llvm::enumerate(whole.factors))
+    if (!llvm::is_contained(group.positions, position))
+      rest.push_back(factor);
+  return rest;
+}
+
+/// The axes of a group's temporary. A dense tensor with just those will be read
+/// or written beside it, and so gives their order.
+static Shape listAxes(const Decomposition &work, const Product &whole,
+                      const Access &output, const Group &group) {
+  Shape axes = orderAxes(work, group.product,
+                         getOuterIndices(work, whole, group.positions, output));
+  Indices own(axes.begin(), axes.end());
+  for (const Access &other : listRest(whole, output, group))
+    if (group.sparse.empty() && !work.isSparse(other) &&
+        work.getIndices(other) == own)
+      return orderAxes(work, {1, {other}}, own);
+  return axes;
+}
+
 Group::Group(Decomposition &work, const Product &whole, const Access &output,
              std::vector<size_t> chosen)
     : positions(std::move(chosen)), dtype(work.accumulator) {
@@ -69,13 +93,12 @@ Group::Group(Decomposition &work, const Product &whole, const Access &output,
     for (const Subscript &subscript : factor.subscripts)
       hasLookups |= subscript.kind == Subscript::Indirect;
   }
-  Indices outer = getOuterIndices(work, whole, positions, output);
   // Axes that a sparse factor outside will gather along come first.
   Indices gathered;
   for (const Access &factor : whole.factors)
     for (const Subscript &mode : work.getModes(factor))
       gathered.insert(mode.value);
-  Shape axes = orderAxes(work, product, outer);
+  Shape axes = listAxes(work, whole, output, *this);
   for (bool first : {true, false})
     for (int64_t index : axes)
       if (gathered.count(index) == first)
@@ -144,12 +167,8 @@ static Subscripts listPadding(const Decomposition &work,
 
 Subscripts listLostPadding(const Decomposition &work, const Product &product,
                            const Access &output, const Group &group) {
-  std::vector<Access> rest = {output};
-  for (auto [position, factor] : llvm::enumerate(product.factors))
-    if (!llvm::is_contained(group.positions, position))
-      rest.push_back(factor);
   Subscripts lost = listPadding(work, group.product.factors),
-             kept = listPadding(work, rest);
+             kept = listPadding(work, listRest(product, output, group));
   llvm::erase_if(
       lost, [&](Subscript each) { return llvm::is_contained(kept, each); });
   return lost;

@@ -75,6 +75,10 @@ std::vector<Group> listGroups(Decomposition &work, const Product &product,
 std::pair<const Access *, Shape> findSparseReader(Decomposition &work,
                                                   const Product &product,
                                                   const Group &group);
+/// The part of a group's work that this op must pay for, as others need the
+/// same temporary.
+double findShare(Decomposition &work, const Product &product,
+                 const Group &group);
 /// The group that is best computed first, if any is.
 std::optional<Group> findSplit(Decomposition &work, const Product &product,
                                const Access &output);

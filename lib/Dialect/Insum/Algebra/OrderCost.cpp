@@ -164,6 +164,7 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
   }
   size_t first = counts.size();
   std::vector<Group> candidates;
+  std::vector<double> shares;
   for (const Group &group : listGroups(work, product, output)) {
     // Only whole rows can be hidden from a gradient.
     if (Shape axes = findSparseReader(work, product, group).second;
@@ -190,6 +191,7 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
     add(rest);
     counts.push_back(elements);
     candidates.push_back(group);
+    shares.push_back(findShare(work, product, group));
   }
   if (candidates.empty())
     return std::nullopt;
@@ -202,7 +204,7 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
     size_t found = 0;
     for (size_t at = first, rate = 1; at < sizes.size();
          at += kLists, rate += 2) {
-      double cost = Work::estimate(&sizes[at], rates[rate]) +
+      double cost = Work::estimate(&sizes[at], rates[rate]) * shares[rate / 2] +
                     Work::estimate(&sizes[at + 3], rates[rate + 1]) +
                     kLaunchCost + kElementCost * sizes[at + 6];
       if (cost < least && sizes[at + 6] <= room)
