@@ -21,8 +21,12 @@ PAGED = (
 )
 DENSE = "O[b,h,i,d] = softmax[j]({} * Q[b,h,i,c] * K[b,h,j,c]) * V[b,h,j,d]"
 # Sequences, heads, queries, keys and features.
-SHAPES = (64, 12, 197, 197, 64), (16, 12, 512, 512, 64), (16, 16, 64, 2048, 128)
-SHAPES += ((2, 16, 4096, 4096, 128),)
+SHAPES = [
+    (64, 12, 197, 197, 64),
+    (16, 12, 512, 512, 64),
+    (16, 16, 64, 2048, 128),
+    (2, 16, 4096, 4096, 128),
+]
 
 
 def _compare(
@@ -76,7 +80,7 @@ def _measure_dense(shape: tuple[int, ...], gradients: bool) -> Result:
         for length in (queries, keys, keys)
     ]
 
-    def fused(backend: SDPBackend, *operands: torch.Tensor) -> torch.Tensor:
+    def fused(backend: SDPBackend, *operands: Any) -> torch.Tensor:
         with sdpa_kernel(backend):
             return scaled_dot_product_attention(*operands)
 
