@@ -100,12 +100,25 @@ SmallVector<TermBuilder::Mask> TermBuilder::getChainMasks(const Window &window,
   return llvm::filter_to_vector(masks, isNeeded);
 }
 
-bool TermBuilder::padsRows(const Mask &mask, const Chain &chain) const {
+/// Whether it reads the position in a run, other than for the run's own row.
+static bool movesInRun(const Accesses &accesses, const Subscript &subscript) {
+  return subscript.index == 0 ||
+         (subscript.tensor >= 0 &&
+          accesses.getSortedRowTensor() != subscript.tensor &&
+          llvm::any_of(accesses.all[subscript.tensor].subscripts,
+                       [&](const Subscript &inner) {
+                         return movesInRun(accesses, inner);
+                       }));
+}
+
+/// Whether it drops the same rows in every step.
+bool TermBuilder::padsRows(const Mask &mask, const Chain &chain) {
   IndexSet used = accesses.getIndices(mask.subscript);
   return mask.subscript.tensor >= 0 && used[chain.row] &&
          accesses.all[mask.subscript.tensor].facts.getPadded() &&
          !used.anyCommon(accesses.getReduced()) &&
-         !used.anyCommon(chain.features);
+         !used.anyCommon(chain.features) &&
+         !(op.getRuns() && movesInRun(accesses, mask.subscript));
 }
 
 /// Puts `instead` in the columns that do not exist. Most steps have them all,

@@ -134,7 +134,7 @@ private:
 
   // ChainTerms.cpp
   SmallVector<Mask> getChainMasks(const Window &window, const Chain &chain);
-  bool padsRows(const Mask &mask, const Chain &chain) const;
+  bool padsRows(const Mask &mask, const Chain &chain);
   Value multiplyAll(Window &window, ArrayRef<Value> scalars, Tiles &tiles,
                     Value first = nullptr);
   SmallVector<Value> maskColumns(Window &window, const Chain &chain,
