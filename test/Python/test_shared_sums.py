@@ -74,15 +74,28 @@ def test_the_gradients_of_gates_and_tokens_take_one_product(order, left):
     assert "_copy" not in backward
 
 
-def test_two_statements_share_a_product(target):
-    text = """
-        a[i] = X[i,d] * W[d,f] * U[i,f]
-        B[i,f] = X[i,d] * W[d,f] * s[i]
-    """
+@pytest.mark.parametrize("axes", ["i,f", "f,i"])
+def test_two_statements_share_a_product(target, axes):
+    text = f"a[i] = X[i,d] * W[d,f] * U[i,f]; B[{axes}] = X[i,d] * W[d,f] * s[i]"
     given = {"X": draw(70, 400), "W": draw(400, 48), "U": draw(70, 48), "s": draw(70)}
     f = insum.compile(text, outputs=["a", "B"], target=target)
     (a, B), product = f(**given), given["X"] @ given["W"]
     assert torch.equal(a, (product * given["U"]).sum(1))
-    assert torch.equal(B, product * given["s"][:, None])
+    assert torch.equal(B if axes == "i,f" else B.T, product * given["s"][:, None])
     kernels = [x for x in f.explain(**given).split("\n") if x.startswith("kernel:")]
     assert sum("W[" in each for each in kernels) == 1
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "T[i,f] = X[i,d] * W[d,f] / 8; a[i,f] = tanh(T[i,f])",
+        "a[i] = X[i,d] * W[d,f] * U[i,f]",
+    ],
+)
+def test_no_cheaper_order_is_given_up(first):
+    given = {"X": draw(1024, 64), "W": draw(64, 1024), "v": draw(1024)}
+    given |= {"U": draw(1024, 1024)} if "U" in first else {}
+    text = first + "; b[i] = X[i,d] * W[d,f] * v[f]"
+    lines = insum.compile(text, outputs=["a", "b"]).explain(**given)
+    assert "order: d is summed first" not in lines

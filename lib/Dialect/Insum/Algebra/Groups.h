@@ -75,10 +75,13 @@ std::vector<Group> listGroups(Decomposition &work, const Product &product,
 std::pair<const Access *, Shape> findSparseReader(Decomposition &work,
                                                   const Product &product,
                                                   const Group &group);
-/// The part of a group's work that this op must pay for, as others need the
-/// same temporary.
-double findShare(Decomposition &work, const Product &product,
-                 const Group &group);
+/// What a temporary costs an op if others need it too, as multiples of what it
+/// would alone.
+struct Share {
+  double terms = 1, elements = 1;
+};
+/// If the temporary exists already, the group takes its order of axes.
+Share shareSum(Decomposition &work, const Product &product, Group &group);
 /// The group that is best computed first, if any is.
 std::optional<Group> findSplit(Decomposition &work, const Product &product,
                                const Access &output);

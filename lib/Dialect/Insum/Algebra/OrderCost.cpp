@@ -164,8 +164,8 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
   }
   size_t first = counts.size();
   std::vector<Group> candidates;
-  std::vector<double> shares;
-  for (const Group &group : listGroups(work, product, output)) {
+  std::vector<Share> shares;
+  for (Group &group : listGroups(work, product, output)) {
     // Only whole rows can be hidden from a gradient.
     if (Shape axes = findSparseReader(work, product, group).second;
         (work.isForGradient && axes.size() > 1) ||
@@ -190,8 +190,8 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
     add(early);
     add(rest);
     counts.push_back(elements);
+    shares.push_back(shareSum(work, product, group));
     candidates.push_back(group);
-    shares.push_back(findShare(work, product, group));
   }
   if (candidates.empty())
     return std::nullopt;
@@ -204,9 +204,10 @@ std::optional<Group> findSplit(Decomposition &work, const Product &product,
     size_t found = 0;
     for (size_t at = first, rate = 1; at < sizes.size();
          at += kLists, rate += 2) {
-      double cost = Work::estimate(&sizes[at], rates[rate]) * shares[rate / 2] +
+      Share share = shares[rate / 2];
+      double cost = share.terms * Work::estimate(&sizes[at], rates[rate]) +
                     Work::estimate(&sizes[at + 3], rates[rate + 1]) +
-                    kLaunchCost + kElementCost * sizes[at + 6];
+                    kLaunchCost + share.elements * kElementCost * sizes[at + 6];
       if (cost < least && sizes[at + 6] <= room)
         std::tie(least, found) = std::pair(cost, at);
     }

@@ -30,6 +30,8 @@ struct InnerSum {
   SmallVector<insum::Subscript> subscripts;
   /// Whether the rest of the op has each index.
   SmallVector<bool> kept;
+  /// The op's own number for each index, which is not compared.
+  SetVector<int64_t> indices;
 };
 } // namespace
 
@@ -41,7 +43,7 @@ static int64_t renumber(SetVector<int64_t> &seen, int64_t number) {
 }
 
 InnerSum::InnerSum(const Accesses &accesses, ArrayRef<size_t> factors) {
-  SetVector<int64_t> operands, indices;
+  SetVector<int64_t> operands;
   IndexSet outer = ~accesses.getReduced();
   for (auto [position, factor] : llvm::enumerate(accesses.getFactors()))
     if (llvm::is_contained(factors, position))
@@ -61,11 +63,19 @@ InnerSum::InnerSum(const Accesses &accesses, ArrayRef<size_t> factors) {
 }
 
 static bool isPlainProduct(EinsumOp op) {
-  return op->getNumRegions() == 0 && mayReorder(op);
+  return op->getNumRegions() == 0 && mayReorder(op) &&
+         llvm::all_of(op.getFactors().getTypes(), llvm::IsaPred<TensorType>);
 }
 
-static bool makesTemporary(EinsumOp op, DType dtype) {
+/// Whether an op with just the factors of `sum` stores that as it is.
+static bool makesTemporary(EinsumOp op, const InnerSum &sum, DType dtype) {
+  Accesses accesses(op);
+  ArrayRef<insum::Subscript> cell = accesses.getOutput().subscripts;
   return op.getCombiner() == Combiner::Assign &&
+         op.getScale().isExactlyValue(1) &&
+         accesses.getIndices(cell).count() == cell.size() &&
+         llvm::all_of(cell, [](auto &each) { return each.isPlainIndex(); }) &&
+         accesses.getNumIndices() == sum.indices.size() &&
          getElementTypeOrSelf(op.getType()) ==
              getElementType(op.getContext(), dtype) &&
          op.getOutput().getDefiningOp<tensor::EmptyOp>() &&
@@ -100,8 +110,29 @@ static SetVector<EinsumOp> listSharers(EinsumOp op, const InnerSum &sum) {
   return sharers;
 }
 
-double findShare(Decomposition &work, const Product &product,
-                 const Group &group) {
+/// Whether a later op has no reason to take another of its sums first: one with
+/// fewer terms, or, unless we too have a choice, one that a third op shares.
+static bool willShare(EinsumOp op, const InnerSum &sum, bool hasChoice) {
+  size_t indices = Accesses(op).getNumIndices();
+  return llvm::all_of(listInnerSums(op), [&](const InnerSum &rival) {
+    return rival == sum || (rival.indices.size() == indices &&
+                            (hasChoice || listSharers(op, rival).empty()));
+  });
+}
+
+/// The axes of the temporary that `other` makes, in the indices of `sum`.
+static Subscripts copyAxes(EinsumOp other, const InnerSum &sum) {
+  Accesses accesses(other);
+  InnerSum theirs(accesses,
+                  llvm::to_vector(llvm::seq(other.getFactors().size())));
+  Subscripts axes;
+  for (const insum::Subscript &each : accesses.getOutput().subscripts)
+    axes.push_back(
+        {Subscript::Index, sum.indices[renumber(theirs.indices, each.index)]});
+  return axes;
+}
+
+Share shareSum(Decomposition &work, const Product &product, Group &group) {
   EinsumOp op = work.op;
   auto isOperand = [&](const Access &factor, Value operand) {
     return !work.isSparse(factor) && !work.brackets.count(factor.tensor) &&
@@ -110,25 +141,24 @@ double findShare(Decomposition &work, const Product &product,
   // Temporaries that are merged after differentiation would not spare theirs.
   if (work.isForGradient || group.isTable || !isPlainProduct(op) ||
       !llvm::equal(product.factors, op.getFactors(), isOperand))
-    return 1;
+    return {};
   InnerSum sum(Accesses(op), group.positions);
-  // An op with one sum cannot know which of several another will share.
-  auto mayGoElsewhere = [&](EinsumOp other) {
-    return listInnerSums(op).size() == 1 &&
-           llvm::any_of(listInnerSums(other), [&](const InnerSum &rival) {
-             return !(rival == sum) && !listSharers(other, rival).empty();
-           });
-  };
+  bool hasChoice = listInnerSums(op).size() > 1;
   double payers = 1;
   for (EinsumOp other : listSharers(op, sum)) {
     bool isWhole = other.getFactors().size() == group.positions.size();
     // The earlier ones have been split already.
-    if (op->isBeforeInBlock(other))
-      payers += !isWhole && !mayGoElsewhere(other);
-    else if (isWhole && makesTemporary(other, group.dtype))
-      return 0;
+    if (op->isBeforeInBlock(other)) {
+      payers += !isWhole && willShare(other, sum, hasChoice);
+    } else if (isWhole && makesTemporary(other, sum, group.dtype)) {
+      // In another order, it may be copied first.
+      Subscripts own = std::exchange(group.dense, copyAxes(other, sum));
+      group.read = group.dense;
+      return {0, own == group.dense ? 1.0 : 3.0};
+    }
   }
-  return 1 / payers;
+  // Without a choice, the other op would have stored a temporary in any case.
+  return {1 / payers, payers > 1 && hasChoice ? 2.0 : 1.0};
 }
 
 } // namespace mlir::insum::algebra
