@@ -110,8 +110,9 @@ static SetVector<EinsumOp> listSharers(EinsumOp op, const InnerSum &sum) {
   return sharers;
 }
 
-/// Whether a later op has no reason to take another of its sums first: one with
-/// fewer terms, or, unless we too have a choice, one that a third op shares.
+/// Whether a later op can be expected to take `sum` first. It may prefer one
+/// with fewer terms, or one that it shares with a third op. The second reason
+/// is ignored if the op that asks `hasChoice`, that is, several sums as well.
 static bool willShare(EinsumOp op, const InnerSum &sum, bool hasChoice) {
   size_t indices = Accesses(op).getNumIndices();
   return llvm::all_of(listInnerSums(op), [&](const InnerSum &rival) {
@@ -151,13 +152,14 @@ Share shareSum(Decomposition &work, const Product &product, Group &group) {
     if (op->isBeforeInBlock(other)) {
       payers += !isWhole && willShare(other, sum, hasChoice);
     } else if (isWhole && makesTemporary(other, sum, group.dtype)) {
-      // In another order, it may be copied first.
+      // If its axes are not in the order that this op wants, it may be copied.
       Subscripts own = std::exchange(group.dense, copyAxes(other, sum));
       group.read = group.dense;
       return {0, own == group.dense ? 1.0 : 3.0};
     }
   }
-  // Without a choice, the other op would have stored a temporary in any case.
+  // A shared temporary is never fused away, so it costs more. An op with one
+  // sum is spared that, as its partner would have stored some temporary anyway.
   return {1 / payers, payers > 1 && hasChoice ? 2.0 : 1.0};
 }
 
